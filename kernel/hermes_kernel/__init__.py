@@ -1,0 +1,1 @@
+"""What runs beside the user's code. The host believes nothing that this package tells it."""

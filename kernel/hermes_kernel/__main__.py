@@ -1,0 +1,64 @@
+"""The kernel process. It reads its settings as one JSON line, and lives until stdin closes."""
+
+import atexit
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import BinaryIO
+
+_EXIT_SECONDS = 3
+
+
+def main() -> None:
+    lifeline = _take_stdin()
+    settings = json.loads(lifeline.readline())
+
+    # Importing the debugger takes a fifth of the start-up time, and nobody can attach to it.
+    sys.modules["debugpy"] = None  # type: ignore[assignment]
+    from hermes_kernel import module, nested_loops, rpc, tickets
+    from hermes_kernel.app import HermesApp
+
+    rpc.host.endpoint = settings["endpoints"]["rpc"]
+    app = HermesApp.prepare(settings["endpoints"], settings["key"], settings["profile"])
+    del sys.modules["debugpy"]
+
+    threading.Thread(target=_end_with, args=(lifeline, app.stop), daemon=True).start()
+    module.install()
+    tickets.follow_threads_and_pools()
+    nested_loops.allow_asyncio_run()
+    # Last, so that a `random.py` in the workspace cannot replace the real one.
+    sys.path.append(os.getcwd())
+    app.serve()
+
+    # Flush the files that cells left open, but do not wait for their threads.
+    atexit._run_exitfuncs()
+    os._exit(0)
+
+
+def _take_stdin() -> BinaryIO:
+    """Keep the host's pipe for ourselves; a cell that reads stdin finds it empty."""
+    lifeline = os.fdopen(os.dup(0), "rb")
+    empty = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(empty, 0)
+    os.close(empty)
+    return lifeline
+
+
+def _end_with(lifeline: BinaryIO, stop: Callable[[], None]) -> None:
+    with suppress(OSError):
+        os.read(lifeline.fileno(), 1)
+    with suppress(AttributeError):  # The loop has not started yet.
+        stop()
+    time.sleep(_EXIT_SECONDS)
+    if os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""The ways to call a tool: blocking, awaited, in a batch, and for the raw result."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from hermes_kernel import errors, rpc
+from hermes_kernel.arguments import encode_arguments
+from hermes_kernel.values import value_of
+
+# A name for the host to resolve, or [server, original name].
+Target = str | list[str]
+
+
+def call(name: str, arguments: Mapping[str, Any] | None = None, /, **more: Any) -> Any:
+    """Call a tool by `server/tool` or by its stub name. The host alone decides whether it runs."""
+    if not isinstance(name, str) or not isinstance(arguments, Mapping | None):
+        raise errors.InvalidArguments(
+            'call() takes a name and a dict, as in call("server/tool", {"key": "value"}).'
+        )
+    return call_blocking(name, {**(arguments or {}), **more})
+
+
+def call_blocking(target: Target, arguments: Mapping[str, Any]) -> Any:
+    return _value(rpc.host.request("call", **_fields(target, arguments)))
+
+
+async def call_async(target: Target, arguments: Mapping[str, Any]) -> Any:
+    return _value(await rpc.host.request_async("call", **_fields(target, arguments)))
+
+
+def call_raw(target: Target, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    answer = rpc.host.request("call", raw=True, **_fields(target, arguments))
+    return dict(answer["result"])
+
+
+def call_many(
+    target: Target,
+    name: str,
+    items: Iterable[Mapping[str, Any]],
+    concurrency: int,
+    return_exceptions: bool,
+) -> list[Any]:
+    batch = list(items)
+    if not all(isinstance(item, Mapping) for item in batch):
+        raise errors.InvalidArguments(f"{name}.map takes one dict of arguments a call.", name)
+    if not isinstance(concurrency, int) or concurrency < 1:
+        raise errors.InvalidArguments(f"{name}.map needs a concurrency of 1 or more.", name)
+    if not batch:
+        return []
+    rpc.host.request("afford", target=target, count=len(batch))
+    outcomes = _run_batch(target, batch, concurrency, stop_on_failure=not return_exceptions)
+    if return_exceptions:
+        return [outcomes[index] for index in range(len(batch))]
+    values = {i: value for i, value in outcomes.items() if not isinstance(value, errors.ToolError)}
+    results = [values.get(index) for index in range(len(batch))]
+    for outcome in outcomes.values():
+        if isinstance(outcome, errors.ToolError):
+            outcome.results, outcome.finished = results, sorted(values)
+            raise outcome
+    return results
+
+
+def _run_batch(
+    target: Target, batch: list[Mapping[str, Any]], concurrency: int, *, stop_on_failure: bool
+) -> dict[int, Any]:
+    """Each item's value or error, by position, in the order in which they finished."""
+    window = min(concurrency, rpc.MAX_CONCURRENT_CALLS)
+    outcomes: dict[int, Any] = {}
+    positions: dict[bytes, int] = {}
+    sent, stopped = 0, False
+    with rpc.host.exchange() as exchange:
+        while (more := sent < len(batch) and not stopped) or positions:
+            try:
+                if more and len(positions) < window:
+                    index, sent = sent, sent + 1
+                    positions[exchange.send("call", _fields(target, batch[index]))] = index
+                else:
+                    request_id, reply = exchange.receive()
+                    index = positions.pop(request_id)
+                    outcomes[index] = _value(rpc.outcome(reply))
+            except errors.ToolError as error:
+                outcomes[index] = error
+                stopped = stop_on_failure
+    return outcomes
+
+
+def _fields(target: Target, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {"target": target, "arguments": encode_arguments(arguments)}
+
+
+def _value(answer: dict[str, Any]) -> Any:
+    return value_of(answer["result"], wrapped=answer["wrapped"])

@@ -1,0 +1,97 @@
+"""The ipykernel subclass: runs a cell under its ticket and reports how it ended."""
+
+import asyncio
+import os
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, ClassVar
+
+from ipykernel.ipkernel import IPythonKernel
+from traitlets import Type
+
+from hermes_kernel import shell, tracebacks
+from hermes_kernel.interrupts import Interrupts
+from hermes_kernel.streams import Streams
+
+
+class HermesKernel(IPythonKernel):
+    implementation = "hermes"
+    shell_class = Type(shell.Shell)
+    compiler_class = Type(shell.Compiler)  # type: ignore[assignment]
+    control_msg_types: ClassVar[list[str]] = [  # type: ignore[misc]
+        *IPythonKernel.control_msg_types,
+        "write_file_request",
+    ]
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._pid = os.getpid()
+        self._interrupts = Interrupts()
+        self._interrupts.listen()
+        self._streams = Streams(lambda: self._interrupts.running_ticket)
+
+    async def do_execute(  # type: ignore[override]
+        self, *, cell_meta: dict[str, Any] | None = None, **request: Any
+    ) -> dict[str, Any]:
+        assert isinstance(self.shell, shell.Shell)
+        self.shell.failure = self.shell.last_execution_result = None
+        self._streams.restore()
+        try:
+            with self._interrupts.cell((cell_meta or {}).get("hermes_ticket")):
+                succeeded = (await super().do_execute(**request))["status"] == "ok"
+        except (Exception, KeyboardInterrupt, asyncio.CancelledError) as error:
+            succeeded, self.shell.failure = False, self.shell.failure or error
+        if os.getpid() != self._pid:
+            os._exit(0 if succeeded else 1)  # A forked child has run off the end of the cell.
+        return self._reply(self.shell, succeeded)
+
+    def _reply(self, ipython: shell.Shell, succeeded: bool) -> dict[str, Any]:
+        reply = {"execution_count": ipython.execution_count - 1, "user_expressions": {}}
+        failure, ipython.failure = ipython.failure, None
+        if isinstance(failure, SystemExit):
+            succeeded = failure.code in (None, 0)
+        if failure is None or (succeeded and isinstance(failure, SystemExit)):
+            return {**reply, "status": "ok" if succeeded else "error"}
+        code = failure.code if isinstance(failure, SystemExit) else 1
+        return {
+            **reply,
+            "status": "error",
+            "ename": type(failure).__name__,
+            "evalue": "",
+            "traceback": [tracebacks.format_error(failure)],
+            "exit_code": code if isinstance(code, int) and 0 < code < 256 else 1,
+        }
+
+    def pre_handler_hook(self) -> None:
+        """`Interrupts` owns the SIGINT handler."""
+
+    def post_handler_hook(self) -> None:
+        """`Interrupts` owns the SIGINT handler."""
+
+    def _cancel_on_sigint(self, future: Any) -> AbstractContextManager[None]:  # type: ignore[override]
+        return self._interrupts.awaiting(future)
+
+    async def interrupt_request(self, stream: Any, ident: Any, parent: dict[str, Any]) -> None:
+        running = self._interrupts.running_ticket
+        self._interrupts.stop(parent["content"].get("hermes_ticket", running))
+        self._answer(stream, ident, parent, {"status": "ok"})
+
+    def write_file_request(self, stream: Any, ident: Any, parent: dict[str, Any]) -> None:
+        """Append a chunk to a file. The host shares no disk with us, so it sends files this way."""
+        request = parent["content"]
+        path = Path(request["path"])
+        try:
+            for outdated in request["remove"]:
+                Path(outdated).unlink(missing_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("ab" if request["append"] else "wb") as file:
+                file.write(parent["buffers"][0])
+        except OSError as error:
+            self._answer(stream, ident, parent, {"status": "error", "evalue": str(error)})
+        else:
+            self._answer(stream, ident, parent, {"status": "ok"})
+
+    def _answer(self, stream: Any, ident: Any, parent: Any, content: dict[str, Any]) -> None:
+        assert self.session is not None
+        kind = parent["header"]["msg_type"].replace("_request", "_reply")
+        self.session.send(stream, kind, content, parent, ident=ident)

@@ -1,0 +1,80 @@
+"""The `hermes_tools` module.
+
+It holds no tools. Each lookup asks the host, which generates that one stub from today's listing
+and config, so the module is never out of date and costs the same with ten tools or ten thousand.
+"""
+
+import sys
+from collections.abc import Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from hermes_kernel import errors, rpc
+from hermes_kernel.calling import call
+from hermes_kernel.helpers import HELPERS
+from hermes_kernel.namespaces import MissingTool, Tools, is_probe, look_up
+from hermes_kernel.values import Media
+
+NAME = "hermes_tools"
+FIXED: dict[str, Any] = {
+    "call": call,
+    "tools": Tools(),
+    "Media": Media,
+    **{kind.__name__: kind for kind in errors.PUBLIC},
+}
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _Importer())
+
+
+def _public_names() -> list[str]:
+    return sorted({*FIXED, *HELPERS, *rpc.host.request("names")})
+
+
+def _attribute(name: str) -> Any:
+    if name == "__all__":
+        return _public_names()
+    if is_probe(name):
+        raise AttributeError(name)
+    try:
+        return look_up(name=name)
+    except MissingTool as missing:
+        # The host was asked first, because a function registered there replaces a helper.
+        if name in HELPERS and missing.reason in ("unknown_tool", "config_invalid"):
+            return HELPERS[name]
+        raise
+    except errors.ToolUnavailable as error:
+        raise _Unreachable(str(error), error.tool) from None
+
+
+class _Unreachable(errors.ToolUnavailable, AttributeError):
+    pass
+
+
+class _Importer(MetaPathFinder, Loader):
+    """Creates the module, and explains a failed `from hermes_tools import name`.
+
+    Python drops the text of a module's AttributeError on such an import. For a package, though, it
+    next tries the name as a submodule, and lets an ImportError from that through.
+    """
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        package, _, name = fullname.partition(".")
+        if package != NAME:
+            return None
+        if not name:
+            return ModuleSpec(NAME, self, is_package=True)
+        try:
+            _attribute(name)
+        except AttributeError as error:
+            raise ImportError(f"Cannot import {name!r}. {error}", name=NAME) from None
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__doc__ = "The host's tools as functions. `dir(hermes_tools)` lists them."
+        vars(module).update(FIXED, __getattr__=_attribute, __dir__=_public_names)

@@ -1,0 +1,78 @@
+"""The object that stands for one tool in a cell."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from hermes_kernel import calling, errors
+
+_stubs: dict[tuple[str, str], "Stub"] = {}
+
+
+def stub_for(server: str, tool: str, name: str, source: str) -> "Stub":
+    """The one stub of a tool, brought up to date with the source that the host generated."""
+    stub = _stubs.setdefault((server, tool), Stub(server, tool))
+    stub._define(name, source)
+    return stub
+
+
+class Stub:
+    """Calls one tool. It holds the tool's identity and no authority."""
+
+    __signature__: inspect.Signature
+
+    def __init__(self, server: str, tool: str) -> None:
+        self._target = [server, tool]
+        self._source = ""
+        self.__name__ = self.__qualname__ = tool
+        self.__module__ = "hermes_tools"
+
+    def _define(self, name: str, source: str) -> None:
+        if source == self._source:
+            return
+        namespace: dict[str, Any] = {"__name__": "hermes_tools"}
+        exec(compile(source, f"<stub {name}>", "exec"), namespace)
+        self.__signature__ = inspect.signature(namespace[name])
+        self.__doc__ = namespace[name].__doc__
+        self.__name__ = self.__qualname__ = name
+        self._source = source
+
+    def __call__(self, /, *positional: Any, **arguments: Any) -> Any:
+        self._refuse(positional)
+        return calling.call_blocking(self._target, arguments)
+
+    async def aio(self, /, *positional: Any, **arguments: Any) -> Any:
+        """Call the tool without blocking the event loop."""
+        self._refuse(positional)
+        return await calling.call_async(self._target, arguments)
+
+    def raw(self, /, *positional: Any, **arguments: Any) -> dict[str, Any]:
+        """Call the tool and return the whole MCP result, even one with `isError` set."""
+        self._refuse(positional)
+        return calling.call_raw(self._target, arguments)
+
+    def map(
+        self,
+        items: Iterable[Mapping[str, Any]],
+        concurrency: int = 8,
+        return_exceptions: bool = False,
+    ) -> list[Any]:
+        """Call the tool once for each dict of arguments, concurrently; results come in order."""
+        return calling.call_many(self._target, self.__name__, items, concurrency, return_exceptions)
+
+    def _refuse(self, positional: tuple[Any, ...]) -> None:
+        if positional:
+            raise errors.InvalidArguments(
+                f"Tools take keyword arguments only: {self.__name__}{self.__signature__}",
+                self.__name__,
+            )
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Stub":
+        # With this, `inspect` and `help()` treat a stub as a function.
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return stub_for, (*self._target, self.__name__, self._source)
+
+    def __repr__(self) -> str:
+        return f"<tool {self.__name__}{self.__signature__}>"

@@ -1,0 +1,69 @@
+"""Makes a cell's ticket follow the work that the cell starts.
+
+Tasks inherit context variables by themselves. Threads and pools do not, so their entry points are
+wrapped. This stops accidents, not malice: code in this process can read any ticket that it holds.
+"""
+
+import functools
+import multiprocessing.pool
+import threading
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import Any
+
+current: ContextVar[str | None] = ContextVar("hermes_ticket", default=None)
+
+
+class _Job:
+    """A callable that runs under the ticket of whoever made it. Picklable, for process pools."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.ticket = current.get()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        token = current.set(self.ticket)
+        try:
+            return self.function(*args, **kwargs)
+        finally:
+            current.reset(token)
+
+
+def follow_threads_and_pools() -> None:
+    _wrap_thread_start()
+    for executor in (ThreadPoolExecutor, ProcessPoolExecutor):
+        _wrap_submission(executor, "submit")
+    for method in ("apply_async", "_map_async", "imap", "imap_unordered"):
+        _wrap_submission(multiprocessing.pool.Pool, method)
+
+
+def _wrap_thread_start() -> None:
+    stock_start = threading.Thread.start
+
+    @functools.wraps(stock_start)
+    def start(self: threading.Thread) -> None:
+        job = _Job(self.run)
+
+        def run() -> None:
+            vars(self).pop("run", None)  # Or the thread would keep itself alive in a cycle.
+            job()
+
+        vars(self)["run"] = run
+        stock_start(self)
+
+    threading.Thread.start = start  # type: ignore[method-assign]
+
+
+def _wrap_submission(pool: type, method: str) -> None:
+    stock = getattr(pool, method)
+
+    @functools.wraps(stock)
+    def submit(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        if args:
+            args = (_Job(args[0]), *args[1:])
+        elif "func" in kwargs:
+            kwargs["func"] = _Job(kwargs["func"])
+        return stock(self, *args, **kwargs)
+
+    setattr(pool, method, submit)

@@ -1,0 +1,45 @@
+"""Short tracebacks: the frames of the user's own code, as plain text."""
+
+import os
+import sysconfig
+import traceback
+
+from hermes_kernel import errors, text
+
+CELL_PREFIX = "<cell "
+_MAX_FRAMES = 12
+_MAX_BYTES = 1024 * 1024
+_LIBRARY_FOLDERS = (
+    *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
+    os.path.dirname(__file__) + os.sep,
+    "<frozen ",
+)
+
+
+def format_error(error: BaseException) -> str:
+    summary = traceback.TracebackException.from_exception(error, compact=True)
+    _keep_own_frames(summary)
+    formatted = "".join(summary.format()).replace(f"{errors.__name__}.", "")
+    return text.clip(formatted.rstrip(), _MAX_BYTES)
+
+
+def _keep_own_frames(first: traceback.TracebackException) -> None:
+    remaining = [first]
+    while remaining:
+        summary = remaining.pop()
+        frames = [_without_carets(frame) for frame in summary.stack if _is_own(frame.filename)]
+        if len(frames) > _MAX_FRAMES:
+            gap = f"{len(frames) - _MAX_FRAMES} frames left out"
+            half = _MAX_FRAMES // 2
+            frames[half:-half] = [traceback.FrameSummary("...", 0, gap, line="")]
+        summary.stack = traceback.StackSummary.from_list(frames)
+        linked = [summary.__cause__, summary.__context__, *(summary.exceptions or ())]
+        remaining += [other for other in linked if other is not None]
+
+
+def _is_own(filename: str) -> bool:
+    return not filename.startswith(_LIBRARY_FOLDERS) and "site-packages" not in filename
+
+
+def _without_carets(frame: traceback.FrameSummary) -> traceback.FrameSummary:
+    return traceback.FrameSummary(frame.filename, frame.lineno, frame.name, line=frame.line)

@@ -1,0 +1,52 @@
+"""The RPC format, shared by both ends.
+
+A message is one ZeroMQ frame: a request id of `ID_BYTES`, then a msgpack body. The id stands
+outside the body so that even an unreadable request gets an answer. A request's body is a map with
+an `op`; a reply's is `{"ok": value}` or `{"error": fields}`.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgpack
+
+ID_BYTES = 8
+MAX_REQUEST_BYTES = 32 * 1024 * 1024
+MAX_ARGUMENT_DEPTH = 64
+
+_BIG_INTEGER = 1
+_UNSENDABLE = 2
+
+
+@dataclass(frozen=True)
+class Unsendable:
+    """Stands in for an argument with no JSON form, so that the host refuses and records it."""
+
+    problem: str
+
+
+def pack(body: object) -> bytes:
+    # Lone surrogates cross as they are: each end decides what to do about them.
+    return msgpack.packb(body, default=_to_extension, unicode_errors="surrogatepass")
+
+
+def unpack(data: bytes | memoryview) -> Any:
+    """Decode a body. Raises ValueError if it is not one whole msgpack value."""
+    return msgpack.unpackb(data, ext_hook=_from_extension, unicode_errors="surrogatepass")
+
+
+def _to_extension(value: object) -> msgpack.ExtType:
+    if isinstance(value, int):  # JSON has no limit on integers; msgpack stops at 64 bits.
+        size = value.bit_length() // 8 + 1
+        return msgpack.ExtType(_BIG_INTEGER, value.to_bytes(size, signed=True))
+    if isinstance(value, Unsendable):
+        return msgpack.ExtType(_UNSENDABLE, value.problem.encode(errors="replace"))
+    raise TypeError(f"cannot pack a {type(value).__name__}")
+
+
+def _from_extension(code: int, data: bytes) -> object:
+    if code == _BIG_INTEGER:
+        return int.from_bytes(data, signed=True)
+    if code == _UNSENDABLE:
+        return Unsendable(data[:200].decode(errors="replace"))
+    raise ValueError(f"unknown extension type {code}")

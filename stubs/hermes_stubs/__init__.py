@@ -1,0 +1,1 @@
+"""Tool schemas in; names, source, signatures and descriptions out. No I/O."""
