@@ -1,0 +1,59 @@
+"""Run Python in a persistent kernel whose tool calls this host checks one by one."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hermes_host.blocking import BlockingHost, BlockingSession
+    from hermes_host.errors import ConfigError, HostError, SessionError
+    from hermes_host.host import Host
+    from hermes_host.policy.config import Config
+    from hermes_host.sessions.events import Call, Display, End, Event, Output
+    from hermes_host.sessions.result import CellResult, Image, KernelState
+    from hermes_host.sessions.session import Session
+    from hermes_host.tools.records import CallRecord, ToolStatus
+
+__all__ = [
+    "BlockingHost",
+    "BlockingSession",
+    "Call",
+    "CallRecord",
+    "CellResult",
+    "Config",
+    "ConfigError",
+    "Display",
+    "End",
+    "Event",
+    "Host",
+    "HostError",
+    "Image",
+    "KernelState",
+    "Output",
+    "Session",
+    "SessionError",
+    "ToolStatus",
+]
+
+# Searched in this order on first use. Importing them all takes a second, which `--help` must not.
+_MODULES = (
+    "errors",
+    "policy.config",
+    "tools.records",
+    "sessions.result",
+    "sessions.events",
+    "sessions.session",
+    "host",
+    "blocking",
+)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            for module in _MODULES:
+                if value := getattr(import_module(f"{__name__}.{module}"), name, None):
+                    return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

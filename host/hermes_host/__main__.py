@@ -1,0 +1,3 @@
+from hermes_host.frontends.cli import main
+
+main(prog_name="hermes-kernel")

@@ -1,0 +1,162 @@
+"""The host and its sessions for code that is not async. They run on a loop in the background."""
+
+import asyncio
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from typing import Any, Self, TypeVar
+
+from hermes_host.errors import HostError
+from hermes_host.host import Host
+from hermes_host.policy.source import ConfigLike, find_config
+from hermes_host.sessions.definition import Form
+from hermes_host.sessions.events import Event
+from hermes_host.sessions.result import CellResult
+from hermes_host.sessions.session import Session
+from hermes_host.tools.records import ToolStatus
+
+T = TypeVar("T")
+
+
+class _Background:
+    def __init__(self) -> None:
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._thread: threading.Thread | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._loop is not None
+
+    def start(self) -> None:
+        self._loop = loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=_run, args=(loop,), name="hermes-host", daemon=True)
+        self._thread.start()
+
+    def wait(self, start: Callable[[], Awaitable[T]]) -> T:
+        if self._loop is None:
+            raise HostError("The host is not running. Use it inside `with BlockingHost(...)`.")
+        if threading.current_thread() is self._thread:
+            raise HostError("A blocking call from the host's own loop would never return.")
+
+        async def work() -> T:
+            return await start()
+
+        future = asyncio.run_coroutine_threadsafe(work(), self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # After Ctrl-C, this stops the cell.
+
+    def call(self, function: Callable[[], T]) -> T:
+        """Run a plain function, on the loop if there is one."""
+
+        async def work() -> T:
+            return function()
+
+        return self.wait(work) if self.is_running else function()
+
+    def stop(self) -> None:
+        if self._loop is not None and self._thread is not None:
+            loop, self._loop = self._loop, None
+            loop.call_soon_threadsafe(loop.stop)
+            self._thread.join()
+
+
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        runner.get_loop().run_forever()
+
+
+class BlockingSession:
+    """`Session`, with methods that block."""
+
+    def __init__(self, session: Session, background: _Background) -> None:
+        self.name = session.name
+        self._session = session
+        self._background = background
+
+    def execute(self, code: str, **options: Any) -> CellResult:
+        return self._background.wait(lambda: self._session.execute(code, **options))
+
+    def stream(self, code: str, **options: Any) -> Iterator[Event]:
+        events: AsyncGenerator[Event, None] = self._session.stream(code, **options)
+        try:
+            while (event := self._background.wait(lambda: anext(events, None))) is not None:
+                yield event
+        except GeneratorExit:
+            if self._background.is_running:
+                self._background.wait(events.aclose)
+            raise
+
+    def interrupt(self) -> None:
+        self._background.wait(self._session.interrupt)
+
+    def close(self) -> None:
+        if self._background.is_running:
+            self._background.wait(self._session.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class BlockingHost:
+    """`Host`, with methods that block. Safe to use from several threads."""
+
+    def __init__(self, config: ConfigLike = None, **options: Any) -> None:
+        self._host = Host(config, **options)
+        self._background = _Background()
+
+    @classmethod
+    def from_env(cls, **options: Any) -> Self:
+        return cls(find_config(), **options)
+
+    def start(self) -> None:
+        if self._background.is_running:
+            raise HostError("A host can be started only once.")
+        self._background.start()
+        try:
+            self._background.wait(self._host.start)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        try:
+            if self._background.is_running:
+                self._background.wait(self._host.close)
+        finally:
+            self._background.stop()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def tool(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+        def register(function: Callable[..., Any]) -> Callable[..., Any]:
+            return self._background.call(lambda: self._host.tool(function, **options))
+
+        return register if function is None else register(function)
+
+    def session(self, name: str | None = None) -> BlockingSession:
+        session = self._background.wait(lambda: self._host.session(name))
+        return BlockingSession(session, self._background)
+
+    def tools(self) -> list[ToolStatus]:
+        return self._background.wait(self._host.tools)
+
+    def wait_for_servers(self) -> None:
+        self._background.wait(self._host.wait_for_servers)
+
+    def tool_definition(self, form: Form = "mcp") -> dict[str, Any]:
+        return self._background.call(lambda: self._host.tool_definition(form))
+
+    def instructions(self) -> str:
+        return self._background.call(self._host.instructions)
+
+    def warnings(self) -> list[str]:
+        return self._background.call(self._host.warnings)

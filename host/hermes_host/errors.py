@@ -1,0 +1,13 @@
+"""What the host's API raises. A cell's own failures come back in its result instead."""
+
+
+class HostError(Exception):
+    """The host cannot do what was asked."""
+
+
+class ConfigError(HostError):
+    """The config cannot be read or is not valid."""
+
+
+class SessionError(HostError):
+    """A session cannot be opened or used."""

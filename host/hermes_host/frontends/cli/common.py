@@ -1,0 +1,73 @@
+"""What the commands share: options, exit statuses, and running a host until done or signalled."""
+
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from hermes_host.errors import HostError
+
+if TYPE_CHECKING:
+    from hermes_host.host import Host
+
+FAILED = 1
+BAD_USAGE = 2
+TIMED_OUT = 124
+
+config_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Default: $HERMES_KERNEL_CONFIG, then config.yaml in the user's config folder.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class BadUsage(click.ClickException):
+    exit_code = BAD_USAGE
+
+
+def run_with_host(
+    config: Path | dict[str, Any] | None, work: Callable[["Host"], Awaitable[int]], **options: Any
+) -> NoReturn:
+    """Exit with the status that `work` returns, once the host has closed."""
+    import asyncio
+    import logging
+
+    from hermes_host.host import Host
+
+    # The SDK logs tracebacks for faults that we report in a sentence.
+    logging.getLogger("mcp").setLevel(logging.CRITICAL)
+
+    async def run() -> int:
+        async with Host.from_env(**options) if config is None else Host(config, **options) as host:
+            task = asyncio.ensure_future(work(host))
+            signalled: asyncio.Queue[int] = asyncio.Queue()
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                asyncio.get_running_loop().add_signal_handler(number, signalled.put_nowait, number)
+            first_signal = asyncio.create_task(signalled.get())
+            await asyncio.wait([task, first_signal], return_when=asyncio.FIRST_COMPLETED)
+            if task.done():
+                return task.result()
+        # Die of the signal: a thread that is reading stdin would keep an orderly exit waiting.
+        signal.signal(first_signal.result(), signal.SIG_DFL)
+        signal.raise_signal(first_signal.result())
+        return FAILED
+
+    try:
+        sys.exit(asyncio.run(run()))
+    except HostError as error:
+        raise BadUsage(str(error)) from None
+
+
+def warn(*warnings: str | None) -> None:
+    for warning in filter(None, warnings):
+        click.echo(f"warning: {printable(warning)}", err=True)
+
+
+def printable(text: str) -> str:
+    """A server's text, with nothing in it that a terminal would act on."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

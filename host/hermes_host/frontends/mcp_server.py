@@ -1,0 +1,131 @@
+"""`execute_code` as an MCP server."""
+
+import asyncio
+import base64
+import time
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+import mcp_types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.lowlevel import NotificationOptions
+from mcp.server.session import ServerSession
+from mcp.server.stdio import stdio_server
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from mcp.shared.exceptions import MCPError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from hermes_host.errors import SessionError
+from hermes_host.host import Host
+from hermes_host.sessions import definition
+from hermes_host.sessions.result import CellResult, KernelState, to_json
+from hermes_host.sessions.session import Session
+from hermes_host.tools.arguments import ArgumentRules
+
+_PROGRESS_SECONDS = 2.0
+_ANNOUNCE_SECONDS = 0.5
+_RULES = ArgumentRules(definition.INPUT_SCHEMA)
+
+Context = ServerRequestContext[Any, Any]
+
+
+async def serve_stdio(host: Host) -> None:
+    """Serve one client until it closes stdin."""
+    frontend = _Frontend(host, await host.session())
+    options = frontend.server.create_initialization_options(NotificationOptions(tools_changed=True))
+    async with _meanwhile(frontend.announce_changes()), stdio_server() as (read, write):
+        await frontend.server.run(read, write, options)
+
+
+class _Frontend:
+    def __init__(self, host: Host, default_session: Session) -> None:
+        self._host = host
+        self._default_session = default_session
+        self._bus = InMemorySubscriptionBus()
+        self._listed: dict[str, Any] | None = None
+        self._legacy_client: ServerSession | None = None
+        self.server: Server[Any] = Server(
+            "hermes-kernel",
+            version=version("hermes-kernel"),
+            instructions=host.instructions(),
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+            on_subscriptions_listen=ListenHandler(self._bus),
+        )
+
+    async def announce_changes(self) -> None:
+        while True:
+            await asyncio.sleep(_ANNOUNCE_SECONDS)
+            if self._listed not in (None, current := self._host.tool_definition()):
+                self._listed = current
+                # Each protocol era hears of a change in its own way.
+                await self._bus.publish(ToolsListChanged())
+                if self._legacy_client is not None:
+                    await self._legacy_client.send_tool_list_changed()
+
+    async def _list_tools(self, context: Context, _: object) -> mcp_types.ListToolsResult:
+        if self._listed is None:
+            await self._host.wait_for_servers()
+        if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+            self._legacy_client = context.session
+        self._listed = self._host.tool_definition()
+        return mcp_types.ListToolsResult(tools=[mcp_types.Tool.model_validate(self._listed)])
+
+    async def _call_tool(
+        self, context: Context, params: mcp_types.CallToolRequestParams
+    ) -> mcp_types.CallToolResult:
+        if params.name != definition.NAME:
+            message = f"There is no tool {params.name!r}; call tools from {definition.NAME}."
+            raise MCPError(mcp_types.INVALID_PARAMS, message)
+        # Models often send null for an argument that they mean to leave out.
+        arguments = {k: v for k, v in (params.arguments or {}).items() if v is not None}
+        try:
+            if problem := _RULES.problem(arguments):
+                known = ", ".join(definition.INPUT_SCHEMA["properties"])
+                raise SessionError(f"Bad arguments: {problem}. The arguments are {known}.")
+            name = arguments.pop("session", "")
+            session = await self._host.session(name) if name else self._default_session
+            async with _meanwhile(_report_progress(context)):
+                return _reply(await session.execute(**arguments))
+        except SessionError as error:
+            return _reply(_rejected(str(error)))
+
+
+@asynccontextmanager
+async def _meanwhile(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    task = asyncio.create_task(work)
+    try:
+        yield
+    finally:
+        task.cancel()
+
+
+async def _report_progress(context: Context) -> None:
+    """Clients give up on a request that stays silent."""
+    started = time.monotonic()
+    while True:
+        await asyncio.sleep(_PROGRESS_SECONDS)
+        seconds = round(time.monotonic() - started, 1)
+        await context.session.report_progress(seconds, message=f"Running for {seconds:.0f} s")
+
+
+def _rejected(why: str) -> CellResult:
+    kernel = KernelState(reused=False, execution_count=0, state_reset=False, sandbox="none")
+    return CellResult("error", "", -1, 0, 0.0, kernel, error=why, error_kind="not_started")
+
+
+def _reply(result: CellResult) -> mcp_types.CallToolResult:
+    reply = result.to_dict()
+    images = [
+        mcp_types.ImageContent(
+            data=base64.b64encode(image.data).decode(), mime_type=image.mime_type
+        )
+        for image in result.images
+    ]
+    return mcp_types.CallToolResult(
+        content=[mcp_types.TextContent(text=to_json(reply)), *images],
+        structured_content=reply,
+        is_error=result.status != "success",
+    )

@@ -1,0 +1,158 @@
+"""The host: owns the config, the servers and the sessions."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self, TypeVar, overload
+
+from hermes_host.errors import HostError
+from hermes_host.launchers.local import LocalLauncher
+from hermes_host.policy.source import ConfigLike, ConfigSource, find_config
+from hermes_host.processes.reaper import Reaper
+from hermes_host.sessions import definition
+from hermes_host.sessions.pool import Pool
+from hermes_host.sessions.services import Services
+from hermes_host.sessions.session import Session
+from hermes_host.tools.broker import Broker
+from hermes_host.tools.catalog import Catalog
+from hermes_host.tools.discovery import Discovery
+from hermes_host.tools.functions import function_tool
+from hermes_host.tools.records import ToolStatus
+from hermes_host.workspace.folders import RuntimeFolder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Calls read the config themselves. This only keeps the description and the servers in step.
+_FOLLOW_SECONDS = 0.5
+
+
+class Host:
+    """Runs cells in kernels, and decides each of their tool calls.
+
+    `config` is a path, a dict, a `Config`, or None for the defaults. A file is read again whenever
+    it changes. `read_only=True` holds whatever the config says. Raises ConfigError.
+    """
+
+    def __init__(self, config: ConfigLike = None, *, read_only: bool = False) -> None:
+        self._reaper = Reaper()
+        self._catalog = Catalog(ConfigSource(config, read_only=read_only), self._reaper)
+        self._discovery = Discovery(self._catalog)
+        self._started_in = Path.cwd()
+        self._running: tuple[Pool, RuntimeFolder, asyncio.Task[None]] | None = None
+        self._closing: asyncio.Task[None] | None = None
+
+    @classmethod
+    def from_env(cls, **options: Any) -> Self:
+        """With the file in HERMES_KERNEL_CONFIG, else the user's `config.yaml`, else defaults."""
+        return cls(find_config(), **options)
+
+    async def start(self) -> None:
+        """Begin connecting to the exposed servers, without waiting for them."""
+        if self._running is not None or self._closing is not None:
+            raise HostError("A host can be started only once.")
+        runtime = RuntimeFolder()
+        services = Services(
+            self._catalog,
+            Broker(self._catalog),
+            self._discovery,
+            LocalLauncher(self._reaper),
+            runtime,
+            self._started_in,
+        )
+        self._catalog.follow_changes()
+        self._running = Pool(services), runtime, asyncio.create_task(self._follow_changes())
+
+    async def close(self) -> None:
+        """End every kernel and server."""
+        self._closing = self._closing or asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @overload
+    def tool(
+        self,
+        function: Function,
+        /,
+        *,
+        read_only: bool = False,
+        name: str | None = None,
+        description: str | None = None,
+    ) -> Function: ...
+
+    @overload
+    def tool(
+        self, /, *, read_only: bool = False, name: str | None = None, description: str | None = None
+    ) -> Callable[[Function], Function]: ...
+
+    def tool(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        read_only: bool = False,
+        name: str | None = None,
+        description: str | None = None,
+    ) -> Any:
+        """Register a function, plain or async, as the tool `host/NAME`. It runs on the host.
+
+        One that is not `read_only` needs a grant, like any other tool that may write.
+        """
+
+        def register(function: Function) -> Function:
+            tool = function_tool(function, name=name, description=description, read_only=read_only)
+            self._catalog.register(tool)
+            return function
+
+        return register if function is None else register(function)
+
+    async def session(self, name: str | None = None) -> Session:
+        """A new session, or the open one of this name."""
+        return self._pool().get(name)
+
+    async def tools(self) -> list[ToolStatus]:
+        """Every tool, callable or not. This starts the servers that are not exposed, too."""
+        self._pool()
+        return await self._discovery.statuses()
+
+    async def wait_for_servers(self) -> None:
+        """Wait up to 10 s for the exposed servers to list their tools."""
+        self._pool()
+        await self._discovery.settle()
+
+    def tool_definition(self, form: definition.Form = "mcp") -> dict[str, Any]:
+        """`execute_code` for a model's API. It names the tools listed so far."""
+        return definition.tool_definition(self._discovery.tool_description(), form)
+
+    def instructions(self) -> str:
+        """How to use `execute_code`, without the list of tools."""
+        return self._discovery.instructions()
+
+    def warnings(self) -> list[str]:
+        """What is odd about the config or the servers at present."""
+        return self._discovery.notes()
+
+    def _pool(self) -> Pool:
+        if self._running is None or self._closing is not None:
+            raise HostError("The host is not running. Use it inside `async with Host(...)`.")
+        return self._running[0]
+
+    async def _follow_changes(self) -> None:
+        while True:
+            await asyncio.sleep(_FOLLOW_SECONDS)
+            self._catalog.follow_changes()
+
+    async def _close(self) -> None:
+        if self._running is not None:
+            pool, runtime, follower = self._running
+            follower.cancel()
+            try:
+                await asyncio.gather(pool.close(), self._catalog.close())
+            finally:
+                self._reaper.close()
+                runtime.close()

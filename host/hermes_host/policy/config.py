@@ -1,0 +1,157 @@
+"""The config's keys, types and defaults."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
+
+# Below this, a reply's fixed keys alone would not fit in twice the cap.
+MIN_OUTPUT_BYTES = 500
+
+
+def _text(value: Any) -> Any:
+    """`PORT: 8080` and `DEBUG: true` are evidently meant as text."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("needs a number, not true or false")
+    return value
+
+
+def _all_or_selectors(value: Any) -> Any:
+    if isinstance(value, str | bool) and (word := str(value).strip().lower()) in ("true", "false"):
+        return ["*"] if word == "true" else []
+    return _one_or_many(value)
+
+
+def _word(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _level(value: Any) -> Any:
+    """YAML reads a bare `off` as false."""
+    return "off" if value is False else _word(value)
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_one_or_many)]
+Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
+Age = Annotated[float, BeforeValidator(_not_boolean), Field(ge=0, allow_inf_nan=False)]
+Seconds = Annotated[Age, Field(gt=0)]
+AnyCase = BeforeValidator(_word)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="ignore")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_keys_take_their_defaults(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        # But an empty `trust:` is not `full`.
+        return {key: value for key, value in data.items() if value is not None or key == "trust"}
+
+
+class ToolFilter(Section):
+    include: Texts | None = None
+    exclude: Texts = ()
+    resources: bool = True
+    prompts: bool = True
+
+
+class ServerConfig(Section):
+    command: Text | None = None
+    args: Texts = ()
+    env: dict[Text, Text] = Field(default={}, repr=False)
+    cwd: Path | None = None
+
+    url: str | None = None
+    headers: dict[str, Text] = Field(default={}, repr=False)
+    transport: Annotated[Literal["stdio", "http", "streamable-http", "sse"] | None, AnyCase] = None
+    protocol: Annotated[Literal["auto", "stateless", "legacy"], AnyCase] = "auto"
+
+    enabled: bool = True
+    trust: Annotated[str, BeforeValidator(lambda value: _word(str(value)))] = "full"
+    timeout: Seconds = 300
+    connect_timeout: Seconds = 60
+    tools: ToolFilter = ToolFilter()
+
+    problem: str | None = None
+    """Set by the loader for an entry that cannot work, so that it fails this server alone."""
+
+    @property
+    def trusted(self) -> bool:
+        return self.trust == "full"
+
+    def connects_like(self, other: "ServerConfig") -> bool:
+        """Whether a connection made for one entry serves the other."""
+        policy = {"enabled", "trust", "timeout", "connect_timeout", "tools"}
+        return self.model_dump(exclude=policy) == other.model_dump(exclude=policy)
+
+
+class Grants(Section):
+    allow: Texts = ()
+    ask: Texts = ()
+    deny: Texts = ()
+
+
+class Sandbox(Section):
+    backend: Annotated[Literal["auto", "none"], AnyCase] = "auto"
+
+
+class LauncherConfig(Section):
+    type: Annotated[Literal["local"], AnyCase] = "local"
+
+
+class CodeExecution(Section):
+    expose_mcp_tools: Annotated[tuple[Text, ...], BeforeValidator(_all_or_selectors)] = Field(
+        default=(), validation_alias=AliasChoices("expose_mcp_tools", "sandbox_mcp_tools")
+    )
+    grants: Grants = Grants()
+    read_only: bool = False
+    max_tool_calls: Count = 50
+    max_mcp_tool_calls: Count | None = None
+    catalog_max_age: Age = 5
+    timeout: Seconds = 300
+    max_output_bytes: Annotated[Count, AfterValidator(lambda n: max(n, MIN_OUTPUT_BYTES))] = 50_000
+    tool_errors: Annotated[Literal["raise", "return"], AnyCase] = "raise"
+    check: Annotated[Literal["off", "syntax", "types", "strict"], BeforeValidator(_level)] = (
+        "syntax"
+    )
+    check_on_error: Annotated[Literal["fail", "warn", "run"], AnyCase] = "fail"
+    kernel_idle_timeout: Seconds = 1800
+    max_session_kernels: Annotated[Count, Field(ge=1)] = 4
+    workspace: Path | None = None
+    state_dir: Path | None = None
+    env: dict[Text, Text] = Field(default={}, repr=False)
+    env_files: tuple[Path, ...] = ()
+    env_passthrough: Texts = ()
+    sandbox: Sandbox = Sandbox()
+    launcher: LauncherConfig = LauncherConfig()
+
+
+class Config(Section):
+    """One valid reading of the config."""
+
+    mcp_servers: dict[Text, ServerConfig] = {}
+    code_execution: CodeExecution = CodeExecution()
+
+    notes: tuple[str, ...] = ()
+    """What the loader found odd, for the user's eyes."""

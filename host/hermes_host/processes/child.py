@@ -1,0 +1,166 @@
+"""A child process with pipes, in a process group of its own.
+
+asyncio's subprocesses will not do: they report an exit only once every grandchild has closed the
+pipes, and cannot be drained on demand.
+"""
+
+import asyncio
+import fcntl
+import os
+import signal
+import struct
+import subprocess
+import termios
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from hermes_host.processes import family
+from hermes_host.processes.reaper import Reaper
+
+Receiver = Callable[[bytes], None]
+
+_READ_BYTES = 64 * 1024
+_TERMINATE_SECONDS = 1.0
+# Only a process that is stuck in the operating system outlasts SIGKILL by this much.
+_KILL_SECONDS = 5.0
+
+
+class Child:
+    def __init__(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str],
+        cwd: Path | None,
+        reaper: Reaper,
+        on_stdout: Receiver,
+        on_stderr: Receiver,
+    ) -> None:
+        """Starts the process. Raises OSError or ValueError if it cannot be started."""
+        self._loop = asyncio.get_running_loop()
+        self._reaper = reaper
+        reaper.prepare()
+        pipe = subprocess.PIPE
+        self._process = process = subprocess.Popen(
+            argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=cwd, start_new_session=True
+        )
+        reaper.watch(process.pid)
+        assert process.stdin is not None
+        assert process.stdout is not None
+        assert process.stderr is not None
+
+        self.pid = process.pid
+        self.exited: asyncio.Future[int] = self._loop.create_future()
+        """The exit status. Set after the last output has been delivered. Never cancel it."""
+        self._stdin = process.stdin
+        self._unsent = bytearray()
+        self._groups = {process.pid}
+        self._outputs = [process.stdout, process.stderr]
+        self._receivers = {process.stdout.fileno(): on_stdout, process.stderr.fileno(): on_stderr}
+        for descriptor in (self._stdin.fileno(), *self._receivers):
+            os.set_blocking(descriptor, False)
+        self.resume_output()
+        threading.Thread(target=self._wait, name=f"hermes-wait-{self.pid}", daemon=True).start()
+
+    def write(self, data: bytes) -> None:
+        """Send to stdin: at once if the pipe has room, and otherwise as it frees up."""
+        if not self._stdin.closed:
+            was_idle = not self._unsent
+            self._unsent += data
+            if was_idle and not self._send():
+                self._loop.add_writer(self._stdin.fileno(), self._send_rest)
+
+    def _send(self) -> bool:
+        try:
+            del self._unsent[: os.write(self._stdin.fileno(), self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:  # It has closed its stdin, so it is of no more use.
+            self._unsent.clear()
+            self._loop.call_later(_TERMINATE_SECONDS, self.kill)
+        return not self._unsent
+
+    def _send_rest(self) -> None:
+        if self._send():
+            self._loop.remove_writer(self._stdin.fileno())
+
+    def drain_output(self) -> None:
+        """Deliver all that has been written so far, and no more."""
+        for descriptor in list(self._receivers):
+            (waiting,) = struct.unpack("i", fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))
+            if waiting:
+                self._read(descriptor, waiting)
+
+    def pause_output(self) -> None:
+        for descriptor in self._receivers:
+            self._loop.remove_reader(descriptor)
+
+    def resume_output(self) -> None:
+        for descriptor in self._receivers:
+            self._loop.add_reader(descriptor, self._read, descriptor, _READ_BYTES)
+
+    def _read(self, descriptor: int, size: int) -> None:
+        try:
+            data = os.read(descriptor, size)
+        except BlockingIOError:
+            return
+        if data:
+            self._receivers[descriptor](data)
+        else:
+            self._loop.remove_reader(descriptor)
+            del self._receivers[descriptor]
+
+    async def stop(self, grace: float) -> None:
+        """Close stdin; after `grace` seconds terminate the process and its own, then kill them."""
+        if self.exited.done():
+            return
+        self._groups |= family.descendants_groups(self.pid)
+        self._close_stdin()
+        try:
+            if not await self._exits_within(grace):
+                family.signal_groups(self._groups, signal.SIGTERM)
+                await self._exits_within(_TERMINATE_SECONDS)
+        finally:
+            self.kill()
+        await self._exits_within(_KILL_SECONDS)
+
+    def kill(self) -> None:
+        if not self.exited.done():
+            self._groups |= family.descendants_groups(self.pid)
+            family.signal_groups(self._groups, signal.SIGKILL)
+
+    async def _exits_within(self, seconds: float) -> bool:
+        done, _ = await asyncio.wait([self.exited], timeout=seconds)
+        return bool(done)
+
+    def _wait(self) -> None:
+        status = self._process.wait()
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._on_exit, status)
+
+    def _on_exit(self, status: int) -> None:
+        family.signal_groups(self._groups, signal.SIGKILL)
+        self._reaper.forget(self.pid)
+        self.drain_output()
+        self.pause_output()
+        self._receivers.clear()
+        self._close_stdin()
+        for output in self._outputs:
+            output.close()
+        self.exited.set_result(status)
+
+    def _close_stdin(self) -> None:
+        if not self._stdin.closed:
+            self._loop.remove_writer(self._stdin.fileno())
+            self._stdin.close()
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    try:
+        return f"was ended by {signal.Signals(-status).name}"
+    except ValueError:
+        return f"was ended by signal {-status}"

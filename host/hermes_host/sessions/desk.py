@@ -1,0 +1,132 @@
+"""Takes in all that a session's kernel sends, and gives it to the cell that it belongs to."""
+
+from typing import Any
+
+from hermes_host.launchers.base import StreamName
+from hermes_host.policy import gate
+from hermes_host.sessions import messages
+from hermes_host.sessions.cell import Cell
+from hermes_host.sessions.events import Display, Output
+from hermes_host.sessions.kernel import Kernel
+from hermes_host.sessions.output import strip_ansi
+from hermes_host.sessions.services import Services
+from hermes_host.tools.records import CallRecord
+from hermes_host.tools.refusals import enforce
+from hermes_host.tools.targets import Member
+from hermes_kernel.errors import ToolError
+
+_LATE_CHARACTERS = 1000
+
+
+class Desk:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._running: tuple[Cell, Kernel] | None = None
+        self._late_text = ""
+        self._late_length = 0
+
+    def open(self, cell: Cell, kernel: Kernel) -> None:
+        kernel.drain_output(final=True)
+        self._running = cell, kernel
+
+    def close(self) -> None:
+        if self._running is not None:
+            cell, kernel = self._running
+            cell.ticket.live = False
+            kernel.drain_output(final=True)
+            self._running = None
+
+    def on_output(self, stream: StreamName, text: str) -> None:
+        if self._running is not None:
+            self._running[0].add(Output(stream, text))
+        else:
+            self._add_late(text)
+
+    def take_late_output(self) -> str | None:
+        """A note of what earlier cells' threads, tasks and children have printed since."""
+        text, length = strip_ansi(self._late_text).strip(), self._late_length
+        self._late_text, self._late_length = "", 0
+        if not text:
+            return None
+        part = f" (the end of {length:,} characters)" if length > _LATE_CHARACTERS else ""
+        return f"Work left by an earlier cell printed{part}: {text}"
+
+    async def handle(self, request: messages.Request) -> Any:
+        discovery = self._services.discovery
+        match request:
+            case messages.CallTool():
+                return await self._call(request)
+            case messages.Afford():
+                return await self._afford(request)
+            case messages.GetBudget():
+                return self._budget(request)
+            case messages.GetStub(server=None):
+                return await discovery.stub(request.name)
+            case messages.GetStub(server=str(server)):
+                return await discovery.stub(Member(server, request.name, request.exact))
+            case messages.ListNames():
+                return await discovery.names(request.server)
+            case messages.ListServers():
+                return await discovery.servers()
+            case messages.Describe():
+                return await discovery.describe(request.name)
+            case messages.Show():
+                return self._show(request)
+            case messages.LateOutput():
+                return self._add_late(request.data.decode(errors="replace"))
+
+    def _cell(self, ticket: str | None) -> Cell | None:
+        if self._running is not None and self._running[0].ticket.token == ticket:
+            return self._running[0]
+        return None
+
+    async def _call(self, request: messages.CallTool) -> dict[str, Any]:
+        cell, record = self._cell(request.ticket), CallRecord(str(request.tool))
+        ticket = cell.ticket if cell else None
+        if cell:
+            cell.begin_call(record)
+        try:
+            delivery = await self._services.broker.call(
+                ticket, request.tool, request.arguments, record, raw=request.raw
+            )
+        finally:
+            if cell:
+                cell.end_call(record)
+        result = delivery.answer.result if request.raw else delivery.answer.for_value()
+        return {"result": result, "wrapped": delivery.tool.spec.wraps_result}
+
+    async def _afford(self, request: messages.Afford) -> None:
+        cell, record = self._cell(request.ticket), CallRecord(str(request.tool))
+        ticket = cell.ticket if cell else None
+        try:
+            await self._services.broker.afford(ticket, request.tool, request.count, record)
+        except ToolError:
+            if cell:
+                cell.begin_call(record)
+                cell.end_call(record)
+            raise
+
+    def _budget(self, request: messages.GetBudget) -> dict[str, int]:
+        cell = self._cell(request.ticket)
+        enforce(gate.check_ticket(cell.ticket if cell else None, "budget"), "budget")
+        assert cell is not None
+        settings = self._services.catalog.usable_config().code_execution
+        return {
+            "limit": settings.max_tool_calls,
+            "used": cell.ticket.used,
+            "remaining": cell.ticket.remaining(settings, mcp=False),
+            "mcp_remaining": cell.ticket.remaining(settings, mcp=True),
+        }
+
+    def _show(self, request: messages.Show) -> None:
+        display = Display(request.data, request.is_result)
+        if self._running is not None and self._cell(request.ticket):
+            cell, kernel = self._running
+            kernel.drain_output()
+            cell.add(display)
+        else:
+            self._add_late(f"{display.text}\n")
+
+    def _add_late(self, text: str) -> None:
+        self._late_text = (self._late_text + text)[-_LATE_CHARACTERS:]
+        self._late_length += len(text)

@@ -1,0 +1,98 @@
+"""Runs one cell on a kernel that is ready, and stops it if it must."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+from hermes_host.processes.child import describe_exit
+from hermes_host.sessions.cell import Cell, Stop
+from hermes_host.sessions.kernel import Kernel, Reply
+from hermes_host.sessions.output import strip_ansi
+from hermes_host.sessions.result import ErrorKind, Status
+from hermes_kernel.text import clean
+
+# A cell is interrupted this often, this far apart, and then killed.
+INTERRUPTS = 3
+INTERRUPT_INTERVAL_SECONDS = 1.0
+
+_RUN_AGAIN = "The next cell gets a new kernel: run imports and definitions again."
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: Status
+    exit_code: int
+    error: str | None = None
+    error_kind: ErrorKind | None = None
+    hint: str | None = None
+
+
+def not_started(why: str, status: Status = "error") -> Ending:
+    return Ending(status, -1, why.strip(), "not_started", "None of the cell's code has run.")
+
+
+async def run_cell(kernel: Kernel, cell: Cell, code: str, timeout: float) -> Ending:
+    reply = kernel.execute(code, cell.ticket.token)
+    timer = asyncio.get_running_loop().call_later(timeout, cell.stop, "timeout")
+    try:
+        await _first_of(reply, kernel.exited, cell.stop_asked)
+        cell.ticket.live = False
+        if reply.done():
+            return _finished(reply.result())
+        if not kernel.is_alive:
+            await _cancel_calls(kernel, cell)
+            why = f"The kernel {describe_exit(kernel.exited.result())}. Its variables are gone."
+            return Ending("error", -1, why, "kernel_died", _RUN_AGAIN)
+        await _interrupt(kernel, cell, reply)
+        if not reply.done():
+            await kernel.stop(grace=0)
+        return _stopped(cell.stop_asked.result(), timeout, reply.result() if reply.done() else None)
+    finally:
+        timer.cancel()
+        reply.cancel()
+
+
+async def _interrupt(kernel: Kernel, cell: Cell, reply: asyncio.Future[Reply]) -> None:
+    # Answers to its open calls must not reach the cell before the interrupt does: it would see an
+    # ordinary ToolError, and might catch that and go on.
+    kernel.rpc.hold_replies()
+    calls = asyncio.create_task(_cancel_calls(kernel, cell))
+    for _ in range(INTERRUPTS):
+        await kernel.interrupt(cell.ticket.token)
+        kernel.rpc.release_replies()
+        if await _first_of(reply, kernel.exited, timeout=INTERRUPT_INTERVAL_SECONDS):
+            break
+    await calls
+
+
+async def _cancel_calls(kernel: Kernel, cell: Cell) -> None:
+    if calls := kernel.rpc.cancel_all(cell.ticket.token):
+        await asyncio.wait(calls, timeout=INTERRUPT_INTERVAL_SECONDS)
+
+
+async def _first_of(*futures: asyncio.Future[Any], timeout: float | None = None) -> bool:
+    done, _ = await asyncio.wait(futures, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+    return bool(done)
+
+
+def _finished(reply: Reply) -> Ending:
+    if reply.get("status") == "ok":
+        return Ending("success", 0)
+    code = reply.get("exit_code")
+    exit_code = code if type(code) is int and 0 < code < 256 else 1
+    return Ending("error", exit_code, _traceback(reply) or "The cell failed.", "exception")
+
+
+def _stopped(why: Stop, timeout: float, reply: Reply | None) -> Ending:
+    kind: ErrorKind | None = "timeout" if why == "timeout" else None
+    what = f"The cell timed out after {timeout:g} s" if kind else "The cell was interrupted"
+    if reply is None:
+        error = f"{what} and would not stop, so its kernel was killed. Its variables are gone."
+        return Ending(why, -1, error, kind or "kernel_died", _RUN_AGAIN)
+    hint = "Variables are kept. Go on in a new cell, with less work in each."
+    return Ending(why, -1, f"{what}.\n{_traceback(reply)}".strip(), kind, hint)
+
+
+def _traceback(reply: Reply) -> str:
+    lines = reply.get("traceback")
+    return strip_ansi(clean("\n".join(map(str, lines)))) if isinstance(lines, list) else ""

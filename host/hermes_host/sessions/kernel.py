@@ -1,0 +1,181 @@
+"""One running kernel, as the host sees it: a process, two Jupyter channels and the RPC."""
+
+import asyncio
+import codecs
+import secrets
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import zmq
+from jupyter_client.session import Session as JupyterSession
+
+from hermes_host.errors import HostError
+from hermes_host.launchers.base import (
+    Launched,
+    Launcher,
+    LaunchError,
+    LaunchRequest,
+    StreamName,
+)
+from hermes_host.policy.config import CodeExecution
+from hermes_host.processes.child import describe_exit
+from hermes_host.sessions.rpc import Handler, RpcServer
+from hermes_host.sessions.sockets import LoopSocket
+from hermes_host.workspace.folders import remove_folder
+
+_START_SECONDS = 60.0
+_CONTROL_SECONDS = 10.0
+_INTERRUPT_SECONDS = 0.5
+_START_LOG_CHARACTERS = 2000
+
+Reply = dict[str, Any]
+
+
+class KernelError(HostError):
+    """The kernel died, or did not do as it was asked."""
+
+
+class Kernel:
+    def __init__(
+        self, folder: Path, handler: Handler, on_output: Callable[[StreamName, str], None]
+    ) -> None:
+        """`folder` is for the sockets, and is removed by `stop`."""
+        self.execution_count = 0
+        self.rpc = RpcServer(folder / "rpc", handler)
+        self._folder = folder
+        self._on_output = on_output
+        self._shell = LoopSocket(zmq.DEALER, folder / "shell", self._on_reply)
+        self._control = LoopSocket(zmq.DEALER, folder / "control", self._on_reply)
+        self._jupyter = JupyterSession(
+            key=secrets.token_hex(16).encode(),
+            packer="json",
+            unpacker="json",
+            digest_history_size=0,
+        )
+        self._replies: dict[str, asyncio.Future[Reply]] = {}
+        decoder = codecs.getincrementaldecoder("utf-8")
+        self._decoders: dict[StreamName, codecs.IncrementalDecoder] = {
+            "stdout": decoder("replace"),
+            "stderr": decoder("replace"),
+        }
+        self._start_log: str | None = ""
+        self._launched: Launched
+
+    async def start(
+        self, launcher: Launcher, settings: CodeExecution, workspace: Path, scratch: Path
+    ) -> None:
+        """Raises LaunchError. Call `stop` afterwards whether or not this succeeds."""
+        sockets = {"shell": self._shell, "control": self._control, "rpc": self.rpc.socket}
+        endpoints = {channel: socket.endpoint for channel, socket in sockets.items()}
+        key = self._jupyter.key.decode()
+        request = LaunchRequest(settings, workspace, scratch, endpoints, key, self._on_bytes)
+        self._launched = await launcher.launch(request)
+        try:
+            await self._ask(self._shell, "kernel_info_request", {}, _START_SECONDS)
+        except KernelError as error:
+            raise LaunchError(f"The kernel did not start: {error}\n{self._start_log}") from None
+        self._start_log = None
+
+    @property
+    def exited(self) -> asyncio.Future[int]:
+        return self._launched.process.exited
+
+    @property
+    def is_alive(self) -> bool:
+        return not self.exited.done()
+
+    @property
+    def sandbox(self) -> str:
+        return self._launched.sandbox
+
+    @property
+    def scratch(self) -> str:
+        return self._launched.scratch
+
+    def execute(self, code: str, ticket: str) -> asyncio.Future[Reply]:
+        """The reply never comes if the kernel dies, so wait for `exited` too."""
+        self.execution_count += 1
+        content = {"code": code, "allow_stdin": False, "stop_on_error": False}
+        return self._send(self._shell, "execute_request", content, {"hermes_ticket": ticket})
+
+    async def interrupt(self, ticket: str) -> None:
+        """Returns once the signal is on its way, or the kernel seems too stuck to send it."""
+        with suppress(KernelError):
+            content = {"hermes_ticket": ticket}
+            await self._ask(self._control, "interrupt_request", content, _INTERRUPT_SECONDS)
+
+    async def write_file(self, path: str, chunks: Iterable[bytes], remove: list[str]) -> None:
+        for number, chunk in enumerate(chunks):
+            content = {"path": path, "append": number > 0, "remove": [] if number else remove}
+            reply = await self._ask(
+                self._control, "write_file_request", content, _CONTROL_SECONDS, chunk
+            )
+            if reply.get("status") != "ok":
+                raise KernelError(str(reply.get("evalue"))[:200])
+
+    def drain_output(self, *, final: bool = False) -> None:
+        self._launched.process.drain_output()
+        if final:
+            for stream in self._decoders:
+                self._on_bytes(stream, b"", final=True)
+
+    def pause(self) -> None:
+        """Take nothing more from the kernel for now, which soon makes it wait."""
+        self._launched.process.pause_output()
+        self.rpc.socket.pause()
+
+    def resume(self) -> None:
+        self._launched.process.resume_output()
+        self.rpc.socket.resume()
+
+    async def stop(self, grace: float) -> None:
+        try:
+            if hasattr(self, "_launched"):
+                await self._launched.process.stop(grace)
+        finally:
+            self._shell.close()
+            self._control.close()
+            remove_folder(self._folder)
+            await self.rpc.close()
+
+    async def _ask(
+        self, socket: LoopSocket, kind: str, content: Reply, seconds: float, *buffers: bytes
+    ) -> Reply:
+        reply = self._send(socket, kind, content, {}, *buffers)
+        try:
+            waits: list[asyncio.Future[Any]] = [reply, self.exited]
+            await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            if reply.done():
+                return reply.result()
+        finally:
+            reply.cancel()
+        if self.is_alive:
+            raise KernelError(f"it gave no answer in {seconds:g} s.")
+        raise KernelError(f"it {describe_exit(self.exited.result())}.")
+
+    def _send(
+        self, socket: LoopSocket, kind: str, content: Reply, metadata: Reply, *buffers: bytes
+    ) -> asyncio.Future[Reply]:
+        message = self._jupyter.msg(kind, content, metadata=metadata)
+        message_id = message["msg_id"]
+        socket.send([*self._jupyter.serialize(message), *buffers])
+        reply = self._replies[message_id] = asyncio.get_running_loop().create_future()
+        reply.add_done_callback(lambda _: self._replies.pop(message_id))
+        return reply
+
+    def _on_reply(self, frames: list[bytes]) -> None:
+        try:
+            message = self._jupyter.deserialize(self._jupyter.feed_identities(frames)[1])
+            reply = self._replies[message["parent_header"]["msg_id"]]
+            reply.set_result({**message["content"]})
+        except Exception:
+            return  # A cell can send anything on these sockets; none of it may hurt the host.
+
+    def _on_bytes(self, stream: StreamName, data: bytes, final: bool = False) -> None:
+        text = self._decoders[stream].decode(data, final)
+        if self._start_log is not None:
+            self._start_log = (self._start_log + text)[-_START_LOG_CHARACTERS:]
+        elif text:
+            self._on_output(stream, text)

@@ -1,0 +1,107 @@
+"""The RPC requests that a kernel may send. Each is untrusted until it has passed `parse`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from hermes_host.tools.targets import Target
+from hermes_kernel import wire
+from hermes_kernel.errors import BadRequest
+from hermes_stubs.spec import ToolId
+
+Name = Annotated[str, Field(max_length=4096)]
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True)
+
+    ticket: Name | None = None
+
+
+class _AboutATool(_Request):
+    target: Name | Annotated[list[Name], Field(min_length=2, max_length=2)]
+
+    @property
+    def tool(self) -> Target:
+        return self.target if isinstance(self.target, str) else ToolId(*self.target)
+
+
+class CallTool(_AboutATool):
+    op: Literal["call"]
+    arguments: Any
+    raw: bool = False
+
+
+class Afford(_AboutATool):
+    op: Literal["afford"]
+    count: Annotated[int, Field(ge=1, lt=2**63)]
+
+
+class Cancel(_Request):
+    """Abandons the request that has the same id. It gets no reply of its own."""
+
+    op: Literal["cancel"]
+
+
+class GetBudget(_Request):
+    op: Literal["budget"]
+
+
+class GetStub(_Request):
+    op: Literal["stub"]
+    name: Name
+    server: Name | None = None
+    exact: bool = False
+
+
+class ListNames(_Request):
+    op: Literal["names"]
+    server: Name | None = None
+
+
+class ListServers(_Request):
+    op: Literal["servers"]
+
+
+class Describe(_Request):
+    op: Literal["describe"]
+    name: Name
+
+
+class Show(_Request):
+    op: Literal["display"]
+    data: dict[str, Any]
+    is_result: bool
+
+
+class LateOutput(_Request):
+    op: Literal["late_output"]
+    data: bytes
+
+
+Request = (
+    CallTool
+    | Afford
+    | Cancel
+    | GetBudget
+    | GetStub
+    | ListNames
+    | ListServers
+    | Describe
+    | Show
+    | LateOutput
+)
+_requests: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
+
+
+def parse(body: memoryview) -> Request:
+    if len(body) > wire.MAX_REQUEST_BYTES:
+        raise BadRequest(f"The request is over the limit of {wire.MAX_REQUEST_BYTES:,} bytes.")
+    try:
+        return _requests.validate_python(wire.unpack(body))
+    except ValidationError as error:
+        first = error.errors(include_input=False, include_context=False)[0]
+        problem = f"{'.'.join(map(str, first['loc'])) or 'op'}: {first['type']}"
+        raise BadRequest(f"The request is malformed ({problem[:200]}).") from None
+    except (ValueError, TypeError, OverflowError):
+        raise BadRequest("The request is not one msgpack map with string keys.") from None

@@ -1,0 +1,126 @@
+"""What a cell came to, and the bounded JSON object that an agent gets."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from hermes_host.tools.records import CallRecord
+from hermes_kernel.text import clip
+
+Status = Literal["success", "error", "timeout", "interrupted"]
+ErrorKind = Literal["exception", "timeout", "kernel_died", "not_started", "check"]
+
+_MAX_TOOL_ERRORS = 5
+_MAX_TOOL_ERROR_BYTES = 600
+_SMALLEST_TEXT_BYTES = 40
+# The keys that give way when a reply is too large, and how to get the rest of each.
+_ELASTIC = {"result": "; the value is in _", "error": "", "hint": "", "warning": ""}
+
+
+@dataclass(frozen=True)
+class KernelState:
+    reused: bool
+    execution_count: int
+    state_reset: bool
+    sandbox: str
+
+
+@dataclass(frozen=True)
+class Image:
+    data: bytes = field(repr=False)
+    mime_type: str
+
+
+@dataclass(frozen=True)
+class CellResult:
+    status: Status
+    output: str
+    exit_code: int
+    tool_calls_made: int
+    duration_seconds: float
+    kernel: KernelState
+    result: str | None = None
+    error: str | None = None
+    error_kind: ErrorKind | None = None
+    hint: str | None = None
+    stdout_truncated: bool = False
+    stdout_bytes_total: int = 0
+    stdout_spill_path: str | None = None
+    session: str | None = None
+    label: str | None = None
+    warning: str | None = None
+    calls: tuple[CallRecord, ...] = ()
+    """Every call that the cell attempted, in the order of their arrival."""
+    images: tuple[Image, ...] = ()
+    max_reply_bytes: int = field(default=100_000, repr=False)
+
+    @property
+    def tool_errors(self) -> list[dict[str, str]]:
+        """The first few calls that failed or were refused, even if the cell caught them."""
+        return [
+            {
+                "tool": call.name,
+                "reason": call.reason or call.outcome,
+                "error": clip(call.error, _MAX_TOOL_ERROR_BYTES),
+            }
+            for call in self.calls
+            if call.error is not None
+        ][:_MAX_TOOL_ERRORS]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The reply of `execute_code`. As JSON it is smaller than `max_reply_bytes`."""
+        optional = {
+            "result": self.result,
+            "error": self.error,
+            "error_kind": self.error_kind,
+            "hint": self.hint,
+            "tool_errors": self.tool_errors,
+            "stdout_truncated": self.stdout_truncated,
+            "stdout_bytes_total": self.stdout_truncated and self.stdout_bytes_total,
+            "stdout_spill_path": self.stdout_spill_path,
+            "session": self.session,
+            "warning": self.warning,
+        }
+        reply = {
+            "status": self.status,
+            "output": self.output,
+            "exit_code": self.exit_code,
+            "tool_calls_made": self.tool_calls_made,
+            "duration_seconds": self.duration_seconds,
+            "kernel": asdict(self.kernel),
+            **{key: value for key, value in optional.items() if value},
+        }
+        return _fitted(reply, self.max_reply_bytes)
+
+    def to_json(self) -> str:
+        return to_json(self.to_dict())
+
+
+def to_json(value: object) -> str:
+    # Escaped, text outside ASCII would swell to three times the size that was budgeted for it.
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def json_size(value: object) -> int:
+    return len(to_json(value).encode(errors="backslashreplace"))
+
+
+def _fitted(whole: dict[str, Any], limit: int) -> dict[str, Any]:
+    """Shrink all the free texts to one size, the largest at which the reply fits."""
+    size = limit // 2
+    while True:
+        reply = whole | {
+            key: clip(whole[key], size, advice) for key, advice in _ELASTIC.items() if key in whole
+        }
+        if "tool_errors" in whole:
+            kept = whole["tool_errors"][: 1 + size // _MAX_TOOL_ERROR_BYTES]
+            reply["tool_errors"] = [{k: clip(v, size) for k, v in call.items()} for call in kept]
+        if size <= _SMALLEST_TEXT_BYTES:
+            break
+        if json_size(reply) < limit:
+            return reply
+        size = size * 3 // 4
+    for key in ("tool_errors", "hint", "warning", "result"):  # Only under a tiny limit.
+        if json_size(reply) >= limit:
+            reply.pop(key, None)
+    return reply

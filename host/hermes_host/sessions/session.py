@@ -1,0 +1,272 @@
+"""A session: a queue of cells that share one kernel's variables."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from hermes_host.errors import SessionError
+from hermes_host.launchers.base import LaunchError
+from hermes_host.sessions.cell import Cell
+from hermes_host.sessions.desk import Desk
+from hermes_host.sessions.events import End, Event
+from hermes_host.sessions.execution import Ending, not_started, run_cell
+from hermes_host.sessions.feed import Feed
+from hermes_host.sessions.keeper import Keeper
+from hermes_host.sessions.kernel import Kernel
+from hermes_host.sessions.output import strip_ansi
+from hermes_host.sessions.result import CellResult, KernelState
+from hermes_host.sessions.services import Services
+from hermes_host.sessions.slots import Slots
+from hermes_host.sessions.spills import Spills
+from hermes_kernel.text import clean
+
+MAX_CODE_BYTES = 4 * 1024 * 1024
+MAX_QUEUED_CELLS = 256
+
+
+@dataclass(eq=False)
+class _Order:
+    """A caller's request to run a cell."""
+
+    code: str
+    timeout: float | None
+    reset: bool
+    label: str | None
+    feed: Feed | None
+    cell: Cell | None = None
+    """Set when its turn comes."""
+    abandoned: bool = False
+
+    def abandon(self) -> None:
+        self.abandoned = True
+        if self.cell is not None:
+            self.cell.stop("interrupted")
+
+
+class Session:
+    """Made by `Host.session`. Its kernel starts with the first cell."""
+
+    def __init__(
+        self,
+        name: str | None,
+        services: Services,
+        slots: Slots,
+        on_close: "Callable[[Session], None]",
+    ) -> None:
+        self.name = name
+        self._services = services
+        self._on_close = on_close
+        self._desk = Desk(services)
+        self._keeper = Keeper(services, slots, self._desk)
+        self._spills = Spills()
+        self._turn = asyncio.Lock()
+        self._orders: dict[asyncio.Task[CellResult], _Order] = {}
+        self._told: set[str] = set()
+        self._closing: asyncio.Task[None] | None = None
+
+    async def execute(
+        self,
+        code: str,
+        *,
+        timeout: float | None = None,
+        reset: bool = False,
+        label: str | None = None,
+    ) -> CellResult:
+        """Run a cell after those queued before it. Cancelling this stops the cell.
+
+        `timeout` may shorten the configured one; `reset` starts a new kernel first.
+        """
+        order = _Order(code, timeout, reset, label, None)
+        try:
+            return await asyncio.shield(self._submit(order))
+        finally:
+            order.abandon()
+
+    async def stream(
+        self,
+        code: str,
+        *,
+        timeout: float | None = None,
+        reset: bool = False,
+        label: str | None = None,
+    ) -> AsyncGenerator[Event, None]:
+        """Like `execute`, but yields events as they happen, and last an `End` with the result."""
+        feed = Feed()
+        order = _Order(code, timeout, reset, label, feed)
+        self._submit(order)
+        try:
+            while not isinstance(event := await feed.get(), End):
+                yield event
+        finally:
+            order.abandon()
+            feed.close()
+        yield event
+
+    async def interrupt(self) -> None:
+        """Stop the running cell, if there is one. Its caller gets the status `interrupted`."""
+        for order in self._orders.values():
+            if order.cell is not None:
+                order.cell.stop("interrupted")
+
+    async def close(self) -> None:
+        """Stop the cells and the kernel. The variables are lost."""
+        self._closing = self._closing or asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _close(self) -> None:
+        for order in self._orders.values():
+            order.abandon()
+        if self._orders:
+            await asyncio.wait(self._orders)
+        await self._keeper.close()
+        self._spills.close()
+        self._on_close(self)
+
+    def _submit(self, order: _Order) -> asyncio.Task[CellResult]:
+        _validate(order)
+        if self._closing is not None:
+            raise SessionError("The session is closed. Get another from host.session().")
+        if len(self._orders) >= MAX_QUEUED_CELLS:
+            raise SessionError(f"{MAX_QUEUED_CELLS} cells are queued. Wait for some to finish.")
+        self._keeper.mark_busy()
+        # A task of its own, so that the cell is stopped properly even after its caller has gone.
+        task = asyncio.create_task(self._take_turn(order), name="hermes-cell")
+        self._orders[task] = order
+        task.add_done_callback(self._on_done)
+        return task
+
+    def _on_done(self, task: asyncio.Task[CellResult]) -> None:
+        del self._orders[task]
+        if not self._orders:
+            self._keeper.mark_idle()
+
+    async def _take_turn(self, order: _Order) -> CellResult:
+        async with self._turn:
+            result = await self._run(order)
+        if order.feed is not None:
+            order.feed.put(End(result))
+        return result
+
+    async def _run(self, order: _Order) -> CellResult:
+        settings = self._services.settings()
+        cell = order.cell = Cell(settings.max_output_bytes, order.feed.put if order.feed else None)
+        timeout = min(order.timeout or math.inf, settings.timeout)
+        if (order.timeout or 0) > timeout:
+            cell.warn(f"The timeout was lowered to {timeout:g} s (code_execution.timeout).")
+        started = time.monotonic()
+        kernel = None
+        try:
+            if kernel := await self._kernel_for(order, cell, timeout):
+                started = time.monotonic()
+                ending = await self._execute(kernel, order, cell, timeout)
+            else:
+                ending = not_started("The cell was stopped before it began.", "interrupted")
+        except LaunchError as error:
+            ending = not_started(clean(str(error)))
+        duration = time.monotonic() - started
+        cell.detach()
+        return await self._conclude(
+            order, cell, kernel, ending, duration, settings.max_output_bytes
+        )
+
+    async def _kernel_for(self, order: _Order, cell: Cell, patience: float) -> Kernel | None:
+        """None if the cell is stopped while it waits."""
+        if order.abandoned:
+            return None
+        if order.reset:
+            self._keeper.discard("")
+        self._services.catalog.follow_changes()
+        starting = asyncio.create_task(self._keeper.ready_kernel(patience))
+        cell.stop_asked.add_done_callback(lambda _: starting.cancel())
+        await asyncio.wait([starting])
+        if starting.cancelled():
+            return None
+        cell.warn(await self._spills.deliver(kernel := starting.result()))
+        return None if cell.stop_asked.done() else kernel
+
+    async def _execute(self, kernel: Kernel, order: _Order, cell: Cell, timeout: float) -> Ending:
+        if order.feed is not None:
+            order.feed.throttle = lambda behind: kernel.pause() if behind else kernel.resume()
+        self._desk.open(cell, kernel)
+        try:
+            return await run_cell(kernel, cell, order.code, timeout)
+        finally:
+            self._desk.close()
+            if order.feed is not None:
+                order.feed.throttle = None
+                kernel.resume()
+
+    async def _conclude(
+        self,
+        order: _Order,
+        cell: Cell,
+        kernel: Kernel | None,
+        ending: Ending,
+        duration: float,
+        max_output_bytes: int,
+    ) -> CellResult:
+        spill_path = self._spills.new_path(kernel) if kernel else None
+        output = cell.output.render(spill_path)
+        if kernel and spill_path and output.is_cut:
+            self._spills.add(spill_path, cell.output)
+            cell.warn(await self._spills.deliver(kernel))
+        if ending.status != "success" and kernel and not kernel.is_alive:
+            self._keeper.discard("The previous cell ended its kernel." if order.abandoned else "")
+        state_reset = self._keeper.loss is not None
+        if not order.abandoned:  # Otherwise nobody hears this result, and the news must keep.
+            self._add_news(cell)
+        count = kernel.execution_count if kernel else 0
+        return CellResult(
+            status=ending.status,
+            output=output.text,
+            exit_code=ending.exit_code,
+            tool_calls_made=cell.ticket.used,
+            duration_seconds=round(duration, 3),
+            kernel=KernelState(count > 1, count, state_reset, kernel.sandbox if kernel else "none"),
+            result=cell.result and strip_ansi(clean(cell.result)),
+            error=ending.error,
+            error_kind=ending.error_kind,
+            hint=ending.hint,
+            stdout_truncated=output.is_cut,
+            stdout_bytes_total=output.total_bytes,
+            stdout_spill_path=spill_path if output.is_cut else None,
+            session=self.name,
+            label=order.label,
+            warning=clean("\n".join(cell.warnings)) or None,
+            calls=tuple(map(replace, cell.calls)),
+            images=tuple(cell.images),
+            max_reply_bytes=2 * max_output_bytes,
+        )
+
+    def _add_news(self, cell: Cell) -> None:
+        cell.warn(self._keeper.loss)
+        self._keeper.loss = None
+        cell.warn(self._desk.take_late_output())
+        # Each standing note is told once, and again if it goes away and comes back.
+        notes = [*self._services.discovery.notes(), self._services.workspace()[1]]
+        for note in notes:
+            cell.warn(None if note in self._told else note)
+        self._told = {note for note in notes if note}
+
+
+def _validate(order: _Order) -> None:
+    timeout: Any = order.timeout
+    if not isinstance(order.code, str):
+        raise SessionError(f"code must be a string, not {type(order.code).__name__}.")
+    if timeout is not None and not (type(timeout) in (int, float) and timeout > 0):
+        raise SessionError("timeout must be a number of seconds above 0.")
+    try:
+        size = len(order.code.encode())
+    except UnicodeEncodeError:
+        raise SessionError("code holds a lone surrogate. Write it as an escape.") from None
+    if size > MAX_CODE_BYTES:
+        raise SessionError(f"code is over {MAX_CODE_BYTES:,} bytes. Put large data in a file.")

@@ -1,0 +1,46 @@
+"""Keeps the number of running kernels within `max_session_kernels`."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+# A raised limit announces itself to nobody, so a waiting cell looks again this often.
+_RECHECK_SECONDS = 1.0
+
+
+class Holder(Protocol):
+    @property
+    def idle_since(self) -> float | None:
+        """None while it has a cell to run."""
+
+    def evict(self, why: str) -> None:
+        """Stop the kernel and release the slot."""
+
+
+class Slots:
+    def __init__(self, limit: Callable[[], int]) -> None:
+        self._limit = limit
+        self._holders: set[Holder] = set()
+        self._changed = asyncio.Event()
+
+    async def acquire(self, holder: Holder) -> None:
+        """Take a free slot, or that of the session idle the longest, or wait for either."""
+        while len(self._holders - {holder}) >= (limit := self._limit()):
+            idle = [other for other in self._holders if other.idle_since is not None]
+            if idle:
+                why = f"to make room for another session (max_session_kernels is {limit})"
+                min(idle, key=lambda other: other.idle_since or 0).evict(why)
+            else:
+                self._changed.clear()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._changed.wait(), _RECHECK_SECONDS)
+        self._holders.add(holder)
+
+    def release(self, holder: Holder) -> None:
+        self._holders.discard(holder)
+        self.notify()
+
+    def notify(self) -> None:
+        """A holder has left or become idle."""
+        self._changed.set()

@@ -1,0 +1,96 @@
+"""Checks a call's arguments: that they are JSON, and that they fit the tool's schema."""
+
+import math
+from itertools import islice
+from typing import Any, NoReturn
+
+import jsonschema_rs
+
+from hermes_kernel.text import clip
+from hermes_kernel.wire import MAX_ARGUMENT_DEPTH, Unsendable
+from hermes_stubs.parameters import parameters
+
+_INTEGERS = range(-(2**63), 2**64)
+
+
+class ArgumentRules:
+    """One input schema, compiled."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        known = parameters(schema)
+        self._originals = {p.python_name: p.name for p in known if p.python_name != p.name}
+        try:
+            self._validator = _compile(schema)
+        except ValueError:
+            # A broken schema is the server's to interpret; we hold it only to what is plain.
+            self._validator = _compile({"required": [p.name for p in known if p.required]})
+
+    def with_original_names(self, arguments: Any) -> Any:
+        """`from_` becomes `from`. The result still has to pass `problem`."""
+        if not self._originals or not isinstance(arguments, dict):
+            return arguments
+        renamed = {self._originals.get(key, key): value for key, value in arguments.items()}
+        if len(renamed) < len(arguments):
+            return Unsendable("name one parameter twice, in both of its spellings")
+        return renamed
+
+    def problem(self, arguments: Any) -> str | None:
+        if not isinstance(arguments, dict):
+            fault = arguments.problem if isinstance(arguments, Unsendable) else "must be a dict"
+            return f"the arguments {fault}"
+        if found := _json_problem(arguments, 0):
+            return f"the argument {_path(found[0])} {found[1]}"
+        if self._validator.is_valid(arguments):
+            return None
+        errors = islice(self._validator.iter_errors(arguments), 3)
+        return "; ".join(_explain(error) for error in errors)
+
+
+def _compile(schema: dict[str, Any]) -> jsonschema_rs.Validator:
+    return jsonschema_rs.validator_for(schema, validate_formats=False, retriever=_never_fetch)
+
+
+def _never_fetch(uri: str) -> NoReturn:
+    raise ValueError(f"{uri} is not fetched")
+
+
+def _explain(error: jsonschema_rs.ValidationError) -> str:
+    message = clip(error.message, 300)
+    return f"{_path(error.instance_path)}: {message}" if error.instance_path else message
+
+
+def _path(steps: list[Any]) -> str:
+    text = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+    return clip(repr(text[1:]), 200)
+
+
+def _json_problem(value: Any, depth: int) -> tuple[list[Any], str] | None:
+    """The path to the first value that cannot go on the wire, and what is wrong with it."""
+    if not isinstance(value, dict | list):
+        fault = _scalar_problem(value)
+        return ([], fault) if fault else None
+    if depth >= MAX_ARGUMENT_DEPTH:
+        return [], f"is nested more than {MAX_ARGUMENT_DEPTH} deep"
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if fault := _scalar_problem(key):
+            return [str(key)], f"has a name that {fault}"
+        if found := _json_problem(item, depth + 1):
+            return [key, *found[0]], found[1]
+    return None
+
+
+def _scalar_problem(value: Any) -> str | None:
+    if isinstance(value, str):
+        try:
+            value.isascii() or value.encode()
+        except UnicodeEncodeError:
+            return "holds a lone surrogate, which is not valid Unicode; clean the string first"
+    elif isinstance(value, int):
+        return None if value in _INTEGERS else "is an integer beyond 64 bits; pass it as a string"
+    elif isinstance(value, float):
+        return None if math.isfinite(value) else f"is {value}, which JSON lacks; pass None instead"
+    elif isinstance(value, Unsendable):
+        return value.problem
+    elif value is not None:
+        return f"has the type {type(value).__name__}, which has no JSON form"
+    return None

@@ -1,0 +1,212 @@
+"""Keeps the servers in step with the config, and finds the tool that a name means right now."""
+
+import asyncio
+import math
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from hermes_host.errors import ConfigError
+from hermes_host.policy import gate
+from hermes_host.policy.config import Config
+from hermes_host.policy.source import ConfigSource
+from hermes_host.processes.reaper import Reaper
+from hermes_host.tools import targets
+from hermes_host.tools.inventory import Inventory
+from hermes_host.tools.refusals import enforce, error_for
+from hermes_host.tools.server import Server
+from hermes_host.tools.targets import Target
+from hermes_host.tools.tool import Tool
+from hermes_kernel.errors import ToolError, ToolUnavailable
+from hermes_stubs.names import bare_name, nearest
+from hermes_stubs.spec import HOST, ToolId
+
+# Each round is a listing that was outdated by the time it arrived.
+_MAX_ROUNDS = 10
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A tool and the config, both current until the event loop next gets control."""
+
+    config: Config
+    subject: gate.Subject
+    tool: Tool
+    server: Server | None
+
+
+class Catalog:
+    def __init__(self, source: ConfigSource, reaper: Reaper) -> None:
+        self.source = source
+        self.servers: dict[str, Server] = {}
+        """The enabled ones. None connects until something needs it."""
+        self._reaper = reaper
+        self._functions: dict[str, Tool] = {}
+        self._applied: Config | None = None
+        self._inventory: Inventory | None = None
+        self._closing: set[asyncio.Task[None]] = set()
+        self._closed = False
+
+    def register(self, tool: Tool) -> None:
+        self._functions = {**self._functions, tool.spec.id.tool: tool}
+        self._changed()
+
+    def config(self) -> Config:
+        """The config on disk, with the servers made to match it. Raises ConfigError."""
+        config = self.source.current()
+        if config is not self._applied and not self._closed:
+            self._apply(config)
+        return config
+
+    def usable_config(self) -> Config:
+        """For what grants nothing, such as a cell's timeout: the last valid config will do."""
+        try:
+            return self.config()
+        except ConfigError:
+            return self.source.last_valid
+
+    def exposed_servers(self) -> list[Server]:
+        config = self.source.last_valid
+        servers = self.servers.values()
+        return [server for server in servers if not gate.check_server(config, server.name, "")]
+
+    def inventory(self) -> Inventory:
+        """The functions, and the exposed servers' tools as they were last listed."""
+        if self._inventory is None:
+            listings = {server.name: server.tools for server in self.exposed_servers()}
+            self._inventory = Inventory(self.source.last_valid, {HOST: self._functions, **listings})
+        return self._inventory
+
+    async def locate(self, target: Target) -> Entry:
+        """Checks 2 and 3 of the gate. Raises the ToolError that a call would."""
+        asked_at = time.monotonic()
+        failed: set[Server] = set()
+        for _ in range(_MAX_ROUNDS):
+            config = self._valid_config(target)
+            names = self._servers_for(config, target)
+            servers = [self.servers[name] for name in names if name != HOST]
+            since = asked_at - config.code_execution.catalog_max_age
+            stale = [server for server in servers if not server.is_current(since)]
+            if not (waiting := [server for server in stale if server not in failed]):
+                return self._choose(config, target, names, stale)
+            await _refresh(waiting)
+            failed |= {server for server in waiting if server.failure}
+        raise _unavailable(target, waiting[0], "its listing changes faster than it can be read")
+
+    async def refresh(self, servers: Iterable[Server], *, max_age: float = math.inf) -> None:
+        """List those whose listing is in doubt or too old. A failure is left in the server."""
+        since = time.monotonic() - max_age
+        await _refresh([server for server in servers if not server.is_current(since)])
+
+    async def settle(self, patience: float) -> None:
+        """Bring the exposed servers' listings up to date, as far as can be done promptly.
+
+        A server is waited for at most `patience` seconds, and one that has never answered only
+        for that long after it was first tried.
+        """
+        now = time.monotonic()
+        since = now - self.usable_config().code_execution.catalog_max_age
+        waits = []
+        for server in self.exposed_servers():
+            if not server.is_current(since):
+                start = now if server.tools is not None else server.started_at or now
+                waits.append((server.refresh(), start + patience))
+        for listing, deadline in waits:
+            await asyncio.wait([listing], timeout=max(deadline - time.monotonic(), 0))
+
+    def follow_changes(self) -> None:
+        """Start listing new exposed servers, and connected ones that have announced a change."""
+        self.usable_config()
+        for server in self.exposed_servers():
+            announced = server.is_connected and not server.failure
+            if server.started_at is None or (announced and not server.is_current(-math.inf)):
+                server.refresh()
+
+    async def close(self) -> None:
+        self._closed = True
+        for name in list(self.servers):
+            self._retire(name)
+        if self._closing:
+            await asyncio.wait(self._closing)
+
+    def _apply(self, config: Config) -> None:
+        wanted = {name: entry for name, entry in config.mcp_servers.items() if entry.enabled}
+        for name, server in list(self.servers.items()):
+            if name not in wanted or not server.config.connects_like(wanted[name]):
+                self._retire(name)
+        for name, entry in wanted.items():
+            if name in self.servers:
+                self.servers[name].config = entry
+            else:
+                self.servers[name] = Server(name, entry, self._reaper, self._changed)
+        self._applied = config
+        self._changed()
+
+    def _retire(self, name: str) -> None:
+        closing = asyncio.create_task(self.servers.pop(name).close())
+        self._closing.add(closing)
+        closing.add_done_callback(self._closing.discard)
+
+    def _changed(self) -> None:
+        self._inventory = None
+
+    def _valid_config(self, target: Target) -> Config:
+        if self._closed:
+            raise ToolUnavailable("The host has closed.", str(target))
+        try:
+            return self.config()
+        except ConfigError as error:
+            raise error_for(gate.invalid_config(str(target), str(error)), str(target)) from None
+
+    def _servers_for(self, config: Config, target: Target) -> list[str]:
+        """The names of those that could have the tool and are exposed. Never none."""
+        names = targets.possible_servers(target, {*config.mcp_servers, HOST})
+        refusals = {
+            name: None if name == HOST else gate.check_server(config, name, str(target))
+            for name in names or [targets.server_meant(target)]
+        }
+        if not (allowed := [name for name in names if refusals[name] is None]):
+            enforce(next(iter(refusals.values())), str(target))
+            raise self._unknown(target, [])
+        return allowed
+
+    def _choose(
+        self, config: Config, target: Target, names: list[str], down: list[Server]
+    ) -> Entry:
+        inventory = self.inventory()
+        reachable = [name for name in names if name not in {server.name for server in down}]
+        found = targets.possible_tools(target, reachable, inventory.table)
+        if down and not (len(found) == 1 and _is_spelt_uniquely(target, found[0])):
+            raise _unavailable(target, down[0], str(down[0].failure))
+        if len(found) != 1:
+            raise self._unknown(target, found)
+        tool = found[0]
+        server = None if tool.server == HOST else self.servers[tool.server]
+        return Entry(config, inventory.subject(tool), inventory.tools[tool], server)
+
+    def _unknown(self, target: Target, rivals: list[ToolId]) -> ToolError:
+        names, name = self.inventory().table.names, str(target)
+        if rivals:
+            choices = ", ".join(f"{names[tool]} for {str(tool)!r}" for tool in rivals)
+            why = f"more than one tool could have that name. Use {choices}."
+        elif close := nearest(name, names.values()):
+            why = f"there is no such tool. Did you mean {' or '.join(close)}?"
+        else:
+            why = "there is no such tool. dir(hermes_tools) lists those that can be called."
+        return error_for(gate.unknown_tool(name, why), name)
+
+
+async def _refresh(servers: list[Server]) -> None:
+    # `wait`, since a caller who gives up must not cancel a listing that others share.
+    if servers:
+        await asyncio.wait([server.refresh() for server in servers])
+
+
+def _is_spelt_uniquely(target: Target, tool: ToolId) -> bool:
+    """Whether the name ends in the tool's own digest, which no unlisted tool will share."""
+    return isinstance(target, str) and target.startswith(f"{bare_name(tool)}_")
+
+
+def _unavailable(target: Target, server: Server, why: str) -> ToolUnavailable:
+    message = f"The call to {str(target)!r} did not run. The server {server.name!r} is unavailable"
+    return ToolUnavailable(f"{message}: {why}.", str(target))

@@ -1,0 +1,117 @@
+"""Python functions, registered on the host, as tools."""
+
+import asyncio
+import inspect
+import threading
+import typing
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import pydantic
+from pydantic_core import to_jsonable_python
+
+from hermes_host.errors import HostError
+from hermes_host.tools.tool import Answer, Send, Tool
+from hermes_kernel.errors import PUBLIC, InvalidArguments
+from hermes_stubs.names import identifier
+from hermes_stubs.spec import HOST, ToolId, ToolSpec
+
+_RESERVED = {"call", "tools", "Media", *(kind.__name__ for kind in PUBLIC)}
+
+
+def function_tool(
+    function: Callable[..., Any], *, name: str | None, description: str | None, read_only: bool
+) -> Tool:
+    name = name or getattr(function, "__name__", "")
+    if identifier(name) != name or name in _RESERVED or name.startswith(("mcp__", "_")):
+        raise HostError(f"{name!r} cannot name a tool in hermes_tools. Pass another as name=.")
+    if not isinstance(read_only, bool):
+        raise HostError("read_only= must be True or False.")
+    try:
+        model, returns = _read_signature(function, name)
+        input_schema = _with_parameters_only(model.model_json_schema())
+    except (pydantic.PydanticUserError, NameError) as error:
+        raise HostError(f"The parameters of {name!r} have no JSON schema: {error}") from error
+
+    async def run(_: Tool, arguments: dict[str, Any], send: Send) -> Answer:
+        keywords = _convert(model, arguments, name)
+        try:
+            value = to_jsonable_python(await _invoke(function, keywords), inf_nan_mode="null")
+        except (Exception, SystemExit) as error:
+            text = f"{type(error).__name__}: {error}"
+            return Answer({"content": [{"type": "text", "text": text}], "isError": True})
+        return Answer({"content": [], "structuredContent": {"result": value}, "isError": False})
+
+    text = inspect.getdoc(function) or "" if description is None else description
+    spec = ToolSpec(ToolId(HOST, name), text, input_schema, _output_schema(returns, name))
+    return Tool(spec, read_only, run)
+
+
+def _read_signature(
+    function: Callable[..., Any], name: str
+) -> tuple[type[pydantic.BaseModel], Any]:
+    signature = inspect.signature(function, eval_str=True)
+    fields: dict[str, Any] = {}
+    extra: typing.Literal["allow", "forbid"] = "forbid"
+    for position, parameter in enumerate(signature.parameters.values()):
+        if parameter.kind is parameter.VAR_KEYWORD:
+            extra = "allow"
+        elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+            raise HostError(f"Tools take keywords, but {parameter.name!r} of {name!r} is not one.")
+        else:
+            annotation = _or(parameter.annotation, Any)
+            # Under an alias, since a parameter may be named like an attribute of a model.
+            aliased = typing.Annotated[annotation, pydantic.Field(alias=parameter.name)]  # type: ignore[valid-type]
+            fields[f"field_{position}"] = (aliased, _or(parameter.default, ...))
+    model = pydantic.create_model(name, __config__=pydantic.ConfigDict(extra=extra), **fields)
+    return model, _or(signature.return_annotation, Any)
+
+
+def _or(value: Any, fallback: Any) -> Any:
+    return fallback if value is inspect.Parameter.empty else value
+
+
+def _with_parameters_only(schema: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in schema.items() if key != "title"}
+
+
+def _output_schema(returns: Any, name: str) -> dict[str, Any]:
+    try:
+        wrapper = pydantic.create_model(f"{name}Output", result=(returns, ...))
+        return wrapper.model_json_schema(mode="serialization")
+    except pydantic.PydanticUserError:
+        return _output_schema(Any, name)
+
+
+def _convert(
+    model: type[pydantic.BaseModel], arguments: dict[str, Any], name: str
+) -> dict[str, Any]:
+    """JSON values to what the annotations ask for: dates, paths, models."""
+    try:
+        parsed = model.model_validate(arguments)
+    except pydantic.ValidationError as error:
+        problems = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:3]]
+        raise InvalidArguments(f"Call to {name!r} blocked: {'; '.join(problems)}", name) from None
+    fields = {str(info.alias): getattr(parsed, key) for key, info in model.model_fields.items()}
+    return {key: fields.get(key, value) for key, value in arguments.items()}
+
+
+async def _invoke(function: Callable[..., Any], keywords: dict[str, Any]) -> Any:
+    if inspect.iscoroutinefunction(function):
+        return await function(**keywords)
+    # A thread of its own: a pool's queue would be a wait between the gate and the call.
+    outcome: Future[Any] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            outcome.set_result(function(**keywords))
+        except StopIteration as error:  # A future cannot carry this one.
+            outcome.set_exception(RuntimeError(repr(error)))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, name="hermes-tool", daemon=True).start()
+    value = await asyncio.wrap_future(outcome)
+    return await value if inspect.isawaitable(value) else value

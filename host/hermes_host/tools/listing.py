@@ -1,0 +1,63 @@
+"""Reads a server's listing from the wire. One bad entry never hides the others."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from hermes_host.tools.tool import Answer, Result, Send, Tool
+from hermes_kernel.errors import ToolFailed
+from hermes_kernel.text import clean
+from hermes_stubs.spec import ToolId, ToolSpec
+
+MAX_PAGES = 10_000
+
+
+async def all_pages(fetch: Callable[[dict[str, Any]], Awaitable[Result]], key: str) -> list[Any]:
+    """The entries under `key` on every page. A cursor that comes again ends the listing."""
+    entries: list[Any] = []
+    seen: set[str] = set()
+    params: dict[str, Any] = {}
+    while len(seen) < MAX_PAGES:
+        page = await fetch(params)
+        if isinstance(found := page.get(key), list):
+            entries += found
+        cursor = page.get("nextCursor")
+        if not cursor or not isinstance(cursor, str) or cursor in seen:
+            return entries
+        seen.add(cursor)
+        params = {"cursor": cursor}
+    raise ToolFailed(f"the listing goes on for more than {MAX_PAGES:,} pages")
+
+
+def read_tools(server: str, entries: list[Any]) -> dict[str, Tool]:
+    tools: dict[str, Tool] = {}
+    for entry in entries:
+        name = entry.get("name") if isinstance(entry, dict) else None
+        if not isinstance(name, str) or not name or clean(name) != name:
+            continue
+        tool = _read_tool(ToolId(server, name), entry)
+        if name in tools:  # Listed twice: read-only only if both entries say so.
+            tool = replace(tool, read_only=tool.read_only and tools[name].read_only)
+        tools[name] = tool
+    return tools
+
+
+def _read_tool(tool: ToolId, entry: dict[str, Any]) -> Tool:
+    description = entry.get("description")
+    spec = ToolSpec(
+        tool,
+        description=clean(description) if isinstance(description, str) else "",
+        input_schema=_object(entry, "inputSchema"),
+        output_schema=_object(entry, "outputSchema") or None,
+    )
+    # `is`, because "true" and 1 are not the hint, although the SDK would read them so.
+    return Tool(spec, _object(entry, "annotations").get("readOnlyHint") is True, _call)
+
+
+def _object(entry: dict[str, Any], key: str) -> dict[str, Any]:
+    value = entry.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+async def _call(tool: Tool, arguments: dict[str, Any], send: Send) -> Answer:
+    return Answer(await send("tools/call", {"name": tool.spec.id.tool, "arguments": arguments}))

@@ -1,0 +1,41 @@
+"""What the host reports about tools and calls."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Outcome = Literal["ok", "failed", "unavailable", "invalid", "denied", "cancelled", "running"]
+
+
+@dataclass(eq=False)
+class CallRecord:
+    """One call that a cell attempted, whether or not it was sent."""
+
+    name: str
+    server: str | None = None
+    tool: str | None = None
+    """With `server`, the original names; None if the call named no known tool."""
+    arguments: dict[str, Any] | None = field(default=None, repr=False)
+    """As they were sent; None if they were not."""
+    outcome: Outcome = "running"
+    reason: str | None = None
+    """The gate's reason, if it refused."""
+    error: str | None = None
+    duration_seconds: float = 0.0
+
+    @property
+    def sent(self) -> bool:
+        return self.arguments is not None
+
+
+@dataclass(frozen=True)
+class ToolStatus:
+    """Whether a tool can be called now. A server that cannot be listed has one, with no `tool`."""
+
+    name: str
+    server: str
+    tool: str | None
+    callable: bool
+    reason: str | None = None
+    """The gate's reason, or `unavailable`."""
+    detail: str | None = None
+    description: str = ""

@@ -1,0 +1,177 @@
+"""A host with a config file and servers that a test can change while it runs."""
+
+import ast
+import asyncio
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from hermes_host import Host
+
+SERVERS = Path(__file__).parent / "servers"
+PROGRAM = str(Path(sys.executable).with_name("hermes-kernel"))
+
+# For cells. `attempt` gives a call's value or the reason that it failed. `raw_call` does the same
+# with a socket and a message of its own, as code that avoids the stubs would.
+PRELUDE = """
+import hermes_tools
+from hermes_tools import call, tools, ToolError
+
+def attempt(function, /, *args, **kwargs):
+    try:
+        return function(*args, **kwargs)
+    except ToolError as error:
+        return getattr(error, "reason", type(error).__name__)
+
+def raw_send(*frames):
+    import msgpack, zmq
+    from hermes_kernel import rpc
+    with zmq.Context.instance().socket(zmq.DEALER) as socket:
+        socket.linger = 0
+        socket.connect(rpc.host.endpoint)
+        socket.send_multipart(frames)
+        return msgpack.unpackb(socket.recv()[8:])
+
+def raw_call(target, arguments=None, **fields):
+    import msgpack
+    from hermes_kernel import tickets
+    body = {"op": "call", "ticket": tickets.current.get(), "target": target}
+    reply = raw_send(b"12345678" + msgpack.packb({**body, "arguments": arguments or {}, **fields}))
+    return "sent" if "ok" in reply else reply["error"].get("reason", reply["error"]["kind"])
+"""
+
+
+def writing(name, **fields):
+    return {"name": name, "inputSchema": {"type": "object"}, **fields}
+
+
+def reading(name, **fields):
+    return writing(name, annotations={"readOnlyHint": True}, **fields)
+
+
+def text_reply(*texts, **fields):
+    return {"content": [{"type": "text", "text": text} for text in texts], **fields}
+
+
+def write_atomically(path, text):
+    draft = path.with_name(f"{path.name}.draft")
+    draft.write_text(text)
+    draft.replace(path)
+
+
+async def until(condition, seconds=30):
+    """Wait for something in another process, which offers no event to wait on."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        await asyncio.sleep(0.01)
+    return value
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def run_program(*arguments, **options):
+    return subprocess.run(
+        [PROGRAM, *map(str, arguments)], capture_output=True, text=True, timeout=90, **options
+    )
+
+
+class RawServer:
+    """A handle on tests/servers/raw.py."""
+
+    def __init__(self, folder, **state):
+        self.folder = folder
+        folder.mkdir(parents=True)
+        (folder / "log.jsonl").touch()
+        (folder / "state.json").write_text(json.dumps(state))
+        script = str(SERVERS / "raw.py")
+        self.entry = {"command": sys.executable, "args": ["-I", "-S", script, str(folder)]}
+
+    def set(self, **changes):
+        """Change its state, without an announcement."""
+        path = self.folder / "state.json"
+        write_atomically(path, json.dumps(json.loads(path.read_text()) | changes))
+
+    def received(self, method):
+        *whole_lines, _ = (self.folder / "log.jsonl").read_text().split("\n")
+        return [entry for entry in map(json.loads, whole_lines) if entry.get("method") == method]
+
+    @property
+    def calls(self):
+        """The names of the tools that it was asked to run."""
+        return [request["params"]["name"] for request in self.received("tools/call")]
+
+    @property
+    def arguments(self):
+        return [request["params"]["arguments"] for request in self.received("tools/call")]
+
+    @property
+    def pids(self):
+        return [entry["pid"] for entry in self.received("started")]
+
+
+class Rig:
+    """Starts its host on first use. Every tool is exposed unless `configure` says otherwise."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.workspace = folder / "workspace"
+        self.workspace.mkdir()
+        self.path = folder / "config.json"
+        self.servers = {}
+        self.settings = {"expose_mcp_tools": True, "workspace": str(self.workspace)}
+        self._host = None
+        self._session = None
+        self.save()
+
+    def save(self):
+        config = {"mcp_servers": self.servers, "code_execution": self.settings}
+        write_atomically(self.path, json.dumps(config))
+
+    def configure(self, **settings):
+        self.settings |= settings
+        self.save()
+
+    def configure_server(self, name="s", **entry):
+        self.servers[name] = self.servers.get(name, {}) | entry
+        self.save()
+
+    def add_server(self, name="s", tools=None, **state):
+        """By default with `f`, which is read-only, and `w`, which is not."""
+        tools = [reading("f"), writing("w")] if tools is None else tools
+        server = RawServer(self.folder / "servers" / str(len(self.servers)), tools=tools, **state)
+        self.configure_server(name, **server.entry)
+        return server
+
+    async def host(self):
+        if self._host is None:
+            self._host = Host(self.path)
+            await self._host.start()
+        return self._host
+
+    async def session(self):
+        if self._session is None:
+            self._session = await (await self.host()).session()
+        return self._session
+
+    async def run(self, code, **options):
+        return await (await self.session()).execute(code, **options)
+
+    async def value(self, code, **options):
+        """The last expression of a cell that must succeed, and may use PRELUDE's names."""
+        result = await self.run(f"exec({PRELUDE!r})\n{code}", **options)
+        assert result.status == "success", result.error
+        return result.result and ast.literal_eval(result.result)
+
+    async def close(self):
+        if self._host is not None:
+            await self._host.close()
