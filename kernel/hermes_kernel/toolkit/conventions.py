@@ -1,0 +1,56 @@
+"""What the file and command helpers share: they fail as tools do."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
+from hermes_kernel import errors
+
+P = ParamSpec("P")
+PathName = str | os.PathLike[str]
+Answer = dict[str, Any]
+
+
+def like_a_tool(helper: Callable[P, Answer]) -> Callable[P, Answer]:
+    name = helper.__name__
+
+    @functools.wraps(helper)
+    def run(*args: P.args, **kwargs: P.kwargs) -> Answer:
+        try:
+            return helper(*args, **kwargs)
+        except errors.ToolError as error:
+            raise type(error)(f"{name}: {error}", name) from None
+        except OSError as error:
+            where = "" if error.filename is None else f": {error.filename}"
+            raise errors.ToolFailed(f"{name}: {error.strerror or error}{where}", name) from None
+        except ValueError as error:  # A NUL in a path or a command, or a lone surrogate.
+            raise errors.InvalidArguments(f"{name}: {error}", name) from None
+
+    return run
+
+
+def expand(name: str, path: object) -> str:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise errors.InvalidArguments(f"{name} must be a path, not {path!r:.60}.")
+    return os.path.expanduser(os.fsdecode(path))
+
+
+def require_text(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, str):
+            raise errors.InvalidArguments(f"{name} must be a str, not {type(value).__name__}.")
+
+
+def require_at_least(least: int, **arguments: object) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, int) or value < least:
+            raise errors.InvalidArguments(
+                f"{name} must be a whole number, {least} or more, not {value!r:.60}."
+            )
+
+
+def require_one_of(choices: tuple[str, ...], **arguments: object) -> None:
+    for name, value in arguments.items():
+        if value not in choices:
+            raise errors.InvalidArguments(f"{name} must be one of {choices}, not {value!r:.60}.")

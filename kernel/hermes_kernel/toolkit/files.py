@@ -1,0 +1,112 @@
+"""Reading, writing and editing one file."""
+
+import difflib
+import os
+import re
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from hermes_kernel.errors import InvalidArguments, ToolFailed
+from hermes_kernel.toolkit.conventions import (
+    Answer,
+    PathName,
+    expand,
+    like_a_tool,
+    require_at_least,
+    require_text,
+)
+
+_SNIFF_BYTES = 8192
+
+
+@like_a_tool
+def read_file(path: PathName, offset: int = 1, limit: int = 2000) -> Answer:
+    """Read `limit` lines from line `offset`. Each line of `content` starts with `NUMBER|`.
+
+    Returns {content, total_lines, file_size, truncated, is_binary}.
+    """
+    require_at_least(1, offset=offset, limit=limit)
+    shown, total = [], 0
+    with _open_regular(expand("path", path)) as file:
+        size, binary = os.fstat(file.fileno()).st_size, is_binary(file)
+        for total, line in () if binary else numbered_lines(file):
+            if offset <= total < offset + limit:
+                shown.append(f"{total}|{line}")
+    return {
+        "content": "\n".join(shown),
+        "total_lines": total,
+        "file_size": size,
+        "truncated": total >= offset + limit,
+        "is_binary": binary,
+    }
+
+
+@like_a_tool
+def write_file(path: PathName, content: str) -> Answer:
+    """Write a file as UTF-8, making its folders. Returns {bytes_written, dirs_created}."""
+    require_text(content=content)
+    name, data = expand("path", path), content.encode()
+    folder = os.path.dirname(name) or "."
+    if missing := not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
+    with open(name, "wb") as file:
+        file.write(data)
+    return {"bytes_written": len(data), "dirs_created": missing}
+
+
+@like_a_tool
+def patch(path: PathName, old_string: str, new_string: str, replace_all: bool = False) -> Answer:
+    """Replace `old_string`, which must occur exactly once unless `replace_all` is set.
+
+    Returns {success, diff, files_modified}.
+    """
+    require_text(old_string=old_string, new_string=new_string)
+    if not old_string or old_string == new_string:
+        raise InvalidArguments("old_string must not be empty, and must differ from new_string.")
+    name = expand("path", path)
+    with _open_regular(name) as source:
+        before = source.read().decode(errors="surrogateescape")
+    if "\r\n" in before and before.count("\r\n") == before.count("\n"):
+        # `read_file` shows no carriage returns, so a caller's text seldom has them.
+        old_string, new_string = (re.sub(r"\r?\n", "\r\n", s) for s in (old_string, new_string))
+    count = before.count(old_string)
+    if not count:
+        raise ToolFailed(f"old_string is not in {name}. It must match exactly, spaces included.")
+    if count > 1 and not replace_all:
+        raise ToolFailed(
+            f"old_string occurs {count} times in {name}. "
+            "Include more of the text around it, or pass replace_all=True."
+        )
+    after = before.replace(old_string, new_string)
+    data = after.encode(errors="surrogateescape")  # Before opening, which empties the file.
+    with open(name, "wb") as file:
+        file.write(data)
+    return {"success": True, "diff": _diff(name, before, after), "files_modified": [name]}
+
+
+def is_binary(file: BinaryIO) -> bool:
+    start = file.read(_SNIFF_BYTES)
+    file.seek(0)
+    return b"\0" in start
+
+
+def numbered_lines(file: BinaryIO) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(file, 1):
+        text = line.decode("utf-8-sig" if number == 1 else "utf-8", errors="replace")
+        yield number, text.removesuffix("\n").removesuffix("\r")
+
+
+def _open_regular(name: str) -> BinaryIO:
+    # A pipe or a device may never end.
+    if not stat.S_ISREG(os.stat(name).st_mode):
+        raise ToolFailed(f"{name} is not a regular file.")
+    return open(name, "rb")
+
+
+def _diff(name: str, before: str, after: str) -> str:
+    old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (before, after))
+    lines = difflib.unified_diff(old, new, f"a/{name}", f"b/{name}")
+    unended = "\n\\ No newline at end of file\n"
+    text = "".join(line if line.endswith("\n") else line + unended for line in lines)
+    return text.encode(errors="surrogateescape").decode(errors="replace")

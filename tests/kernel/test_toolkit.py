@@ -1,0 +1,171 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hermes_kernel.errors import InvalidArguments, ToolFailed
+from hermes_kernel.toolkit import commands, plain
+from hermes_kernel.toolkit.commands import terminal
+from hermes_kernel.toolkit.files import patch, read_file, write_file
+from hermes_kernel.toolkit.plain import json_parse, retry, shell_quote
+from hermes_kernel.toolkit.search import search_files
+from tests.support import is_gone, until
+
+
+@pytest.fixture(autouse=True)
+def _work_in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_written_file_is_read_back_in_numbered_pages():
+    assert write_file("a/b/c.txt", "é\r\ntwo\nthree") == {"bytes_written": 13, "dirs_created": True}
+    assert read_file("a/b/c.txt", limit=2) == {
+        "content": "1|é\n2|two",
+        "total_lines": 3,
+        "file_size": 13,
+        "truncated": True,
+        "is_binary": False,
+    }
+    last = read_file(Path("a/b/c.txt"), offset=3, limit=1)
+    assert (last["content"], last["truncated"]) == ("3|three", False)
+    assert write_file("a/d.txt", "")["dirs_created"] is False
+
+
+def test_a_binary_file_is_reported_and_not_shown():
+    Path("blob").write_bytes(b"\0\1\2")
+    answer = read_file("blob")
+    assert (answer["is_binary"], answer["content"], answer["file_size"]) == (True, "", 3)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "kind", "words"),
+    [
+        (lambda: read_file("absent"), ToolFailed, "read_file: No such file or directory: absent"),
+        (lambda: read_file("pipe"), ToolFailed, "not a regular file"),
+        (lambda: read_file("kept", offset=0), InvalidArguments, "offset must be"),
+        (lambda: read_file(1), InvalidArguments, "path must be a path"),
+        (lambda: write_file("kept", {"a": 1}), InvalidArguments, "content must be a str"),
+        (lambda: write_file("kept", "\ud800"), InvalidArguments, "surrogate"),
+        (lambda: patch("kept", "b", "c"), ToolFailed, "is not in kept"),
+        (lambda: patch("kept", "a", "c"), ToolFailed, "occurs 2 times"),
+        (lambda: patch("kept", "", "c"), InvalidArguments, "must not be empty"),
+        (lambda: patch("kept", "a a", "\ud800"), InvalidArguments, "surrogate"),
+        (lambda: search_files("*.py"), InvalidArguments, 'target="files"'),
+        (lambda: search_files("a", path="absent"), ToolFailed, "No such file"),
+        (lambda: search_files("a", target="names"), InvalidArguments, "target must be one of"),
+        (lambda: terminal("true", workdir="absent"), ToolFailed, "absent"),
+        (lambda: terminal("true", timeout=0), InvalidArguments, "above 0"),
+    ],
+)
+def test_a_failure_is_a_tool_error_that_names_its_cause_and_changes_nothing(attempt, kind, words):
+    os.mkfifo("pipe")
+    Path("kept").write_text("a a")
+    with pytest.raises(kind, match=words):
+        attempt()
+    assert Path("kept").read_text() == "a a"
+
+
+def test_a_patch_keeps_line_ends_and_foreign_bytes():
+    Path("f").write_bytes(b"\xff\r\none\r\ntwo\r\n")
+    answer = patch("f", "one\ntwo", "1\n2")
+    assert Path("f").read_bytes() == b"\xff\r\n1\r\n2\r\n"
+    assert (answer["success"], answer["files_modified"]) == (True, ["f"])
+    assert "-one\r\n-two\r\n+1\r\n+2\r\n" in answer["diff"]
+
+
+def test_a_patch_replaces_every_occurrence_when_asked():
+    write_file("f", "a a")
+    patch("f", "a", "b", replace_all=True)
+    assert Path("f").read_text() == "b b"
+
+
+@pytest.fixture
+def _tree():
+    write_file("a.py", "one\nhit 1\nthree\nfour\nhit 2\n")
+    write_file("src/b.txt", "hit 3\n")
+    write_file("src/c.bin", "hit\0")
+    write_file(".git/d.py", "hit\n")
+
+
+@pytest.mark.usefixtures("_tree")
+def test_a_search_counts_every_match_and_returns_one_page():
+    assert search_files(r"hit \d", offset=2, limit=1) == {
+        "total_count": 3,
+        "matches": [{"path": "./src/b.txt", "line": 1, "content": "hit 3"}],
+    }
+    assert [row["line"] for row in search_files("hit", limit=1, context=1)["matches"]] == [1, 2, 3]
+    assert search_files("hit", output_mode="count")["counts"] == {"./a.py": 2, "./src/b.txt": 1}
+    assert search_files("hit", file_glob="*.txt", output_mode="files_only") == {
+        "total_count": 1,
+        "files": ["./src/b.txt"],
+    }
+    assert search_files("hit", path=".git")["total_count"] == 1
+
+
+@pytest.mark.usefixtures("_tree")
+@pytest.mark.parametrize(
+    ("glob", "files"),
+    [
+        ("*.py", ["./a.py"]),
+        ("**/*.py", ["./a.py"]),
+        ("src/*.txt", ["./src/b.txt"]),
+        ("*.{py,bin}", ["./a.py", "./src/c.bin"]),
+        ("b.t", ["./src/b.txt"]),
+    ],
+)
+def test_files_are_found_by_glob(glob, files):
+    assert search_files(glob, target="files") == {"total_count": len(files), "files": files}
+
+
+def test_a_command_gives_both_streams_and_its_status():
+    word = "it's $HOME; `x`"
+    write_file("sub/f", "inside\n")
+    answer = terminal(f"echo {shell_quote(word)} >&2; cat f -; exit 3", workdir="sub")
+    assert answer == {"output": f"{word}\ninside", "exit_code": 3, "error": None}
+
+
+async def test_a_timeout_keeps_the_output_and_ends_all_that_the_command_started():
+    answer = terminal("sleep 600 & echo $!; wait", timeout=1)
+    assert (answer["exit_code"], "timed out" in answer["error"]) == (124, True)
+    await until(lambda: is_gone(int(answer["output"])))
+
+
+async def test_a_background_job_outlives_its_command_but_not_its_kernel():
+    program = (
+        "from hermes_kernel.toolkit.commands import terminal\n"
+        "print(terminal('sleep 600 & echo $!')['output'], flush=True); input()"
+    )
+    pipe = subprocess.PIPE
+    with subprocess.Popen([sys.executable, "-c", program], stdin=pipe, stdout=pipe) as kernel:
+        job = int(kernel.stdout.readline())
+        assert not is_gone(job)
+        kernel.kill()
+    await until(lambda: is_gone(job))
+
+
+def test_endless_output_is_cut_with_a_mark(monkeypatch):
+    monkeypatch.setattr(commands, "MAX_OUTPUT_BYTES", 100)
+    output = terminal("seq 100000")["output"]
+    assert output.startswith("1\n2\n")
+    assert output.endswith("\n100000")
+    assert "bytes cut" in output
+    assert len(output) < 200
+
+
+def test_json_may_hold_raw_control_characters():
+    assert json_parse('\ufeff{"a": "x\ty\n"}') == {"a": "x\ty\n"}
+    with pytest.raises(json.JSONDecodeError):
+        json_parse("{")
+
+
+def test_retry_doubles_its_delay_and_raises_the_last_failure(monkeypatch):
+    waits = []
+    monkeypatch.setattr(plain.time, "sleep", waits.append)
+    with pytest.raises(ZeroDivisionError):
+        retry(lambda: 1 / 0, max_attempts=4)
+    assert waits == [2, 4, 8]
+    divisors = [1, 0]
+    assert retry(lambda: 5 // divisors.pop()) == 5
