@@ -32,8 +32,8 @@ class Stub:
             return
         namespace: dict[str, Any] = {"__name__": "hermes_tools"}
         exec(compile(source, f"<stub {name}>", "exec"), namespace)
-        self.__signature__ = inspect.signature(namespace[name])
-        self.__doc__ = namespace[name].__doc__
+        self.__signature__ = inspect.signature(namespace["stub"])
+        self.__doc__ = namespace["stub"].__doc__
         self.__name__ = self.__qualname__ = name
         self._source = source
 

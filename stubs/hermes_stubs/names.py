@@ -97,3 +97,19 @@ def _spellings(tool: ToolId) -> tuple[str, ...]:
         return (bare,)
     digest = hashlib.sha256(json.dumps(tool).encode()).hexdigest()
     return bare, f"{bare}_{digest[:8]}", f"{bare}_{digest}"
+
+
+class Namer:
+    """Hands out names, none of them twice."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+        self._counts: dict[str, int] = defaultdict(lambda: 1)
+
+    def take(self, wanted: str) -> str:
+        name = wanted
+        while name in self._taken:
+            self._counts[wanted] += 1
+            name = f"{wanted}{self._counts[wanted]}"
+        self._taken.add(name)
+        return name

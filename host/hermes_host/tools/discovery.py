@@ -11,6 +11,7 @@ from hermes_kernel.errors import ToolDenied
 from hermes_kernel.helpers import HELPERS
 from hermes_stubs import description, signatures
 from hermes_stubs.names import identifier, prefix
+from hermes_stubs.source import stub_source
 
 # How long a question about all tools waits for a server that is still starting.
 _PATIENCE_SECONDS = 10.0
@@ -32,7 +33,7 @@ class Discovery:
             "server": subject.id.server,
             "tool": subject.id.tool,
             "name": subject.name,
-            "source": signatures.stub_source(entry.tool.spec, subject.name),
+            "source": stub_source(entry.tool.spec, subject.name),
         }
 
     async def describe(self, name: str) -> str:

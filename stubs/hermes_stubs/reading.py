@@ -1,0 +1,149 @@
+"""Finds the best Python type for a JSON Schema, else `Any`. The work is bounded for any schema."""
+
+import re
+from collections import deque
+from typing import Any
+
+from hermes_stubs import schemas
+from hermes_stubs.annotations import (
+    ANY,
+    NONE,
+    DictOf,
+    Field,
+    ListOf,
+    OneOf,
+    Plain,
+    Record,
+    Type,
+    either,
+)
+from hermes_stubs.names import Namer
+from hermes_stubs.schemas import Schema, keyword
+from hermes_stubs.text import one_line
+
+_SCALARS = {
+    "string": Plain("str"),
+    "integer": Plain("int"),
+    "number": Plain("float"),
+    "boolean": Plain("bool"),
+    "null": NONE,
+}
+_CONSTRAINTS = ("format", "pattern", "minimum", "maximum", "minItems", "maxItems", "maxLength")
+_OBJECT_KEYWORDS = ("properties", "required", "additionalProperties", "patternProperties")
+
+_MAX_STEPS = 10_000
+_MAX_DEPTH = 12
+_MAX_RECORDS = 300
+
+
+class TypeReader:
+    """Reads the types in one schema. Records get their fields in `finish`, so they can recur."""
+
+    def __init__(self, root: Schema, namer: Namer) -> None:
+        self._root = root
+        self._namer = namer
+        self._records: dict[tuple[int, ...], tuple[Record, list[Schema]]] = {}
+        self._unfinished: deque[tuple[Record, list[Schema]]] = deque()
+        self._steps = 0
+
+    def read(self, schema: Any, hint: str) -> Type:
+        """`hint` names a record that has no name of its own."""
+        return self._read(schema, hint, [], ())
+
+    def note(self, schema: Any) -> str:
+        """What a schema says that its type does not."""
+        parts = schemas.parts_of(schema, self._root)
+        branches = [b for part in parts for b in schemas.alternatives(part) if isinstance(b, dict)]
+        text = keyword(parts + branches, "description")
+        limits = [
+            f"{key} {value}"
+            for key in _CONSTRAINTS
+            if isinstance(value := keyword(parts, key), str | int | float)
+        ]
+        constraints = f"({', '.join(limits)})" if limits else ""
+        return one_line(f"{text if isinstance(text, str) else ''} {constraints}")
+
+    def finish(self) -> None:
+        while self._unfinished:
+            record, parts = self._unfinished.popleft()
+            required = schemas.required_names(parts)
+            record.fields = [
+                Field(key, self.read(schema, key), key in required, self.note(schema))
+                for key, schema in schemas.properties_of(parts).items()
+            ]
+
+    def _read(self, schema: Any, hint: str, shared: list[Schema], path: tuple[int, ...]) -> Type:
+        """`shared` is what the union around this schema says of all its alternatives."""
+        self._steps += 1
+        if id(schema) in path or len(path) > _MAX_DEPTH or self._steps > _MAX_STEPS:
+            return ANY
+        own = schemas.parts_of(schema, self._root)
+        parts, path = own + shared, (*path, id(schema))
+        if isinstance(reference := keyword(own, "$ref"), str) and len(own) > 1:
+            hint = reference.rpartition("/")[2]
+        if any("const" in part for part in parts):
+            kind = _literal([keyword(parts, "const")])
+        elif isinstance(values := keyword(parts, "enum"), list):
+            kind = _literal(values)
+        elif branches := next(filter(None, map(schemas.alternatives, own)), None):
+            kind = either(self._read(branch, hint, parts, path) for branch in branches)
+        else:
+            kind = either(self._of_type(name, parts, hint, path) for name in _type_names(parts))
+        return either([kind, NONE]) if keyword(own, "nullable") is True else kind
+
+    def _of_type(self, name: str, parts: list[Schema], hint: str, path: tuple[int, ...]) -> Type:
+        if name == "array":
+            items = keyword(parts, "items")
+            if isinstance(first := keyword(parts, "prefixItems", items), list):  # A tuple.
+                items = {"anyOf": [*first, *([items] if isinstance(items, dict) else [])]}
+            return ListOf(self._read(items, f"{hint} item", [], path))
+        if name != "object":
+            return _SCALARS.get(name, ANY)
+        if schemas.properties_of(parts):
+            return self._record(parts, hint)
+        others = (
+            None if keyword(parts, "patternProperties") else keyword(parts, "additionalProperties")
+        )
+        return DictOf(self._read(others, f"{hint} value", [], path))
+
+    def _record(self, parts: list[Schema], hint: str) -> Type:
+        parts = [part for part in parts if any(key in part for key in _OBJECT_KEYWORDS)]
+        identity = tuple(map(id, parts))
+        if identity not in self._records:
+            if len(self._records) >= _MAX_RECORDS:
+                return DictOf(ANY)
+            title = keyword(parts, "title")
+            name = self._namer.take(_class_name(title if isinstance(title, str) else hint))
+            self._records[identity] = Record(name, schemas.invites_other_keys(parts)), parts
+            self._unfinished.append(self._records[identity])
+        return self._records[identity][0]
+
+
+def _type_names(parts: list[Schema]) -> list[str]:
+    declared = keyword(parts, "type")
+    if declared is not None:
+        names = declared if isinstance(declared, list) else [declared]
+        return list(dict.fromkeys(name if isinstance(name, str) else "" for name in names))
+    if any("properties" in part for part in parts):
+        return ["object"]
+    return ["array"] if any("items" in part or "prefixItems" in part for part in parts) else []
+
+
+def _literal(values: list[Any]) -> Type:
+    return either(map(_type_of_value, values))
+
+
+def _type_of_value(value: Any) -> Type:
+    if isinstance(value, str):
+        has_surrogate = re.search("[\ud800-\udfff]", value)  # No checker can store one.
+        return Plain("str") if has_surrogate else OneOf((repr(value),))
+    if isinstance(value, int):
+        return OneOf((repr(value),)) if abs(value) < 2**63 else Plain("int")
+    if isinstance(value, float):
+        return Plain("float")
+    return NONE if value is None else ListOf(ANY) if isinstance(value, list) else DictOf(ANY)
+
+
+def _class_name(text: str) -> str:
+    name = "".join(word[0].upper() + word[1:] for word in re.findall("[A-Za-z0-9]+", text))[:40]
+    return name if name[:1].isalpha() else f"Object{name}"

@@ -1,0 +1,26 @@
+"""Makes a server's text safe to show, and short."""
+
+
+def printable(text: str) -> str:
+    """With control characters and lone surrogates spelt out. Line breaks stay."""
+    lines = text.replace("\r\n", "\n").expandtabs(4).split("\n")
+    return "\n".join(line if line.isprintable() else _escape(line) for line in lines)
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3].rstrip() + "..."
+
+
+def docstring(text: str, indent: str = "") -> str:
+    """An indented string literal. Nothing in `text` can end it early."""
+    escaped = printable(text).replace("\\", "\\\\").replace('"', '\\"')
+    lines = f'"""{escaped}"""'.split("\n")
+    return "\n".join(f"{indent}{line}".rstrip() for line in lines)
+
+
+def _escape(line: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
