@@ -1,9 +1,19 @@
+import os
 import subprocess
 import sys
 
 import pytest
 
 from tests.support import SERVERS, Rig
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """.ci/run installs every optional part, so there a skip means that something is broken."""
+    report = yield
+    if report.skipped and os.environ.get("HERMES_TESTS_MAY_NOT_SKIP"):
+        report.outcome, report.longrepr = "failed", f"May not skip here: {report.longrepr[2]}"
+    return report
 
 
 @pytest.fixture(autouse=True)

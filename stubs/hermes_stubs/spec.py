@@ -33,7 +33,10 @@ class ToolSpec:
         properties = schema.get("properties")
         if not isinstance(properties, dict) or properties.keys() != {"result"}:
             return False
-        # FastMCP marks its wrapper. The official SDK names it after the tool's function.
+        # The official SDK's wrapper is bare, where a model of the user's own has a title. Earlier
+        # releases named it after the tool's function, and FastMCP marks its own.
+        if schema.keys() - {"$defs"} == {"type", "properties", "required"}:
+            return schema["required"] == ["result"]
         function = str(self.input_schema.get("title")).removesuffix("Arguments")
         titles = (f"{function}Output", f"{self.id.tool}Output")
         return schema.get("x-fastmcp-wrap-result") is True or schema.get("title") in titles

@@ -1,0 +1,102 @@
+"""What a server gets from a call's arguments."""
+
+from tests.support import reading
+
+CONVERTED = {
+    "datetime.date(2026, 1, 2)": "2026-01-02",
+    "datetime.datetime(2026, 1, 2, 3, 4, tzinfo=datetime.UTC)": "2026-01-02T03:04:00+00:00",
+    "pathlib.Path('a/b')": "a/b",
+    "uuid.UUID(int=1)": "00000000-0000-0000-0000-000000000001",
+    "{10, 9}": [9, 10],
+    "(1, range(2), {'k': 1}.keys())": [1, [0, 1], ["k"]],
+    "{1: None}": {"1": None},
+    "numpy.int64(3)": 3,
+    "numpy.float32(0.5)": 0.5,
+    "numpy.array([[True]])": [[True]],
+    "enum.Enum('Colour', {'RED': 'red'}).RED": "red",
+    "dataclasses.make_dataclass('Point', ['x'])(1)": {"x": 1},
+    "2**64 - 1": 2**64 - 1,
+    "None": None,
+}
+REFUSED = {
+    "b'abc'": "'x' is bytes",
+    "float('nan')": "'x' is nan",
+    "[1, {'y': numpy.inf}]": "'x[1].y' is inf",
+    "10**30": "'x' is an integer beyond 64 bits",
+    "'\\ud800'": "'x' holds a lone surrogate",
+    "{'\\ud800': 1}": "has a name that holds a lone surrogate",
+    "{(1, 2): 3}": "'x' has a key of type tuple",
+    "{1: 0, '1': 0}": "'x' has two keys",
+    "decimal.Decimal(1)": "'x' is a Decimal",
+    "numpy.datetime64('2026-01-02T00:00:00.000000000')": "'x' is a NumPy date",
+    "object()": "'x' has the type object",
+    "circular": "are circular",
+    "'x' * 40_000_000": "the limit is 33,554,432",
+}
+SET_UP = """
+import dataclasses, datetime, decimal, enum, pathlib, uuid, numpy
+circular = []
+circular.append(circular)
+def complaint(function, /, *args, **kwargs):
+    try:
+        function(*args, **kwargs)
+    except hermes_tools.InvalidArguments as error:
+        return str(error)
+"""
+
+
+async def test_common_python_values_are_converted(rig, server):
+    await rig.value(f"{SET_UP}for x in [{', '.join(CONVERTED)}]: tools.s.f(x=x)")
+    assert server.arguments == [{"x": value} for value in CONVERTED.values()]
+
+
+async def test_a_value_with_no_json_form_is_named_and_the_connection_lives(rig, server):
+    code = f"{SET_UP}[complaint(tools.s.f, x=x) for x in [{', '.join(REFUSED)}]]"
+    for complaint, expected in zip(await rig.value(code), REFUSED.values(), strict=True):
+        assert expected in complaint
+    assert server.calls == []
+    await rig.value("tools.s.f()")
+    assert (server.arguments, len(server.pids)) == ([{}], 1)
+
+
+async def test_the_host_checks_arguments_that_bypass_the_stubs(rig, server):
+    code = """
+import msgpack
+bad = [{"x": b""}, {"x": float("nan")}, {b"k": 1}, {"x": msgpack.Timestamp(1)}, [1], "text"]
+deep = {}
+for _ in range(100):
+    deep = {"x": deep}
+{raw_call("s/f", arguments) for arguments in [*bad, deep]}"""
+    assert await rig.value(code) == {"InvalidArguments"}
+    assert server.calls == []
+
+
+async def test_arguments_must_fit_the_schema_and_the_error_quotes_the_signature(rig):
+    properties = {"from": {"type": "string"}, "n": {"type": "integer"}}
+    schema = {"type": "object", "properties": properties, "required": ["from"]}
+    server = rig.add_server(tools=[reading("f", inputSchema=schema)])
+    code = f"""{SET_UP}[
+    complaint(tools.s.f, n=1),
+    complaint(tools.s.f, from_="a", n="1"),
+    complaint(tools.s.f, "a"),
+    complaint(tools.s.f, from_="a", **{{"from": "b"}}),
+]"""
+    missing, mistyped, positional, twice = await rig.value(code)
+    assert '"from" is a required property' in missing
+    assert "'n'" in mistyped
+    assert "keyword arguments only" in positional
+    assert "twice" in twice
+    for complaint in (missing, mistyped, positional):
+        assert "mcp__s__f(*, from_:" in complaint
+    assert server.calls == []
+
+    await rig.value("tools.s.f(from_='a'), tools.s.f(**{'from': 'b'}, n=2)")
+    assert server.arguments == [{"from": "a"}, {"from": "b", "n": 2}]
+
+
+async def test_a_schemas_reference_is_never_fetched(rig):
+    (strict := rig.folder / "strict.json").write_text('{"type": "integer"}')
+    schema = {"type": "object", "properties": {"x": {"$ref": strict.as_uri()}}, "required": ["x"]}
+    rig.add_server(tools=[reading("f", inputSchema=schema)])
+    outcomes = await rig.value("raw_call('s/f', {'x': 'text'}), raw_call('s/f')")
+    assert outcomes == ("sent", "InvalidArguments")

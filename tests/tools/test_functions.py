@@ -1,0 +1,89 @@
+"""Python functions, registered on the host."""
+
+import datetime
+import os
+import socket
+
+import pydantic
+import pytest
+
+from hermes_host import Host, HostError
+
+
+class Item(pydantic.BaseModel):
+    sku: str
+    count: int = 1
+
+
+async def test_a_function_is_called_on_the_host_with_converted_arguments(rig):
+    seen = []
+
+    @(await rig.host()).tool(read_only=True)
+    def quote(item: Item, day: datetime.date, schema: str = "x", **more) -> dict:
+        """What an item costs."""
+        seen.append((item, day, schema, more, os.getpid()))
+        return {"until": day, "text": "[1]"}
+
+    code = """
+import datetime
+from hermes_tools import quote
+quote(item={"sku": "a"}, day=datetime.date(2026, 1, 2), rush=True), quote is tools.host.quote"""
+    assert await rig.value(code) == ({"until": "2026-01-02", "text": "[1]"}, True)
+    assert seen == [(Item(sku="a"), datetime.date(2026, 1, 2), "x", {"rush": True}, os.getpid())]
+    assert "What an item costs." in await rig.value("hermes_tools.describe('quote')")
+
+    code = "attempt(quote, item={'sku': 'a'}, day='soon'), hermes_tools.budget()['used']"
+    assert await rig.value(code) == ("InvalidArguments", 0)
+
+
+async def test_a_functions_value_comes_back_as_it_is(rig):
+    @(await rig.host()).tool(read_only=True)
+    async def same(value):
+        return value
+
+    values = [None, "[1]", {"result": 1}, [], 0.5]
+    assert await rig.value(f"[tools.host.same(value=value) for value in {values}]") == values
+
+
+async def test_a_function_that_may_write_needs_a_grant_but_no_exposure(rig):
+    rig.configure(expose_mcp_tools=False)
+    calls = []
+
+    @(await rig.host()).tool
+    def erase():
+        calls.append("erase")
+
+    assert await rig.value("attempt(call, 'erase')") == "not_read_only"
+    assert calls == []
+    rig.configure(grants={"allow": ["host/erase"]})
+    await rig.value("call('erase')")
+    assert calls == ["erase"]
+
+
+async def test_a_functions_exception_is_a_tool_failure(rig):
+    @(await rig.host()).tool(read_only=True)
+    def fail(how: str):
+        raise {"key": KeyError("sku"), "exit": SystemExit(1), "stop": StopIteration()}[how]
+
+    code = "[attempt(tools.host.fail, how=how) for how in ('key', 'exit', 'stop')]"
+    assert await rig.value(code) == ["ToolFailed"] * 3
+    assert "fail failed: KeyError: 'sku'" in (await rig.run("tools.host.fail(how='key')")).error
+
+
+def needs_a_socket(connection: socket.socket): ...
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "complaint"),
+    [
+        (lambda: 1, {}, "'<lambda>' cannot name a tool"),
+        (lambda: 1, {"name": "call"}, "'call' cannot name a tool"),
+        (lambda: 1, {"name": "mcp__s__f"}, "cannot name a tool"),
+        (lambda: 1, {"name": "f", "read_only": "no"}, "must be True or False"),
+        (lambda *rest: 1, {"name": "f"}, "Tools take keywords"),
+        (needs_a_socket, {}, "no JSON schema"),
+    ],
+)
+def test_a_function_that_cannot_be_a_tool_is_rejected_at_once(function, options, complaint):
+    with pytest.raises(HostError, match=complaint):
+        Host().tool(function, **options)

@@ -1,0 +1,176 @@
+"""Connections to servers: transports, eras, and servers that misbehave."""
+
+import io
+import sys
+
+import pytest
+
+from hermes_host.policy.budget import Ticket
+from hermes_host.processes.child import Child
+from hermes_host.tools.broker import Broker
+from hermes_host.tools.records import CallRecord
+from tests.support import SERVERS, is_gone, reading, text_reply, until
+
+FAILURE_OF = """
+def failure_of(function, **arguments):
+    try:
+        function(**arguments)
+    except hermes_tools.ToolUnavailable as error:
+        return error.may_have_run, str(error)
+"""
+OVER_HTTP = [("http", "auto"), ("http", "legacy"), ("sse", "auto")]
+
+
+@pytest.mark.parametrize(
+    ("transport", "protocol"), [("stdio", "stateless"), ("stdio", "legacy"), *OVER_HTTP]
+)
+async def test_tools_resources_prompts_and_changes_work_on_every_transport(
+    rig, start_http_server, transport, protocol
+):
+    stdio = {"command": sys.executable, "args": [str(SERVERS / "sdk.py"), "stdio"]}
+    entry = stdio if transport == "stdio" else start_http_server(transport).entry
+    rig.configure_server(**entry, protocol=protocol)
+    rig.configure(catalog_max_age=3600)
+    code = """
+s = tools.s
+[
+    s.add(a=1, b=2), s.verdict(), len(s.text(size=2_000_000)), s.routed(region="eu"),
+    [resource["uri"] for resource in s.list_resources()],
+    [template["uriTemplate"] for template in s.list_resources(templates=True)],
+    s.read_resource(uri="notes://today"), s.read_resource(uri="notes://day/1"),
+    s.read_resource(uri="notes://logo").data, attempt(s.read_resource, uri="notes://none"),
+    [prompt["name"] for prompt in s.list_prompts()],
+    s.get_prompt(name="greet", arguments={"name": "you"})["messages"][0]["content"]["text"],
+    s.make_add_writable(),
+]"""
+    assert await rig.value(code) == [
+        *(3, {"result": 1}, 2_000_000, "eu"),
+        *(["notes://today", "notes://logo"], ["notes://day/{day}"]),
+        *({"mood": "fine"}, "notes of 1", b"\x89PNG", "ToolFailed"),
+        *(["greet"], "Hello, you", "done"),
+    ]
+    # Over HTTP the announcement travels apart from the reply, so it may come later.
+    host = await rig.host()
+    await until(lambda: "mcp__s__add" not in host.tool_definition()["description"])
+    assert await rig.value("attempt(s.add, a=1, b=2)") == "not_read_only"
+
+    rig.configure_server(trust="untrusted")
+    assert await rig.value("attempt(s.read_resource, uri='notes://today')") == "untrusted"
+
+
+async def test_a_server_that_exits_mid_call_is_named_and_reconnected(rig, server):
+    rig.configure(grants={"allow": ["s/w"]})
+    code = f"{FAILURE_OF}failure_of(tools.s.w, stderr='disk on fire', exit=3)"
+    may_have_run, message = await rig.value(code)
+    assert may_have_run is True
+    for part in ("'s'", "may have run", "exited with status 3", "disk on fire"):
+        assert part in message
+    listings = len(server.received("tools/list"))
+
+    await rig.value("tools.s.f()")
+    assert server.calls == ["w", "f"], "the write must not be sent again"
+    assert len(server.pids) == 2
+    assert len(server.received("tools/list")) > listings
+
+
+async def test_a_call_past_the_servers_timeout_is_cancelled_and_not_sent_again(rig, server):
+    rig.configure_server(timeout=0.2)
+    may_have_run, message = await rig.value(f"{FAILURE_OF}failure_of(tools.s.f, sleep=60)")
+    assert may_have_run is True
+    assert "mcp_servers.s.timeout" in message
+    await until(lambda: server.received("notifications/cancelled"))
+    assert server.calls == ["f"]
+
+
+@pytest.mark.parametrize(("transport", "protocol"), OVER_HTTP)
+async def test_an_http_server_that_restarts_is_renewed(rig, start_http_server, transport, protocol):
+    server = start_http_server(transport)
+    rig.configure_server(**server.entry, protocol=protocol, headers={"X-Team": "blue"})
+    rig.configure(catalog_max_age=3600)
+    assert await rig.value("header = tools.s.header\nheader(name='x-team')") == "blue"
+
+    server.stop()
+    server.start()
+    code = "header(name='x-team'), hermes_tools.budget()['used']"
+    assert await rig.value(code) == ("blue", 1)
+
+    server.stop()
+    may_have_run, message = await rig.value(f"{FAILURE_OF}failure_of(header, name='x')")
+    assert may_have_run is False
+    assert "did not run" in message
+
+
+async def test_a_server_that_never_starts_or_is_missing_holds_up_nothing_else(rig, server):
+    stuck = rig.add_server("stuck", hang=True, stubborn=True)
+    rig.configure_server("stuck", connect_timeout=3600)
+    rig.configure_server("missing", command="no-such-program")
+    assert await rig.value("1 + 1") == 2
+    assert await rig.value("from hermes_tools import mcp__s__f\nmcp__s__f()['tool']") == "f"
+    _, message = await rig.value(f"{FAILURE_OF}failure_of(lambda: call('missing/x'))")
+    assert "'no-such-program' was not found" in message
+
+    await until(lambda: len(stuck.pids) == 2)
+    await rig.close()
+    await until(lambda: all(map(is_gone, stuck.pids)))
+
+
+async def test_a_server_past_its_connect_timeout_is_ended_with_its_children(rig):
+    stuck = rig.add_server(hang=True, stubborn=True)
+    rig.configure_server(connect_timeout=1)
+    may_have_run, message = await rig.value(f"{FAILURE_OF}failure_of(lambda: call('s/f'))")
+    assert may_have_run is False
+    assert "mcp_servers.s.connect_timeout" in message
+    await until(lambda: stuck.pids and all(map(is_gone, stuck.pids)))
+
+
+async def test_all_pages_are_listed_and_a_repeating_cursor_ends(rig):
+    names = [f"t{n}" for n in range(7)]
+    rig.add_server(tools=list(map(reading, names)), page_size=2, repeat_cursor=True)
+    assert await rig.value("dir(tools.s), tools.s.t6()['tool']") == (names, "t6")
+
+
+async def test_five_errors_in_a_row_do_not_stop_the_sixth_call(rig, server):
+    errors = [{"reply": text_reply("no", isError=True)}, {"error": {"code": 1, "message": "no"}}]
+    for error in errors:
+        code = f"[attempt(tools.s.f, **{error}) for _ in range(5)], tools.s.f()['tool']"
+        assert await rig.value(code) == (["ToolFailed"] * 5, "f")
+    assert len(server.calls) == 12
+
+
+async def test_the_host_needs_no_descriptor_behind_stderr(rig, server, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", io.StringIO())
+    assert await rig.value("tools.s.f(stderr='noise')['tool']") == "f"
+
+
+async def test_an_older_server_that_exits_on_the_newer_handshake_still_connects(rig):
+    rig.add_server(exit_on_discover=True)
+    assert await rig.value("tools.s.f()['tool']") == "f"
+
+
+async def test_a_changed_entry_restarts_the_server_and_a_removed_one_ends(rig, server):
+    await rig.value("f = tools.s.f\nf()")
+    rig.configure_server(env={"MODE": "new"})
+    await rig.value("f()")
+    first, second = server.pids
+    await until(lambda: is_gone(first))
+
+    rig.servers.clear()
+    rig.save()
+    assert await rig.value("attempt(f)") == "unknown_tool"
+    await until(lambda: is_gone(second))
+
+
+async def test_nothing_else_can_run_between_the_gates_decision_and_the_pipe(
+    rig, server, monkeypatch
+):
+    """This rests on the SDK not yielding on its way to the transport."""
+    rig.configure(catalog_max_age=3600)
+    host = await rig.host()
+    await host.wait_for_servers()
+    written = []
+    monkeypatch.setattr(Child, "write", lambda _, data: written.append(data))
+
+    call = Broker(host._catalog).call(Ticket(), "s/f", {}, CallRecord("s/f"))
+    call.send(None)
+    assert b'"tools/call"' in written[0]
+    call.close()
