@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import platformdirs
 from pydantic import (
     AfterValidator,
     AliasChoices,
@@ -10,11 +11,24 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
 # Below this, a reply's fixed keys alone would not fit in twice the cap.
 MIN_OUTPUT_BYTES = 500
+
+_TRUTHS = {
+    **dict.fromkeys(("true", "yes", "on"), True),
+    **dict.fromkeys(("false", "no", "off"), False),
+}
+_CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e")
+
+
+def truth(value: Any) -> bool | None:
+    """What a boolean, or a word for one, says. None for anything else."""
+    return _TRUTHS.get(str(value).strip().lower()) if isinstance(value, str | bool) else None
 
 
 def _text(value: Any) -> Any:
@@ -25,7 +39,16 @@ def _text(value: Any) -> Any:
 
 
 def _one_or_many(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    if isinstance(value, str):
+        return [part for part in value.split(",") if part.strip()]
+    return value
+
+
+def _name(value: str) -> str:
+    """A name that matches nothing restricts nothing, so it must be read as it was meant."""
+    if (name := value.strip()).startswith(_CURLY_QUOTES):
+        raise ValueError("is in curly quotes; use straight ones")
+    return name
 
 
 def _not_boolean(value: Any) -> Any:
@@ -35,9 +58,10 @@ def _not_boolean(value: Any) -> Any:
 
 
 def _all_or_selectors(value: Any) -> Any:
-    if isinstance(value, str | bool) and (word := str(value).strip().lower()) in ("true", "false"):
-        return ["*"] if word == "true" else []
-    return _one_or_many(value)
+    if (everything := truth(value)) is not None:
+        return ["*"] if everything else []
+    names = _one_or_many(value)
+    return [_name(n) if isinstance(n, str) else n for n in names] if type(names) is list else names
 
 
 def _word(value: Any) -> Any:
@@ -45,12 +69,13 @@ def _word(value: Any) -> Any:
 
 
 def _level(value: Any) -> Any:
-    """YAML reads a bare `off` as false."""
+    """Many YAML parsers read a bare `off` as false."""
     return "off" if value is False else _word(value)
 
 
 Text = Annotated[str, BeforeValidator(_text)]
-Texts = Annotated[tuple[Text, ...], BeforeValidator(_one_or_many)]
+Name = Annotated[Text, AfterValidator(_name)]
+Texts = Annotated[tuple[Name, ...], BeforeValidator(_one_or_many)]
 Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
 Age = Annotated[float, BeforeValidator(_not_boolean), Field(ge=0, allow_inf_nan=False)]
 Seconds = Annotated[Age, Field(gt=0)]
@@ -68,6 +93,12 @@ class Section(BaseModel):
         # But an empty `trust:` is not `full`.
         return {key: value for key, value in data.items() if value is not None or key == "trust"}
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _stray_spaces_mean_nothing(cls, value: Any, info: ValidationInfo) -> Any:
+        is_password = info.field_name == "client_key_password"
+        return value.strip() if isinstance(value, str) and not is_password else value
+
 
 class ToolFilter(Section):
     include: Texts | None = None
@@ -76,16 +107,32 @@ class ToolFilter(Section):
     prompts: bool = True
 
 
+class OAuthConfig(Section):
+    """Needed only where the authorisation server does not register clients by itself."""
+
+    client_id: Text | None = None
+    client_secret: Text | None = Field(default=None, repr=False)
+    issuer: str | None = None
+    scope: Texts | None = None
+    redirect_uri: str | None = None
+
+
 class ServerConfig(Section):
     command: Text | None = None
-    args: Texts = ()
+    args: tuple[Text, ...] = Field(default=(), repr=False)
     env: dict[Text, Text] = Field(default={}, repr=False)
     cwd: Path | None = None
 
-    url: str | None = None
+    url: str | None = Field(default=None, repr=False)
     headers: dict[str, Text] = Field(default={}, repr=False)
     transport: Annotated[Literal["stdio", "http", "streamable-http", "sse"] | None, AnyCase] = None
     protocol: Annotated[Literal["auto", "stateless", "legacy"], AnyCase] = "auto"
+    auth: Annotated[Literal["oauth", "none"] | None, AnyCase] = None
+    oauth: OAuthConfig = OAuthConfig()
+    ssl_verify: bool | Path = True
+    client_cert: Path | None = None
+    client_key: Path | None = None
+    client_key_password: Text | None = Field(default=None, repr=False)
 
     enabled: bool = True
     trust: Annotated[str, BeforeValidator(lambda value: _word(str(value)))] = "full"
@@ -95,6 +142,8 @@ class ServerConfig(Section):
 
     problem: str | None = None
     """Set by the loader for an entry that cannot work, so that it fails this server alone."""
+    taken_from: tuple[Path, ...] = ()
+    """Set by the loader: the files that describe this server in another client's terms."""
 
     @property
     def trusted(self) -> bool:
@@ -102,7 +151,7 @@ class ServerConfig(Section):
 
     def connects_like(self, other: "ServerConfig") -> bool:
         """Whether a connection made for one entry serves the other."""
-        policy = {"enabled", "trust", "timeout", "connect_timeout", "tools"}
+        policy = {"enabled", "trust", "timeout", "connect_timeout", "tools", "taken_from"}
         return self.model_dump(exclude=policy) == other.model_dump(exclude=policy)
 
 
@@ -155,3 +204,9 @@ class Config(Section):
 
     notes: tuple[str, ...] = ()
     """What the loader found odd, for the user's eyes."""
+    secrets: tuple[str, ...] = Field(default=(), repr=False)
+    """Set by the loader: the credentials that it came across, longest first."""
+
+    @property
+    def state_folder(self) -> Path:
+        return self.code_execution.state_dir or platformdirs.user_state_path("hermes-kernel")

@@ -1,73 +1,193 @@
-"""Turns a parsed document into a `Config`."""
+"""Turns a config file or a dict, and the files that it names, into a `Config`."""
 
-import re
+import os
+from collections import defaultdict
 from collections.abc import Mapping
-from pathlib import Path, PurePath
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from hermes_host.errors import ConfigError
+from hermes_host.policy import clients, entries
 from hermes_host.policy.config import CodeExecution, Config, ServerConfig
-from hermes_host.policy.keys import unknown_keys
-from hermes_stubs.spec import HOST
+from hermes_host.policy.documents import parse_document, repeated_keys
+from hermes_host.policy.keys import Findings, explain, lookup, shape, shown
+from hermes_host.policy.variables import Read, Unusable, Variables
+
+_NOT_IMPLEMENTED = ("python", "notebook")
+_ONLY_HERMES = ("mode", "kernel_mode")
+# A file in one of these belongs to the project around it.
+_CLIENT_FOLDERS = {".vscode", ".cursor", ".gemini", ".zed", ".codex", ".roo"}
 
 
-def build_config(document: Mapping[str, Any], folder: Path, origin: str) -> Config:
-    """`folder` anchors relative paths; `origin` names the config in messages."""
-    sections = {key: document.get(key) for key in ("mcp_servers", "code_execution")}
-    notes = _check_keys(sections, origin)
+class Loader:
+    """One reading of the config."""
+
+    def __init__(self, read: Read, started_in: Path, had_content: set[Path]) -> None:
+        """`had_content` holds the files that were not empty, and is kept from load to load."""
+        self._read = read
+        self._had_content = had_content
+        self._variables = Variables(read, set(), dict(os.environ), started_in, started_in)
+        self._servers: dict[str, list[ServerConfig]] = defaultdict(list)
+        self._notes: list[str] = []
+
+    def load(self, config: Path | Mapping[str, Any]) -> Config:
+        """Raises ConfigError."""
+        path = config if isinstance(config, Path) else None
+        origin = str(path or "The config")
+        try:
+            return self._load(self._document(config) if isinstance(config, Path) else config, path)
+        except Unusable as error:
+            raise ConfigError(f"{origin}: {error}.") from None
+        except RecursionError:
+            raise ConfigError(f"{origin} is nested too deeply, or holds itself.") from None
+
+    def _load(self, document: Mapping[str, Any], path: Path | None) -> Config:
+        found = Findings()
+        found.top_level(document)
+        ours = ("code_execution", "mcp_config")
+        own = {key: value for key, value in document.items() if shape(key) in map(shape, ours)}
+        own = found.known(own, {key: key for key in ours}, "The top level")
+        data = found.section(
+            own.get("code_execution"),
+            CodeExecution,
+            "code_execution",
+            also=(*_NOT_IMPLEMENTED, *_ONLY_HERMES),
+        )
+        self._accept(found, path)
+        variables = self._beside(path, self._variables)
+        settings = self._settings(data, variables)
+        variables = replace(variables, workspace=settings.workspace or variables.workspace)
+
+        self._take_servers(document, path, variables, is_main=True)
+        for other in _files(own.get("mcp_config"), variables):
+            self._take_over(other, variables)
+        servers = self._combined_servers()
+        return Config(
+            mcp_servers=servers,
+            code_execution=settings,
+            notes=tuple(self._notes),
+            secrets=tuple(sorted(variables.secrets, key=lambda secret: (-len(secret), secret))),
+        )
+
+    def _document(self, path: Path) -> dict[str, Any]:
+        try:
+            document = parse_document(self._read(path), path)
+        except OSError as error:
+            raise ConfigError(f"The config {path} cannot be read: {error}.") from None
+        # An editor that saves in place empties the file first, and defaults may allow more.
+        if document:
+            self._had_content.add(path)
+        elif path in self._had_content:
+            raise ConfigError(f"The config {path} has become empty.")
+        for keys in repeated_keys(document):
+            if shape(keys[0]) in {*clients.SECTIONS, "codeexecution", "mcpconfig"}:
+                place = ".".join(map(shown, keys))
+                raise ConfigError(f"{path}: {place} is given twice. Merge the two into one.")
+        return document
+
+    def _beside(self, path: Path | None, variables: Variables) -> Variables:
+        """The variables for a file: those of the `.env` beside it come first."""
+        if path is None:
+            return variables
+        variables, env_file = replace(variables, folder=path.parent), path.parent / ".env"
+        try:
+            return variables.with_env_file(env_file)
+        except (OSError, ValueError) as error:
+            if os.path.isfile(env_file):  # It may be a virtual environment.
+                self._notes.append(f"{env_file} is ignored, since it cannot be read: {error}.")
+            return variables
+
+    def _settings(self, data: Any, variables: Variables) -> CodeExecution:
+        if isinstance(data, dict):
+            for key in _NOT_IMPLEMENTED:
+                if key in data and key not in CodeExecution.model_fields:
+                    self._notes.append(f"code_execution.{key} has no effect in this version.")
+            if shape(data.get("mode")) == "strict":
+                self._notes.append("code_execution.mode has no effect. Set workspace instead.")
+            data = {key: value for key, value in data.items() if key in CodeExecution.model_fields}
+        try:
+            if isinstance(workspace := variables.expand(lookup(data, "workspace")), str | Path):
+                inner = replace(variables, workspace=variables.path(workspace))
+                data = {**inner.expand(data), "workspace": workspace}
+            else:
+                data = variables.expand(data)
+            settings = CodeExecution.model_validate(data)
+        except Unusable as error:
+            raise Unusable(f"code_execution: {error}") from None
+        except ValidationError as error:
+            raise Unusable(explain(error, "code_execution")) from None
+        paths = {key: getattr(settings, key) for key in ("workspace", "state_dir")}
+        return settings.model_copy(update={k: variables.path(p) for k, p in paths.items() if p})
+
+    def _take_over(self, path: Path, variables: Variables) -> None:
+        document = self._document(path)
+        if not self._take_servers(document, path, self._beside(path, variables), is_main=False):
+            self._notes.append(f"mcp_config: {path} names no servers.")
+        policy = [lookup(document, "code_execution", key) for key in ("grants", "read_only")]
+        if any(policy) or lookup(document, "mcp_config"):
+            self._notes.append(
+                f"mcp_config: only the servers of {path} are taken over. "
+                "Its own code_execution and mcp_config have no effect."
+            )
+
+    def _take_servers(
+        self, document: Mapping[str, Any], path: Path | None, variables: Variables, *, is_main: bool
+    ) -> int:
+        if path and path.parent.name in _CLIENT_FOLDERS and path.parents[1] != Path.home():
+            variables = replace(variables, folder=path.parents[1], workspace=path.parents[1])
+        found = Findings()
+        raw_entries = clients.find_entries(document, path, found)
+        for raw in raw_entries:
+            own = Findings()
+            server = entries.read_entry(raw, variables, own)
+            if is_main:
+                found.errors += own.errors
+            elif own.errors:  # Another client may have gained a key, which must not stop the rest.
+                problem = " ".join(own.errors).removesuffix(".")
+                server = ServerConfig(enabled=server.enabled, problem=problem)
+            if not is_main and server.problem:
+                server = server.model_copy(update={"problem": f"{server.problem} (in {path})"})
+            if path and not (is_main and raw.dialect == "ours"):
+                server = server.model_copy(update={"taken_from": (path,)})
+            if server.enabled:
+                found.notes += own.notes if is_main else [f"{path}: {note}" for note in own.notes]
+            self._servers[raw.name].append(server)
+        self._accept(found, path)
+        return len(raw_entries)
+
+    def _combined_servers(self) -> dict[str, ServerConfig]:
+        servers = {}
+        for name, given in self._servers.items():
+            server = entries.combine(name, given)
+            if entries.is_this_program(server):
+                self._notes.append(
+                    f"The server {name!r} is hermes-kernel itself, so it is skipped."
+                )
+                continue
+            whole = [entry for entry in given if entries.connects(entry)]
+            if any(not entry.connects_like(whole[0]) for entry in whole):
+                self._notes.append(
+                    f"The server {name!r} has several entries. The first says how to connect, "
+                    "and the restrictions of all apply."
+                )
+            servers[name] = server
+        return servers
+
+    def _accept(self, found: Findings, path: Path | None) -> None:
+        if found.errors:
+            raise ConfigError(f"{path or 'The config'}: {' '.join(found.errors)}")
+        self._notes += found.notes
+
+
+def _files(value: Any, variables: Variables) -> list[Path]:
+    names = value if isinstance(value, list | tuple) else [value] if value else []
+    if not all(isinstance(name, str | os.PathLike) and "\0" not in str(name) for name in names):
+        raise Unusable("mcp_config must be a list of paths")
     try:
-        config = Config.model_validate(sections)
-    except ValidationError as error:
-        raise ConfigError(f"{origin}: {_explain(error)}") from None
-
-    servers = {}
-    for name, server in config.mcp_servers.items():
-        if _is_this_program(server):
-            notes.append(f"The server {name!r} is hermes-kernel itself, so it is skipped.")
-            continue
-        if server.trust not in ("full", "untrusted"):
-            notes.append(f"mcp_servers.{name}: any trust but 'full' counts as 'untrusted'.")
-        update = {"problem": _problem(name, server), "cwd": _anchored(server.cwd, folder)}
-        servers[name] = server.model_copy(update=update)
-
-    settings = config.code_execution
-    paths = {key: _anchored(getattr(settings, key), folder) for key in ("workspace", "state_dir")}
-    return Config(
-        mcp_servers=servers, code_execution=settings.model_copy(update=paths), notes=tuple(notes)
-    )
-
-
-def _check_keys(sections: dict[str, Any], origin: str) -> list[str]:
-    found = list(unknown_keys(sections["code_execution"], CodeExecution, "code_execution"))
-    if isinstance(servers := sections["mcp_servers"], dict):
-        for name, server in servers.items():
-            found += unknown_keys(server, ServerConfig, f"mcp_servers.{name}")
-    if errors := [key.message for key in found if key.is_error]:
-        raise ConfigError(f"{origin}: {' '.join(errors)}")
-    return [key.message for key in found]
-
-
-def _explain(error: ValidationError) -> str:
-    # Without the values, which may be secrets.
-    problems = error.errors(include_input=False)
-    return "; ".join(f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in problems[:5])
-
-
-def _is_this_program(server: ServerConfig) -> bool:
-    words = [PurePath(word).name for word in (*(server.command or "").split(), *server.args)]
-    ours = re.compile(r"hermes[-_]kernel(\W.*)?|hermes_host")
-    return "serve" in words and any(ours.fullmatch(word) for word in words)
-
-
-def _problem(name: str, server: ServerConfig) -> str | None:
-    if name == HOST:
-        return f"the name {HOST!r} is kept for functions registered on the host; rename it"
-    if bool(server.command) == bool(server.url):
-        return "its entry needs either a command or a url"
-    return None
-
-
-def _anchored(path: Path | None, folder: Path) -> Path | None:
-    return None if path is None else folder / path.expanduser()
+        paths = [variables.path(variables.expand(os.fspath(name).strip())) for name in names]
+    except Unusable as error:
+        raise Unusable(f"mcp_config: {error}") from None
+    return list(dict.fromkeys(paths))

@@ -1,6 +1,7 @@
 """Where the config comes from, and what it says at this moment."""
 
 import os
+import stat
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,8 +11,7 @@ import platformdirs
 
 from hermes_host.errors import ConfigError
 from hermes_host.policy.config import Config
-from hermes_host.policy.documents import parse_document
-from hermes_host.policy.loading import build_config
+from hermes_host.policy.loading import Loader
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 
@@ -46,15 +46,19 @@ class WatchedFile:
         settled = stamp is not None and time.time_ns() - stamp[0] > _TIMESTAMP_GRAIN_NS
         self._stamp = stamp if settled else None
         try:
+            if stat.S_ISFIFO(os.stat(self.path).st_mode):
+                return "it is a pipe, which cannot be read again"
             return self.path.read_bytes()
         except OSError as error:
             self._stamp = None
             return error.strerror or str(error)
+        except ValueError:
+            return "its path is not valid"
 
     def _current_stamp(self) -> tuple[int, ...] | None:
         try:
             status = os.stat(self.path)
-        except OSError:
+        except (OSError, ValueError):
             return None
         return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
 
@@ -64,39 +68,60 @@ class ConfigSource:
 
     def __init__(self, config: ConfigLike, *, read_only: bool = False) -> None:
         self.path: Path | None = None
+        self._given: Mapping[str, Any] = {}
         self._read_only = read_only
-        self._files: list[WatchedFile] = []
+        self._started_in = Path.cwd()
+        self._watched: dict[Path, WatchedFile] = {}
+        self._had_content: set[Path] = set()
         self._problem: str | None = None
-        self._had_content = False
         if isinstance(config, str | os.PathLike):
             self.path = Path(config).expanduser().absolute()
-            config = self._load(self.path)
-        elif not isinstance(config, Config):
-            config = build_config(config or {}, Path.cwd(), "The config")
-        self.last_valid = self._with_overrides(config)
+        elif isinstance(config, Mapping):
+            self._given = config
+        self.last_valid = self._with_overrides(
+            config if isinstance(config, Config) else self._load()
+        )
+
+    @property
+    def files(self) -> list[Path]:
+        """Every path that the last load read or tried to read. Some may not exist.
+
+        After a load that failed, those of the last valid one are there too.
+        """
+        return list(self._watched)
 
     def current(self) -> Config:
         """Raises ConfigError for as long as what is on disk is not valid."""
-        if self.path is not None and any(file.changed() for file in self._files):
+        if any(file.changed() for file in self._watched.values()):
             self._problem = "The config could not be loaded."
             try:
-                self.last_valid, self._problem = self._with_overrides(self._load(self.path)), None
+                config, self._problem = self._with_overrides(self._load()), None
+                # Some clients rewrite their file all the time, for reasons of their own.
+                self.last_valid = self.last_valid if config == self.last_valid else config
             except ConfigError as error:
                 self._problem = str(error)
         if self._problem is not None:
             raise ConfigError(self._problem)
         return self.last_valid
 
-    def _load(self, path: Path) -> Config:
-        self._files = [file := WatchedFile(path)]
-        if isinstance(file.content, str):
-            raise ConfigError(f"The config {path} cannot be read: {file.content}.")
-        document = parse_document(file.content, path)
-        # An editor that saves in place empties the file first, and defaults may allow more.
-        if self._had_content and not document:
-            raise ConfigError(f"The config {path} has become empty.")
-        self._had_content = bool(document)
-        return build_config(document, path.parent, str(path))
+    def _load(self) -> Config:
+        watched: dict[Path, WatchedFile] = {}
+
+        def read(path: Path) -> bytes:
+            if path not in watched:
+                watched[path] = WatchedFile(path)
+            if isinstance(content := watched[path].content, str):
+                raise OSError(content)
+            return content
+
+        try:
+            return Loader(read, self._started_in, self._had_content).load(self.path or self._given)
+        except BaseException:
+            # A load that stops early must not make a sandbox forget the files that hold secrets.
+            watched |= {path: WatchedFile(path) for path in self._watched.keys() - watched.keys()}
+            raise
+        finally:
+            self._watched = watched
 
     def _with_overrides(self, config: Config) -> Config:
         if not self._read_only:
