@@ -5,6 +5,7 @@ from typing import Any
 
 from hermes_kernel import errors, rpc
 from hermes_kernel.arguments import encode_arguments
+from hermes_kernel.failures import failures
 from hermes_kernel.values import value_of
 
 # A name for the host to resolve, or [server, original name].
@@ -14,23 +15,31 @@ Target = str | list[str]
 def call(name: str, arguments: Mapping[str, Any] | None = None, /, **more: Any) -> Any:
     """Call a tool by `server/tool` or by its stub name. The host alone decides whether it runs."""
     if not isinstance(name, str) or not isinstance(arguments, Mapping | None):
-        raise errors.InvalidArguments(
-            'call() takes a name and a dict, as in call("server/tool", {"key": "value"}).'
-        )
+        usage = 'call() takes a name and a dict, as in call("server/tool", {"key": "value"}).'
+        return failures.deliver(errors.InvalidArguments(usage, "call"))
     return call_blocking(name, {**(arguments or {}), **more})
 
 
 def call_blocking(target: Target, arguments: Mapping[str, Any]) -> Any:
-    return _value(rpc.host.request("call", **_fields(target, arguments)))
+    try:
+        return _value(rpc.host.request("call", **_fields(target, arguments)))
+    except errors.ToolError as error:
+        return failures.deliver(error)
 
 
 async def call_async(target: Target, arguments: Mapping[str, Any]) -> Any:
-    return _value(await rpc.host.request_async("call", **_fields(target, arguments)))
+    try:
+        return _value(await rpc.host.request_async("call", **_fields(target, arguments)))
+    except errors.ToolError as error:
+        return failures.deliver(error)
 
 
 def call_raw(target: Target, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    answer = rpc.host.request("call", raw=True, **_fields(target, arguments))
-    return dict(answer["result"])
+    try:
+        answer = rpc.host.request("call", raw=True, **_fields(target, arguments))
+        return dict(answer["result"])
+    except errors.ToolError as error:
+        return failures.deliver(error)
 
 
 def call_many(
@@ -41,16 +50,16 @@ def call_many(
     return_exceptions: bool,
 ) -> list[Any]:
     batch = list(items)
-    if not all(isinstance(item, Mapping) for item in batch):
-        raise errors.InvalidArguments(f"{name}.map takes one dict of arguments a call.", name)
-    if not isinstance(concurrency, int) or concurrency < 1:
-        raise errors.InvalidArguments(f"{name}.map needs a concurrency of 1 or more.", name)
-    if not batch:
-        return []
-    rpc.host.request("afford", target=target, count=len(batch))
-    outcomes = _run_batch(target, batch, concurrency, stop_on_failure=not return_exceptions)
-    if return_exceptions:
-        return [outcomes[index] for index in range(len(batch))]
+    goes_on = return_exceptions or failures.are_returned
+    try:
+        _admit_batch(target, name, batch, concurrency)
+    except errors.ToolError as error:
+        value = failures.deliver(error)
+        return [error if return_exceptions else dict(value) for _ in batch]
+    outcomes = _run_batch(target, batch, concurrency, stop_on_failure=not goes_on)
+    if goes_on:
+        ordered = [outcomes[index] for index in range(len(batch))]
+        return ordered if return_exceptions else [_as_value(outcome) for outcome in ordered]
     values = {i: value for i, value in outcomes.items() if not isinstance(value, errors.ToolError)}
     results = [values.get(index) for index in range(len(batch))]
     for outcome in outcomes.values():
@@ -58,6 +67,19 @@ def call_many(
             outcome.results, outcome.finished = results, sorted(values)
             raise outcome
     return results
+
+
+def _admit_batch(target: Target, name: str, batch: list[Any], concurrency: int) -> None:
+    if not all(isinstance(item, Mapping) for item in batch):
+        raise errors.InvalidArguments(f"{name}.map takes one dict of arguments a call.", name)
+    if not isinstance(concurrency, int) or concurrency < 1:
+        raise errors.InvalidArguments(f"{name}.map needs a concurrency of 1 or more.", name)
+    if batch:
+        rpc.host.request("afford", target=target, count=len(batch))
+
+
+def _as_value(outcome: Any) -> Any:
+    return failures.deliver(outcome) if isinstance(outcome, errors.ToolError) else outcome
 
 
 def _run_batch(

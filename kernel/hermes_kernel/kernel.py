@@ -10,8 +10,10 @@ from ipykernel.ipkernel import IPythonKernel
 from traitlets import Type
 
 from hermes_kernel import shell, tracebacks
+from hermes_kernel.failures import failures
 from hermes_kernel.interrupts import Interrupts
 from hermes_kernel.streams import Streams
+from hermes_kernel.survey import installed_packages, survey
 
 
 class HermesKernel(IPythonKernel):
@@ -29,6 +31,7 @@ class HermesKernel(IPythonKernel):
         self._interrupts = Interrupts()
         self._interrupts.listen()
         self._streams = Streams(lambda: self._interrupts.running_ticket)
+        self._survey: dict[str, Any] | None = None
 
     async def do_execute(  # type: ignore[override]
         self, *, cell_meta: dict[str, Any] | None = None, **request: Any
@@ -36,14 +39,22 @@ class HermesKernel(IPythonKernel):
         assert isinstance(self.shell, shell.Shell)
         self.shell.failure = self.shell.last_execution_result = None
         self._streams.restore()
+        meta = cell_meta or {}
+        ticket = meta.get("hermes_ticket")
+        failures.begin(ticket, are_returned=meta.get("hermes_tool_errors") == "return")
         try:
-            with self._interrupts.cell((cell_meta or {}).get("hermes_ticket")):
+            with self._interrupts.cell(ticket):
                 succeeded = (await super().do_execute(**request))["status"] == "ok"
         except (Exception, KeyboardInterrupt, asyncio.CancelledError) as error:
             succeeded, self.shell.failure = False, self.shell.failure or error
         if os.getpid() != self._pid:
             os._exit(0 if succeeded else 1)  # A forked child has run off the end of the cell.
-        return self._reply(self.shell, succeeded)
+        return self._reply(self.shell, succeeded) | self._news()
+
+    def _news(self) -> dict[str, Any]:
+        before, self._survey = self._survey, survey(self.shell)
+        changed = {} if self._survey == before else {"hermes_survey": self._survey}
+        return {"hermes_failures": list(failures.notes), **changed}
 
     def _reply(self, ipython: shell.Shell, succeeded: bool) -> dict[str, Any]:
         reply = {"execution_count": ipython.execution_count - 1, "user_expressions": {}}
@@ -57,7 +68,8 @@ class HermesKernel(IPythonKernel):
             **reply,
             "status": "error",
             "ename": type(failure).__name__,
-            "evalue": "",
+            "evalue": tracebacks.message_of(failure),
+            "hermes_packages": installed_packages() if isinstance(failure, NameError) else [],
             "traceback": [tracebacks.format_error(failure)],
             "exit_code": code if isinstance(code, int) and 0 < code < 256 else 1,
         }

@@ -9,6 +9,7 @@ from hermes_kernel import errors, text
 CELL_PREFIX = "<cell "
 _MAX_FRAMES = 12
 _MAX_BYTES = 1024 * 1024
+_MAX_MESSAGE_BYTES = 1000
 _LIBRARY_FOLDERS = (
     *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
     os.path.dirname(__file__) + os.sep,
@@ -21,6 +22,13 @@ def format_error(error: BaseException) -> str:
     _keep_own_frames(summary)
     formatted = "".join(summary.format()).replace(f"{errors.__name__}.", "")
     return text.clip(formatted.rstrip(), _MAX_BYTES)
+
+
+def message_of(error: BaseException) -> str:
+    try:
+        return text.clip(str(error), _MAX_MESSAGE_BYTES)
+    except Exception:
+        return ""
 
 
 def _keep_own_frames(first: traceback.TracebackException) -> None:

@@ -1,20 +1,21 @@
 """Runs one cell on a kernel that is ready, and stops it if it must."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hermes_host.processes.child import describe_exit
 from hermes_host.sessions.cell import Cell, Stop
 from hermes_host.sessions.kernel import Kernel, Reply
 from hermes_host.sessions.output import strip_ansi
-from hermes_host.sessions.result import ErrorKind, Status
+from hermes_host.sessions.result import MAX_TOOL_ERRORS, ErrorKind, Status
 from hermes_kernel.text import clean
 
 # A cell is interrupted this often, this far apart, and then killed.
 INTERRUPTS = 3
 INTERRUPT_INTERVAL_SECONDS = 1.0
 
+_MAX_FIELD_CHARACTERS = 2000
 _RUN_AGAIN = "The next cell gets a new kernel: run imports and definitions again."
 
 
@@ -25,20 +26,27 @@ class Ending:
     error: str | None = None
     error_kind: ErrorKind | None = None
     hint: str | None = None
+    exception: str = ""
+    """Its type and message."""
+    packages: tuple[str, ...] = ()
+    """After a NameError, the popular packages that the kernel has."""
+    kernel_errors: tuple[dict[str, str], ...] = ()
 
 
 def not_started(why: str, status: Status = "error") -> Ending:
     return Ending(status, -1, why.strip(), "not_started", "None of the cell's code has run.")
 
 
-async def run_cell(kernel: Kernel, cell: Cell, code: str, timeout: float) -> Ending:
-    reply = kernel.execute(code, cell.ticket.token)
+async def run_cell(
+    kernel: Kernel, cell: Cell, code: str, timeout: float, tool_errors: str
+) -> Ending:
+    reply = kernel.execute(code, cell.ticket.token, tool_errors)
     timer = asyncio.get_running_loop().call_later(timeout, cell.stop, "timeout")
     try:
         await _first_of(reply, kernel.exited, cell.stop_asked)
         cell.ticket.live = False
         if reply.done():
-            return _finished(reply.result())
+            return _with_failures(_finished(reply.result()), reply.result())
         if not kernel.is_alive:
             await _cancel_calls(kernel, cell)
             why = f"The kernel {describe_exit(kernel.exited.result())}. Its variables are gone."
@@ -46,7 +54,8 @@ async def run_cell(kernel: Kernel, cell: Cell, code: str, timeout: float) -> End
         await _interrupt(kernel, cell, reply)
         if not reply.done():
             await kernel.stop(grace=0)
-        return _stopped(cell.stop_asked.result(), timeout, reply.result() if reply.done() else None)
+        last = reply.result() if reply.done() else None
+        return _with_failures(_stopped(cell.stop_asked.result(), timeout, last), last or {})
     finally:
         timer.cancel()
         reply.cancel()
@@ -80,7 +89,30 @@ def _finished(reply: Reply) -> Ending:
         return Ending("success", 0)
     code = reply.get("exit_code")
     exit_code = code if type(code) is int and 0 < code < 256 else 1
-    return Ending("error", exit_code, _traceback(reply) or "The cell failed.", "exception")
+    return Ending(
+        "error",
+        exit_code,
+        _traceback(reply) or "The cell failed.",
+        "exception",
+        exception=clean(f"{reply.get('ename')}: {reply.get('evalue')}"[:_MAX_FIELD_CHARACTERS]),
+        packages=tuple(map(str, _items(reply, "hermes_packages"))),
+    )
+
+
+def _with_failures(ending: Ending, reply: Reply) -> Ending:
+    errors = tuple(
+        {
+            key: clean(str(note.get(key))[:_MAX_FIELD_CHARACTERS])
+            for key in ("tool", "reason", "error")
+        }
+        for note in _items(reply, "hermes_failures")[:MAX_TOOL_ERRORS]
+        if isinstance(note, dict)
+    )
+    return replace(ending, kernel_errors=errors) if errors else ending
+
+
+def _items(reply: Reply, key: str) -> list[Any]:
+    return items if isinstance(items := reply.get(key), list) else []
 
 
 def _stopped(why: Stop, timeout: float, reply: Reply | None) -> Ending:
@@ -94,5 +126,4 @@ def _stopped(why: Stop, timeout: float, reply: Reply | None) -> Ending:
 
 
 def _traceback(reply: Reply) -> str:
-    lines = reply.get("traceback")
-    return strip_ansi(clean("\n".join(map(str, lines)))) if isinstance(lines, list) else ""
+    return strip_ansi(clean("\n".join(map(str, _items(reply, "traceback")))))

@@ -11,6 +11,7 @@ from typing import Any
 import zmq
 from jupyter_client.session import Session as JupyterSession
 
+from hermes_host.checks.namespace import Namespace
 from hermes_host.errors import HostError
 from hermes_host.launchers.base import (
     Launched,
@@ -43,6 +44,7 @@ class Kernel:
     ) -> None:
         """`folder` is for the sockets, and is removed by `stop`."""
         self.execution_count = 0
+        self.namespace = Namespace()
         self.rpc = RpcServer(folder / "rpc", handler)
         self._folder = folder
         self._on_output = on_output
@@ -73,10 +75,13 @@ class Kernel:
         request = LaunchRequest(settings, workspace, scratch, endpoints, key, self._on_bytes)
         self._launched = await launcher.launch(request)
         try:
-            await self._ask(self._shell, "kernel_info_request", {}, _START_SECONDS)
+            info = await self._ask(self._shell, "kernel_info_request", {}, _START_SECONDS)
         except KernelError as error:
             raise LaunchError(f"The kernel did not start: {error}\n{self._start_log}") from None
         self._start_log = None
+        match info:
+            case {"language_info": {"version": str(version)}}:
+                self.namespace = Namespace(python=version)
 
     @property
     def exited(self) -> asyncio.Future[int]:
@@ -94,11 +99,12 @@ class Kernel:
     def scratch(self) -> str:
         return self._launched.scratch
 
-    def execute(self, code: str, ticket: str) -> asyncio.Future[Reply]:
+    def execute(self, code: str, ticket: str, tool_errors: str) -> asyncio.Future[Reply]:
         """The reply never comes if the kernel dies, so wait for `exited` too."""
         self.execution_count += 1
         content = {"code": code, "allow_stdin": False, "stop_on_error": False}
-        return self._send(self._shell, "execute_request", content, {"hermes_ticket": ticket})
+        metadata = {"hermes_ticket": ticket, "hermes_tool_errors": tool_errors}
+        return self._send(self._shell, "execute_request", content, metadata)
 
     async def interrupt(self, ticket: str) -> None:
         """Returns once the signal is on its way, or the kernel seems too stuck to send it."""
@@ -169,7 +175,8 @@ class Kernel:
         try:
             message = self._jupyter.deserialize(self._jupyter.feed_identities(frames)[1])
             reply = self._replies[message["parent_header"]["msg_id"]]
-            reply.set_result({**message["content"]})
+            reply.set_result(content := {**message["content"]})
+            self.namespace = self.namespace.updated(content.get("hermes_survey"))
         except Exception:
             return  # A cell can send anything on these sockets; none of it may hurt the host.
 

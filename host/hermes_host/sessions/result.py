@@ -10,7 +10,7 @@ from hermes_kernel.text import clip
 Status = Literal["success", "error", "timeout", "interrupted"]
 ErrorKind = Literal["exception", "timeout", "kernel_died", "not_started", "check"]
 
-_MAX_TOOL_ERRORS = 5
+MAX_TOOL_ERRORS = 5
 _MAX_TOOL_ERROR_BYTES = 600
 _SMALLEST_TEXT_BYTES = 40
 # The keys that give way when a reply is too large, and how to get the rest of each.
@@ -53,19 +53,23 @@ class CellResult:
     """Every call that the cell attempted, in the order of their arrival."""
     images: tuple[Image, ...] = ()
     max_reply_bytes: int = field(default=100_000, repr=False)
+    _kernel_errors: tuple[dict[str, str], ...] = field(default=(), repr=False)
+    """Failures as the kernel tells them. It alone knows those of helpers."""
 
     @property
     def tool_errors(self) -> list[dict[str, str]]:
         """The first few calls that failed or were refused, even if the cell caught them."""
-        return [
-            {
-                "tool": call.name,
-                "reason": call.reason or call.outcome,
-                "error": clip(call.error, _MAX_TOOL_ERROR_BYTES),
-            }
+        errors = [
+            {"tool": call.name, "reason": call.reason or call.outcome, "error": call.error}
             for call in self.calls
             if call.error is not None
-        ][:_MAX_TOOL_ERRORS]
+        ]
+        recorded = {entry["error"] for entry in errors}
+        errors += [entry for entry in self._kernel_errors if entry["error"] not in recorded]
+        return [
+            entry | {"error": clip(entry["error"], _MAX_TOOL_ERROR_BYTES)}
+            for entry in errors[:MAX_TOOL_ERRORS]
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         """The reply of `execute_code`. As JSON it is smaller than `max_reply_bytes`."""

@@ -4,11 +4,12 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Self
 
 from hermes_host.errors import SessionError
 from hermes_host.launchers.base import LaunchError
+from hermes_host.sessions.adviser import Adviser
 from hermes_host.sessions.cell import Cell
 from hermes_host.sessions.desk import Desk
 from hermes_host.sessions.events import End, Event
@@ -16,6 +17,7 @@ from hermes_host.sessions.execution import Ending, not_started, run_cell
 from hermes_host.sessions.feed import Feed
 from hermes_host.sessions.keeper import Keeper
 from hermes_host.sessions.kernel import Kernel
+from hermes_host.sessions.order import Order
 from hermes_host.sessions.output import strip_ansi
 from hermes_host.sessions.result import CellResult, KernelState
 from hermes_host.sessions.services import Services
@@ -23,27 +25,7 @@ from hermes_host.sessions.slots import Slots
 from hermes_host.sessions.spills import Spills
 from hermes_kernel.text import clean
 
-MAX_CODE_BYTES = 4 * 1024 * 1024
 MAX_QUEUED_CELLS = 256
-
-
-@dataclass(eq=False)
-class _Order:
-    """A caller's request to run a cell."""
-
-    code: str
-    timeout: float | None
-    reset: bool
-    label: str | None
-    feed: Feed | None
-    cell: Cell | None = None
-    """Set when its turn comes."""
-    abandoned: bool = False
-
-    def abandon(self) -> None:
-        self.abandoned = True
-        if self.cell is not None:
-            self.cell.stop("interrupted")
 
 
 class Session:
@@ -61,9 +43,10 @@ class Session:
         self._on_close = on_close
         self._desk = Desk(services)
         self._keeper = Keeper(services, slots, self._desk)
+        self._adviser = Adviser(services)
         self._spills = Spills()
         self._turn = asyncio.Lock()
-        self._orders: dict[asyncio.Task[CellResult], _Order] = {}
+        self._orders: dict[asyncio.Task[CellResult], Order] = {}
         self._told: set[str] = set()
         self._closing: asyncio.Task[None] | None = None
 
@@ -79,7 +62,7 @@ class Session:
 
         `timeout` may shorten the configured one; `reset` starts a new kernel first.
         """
-        order = _Order(code, timeout, reset, label, None)
+        order = Order(code, timeout, reset, label, None)
         try:
             return await asyncio.shield(self._submit(order))
         finally:
@@ -95,7 +78,7 @@ class Session:
     ) -> AsyncGenerator[Event, None]:
         """Like `execute`, but yields events as they happen, and last an `End` with the result."""
         feed = Feed()
-        order = _Order(code, timeout, reset, label, feed)
+        order = Order(code, timeout, reset, label, feed)
         self._submit(order)
         try:
             while not isinstance(event := await feed.get(), End):
@@ -131,8 +114,8 @@ class Session:
         self._spills.close()
         self._on_close(self)
 
-    def _submit(self, order: _Order) -> asyncio.Task[CellResult]:
-        _validate(order)
+    def _submit(self, order: Order) -> asyncio.Task[CellResult]:
+        order.validate()
         if self._closing is not None:
             raise SessionError("The session is closed. Get another from host.session().")
         if len(self._orders) >= MAX_QUEUED_CELLS:
@@ -149,14 +132,14 @@ class Session:
         if not self._orders:
             self._keeper.mark_idle()
 
-    async def _take_turn(self, order: _Order) -> CellResult:
+    async def _take_turn(self, order: Order) -> CellResult:
         async with self._turn:
             result = await self._run(order)
         if order.feed is not None:
             order.feed.put(End(result))
         return result
 
-    async def _run(self, order: _Order) -> CellResult:
+    async def _run(self, order: Order) -> CellResult:
         settings = self._services.settings()
         cell = order.cell = Cell(settings.max_output_bytes, order.feed.put if order.feed else None)
         timeout = min(order.timeout or math.inf, settings.timeout)
@@ -165,11 +148,11 @@ class Session:
         started = time.monotonic()
         kernel = None
         try:
-            if kernel := await self._kernel_for(order, cell, timeout):
+            kernel, ending = await self._prepare(order, cell, timeout)
+            if kernel and not ending:
                 started = time.monotonic()
                 ending = await self._execute(kernel, order, cell, timeout)
-            else:
-                ending = not_started("The cell was stopped before it began.", "interrupted")
+            ending = ending or not_started("The cell was stopped before it began.", "interrupted")
         except LaunchError as error:
             ending = not_started(clean(str(error)))
         duration = time.monotonic() - started
@@ -178,27 +161,46 @@ class Session:
             order, cell, kernel, ending, duration, settings.max_output_bytes
         )
 
-    async def _kernel_for(self, order: _Order, cell: Cell, patience: float) -> Kernel | None:
-        """None if the cell is stopped while it waits."""
+    async def _prepare(
+        self, order: Order, cell: Cell, timeout: float
+    ) -> tuple[Kernel | None, Ending | None]:
+        """The kernel, and an ending if the check refuses the cell. Neither if it is stopped."""
         if order.abandoned:
-            return None
-        if order.reset:
-            self._keeper.discard("")
+            return None, None
         self._services.catalog.follow_changes()
+        # A refused cell must not cost the variables. Otherwise the kernel comes first, so that it
+        # starts while the servers do.
+        old = self._keeper.kernel if order.reset else None
+        if not (kernel := old or await self._ready_kernel(cell, timeout)):
+            return None, None
+        namespace = kernel.namespace.emptied() if old else kernel.namespace
+        refusal = await self._adviser.check(order.code, cell, namespace, timeout)
+        if cell.stop_asked.done():
+            return None, None
+        if refusal or not old:
+            return kernel, refusal
+        self._keeper.discard("")
+        return await self._ready_kernel(cell, timeout), None
+
+    async def _ready_kernel(self, cell: Cell, patience: float) -> Kernel | None:
+        """None if the cell is stopped while it waits."""
         starting = asyncio.create_task(self._keeper.ready_kernel(patience))
         cell.stop_asked.add_done_callback(lambda _: starting.cancel())
         await asyncio.wait([starting])
         if starting.cancelled():
             return None
         cell.warn(await self._spills.deliver(kernel := starting.result()))
+        self._adviser.follow(kernel.namespace)
         return None if cell.stop_asked.done() else kernel
 
-    async def _execute(self, kernel: Kernel, order: _Order, cell: Cell, timeout: float) -> Ending:
+    async def _execute(self, kernel: Kernel, order: Order, cell: Cell, timeout: float) -> Ending:
         if order.feed is not None:
             order.feed.throttle = lambda behind: kernel.pause() if behind else kernel.resume()
         self._desk.open(cell, kernel)
         try:
-            return await run_cell(kernel, cell, order.code, timeout)
+            tool_errors = self._services.settings().tool_errors
+            ending = await run_cell(kernel, cell, order.code, timeout, tool_errors)
+            return self._adviser.review(ending, cell, kernel.namespace)
         finally:
             self._desk.close()
             if order.feed is not None:
@@ -207,7 +209,7 @@ class Session:
 
     async def _conclude(
         self,
-        order: _Order,
+        order: Order,
         cell: Cell,
         kernel: Kernel | None,
         ending: Ending,
@@ -225,13 +227,14 @@ class Session:
         if not order.abandoned:  # Otherwise nobody hears this result, and the news must keep.
             self._add_news(cell)
         count = kernel.execution_count if kernel else 0
+        reused = count > (0 if ending.error_kind == "check" else 1)
         return CellResult(
             status=ending.status,
             output=output.text,
             exit_code=ending.exit_code,
             tool_calls_made=cell.ticket.used,
             duration_seconds=round(duration, 3),
-            kernel=KernelState(count > 1, count, state_reset, kernel.sandbox if kernel else "none"),
+            kernel=KernelState(reused, count, state_reset, kernel.sandbox if kernel else "none"),
             result=cell.result and strip_ansi(clean(cell.result)),
             error=ending.error,
             error_kind=ending.error_kind,
@@ -245,6 +248,7 @@ class Session:
             calls=tuple(map(replace, cell.calls)),
             images=tuple(cell.images),
             max_reply_bytes=2 * max_output_bytes,
+            _kernel_errors=ending.kernel_errors,
         )
 
     def _add_news(self, cell: Cell) -> None:
@@ -256,17 +260,3 @@ class Session:
         for note in notes:
             cell.warn(None if note in self._told else note)
         self._told = {note for note in notes if note}
-
-
-def _validate(order: _Order) -> None:
-    timeout: Any = order.timeout
-    if not isinstance(order.code, str):
-        raise SessionError(f"code must be a string, not {type(order.code).__name__}.")
-    if timeout is not None and not (type(timeout) in (int, float) and timeout > 0):
-        raise SessionError("timeout must be a number of seconds above 0.")
-    try:
-        size = len(order.code.encode())
-    except UnicodeEncodeError:
-        raise SessionError("code holds a lone surrogate. Write it as an escape.") from None
-    if size > MAX_CODE_BYTES:
-        raise SessionError(f"code is over {MAX_CODE_BYTES:,} bytes. Put large data in a file.")

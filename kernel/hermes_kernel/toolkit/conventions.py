@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec
 
 from hermes_kernel import errors
+from hermes_kernel.failures import failures
 
 P = ParamSpec("P")
 PathName = str | os.PathLike[str]
@@ -20,12 +21,15 @@ def like_a_tool(helper: Callable[P, Answer]) -> Callable[P, Answer]:
         try:
             return helper(*args, **kwargs)
         except errors.ToolError as error:
-            raise type(error)(f"{name}: {error}", name) from None
+            failure = type(error)(f"{name}: {error}", name)
         except OSError as error:
             where = "" if error.filename is None else f": {error.filename}"
-            raise errors.ToolFailed(f"{name}: {error.strerror or error}{where}", name) from None
+            failure = errors.ToolFailed(f"{name}: {error.strerror or error}{where}", name)
         except ValueError as error:  # A NUL in a path or a command, or a lone surrogate.
-            raise errors.InvalidArguments(f"{name}: {error}", name) from None
+            failure = errors.InvalidArguments(f"{name}: {error}", name)
+        if not failures.are_returned:
+            failures.note(failure)  # The cell may catch it.
+        return failures.deliver(failure)
 
     return run
 

@@ -1,0 +1,48 @@
+"""Checks a file that is not about to run, so there is time for servers and for types."""
+
+import math
+from dataclasses import dataclass
+
+from hermes_host.checks import mypy_runner
+from hermes_host.checks.checker import Checker, Level
+from hermes_host.checks.namespace import Namespace
+from hermes_host.checks.type_check import may_name
+from hermes_host.tools.catalog import Catalog
+from hermes_host.workspace.folders import RuntimeFolder
+from hermes_stubs.cell_source import MAX_CHARACTERS, read_cell
+from hermes_stubs.findings import Finding, syntax_error
+from hermes_stubs.scope import MODULE
+
+
+@dataclass(frozen=True)
+class Verdict:
+    level: Level
+    findings: list[Finding]
+    warnings: list[str]
+
+
+async def check_file(code: str, catalog: Catalog, runtime: RuntimeFolder) -> Verdict:
+    """Raises CheckerError if there can be no verdict."""
+    try:
+        source = read_cell(code, automagic=False)
+    except SyntaxError as error:
+        return Verdict("syntax", [syntax_error(error)], [])
+    if source is None:
+        raise mypy_runner.CheckerError(
+            "The file cannot be checked: it starts with a cell magic, is nested too deeply, "
+            f"or has more than {MAX_CHARACTERS:,} characters."
+        )
+    level, warnings = catalog.usable_config().code_execution.check, []
+    if level in ("off", "syntax"):
+        level = "types" if mypy_runner.is_installed() else "syntax"
+        warnings = [] if level == "types" else [mypy_runner.MISSING]
+    findings = await Checker(catalog, runtime).check(code, level, Namespace(), math.inf)
+    if findings and findings[0].kind == "checker":
+        raise mypy_runner.CheckerError(findings[0].message)
+    listed = {server.name for server in catalog.exposed_servers() if server.tools is not None}
+    warnings += [
+        f"The server {server!r} is not exposed or gave no listing, so not all calls were checked."
+        for server in catalog.usable_config().mcp_servers
+        if server not in listed and MODULE in code and may_name(code, server)
+    ]
+    return Verdict(level, findings, warnings)

@@ -1,0 +1,111 @@
+"""Holds the tools that a cell is certain to use against the servers' listings."""
+
+import asyncio
+import math
+import time
+from collections.abc import Sequence
+
+from hermes_host.errors import ConfigError
+from hermes_host.policy import gate
+from hermes_host.tools import targets
+from hermes_host.tools.catalog import Catalog
+from hermes_host.tools.server import Server
+from hermes_host.tools.tool import Tool
+from hermes_kernel.helpers import HELPERS
+from hermes_kernel.module import FIXED
+from hermes_stubs import findings
+from hermes_stubs.findings import Finding
+from hermes_stubs.parameters import parameters
+from hermes_stubs.scan import Use
+from hermes_stubs.scope import ToolRef
+from hermes_stubs.spec import HOST, ToolId
+
+
+def helper_names(catalog: Catalog) -> set[str]:
+    """The names in `hermes_tools` that are not tools. A registered function replaces a helper."""
+    tools = catalog.inventory().tools
+    return {name for name in (*FIXED, *HELPERS) if ToolId(HOST, name) not in tools}
+
+
+async def judge(catalog: Catalog, uses: Sequence[Use], patience: float) -> list[Finding]:
+    """Any listing will do to pass a cell, but only a new one to find fault with it."""
+    began = time.monotonic()
+    named = {name for tool in {use.tool for use in uses} for name in _servers_of(catalog, tool)}
+    servers = [server for server in catalog.exposed_servers() if server.name in named]
+    await list_within([server for server in servers if server.tools is None], began, patience)
+    if not (found := _findings(catalog, uses, doubtful=set())):
+        return []
+    if any(finding.kind == "unknown_tool" for finding in found):
+        for server in catalog.exposed_servers():
+            if server.tools is None:  # It may have the nearest name, if it has only just started.
+                await list_within([server], min(server.started_at or began, began), patience)
+    late = await list_within([s for s in servers if not s.is_current(began)], began, patience)
+    return _findings(catalog, uses, doubtful=late)
+
+
+async def list_within(servers: Sequence[Server], began: float, patience: float) -> set[str]:
+    """List these servers, and name those for which that did not succeed in time.
+
+    It gives up before a listing does, so that the cell's own call joins the same attempt.
+    """
+    listings = {server: server.refresh() for server in servers if not server.failure}
+    for server, listing in listings.items():
+        deadline = began + min(patience, server.config.connect_timeout / 2)
+        await asyncio.wait([listing], timeout=max(deadline - time.monotonic(), 0))
+    return {
+        server.name
+        for server in servers
+        if not (server in listings and listings[server].done() and server.is_current(-math.inf))
+    }
+
+
+def _findings(catalog: Catalog, uses: Sequence[Use], doubtful: set[str]) -> list[Finding]:
+    try:
+        config = catalog.config()
+    except ConfigError:
+        return []
+    inventory = catalog.inventory()
+    listed = {HOST, *(s.name for s in catalog.exposed_servers() if s.tools is not None)} - doubtful
+    calls_raise = config.code_execution.tool_errors == "raise"
+    found: list[Finding] = []
+    reported: set[tuple[str | None, str]] = set()
+    for use in uses:
+        servers = _servers_of(catalog, use.tool)
+        tools = targets.possible_tools(_target(use.tool), servers, inventory.table)
+        subject = inventory.subject(tools[0]) if len(tools) == 1 else None
+        is_positional = use.arguments is not None and use.arguments.positional
+        if use.how == "call" and not (calls_raise or is_positional):
+            continue
+        if not listed.issuperset(servers) or (tools and not subject):
+            break
+        if subject is None:
+            spelling = use.tool.server, use.tool.name
+            if not use.after_call and spelling not in reported:
+                reported.add(spelling)
+                known = [*inventory.callable_names.values(), *FIXED, *HELPERS]
+                found.append(findings.unknown_tool(use, known))
+        elif gate.check_tool(config, subject):
+            if calls_raise:
+                break  # The cell ends here, with a refusal that the gate must give and record.
+        elif use.arguments is not None:
+            tool = inventory.tools[subject.id]
+            unknown = _forbidden(tool, findings.unknown_arguments(use.arguments, tool.spec))
+            found += filter(None, [findings.wrong_arguments(use, tool.spec, subject.name, unknown)])
+    return list(dict.fromkeys(found))
+
+
+def _forbidden(tool: Tool, unknown: list[str]) -> list[str]:
+    """The gate holds a broken schema only to its required names, so it has the last word."""
+    if not unknown:
+        return []
+    required = [p.name for p in parameters(tool.spec.input_schema) if p.required]
+    return unknown if tool.rules.problem(dict.fromkeys([*required, *unknown])) else []
+
+
+def _servers_of(catalog: Catalog, tool: ToolRef) -> list[str]:
+    configured = {*catalog.source.last_valid.mcp_servers, HOST}
+    return targets.possible_servers(_target(tool), configured)
+
+
+def _target(tool: ToolRef) -> targets.Target:
+    return tool.name if tool.server is None else targets.Member(tool.server, tool.name, tool.exact)

@@ -1,0 +1,102 @@
+"""Checks a cell's types against the stubs of the tools that are listed now."""
+
+import ast
+import asyncio
+import re
+import time
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from hermes_host.checks.mypy_runner import CheckerError, Mypy
+from hermes_host.checks.namespace import Namespace
+from hermes_host.checks.tool_uses import list_within
+from hermes_host.tools.catalog import Catalog
+from hermes_host.tools.inventory import Inventory
+from hermes_host.workspace.folders import RuntimeFolder
+from hermes_stubs.cell_source import Source
+from hermes_stubs.findings import Finding
+from hermes_stubs.names import identifier, may_name_tool_of
+from hermes_stubs.scope import MODULE, ToolRef, may_bind_unseen_names
+from hermes_stubs.spec import ToolId
+from hermes_stubs.typed_cell import PRELUDE_LINES, as_module, is_due_to_async
+from hermes_stubs.typed_module import module_interface
+
+_UNTYPED_INTERFACE = "from typing import Any\ndef __getattr__(name: str) -> Any: ...\n"
+# Faults in a module, but the usual thing in a cell.
+_USUAL_IN_CELLS = frozenset(
+    {"top-level-await", "await-not-async", "no-redef", "used-before-def", "unused-ignore"}
+)
+_ONLY_STRICT = frozenset({"var-annotated"})
+
+_checkers: WeakKeyDictionary[RuntimeFolder, Mypy] = WeakKeyDictionary()
+_interfaces: WeakKeyDictionary[Inventory, str] = WeakKeyDictionary()
+
+
+class TypeCheck:
+    def __init__(self, catalog: Catalog, runtime: RuntimeFolder) -> None:
+        self._catalog = catalog
+        self._runtime = runtime
+
+    async def check(
+        self, source: Source, namespace: Namespace, patience: float, *, strict: bool
+    ) -> list[Finding]:
+        names = {node.id for node in ast.walk(source.tree) if isinstance(node, ast.Name)}
+        meanings = [namespace.names[name] for name in names & namespace.names.keys()]
+        held = [meaning for meaning in meanings if isinstance(meaning, ToolRef)]
+        interface, stubs = None, {}
+        if held or MODULE in source.text or {"module", "tools", "call"} & {*meanings}:
+            interface = _UNTYPED_INTERFACE
+            if not namespace.altered and await self._are_listed(source, held, patience):
+                inventory = self._catalog.inventory()
+                interface, stubs = await _interface(inventory), _stub_names(inventory, held)
+
+        ignored = _USUAL_IN_CELLS | (set() if strict else _ONLY_STRICT)
+        if namespace.altered or may_bind_unseen_names(source.tree):
+            ignored |= {"name-defined"}
+        module = as_module(source, namespace.names, stubs)
+        try:
+            errors = await self._mypy().errors(module, interface, ["--strict"] if strict else [])
+        except CheckerError as error:
+            return [Finding(None, "checker", str(error))]
+        return [
+            Finding(line - PRELUDE_LINES, "type", f"{message} [{code}]")
+            for line, code, message in errors
+            if line > PRELUDE_LINES and code not in ignored and not is_due_to_async(message, source)
+        ]
+
+    async def _are_listed(self, source: Source, held: list[ToolRef], patience: float) -> bool:
+        """Whether each server that the cell may name has a current listing. Waits for those."""
+        config, began = self._catalog.usable_config(), time.monotonic()
+        named = {tool.server for tool in held}
+        named |= {server for server in config.mcp_servers if may_name(source.text, server)}
+        servers = [server for server in self._catalog.exposed_servers() if server.name in named]
+        since = began - config.code_execution.catalog_max_age
+        late = await list_within([s for s in servers if not s.is_current(since)], began, patience)
+        return not late and len(servers) == len(named & config.mcp_servers.keys())
+
+    def _mypy(self) -> Mypy:
+        if self._runtime not in _checkers:
+            _checkers[self._runtime] = Mypy(self._runtime.new_folder("types"))
+        return _checkers[self._runtime]
+
+
+def may_name(text: str, server: str) -> bool:
+    member = rf"""\.\s*{identifier(server)}\b|['"]{re.escape(server)}['"/]"""
+    stubs = re.findall(r"\bmcp__\w+", text)
+    return bool(re.search(member, text)) or any(may_name_tool_of(stub, server) for stub in stubs)
+
+
+def _stub_names(inventory: Inventory, held: list[ToolRef]) -> dict[ToolRef, str]:
+    names = inventory.table.names
+    ids = {tool: ToolId(tool.server or "", tool.name) for tool in held}
+    return {tool: names[key] for tool, key in ids.items() if key in names}
+
+
+async def _interface(inventory: Inventory) -> str:
+    """With the withheld tools too: refusing those is the gate's work."""
+    if inventory not in _interfaces:
+        specs = {name: inventory.tools[tool].spec for tool, name in inventory.table.names.items()}
+        if inventory.config.code_execution.tool_errors == "return":  # Any result may be an error.
+            specs = {name: replace(spec, output_schema=None) for name, spec in specs.items()}
+        _interfaces[inventory] = await asyncio.to_thread(module_interface, specs)
+    return _interfaces[inventory]

@@ -1,0 +1,47 @@
+"""`hermes-kernel check`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import click
+
+from hermes_host.frontends.cli import common
+
+if TYPE_CHECKING:
+    from hermes_host import Host
+
+
+@click.command("check")
+@click.argument("file", type=click.File("rb"))
+@common.config_option
+@common.json_option
+def command(file: BinaryIO, config: Path | None, as_json: bool) -> None:
+    """Check FILE's syntax, tool calls and types without running it. With -, read stdin."""
+    from importlib.util import decode_source
+
+    name = getattr(file, "name", "<stdin>")
+    try:
+        code = decode_source(file.read())
+    except (SyntaxError, UnicodeDecodeError) as error:
+        raise common.BadUsage(f"{name} cannot be read as Python source: {error}") from None
+
+    async def work(host: "Host") -> int:
+        from hermes_host.checks.files import check_file
+
+        # The command is part of the package; a check of a file is not part of its public API.
+        services = (await host.session())._services
+        verdict = await check_file(code, services.catalog, services.runtime)
+        if as_json:
+            rows = [asdict(finding) for finding in verdict.findings]
+            click.echo(json.dumps({"ok": not rows, "level": verdict.level, "findings": rows}))
+        else:
+            for finding in verdict.findings:
+                click.echo(common.printable(f"{name}:{finding.line}: {finding.message}"))
+            if not verdict.findings:
+                click.echo(f"No faults found (check: {verdict.level}).")
+        common.warn(*verdict.warnings, *host.warnings())
+        return common.FAILED if verdict.findings else 0
+
+    common.run_with_host(config, work)

@@ -1,0 +1,90 @@
+"""A cell as plain Python, with every line where its author put it."""
+
+import ast
+import keyword
+import re
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+MAX_CHARACTERS = 200_000
+# IPython reads the whole cell again for each magic.
+_MAX_CHARACTERS_REREAD = 1_000_000
+_AUTOMAGIC = re.compile(r"\s*([\w.]+)[ \t]+[^=\s].*\s*")
+_TIMED = re.compile(r"(\s*)get_ipython\(\)\.run_line_magic\('time', (.*)\)\s*")
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str
+    tree: ast.Module
+
+
+def read_cell(code: str, *, automagic: bool = True) -> Source | None:
+    """None if only a kernel can tell what the cell means. Raises SyntaxError."""
+    if len(code) > MAX_CHARACTERS:
+        return None
+    with warnings.catch_warnings(action="ignore"):  # The kernel will give them.
+        try:
+            return _read(code, automagic)
+        except (RecursionError, MemoryError, ValueError):
+            return None
+
+
+def _read(code: str, automagic: bool) -> Source | None:
+    try:
+        source = Source(code, ast.parse(code, "<cell>"))
+    except SyntaxError:
+        # A cell of one line may leave out the percent sign, as in `pip list`.
+        bare = _AUTOMAGIC.fullmatch(code) if automagic else None
+        if bare and not keyword.iskeyword(bare[1]):
+            return None
+        if (text := _without_magics(code)) is None:
+            return None
+        source = Source(text, ast.parse(text, "<cell>"))
+    # IPython compiles a statement only when its turn comes, so it finds a stray `return` late.
+    if not re.search(r"exit|quit|Exit", code):
+        for statement in source.tree.body:
+            unit = ast.Module([statement], [])
+            compile(unit, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    return source
+
+
+def _without_magics(code: str) -> str | None:
+    # Imported late: it takes a fifth of a second, and most hosts never see a magic.
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    manager: Any = TransformerManager()  # type: ignore[no-untyped-call]
+    written = lines = (code if code.endswith("\n") else f"{code}\n").splitlines(keepends=True)
+    for clean_up in manager.cleanup_transforms:
+        lines = clean_up(lines)
+    if lines and lines[0].rstrip() == "%%time":
+        body = _without_magics("".join(lines[1:]))
+        return body and "\n" * (len(written) - len(lines) + 1) + body
+    if lines and lines[0].startswith("%%"):
+        return None
+    lines = ["\n"] * (len(written) - len(lines)) + lines
+    for _ in range(_MAX_CHARACTERS_REREAD // (len(code) + 1000)):
+        try:
+            changed, after = manager.do_one_token_transform(lines)
+        except Exception:
+            return None
+        if not changed:
+            return "".join(map(_without_timing, lines))
+        # A magic that was continued over several lines has become one.
+        end = 1 + next((n for n, line in enumerate(after) if line != lines[n]), len(after))
+        lines = after[:end] + ["\n"] * (len(lines) - len(after)) + after[end:]
+    return None
+
+
+def _without_timing(line: str) -> str:
+    """`%time statement` runs the statement once, among the cell's own variables."""
+    if timed := _TIMED.fullmatch(line):
+        try:
+            statement = ast.literal_eval(timed[2])
+            # A dash starts an option, and IPython fills in what has braces or a dollar sign.
+            if not re.search(r"^-|[{$]", statement) and ast.parse(statement).body:
+                return f"{timed[1]}{statement}\n"
+        except SyntaxError:
+            pass
+    return line

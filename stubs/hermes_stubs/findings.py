@@ -1,0 +1,81 @@
+"""What a check finds wrong with a cell, and how that is put."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from hermes_stubs.names import nearest
+from hermes_stubs.parameters import parameters
+from hermes_stubs.scan import Arguments, Use
+from hermes_stubs.signatures import signature
+from hermes_stubs.spec import ToolSpec
+
+_MAX_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Finding:
+    line: int | None
+    """None if it is about the check itself."""
+    kind: Literal["syntax", "unknown_tool", "arguments", "type", "checker"]
+    message: str
+
+    def __str__(self) -> str:
+        return self.message if self.line is None else f"line {self.line}: {self.message}"
+
+
+def report(findings: Sequence[Finding]) -> str:
+    lines = [str(finding) for finding in findings[:_MAX_SHOWN]]
+    rest = [f"and {len(findings) - _MAX_SHOWN} more"] if len(findings) > _MAX_SHOWN else []
+    return "\n".join(lines + rest)
+
+
+def syntax_error(error: SyntaxError) -> Finding:
+    quoted = f"\n    {error.text.strip()[:200]}" if error.text and error.text.strip() else ""
+    return Finding(error.lineno or 1, "syntax", f"{type(error).__name__}: {error.msg}{quoted}")
+
+
+def unknown_tool(use: Use, known: Iterable[str]) -> Finding:
+    name = use.tool.name if use.tool.server is None else f"{use.tool.server}/{use.tool.name}"
+    if close := nearest(name, known):
+        advice = f"Did you mean {' or '.join(close)}?"
+    else:
+        advice = "dir(hermes_tools) lists those that can be called."
+    start = "ImportError: Cannot import" if use.how == "import" else "ToolDenied: Cannot call"
+    message = f"{start} {name[:200]!r}: there is no such tool. {advice}"
+    return Finding(use.line, "unknown_tool", message)
+
+
+def unknown_arguments(given: Arguments, spec: ToolSpec) -> list[str]:
+    """Those that the schema forbids. Unless it says otherwise, a schema takes any extra."""
+    schema = spec.input_schema
+    # In older drafts a `$ref` voids the keywords beside it.
+    if schema.get("additionalProperties") is not False or {"patternProperties", "$ref"} & {*schema}:
+        return []
+    spellings = {name for p in parameters(schema) for name in (p.name, p.python_name)}
+    return [name for name in given.names if name not in spellings]
+
+
+def wrong_arguments(use: Use, spec: ToolSpec, name: str, unknown: Sequence[str]) -> Finding | None:
+    given = use.arguments or Arguments(complete=False)
+    absent = [
+        p for p in parameters(spec.input_schema) if not {p.name, p.python_name} & {*given.names}
+    ]
+    faults = []
+    for argument in unknown:
+        close = difflib.get_close_matches(argument, [p.python_name for p in absent], n=1)
+        advice = f" (did you mean {close[0]!r}?)" if close else ""
+        faults.append(f"has no argument {argument!r}{advice}")
+    if given.positional:
+        faults.append("takes keyword arguments only")
+    elif given.complete and "$ref" not in spec.input_schema:
+        faults += [
+            f"is missing the required argument {p.python_name!r}" for p in absent if p.required
+        ]
+    if not faults:
+        return None
+    message = (
+        f"InvalidArguments: {name} {', and '.join(faults)}.\nSignature: {signature(spec, name)}"
+    )
+    return Finding(use.line, "arguments", message)

@@ -1,0 +1,62 @@
+"""A cell as a module for a type checker, which must be told of the names that are already there."""
+
+import ast
+import re
+from collections.abc import Mapping
+
+from hermes_stubs.cell_source import Source
+from hermes_stubs.scope import MODULE, Meaning, ToolRef, names_bound_by
+
+PRELUDE_LINES = 1
+_IPYTHONS = re.compile(r"get_ipython|display|In|Out|_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code")
+
+
+def as_module(source: Source, earlier: Mapping[str, Meaning], stubs: Mapping[ToolRef, str]) -> str:
+    """`stubs` has the names in `hermes_tools` of the tools that `earlier` holds."""
+    nodes = [node for node in ast.walk(source.tree) if isinstance(node, ast.Name)]
+    assigned = {node.id for node in nodes if not isinstance(node.ctx, ast.Load)}
+    # Of two definitions a checker keeps the first, and the cell's own says more than ours.
+    defined = {name for statement in source.tree.body for name in _declared_by(statement)}
+    prelude = ["import typing as _hermes_typing"]
+    for name in sorted({node.id for node in nodes} - defined):
+        meaning = earlier.get(name)
+        if meaning is None and not _IPYTHONS.fullmatch(name):
+            continue
+        export = stubs.get(meaning) if isinstance(meaning, ToolRef) else None
+        export = str(meaning) if meaning in ("tools", "call") else export
+        if name in assigned or not (export or meaning == "module"):
+            prelude.append(f"{name}: _hermes_typing.Any")
+        elif export:
+            prelude.append(f"from {MODULE} import {export} as {name}")
+        else:
+            prelude.append(f"import {MODULE} as {name}")
+    return f"{'; '.join(prelude)}\n{_without_async_blocks(source)}"
+
+
+def _without_async_blocks(source: Source) -> str:
+    """mypy gives up at a top-level `async with` or `async for`, so it gets the plain forms."""
+    outside = [node for node in source.tree.body if not isinstance(node, ast.AsyncFunctionDef)]
+    blocks = [
+        node
+        for statement in outside
+        for node in ast.walk(statement)
+        if isinstance(node, ast.AsyncWith | ast.AsyncFor) or getattr(node, "is_async", False)
+    ]
+    if not blocks:
+        return source.text
+    return re.sub(r"\basync[ \t]+(?=(with|for)\b)", "", source.text)
+
+
+def is_due_to_async(message: str, source: Source) -> bool:
+    """Whether an error may be about a plain form that `as_module` put in."""
+    is_about_protocol = re.search(r'"__(enter|exit|iter|next)__"', message) is not None
+    return is_about_protocol and _without_async_blocks(source) != source.text
+
+
+def _declared_by(statement: ast.stmt) -> list[str]:
+    match statement:
+        case ast.Import(aliases) | ast.ImportFrom(_, aliases):
+            return [name for alias in aliases for name in names_bound_by(alias)]
+        case ast.AnnAssign(target):
+            return names_bound_by(target)
+    return names_bound_by(statement)
