@@ -13,6 +13,7 @@ from hermes_host.sessions.events import Event
 from hermes_host.sessions.result import CellResult
 from hermes_host.sessions.session import Session
 from hermes_host.tools.records import ToolStatus
+from hermes_kernel.helpers import SEARCH_LIMIT
 
 T = TypeVar("T")
 
@@ -148,6 +149,15 @@ class BlockingHost:
 
     def tools(self) -> list[ToolStatus]:
         return self._background.wait(self._host.tools)
+
+    def search_tools(self, query: str, limit: int = SEARCH_LIMIT) -> list[dict[str, Any]]:
+        return self._background.wait(lambda: self._host.search_tools(query, limit))
+
+    def describe(self, name: str) -> str:
+        return self._background.wait(lambda: self._host.describe(name))
+
+    def stubs(self) -> dict[str, str]:
+        return self._background.wait(self._host.stubs)
 
     def wait_for_servers(self) -> None:
         self._background.wait(self._host.wait_for_servers)

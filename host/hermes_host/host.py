@@ -1,7 +1,8 @@
 """The host: owns the config, the servers and the sessions."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 
@@ -19,6 +20,10 @@ from hermes_host.tools.discovery import Discovery
 from hermes_host.tools.functions import function_tool
 from hermes_host.tools.records import ToolStatus
 from hermes_host.workspace.folders import RuntimeFolder
+from hermes_kernel.errors import ToolError
+from hermes_kernel.helpers import SEARCH_LIMIT, check_search
+from hermes_stubs.standalone import standalone_module
+from hermes_stubs.typed_module import module_interface
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -120,6 +125,28 @@ class Host:
         self._pool()
         return await self._discovery.statuses()
 
+    async def search_tools(self, query: str, limit: int = SEARCH_LIMIT) -> list[dict[str, Any]]:
+        """What `search_tools` gives in a cell."""
+        self._pool()
+        with _as_host_error():
+            check_search(query, limit)
+            return await self._discovery.search(query, limit)
+
+    async def describe(self, name: str) -> str:
+        """What `describe` gives in a cell. Raises HostError if there is no such tool."""
+        self._pool()
+        with _as_host_error():
+            return await self._discovery.describe(name)
+
+    async def stubs(self) -> dict[str, str]:
+        """The text of `hermes_tools.py` and `hermes_tools.pyi`, by file name."""
+        self._pool()
+        specs = await self._discovery.specs()
+        return {
+            "hermes_tools.py": standalone_module(specs),
+            "hermes_tools.pyi": module_interface(specs),
+        }
+
     async def wait_for_servers(self) -> None:
         """Wait up to 10 s for the exposed servers to list their tools."""
         self._pool()
@@ -156,3 +183,11 @@ class Host:
             finally:
                 self._reaper.close()
                 runtime.close()
+
+
+@contextmanager
+def _as_host_error() -> Iterator[None]:
+    try:
+        yield
+    except ToolError as error:
+        raise HostError(str(error)) from None

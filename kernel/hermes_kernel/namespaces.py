@@ -19,7 +19,9 @@ def look_up(**fields: Any) -> Stub:
 
 def is_probe(name: str) -> bool:
     """Whether Python or IPython is testing for a protocol, which is no question for the host."""
-    return name.startswith(("_ipython_", "_repr_")) or (name[:2] == name[-2:] == "__")
+    # A tool whose name has no ASCII in it is spelt with underscores alone.
+    is_dunder = name[:2] == name[-2:] == "__" and bool(name.strip("_"))
+    return is_dunder or name.startswith(("_ipython_", "_repr_"))
 
 
 class ServerTools:

@@ -1,8 +1,10 @@
 """The object that stands for one tool in a cell."""
 
 import inspect
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from inspect import Parameter, Signature
+from types import FunctionType, GenericAlias, MethodType
+from typing import Any, NotRequired, TypedDict
 
 from hermes_kernel import calling, errors
 
@@ -19,7 +21,7 @@ def stub_for(server: str, tool: str, name: str, source: str) -> "Stub":
 class Stub:
     """Calls one tool. It holds the tool's identity and no authority."""
 
-    __signature__: inspect.Signature
+    __signature__: Signature
 
     def __init__(self, server: str, tool: str) -> None:
         self._target = [server, tool]
@@ -30,12 +32,27 @@ class Stub:
     def _define(self, name: str, source: str) -> None:
         if source == self._source:
             return
-        namespace: dict[str, Any] = {"__name__": "hermes_tools"}
+        # Types of this module print with no prefix, which would suggest that they can be imported.
+        namespace: dict[str, Any] = {"__name__": "builtins"}
         exec(compile(source, f"<stub {name}>", "exec"), namespace)
         self.__signature__ = inspect.signature(namespace["stub"])
         self.__doc__ = namespace["stub"].__doc__
         self.__name__ = self.__qualname__ = name
         self._source = source
+        self._type_methods()
+
+    def _type_methods(self) -> None:
+        """Give this stub's `aio`, `raw` and `map` signatures of their own."""
+        own = self.__signature__
+        batch = inspect.signature(MethodType(Stub.map, self))
+        items, *options = batch.parameters.values()
+        items = items.replace(annotation=GenericAlias(Iterable, _item_type(own)))
+        results = GenericAlias(list, own.return_annotation)
+        vars(self).update(
+            aio=_bind(Stub.aio, self, own),
+            raw=_bind(Stub.raw, self, own.replace(return_annotation=dict[str, Any])),
+            map=_bind(Stub.map, self, Signature([items, *options], return_annotation=results)),
+        )
 
     def __call__(self, /, *positional: Any, **arguments: Any) -> Any:
         self._refuse(positional)
@@ -76,3 +93,28 @@ class Stub:
 
     def __repr__(self) -> str:
         return f"<tool {self.__name__}{self.__signature__}>"
+
+
+def _item_type(signature: Signature) -> Any:
+    """The type of one dict of arguments."""
+    parameters = signature.parameters.values()
+    if any(each.kind is Parameter.VAR_KEYWORD for each in parameters):
+        return Mapping[str, Any]
+    fields = {
+        each.name: each.annotation if each.default is each.empty else NotRequired[each.annotation]
+        for each in parameters
+    }
+    item: Any = TypedDict("Arguments", fields)  # type: ignore[misc]
+    item.__module__ = "builtins"
+    return item
+
+
+def _bind(method: Callable[..., Any], stub: Stub, signature: Signature) -> MethodType:
+    """A copy of the method, not a wrapper, so that it still pickles and is still a coroutine."""
+    copy: Any = FunctionType(method.__code__, method.__globals__, argdefs=method.__defaults__)
+    receiver = "self"
+    while receiver in signature.parameters:
+        receiver += "_"
+    parameters = [Parameter(receiver, Parameter.POSITIONAL_ONLY), *signature.parameters.values()]
+    copy.__signature__ = signature.replace(parameters=parameters)
+    return MethodType(copy, stub)

@@ -35,8 +35,11 @@ def instructions(limits: Limits) -> str:
         "so loop, join and filter in code.\n"
         "Tools are functions in the module hermes_tools. They take keyword arguments, return "
         "Python values and raise ToolError. TOOL.map([{...}, ...]) makes many calls at once, and "
-        "TOOL.aio(...) can be awaited. describe(NAME) gives a tool's signature:\n"
-        '`from hermes_tools import describe; print(describe("describe"))`\n'
+        "TOOL.aio(...) can be awaited. search_tools(WORDS) finds tools, and describe(NAME) gives "
+        "one's signature:\n"
+        '`from hermes_tools import describe, search_tools; print(search_tools("list files")); '
+        'print(describe("search_tools"))`\n'
+        "The module also has read_file, write_file, patch, search_files and terminal.\n"
         f"Each cell gets {budget}, {limits.timeout:g} s and {limits.max_output_bytes} bytes of "
         f"output. A timeout keeps variables. {mode}"
     )
@@ -64,7 +67,7 @@ def _listings(names: Mapping[ToolId, str]) -> Iterator[str]:
     while True:
         rest = [f"and {len(counts) - shown} more servers"] if shown < len(counts) else []
         yield (
-            f"{len(names)} tools; dir(hermes_tools.tools.SERVER) lists a server's. Servers: "
+            f"{len(names)} tools, too many to name: use search_tools. Servers: "
             + ", ".join(counts[:shown] + rest)
         )
         shown = shown * 9 // 10

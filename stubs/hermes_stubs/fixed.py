@@ -66,8 +66,9 @@ HELPERS = {
     "read_file": "(path: _Path, offset: int = ..., limit: int = ...) -> dict[str, Any]",
     "retry": "(fn: Callable[[], _T], max_attempts: int = ..., delay: float = ...) -> _T",
     "search_files": (
-        "(pattern: str, target: str = ..., path: _Path = ..., file_glob: str | None = ..., "
-        "limit: int = ..., offset: int = ..., output_mode: str = ..., context: int = ...)"
+        "(pattern: str, target: Literal['content', 'files'] = ..., path: _Path = ..., "
+        "file_glob: str | None = ..., limit: int = ..., offset: int = ..., "
+        "output_mode: Literal['content', 'files_only', 'count'] = ..., context: int = ...)"
         " -> dict[str, Any]"
     ),
     "search_tools": "(query: str, limit: int = ...) -> list[dict[str, Any]]",

@@ -1,9 +1,10 @@
 """A tool's signature and documentation, as text for a reader who pays for every word."""
 
 import json
+import re
 from dataclasses import dataclass
 
-from hermes_stubs.annotations import Record, annotation, records_in
+from hermes_stubs.annotations import Record, Type, annotation, records_in
 from hermes_stubs.interface import Interface, interface_of
 from hermes_stubs.spec import ToolSpec
 from hermes_stubs.text import one_line, printable, shorten
@@ -36,9 +37,24 @@ def signature(spec: ToolSpec, name: str) -> str:
     return _cut(lines, MAX_SIGNATURE_LENGTH, f"describe({name!r}) has more.")
 
 
-def describe(spec: ToolSpec, name: str) -> str:
-    """The signature, the description and notes on the arguments, shortened until they fit."""
+def describe(spec: ToolSpec, name: str, observed: str | None = None) -> str:
+    """The signature, the description and notes on the arguments, shortened until they fit.
+
+    `observed` is the shape of the results so far. It is shown if the schema leaves that open.
+    """
     interface = interface_of(spec, name)
+    text = _declared(spec, name, interface)
+    if observed and _is_vague(interface.result):
+        return f"{text}\nReturns (observed so far, not declared): {observed}"
+    return text
+
+
+def _is_vague(result: Type) -> bool:
+    types = [result, *(field.type for record in records_in([result]) for field in record.fields)]
+    return any(re.search(r"\bAny\b", annotation(kind, max_values=0)) for kind in types)
+
+
+def _declared(spec: ToolSpec, name: str, interface: Interface) -> str:
     records = records_in([*interface.argument_types, interface.result])
     more = f"In a cell, help('hermes_tools.{name}') has it all."
     for detail in _EVER_SHORTER:

@@ -70,6 +70,8 @@ class Desk:
                 return await discovery.servers()
             case messages.Describe():
                 return await discovery.describe(request.name)
+            case messages.Search():
+                return await discovery.search(request.query, request.limit)
             case messages.Show():
                 return self._show(request)
             case messages.LateOutput():
@@ -92,8 +94,10 @@ class Desk:
         finally:
             if cell:
                 cell.end_call(record)
+        spec = delivery.tool.spec
+        self._services.discovery.observations.add(spec, record.arguments or {}, delivery.answer)
         result = delivery.answer.result if request.raw else delivery.answer.for_value()
-        return {"result": result, "wrapped": delivery.tool.spec.wraps_result}
+        return {"result": result, "wrapped": spec.wraps_result}
 
     async def _afford(self, request: messages.Afford) -> None:
         cell, record = self._cell(request.ticket), CallRecord(str(request.tool))

@@ -68,6 +68,12 @@ class Describe(_Request):
     name: Name
 
 
+class Search(_Request):
+    op: Literal["search"]
+    query: Name
+    limit: Annotated[int, Field(ge=1, lt=2**63)]
+
+
 class Show(_Request):
     op: Literal["display"]
     data: dict[str, Any]
@@ -88,6 +94,7 @@ Request = (
     | ListNames
     | ListServers
     | Describe
+    | Search
     | Show
     | LateOutput
 )

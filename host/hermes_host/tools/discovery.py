@@ -1,26 +1,36 @@
 """Answers questions about tools. Nothing here dispatches a call or costs budget."""
 
+import re
+from typing import Any
+
 from hermes_host.errors import ConfigError
 from hermes_host.policy import gate
 from hermes_host.tools.catalog import Catalog, Entry
+from hermes_host.tools.finder import Finder, brief
 from hermes_host.tools.inventory import Inventory
+from hermes_host.tools.observations import Observations
 from hermes_host.tools.records import ToolStatus
 from hermes_host.tools.refusals import enforce
 from hermes_host.tools.targets import Member, Target, servers_named
 from hermes_kernel.errors import ToolDenied
-from hermes_kernel.helpers import HELPERS
+from hermes_kernel.helpers import HELPERS, describe_helper
 from hermes_stubs import description, signatures
 from hermes_stubs.names import identifier, prefix
 from hermes_stubs.source import stub_source
+from hermes_stubs.spec import ToolSpec
+from hermes_stubs.text import shorten
 
 # How long a question about all tools waits for a server that is still starting.
 _PATIENCE_SECONDS = 10.0
 # The same, when the listing would only improve a "did you mean".
 _SUGGESTION_SECONDS = 3.0
+_MAX_UNSEEN_SERVERS = 3
+_MAX_FAILURE_LENGTH = 300
 
 
 class Discovery:
     def __init__(self, catalog: Catalog) -> None:
+        self.observations = Observations()
         self._catalog = catalog
 
     async def stub(self, target: Member | str) -> dict[str, str]:
@@ -37,10 +47,41 @@ class Discovery:
         }
 
     async def describe(self, name: str) -> str:
-        entry = await self._locate(name)
-        text = signatures.describe(entry.tool.spec, entry.subject.name)
-        status = self._catalog.inventory().statuses[entry.subject.id]
-        return text if status.callable else f"{text}\nWithheld ({status.reason}): {status.detail}"
+        """A tool, a helper or a whole server. Raises the ToolError that says why it is unknown."""
+        if name not in HELPERS and self._names_only_a_server(name):
+            return await self._describe_server(name)
+        try:
+            entry = await self._locate(_target(name))
+        except ToolDenied as refusal:
+            if name in HELPERS:
+                return describe_helper(name)
+            why = gate.Refusal("unknown_tool", str(refusal)).why
+            if refusal.reason == "not_exposed":
+                return f"{name}\nWithheld (not_exposed): {why}"
+            raise ToolDenied(f"Cannot describe {name!r}: {why}", name, refusal.reason) from None
+        spec = entry.tool.spec
+        text = signatures.describe(spec, entry.subject.name, self.observations.shape(spec))
+        return text + _withheld(self._catalog.inventory().status(spec.id))
+
+    async def search(self, query: str, limit: int) -> list[dict[str, Any]]:
+        """The best matches, then a row for each of a few servers whose tools cannot be seen.
+
+        Those are not started for it: a cell must not be able to run a server that is not exposed.
+        """
+        inventory = await self._current("search_tools")
+        unseen = self._unseen_servers()
+        found = [row for row in inventory.finder.search(query) if row.server not in unseen]
+        named = Finder(unseen.values()).search(query)
+        # The tool may be on any of them, but a server that is switched off is not missed.
+        others = [r for r in unseen.values() if r not in named and r.reason != "unknown_tool"]
+        return [brief(row) for row in found[:limit] + (named + others)[:_MAX_UNSEEN_SERVERS]]
+
+    async def specs(self) -> dict[str, ToolSpec]:
+        """The callable tools by stub name, however long their servers take. Raises ConfigError."""
+        catalog = self._catalog
+        max_age = catalog.config().code_execution.catalog_max_age
+        await catalog.refresh(catalog.exposed_servers(), max_age=max_age)
+        return catalog.inventory().callable_specs
 
     async def names(self, server: str | None = None) -> list[str]:
         """The callable tools' stub names, or one server's attribute names."""
@@ -71,10 +112,7 @@ class Discovery:
             for status in inventory.statuses.values()
             if status.server not in down
         ]
-        rows += [
-            ToolStatus(f"{prefix(name)}*", name, None, False, "unavailable", f"{failure}.")
-            for name, failure in down.items()
-        ]
+        rows += [_server_row(name, "unavailable", f"{why}.") for name, why in down.items()]
         return sorted(rows, key=lambda row: (row.server, row.name))
 
     async def settle(self) -> None:
@@ -111,6 +149,41 @@ class Discovery:
             await self._catalog.settle(_SUGGESTION_SECONDS)
         return await self._catalog.locate(target)
 
+    def _names_only_a_server(self, name: str) -> bool:
+        is_server = name in self._catalog.usable_config().mcp_servers
+        return is_server and not self._catalog.inventory().table.claimants(name)
+
+    async def _describe_server(self, server: str) -> str:
+        inventory = await self._current(server)
+        if row := self._unseen_servers().get(server):
+            return row.name + _withheld(row)
+        rows = [row for row in inventory.statuses.values() if row.server == server]
+        names = ", ".join(row.name for row in rows if row.callable)
+        return (
+            f"{sum(row.callable for row in rows)} of this server's {len(rows)} tools can be "
+            f"called. search_tools finds them by words, and says why others are withheld.\n"
+            f"{shorten(names, signatures.MAX_SIGNATURE_LENGTH)}"
+        ).rstrip()
+
+    def _unseen_servers(self) -> dict[str, ToolStatus]:
+        config, rows = self._catalog.usable_config(), {}
+        for name in sorted(config.mcp_servers):
+            if refusal := gate.check_server(config, name, name):
+                rows[name] = _server_row(name, refusal.reason, refusal.why)
+            elif (server := self._catalog.servers[name]).failure or server.tools is None:
+                why = shorten(server.failure or "it is still starting", _MAX_FAILURE_LENGTH)
+                rows[name] = _server_row(name, "unavailable", f"{why}.")
+        return rows
+
+    async def _current(self, name: str) -> Inventory:
+        """The inventory, unless the config is broken, when no tool is as callable as it says."""
+        await self.settle()
+        try:
+            self._catalog.config()
+        except ConfigError as error:
+            enforce(gate.invalid_config(name, str(error)), name)
+        return self._catalog.inventory()
+
     async def _settled(self) -> Inventory:
         await self.settle()
         return self._catalog.inventory()
@@ -135,3 +208,19 @@ class Discovery:
         if reasons:
             return f"For example, {reasons[0]}"
         return "No server has listed any." if config.mcp_servers else "No server is configured."
+
+
+def _target(name: str) -> Target:
+    """Also takes a name as a cell spells it: `tools.git.git_log`."""
+    dotted = re.fullmatch(r"(?:hermes_tools\.)?(?:tools\.)?(\w+)\.(\w+)", name)
+    if dotted is None:
+        return name
+    return dotted[2] if dotted[1] == "hermes_tools" else Member(dotted[1], dotted[2])
+
+
+def _server_row(server: str, reason: str, detail: str) -> ToolStatus:
+    return ToolStatus(f"{prefix(server)}*", server, None, False, reason, detail)
+
+
+def _withheld(status: ToolStatus) -> str:
+    return "" if status.callable else f"\nWithheld ({status.reason}): {status.detail}"

@@ -7,10 +7,11 @@ from hermes_host.policy import gate
 from hermes_host.policy.budget import Ticket
 from hermes_host.policy.config import Config
 from hermes_host.policy.selectors import matches, may_select_from, restricts, selects
+from hermes_host.tools.finder import Finder
 from hermes_host.tools.records import ToolStatus
 from hermes_host.tools.tool import Tool
 from hermes_stubs.names import NameTable
-from hermes_stubs.spec import HOST, ToolId
+from hermes_stubs.spec import HOST, ToolId, ToolSpec
 
 
 class Inventory:
@@ -29,13 +30,22 @@ class Inventory:
     @cached_property
     def statuses(self) -> dict[ToolId, ToolStatus]:
         """What a new cell's first call to each tool would meet, given good arguments."""
-        return {tool: self._status(tool) for tool in self.table.names}
+        return {tool: self.status(tool) for tool in self.table.names}
 
     @cached_property
     def callable_names(self) -> dict[ToolId, str]:
         return {tool: status.name for tool, status in self.statuses.items() if status.callable}
 
-    def _status(self, tool: ToolId) -> ToolStatus:
+    @cached_property
+    def callable_specs(self) -> dict[str, ToolSpec]:
+        """By stub name."""
+        return {name: self.tools[tool].spec for tool, name in self.callable_names.items()}
+
+    @cached_property
+    def finder(self) -> Finder:
+        return Finder(self.statuses.values())
+
+    def status(self, tool: ToolId) -> ToolStatus:
         subject = self.subject(tool)
         refusal = gate.decide(self.config, subject, Ticket(token=""), lambda: None)
         return ToolStatus(

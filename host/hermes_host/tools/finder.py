@@ -1,0 +1,26 @@
+"""Searches among tools' statuses."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from hermes_host.tools.records import ToolStatus
+from hermes_stubs.search import Document, Index, summary
+
+
+class Finder:
+    def __init__(self, rows: Iterable[ToolStatus]) -> None:
+        # The index breaks ties by position, so of two equal matches the callable one comes first.
+        self._rows = sorted(rows, key=lambda row: (not row.callable, row.name))
+        self._index = Index(
+            Document(row.name, row.server, row.tool or "", row.description) for row in self._rows
+        )
+
+    def search(self, query: str) -> list[ToolStatus]:
+        """The rows that match, the best first."""
+        return [self._rows[position] for position in self._index.search(query)]
+
+
+def brief(row: ToolStatus) -> dict[str, Any]:
+    """A row of `search_tools`, which a model pays to read."""
+    entry = {"name": row.name, "summary": summary(row.description), "callable": row.callable}
+    return entry if row.callable else {**entry, "reason": row.reason, "detail": row.detail}
