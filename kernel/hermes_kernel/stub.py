@@ -18,6 +18,13 @@ def stub_for(server: str, tool: str, name: str, source: str) -> "Stub":
     return stub
 
 
+class _Omitted:
+    """The default of a parameter whose schema gives none."""
+
+    def __repr__(self) -> str:
+        return "..."
+
+
 class Stub:
     """Calls one tool. It holds the tool's identity and no authority."""
 
@@ -35,8 +42,11 @@ class Stub:
         # Types of this module print with no prefix, which would suggest that they can be imported.
         namespace: dict[str, Any] = {"__name__": "builtins"}
         exec(compile(source, f"<stub {name}>", "exec"), namespace)
-        self.__signature__ = inspect.signature(namespace["stub"])
-        self.__doc__ = namespace["stub"].__doc__
+        function = namespace["stub"]
+        defaults = function.__kwdefaults__ or {}
+        function.__kwdefaults__ = {k: _Omitted() if v is ... else v for k, v in defaults.items()}
+        self.__signature__ = inspect.signature(function)
+        self.__doc__ = function.__doc__
         self.__name__ = self.__qualname__ = name
         self._source = source
         self._type_methods()

@@ -27,7 +27,7 @@ import inspect, pickle, typing
     pickle.loads(pickle.dumps(f.raw))(title="t", priority="low").keys() == {"content"},
 )""")
     assert plain == aio == raw.replace("dict[str, typing.Any]", "Receipt")
-    assert "owner: Owner = " in plain
+    assert "owner: Owner = ..., " in plain
     assert batch.endswith("return_exceptions: bool = False) -> list[Receipt]")
     assert (item, is_async, survives) == (["priority", "title"], True, True)
 

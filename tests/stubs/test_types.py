@@ -109,7 +109,8 @@ def test_the_signature_names_every_parameter_wherever_the_schema_puts_it(schema,
 def test_a_frameworks_wrapper_is_not_part_of_the_result_type():
     wrapper = record(["result"], result=INTEGER)
     assert function_of(spec({}, wrapper | {"title": "fOutput"})).__annotations__["return"] is int
-    assert is_typeddict(function_of(spec({}, wrapper)).__annotations__["return"])
+    own_model = wrapper | {"title": "Outcome"}
+    assert is_typeddict(function_of(spec({}, own_model)).__annotations__["return"])
 
 
 @pytest.mark.parametrize("text", HOSTILE)
