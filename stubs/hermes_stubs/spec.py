@@ -36,7 +36,7 @@ class ToolSpec:
         # The official SDK's wrapper is bare, where a model of the user's own has a title. Earlier
         # releases named it after the tool's function, and FastMCP marks its own.
         if schema.keys() - {"$defs"} == {"type", "properties", "required"}:
-            return schema["required"] == ["result"]
+            return bool(schema["required"] == ["result"])
         function = str(self.input_schema.get("title")).removesuffix("Arguments")
         titles = (f"{function}Output", f"{self.id.tool}Output")
         return schema.get("x-fastmcp-wrap-result") is True or schema.get("title") in titles
