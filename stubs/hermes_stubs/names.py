@@ -52,7 +52,10 @@ def nearest(name: str, known: Iterable[str]) -> list[str]:
     for candidate in sorted(known):
         by_tail[_tail(candidate)].append(candidate)
     # Compared without the server's prefix, which would make any two names look alike.
-    tails = difflib.get_close_matches(_tail(name[:200]), by_tail, n=3, cutoff=0.6)
+    wanted = _tail(name[:200])
+    if wanted in by_tail:
+        return by_tail[wanted][:3]
+    tails = difflib.get_close_matches(wanted, by_tail, n=3, cutoff=0.6)
     return [candidate for tail in tails for candidate in by_tail[tail]][:3]
 
 
