@@ -23,8 +23,12 @@ def find_config() -> Path | None:
     """The file to use when none is named. Never one in the working folder: it names commands."""
     if named := os.environ.get("HERMES_KERNEL_CONFIG"):
         return Path(named)
-    default = platformdirs.user_config_path("hermes-kernel") / "config.yaml"
+    default = default_config_path()
     return default if default.exists() else None
+
+
+def default_config_path() -> Path:
+    return platformdirs.user_config_path("hermes-kernel") / "config.yaml"
 
 
 class WatchedFile:

@@ -132,13 +132,16 @@ class Catalog:
     def _apply(self, config: Config) -> None:
         wanted = {name: entry for name, entry in config.mcp_servers.items() if entry.enabled}
         for name, server in list(self.servers.items()):
-            if name not in wanted or not server.config.connects_like(wanted[name]):
+            tokens_moved = server.config.url and server.state_dir != config.state_folder
+            if name not in wanted or tokens_moved or not server.config.connects_like(wanted[name]):
                 self._retire(name)
         for name, entry in wanted.items():
             if name in self.servers:
                 self.servers[name].config = entry
             else:
-                self.servers[name] = Server(name, entry, self._reaper, self._changed)
+                self.servers[name] = Server(
+                    name, entry, config.state_folder, self._reaper, self._changed
+                )
         self._applied = config
         self._changed()
 

@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from hermes_host.policy.config import ServerConfig
 from hermes_host.processes.reaper import Reaper
 from hermes_host.tools.http import http_streams
+from hermes_host.tools.oauth import Account
 from hermes_host.tools.stdio import StdioServer
 from hermes_host.tools.tool import Result
 
@@ -36,11 +37,12 @@ _raw_results: ContextVar[list[Result] | None] = ContextVar("raw_results", defaul
 
 
 class Connection:
-    def __init__(self, config: ServerConfig, reaper: Reaper) -> None:
+    def __init__(self, config: ServerConfig, reaper: Reaper, account: Account) -> None:
         self.changes = 0
         """Goes up whenever the listing may have changed."""
         self._config = config
         self._reaper = reaper
+        self._account = account
         self._stdio: StdioServer | None = None
         self._rejection: int | None = None
         self._client: Client | None = None
@@ -79,7 +81,10 @@ class Connection:
         if self._stdio is not None:
             return self._stdio.last_words()
         if self._rejection in (401, 403):
-            return f" It answered HTTP {self._rejection}: check the credentials in its entry."
+            advice = "check the credentials in its entry"
+            if self._rejection == 401 and self._account.is_possible:
+                advice += f", or run {self._account.command} if it uses OAuth"
+            return f" It answered HTTP {self._rejection}: {advice}."
         return f" It last answered HTTP {self._rejection}." if self._rejection else ""
 
     async def request(self, method: str, params: dict[str, Any]) -> Result:
@@ -159,7 +164,7 @@ class Connection:
             if self._stdio is not None:
                 read, write = self._stdio.streams()
             else:
-                transport = http_streams(self._config, self._on_rejection)
+                transport = http_streams(self._config, self._account.auth(), self._on_rejection)
                 read, write = await stack.enter_async_context(transport)
             yield _WatchedStream(read, self._on_stream_end), write
 

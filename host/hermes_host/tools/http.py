@@ -10,6 +10,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from hermes_host.policy.config import ServerConfig
 from hermes_host.tools.stdio import MAX_RESULT_BYTES, TOO_LARGE
+from hermes_host.tools.tls import tls_context
 
 
 class ReplyTooLarge(httpx2.RequestError):
@@ -18,7 +19,7 @@ class ReplyTooLarge(httpx2.RequestError):
 
 @asynccontextmanager
 async def http_streams(
-    config: ServerConfig, on_rejection: Callable[[int], None]
+    config: ServerConfig, auth: httpx2.Auth | None, on_rejection: Callable[[int], None]
 ) -> AsyncIterator[tuple[Any, Any]]:
     """`on_rejection` hears the status of each failed POST, which the SDK's errors leave out."""
 
@@ -32,6 +33,8 @@ async def http_streams(
     def new_client(*_: Any, **__: Any) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(
             headers=config.headers,
+            auth=auth,
+            verify=tls_context(config),
             # Each call has its own deadline, and a stream of notifications may be silent for hours.
             timeout=httpx2.Timeout(None, connect=config.connect_timeout),
             # A queue for connections would be a wait after the gate's decision.

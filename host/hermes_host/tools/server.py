@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import httpx2
 import mcp_types
+from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from hermes_host.policy.config import ServerConfig
@@ -16,13 +18,15 @@ from hermes_host.processes.reaper import Reaper
 from hermes_host.tools.connection import Connection
 from hermes_host.tools.http import ReplyTooLarge
 from hermes_host.tools.listing import all_pages, read_tools
+from hermes_host.tools.oauth import Account, TokenRejected
 from hermes_host.tools.resources import prompt_tools, resource_tools
+from hermes_host.tools.tls import tls_failure
 from hermes_host.tools.tool import Result, Tool
 from hermes_kernel.errors import ToolFailed, ToolUnavailable
 
 
 class SessionExpired(Exception):
-    """The server turned a request away unread, so it may be sent again on a new connection."""
+    """The server turned a request away unread, so it may be sent again after a new listing."""
 
 
 @dataclass(frozen=True)
@@ -34,15 +38,22 @@ class _Listing:
 
 class Server:
     def __init__(
-        self, name: str, config: ServerConfig, reaper: Reaper, on_change: Callable[[], None]
+        self,
+        name: str,
+        config: ServerConfig,
+        state_dir: Path,
+        reaper: Reaper,
+        on_change: Callable[[], None],
     ) -> None:
         self.name = name
         self.config = config
+        self.state_dir = state_dir
         self.tools: dict[str, Tool] | None = None
         """The latest listing, however old. Only `is_current` says whether to act on it."""
         self.failure: str | None = None
         """Why the latest attempt to list it failed, if it did."""
         self.started_at: float | None = None
+        self._account = Account(name, config, state_dir)
         self._reaper = reaper
         self._on_change = on_change
         self._connection: Connection | None = None
@@ -85,6 +96,13 @@ class Server:
         except SessionNotFoundError:
             connection.close()
             raise SessionExpired from None
+        except TokenRejected as rejection:
+            if not rejection.already_renewed:
+                connection.changes += 1  # The next listing renews the token.
+            raise SessionExpired from None
+        except OAuthError as error:
+            why = f"refused: {self._account.explain(error)}"
+            raise self._unavailable(name, why, "", may_have_run=False) from None
         except MCPError as error:
             connection.changes += 1  # Perhaps it has restarted, or no longer has the tool.
             raise self._translate(error, name, connection) from None
@@ -137,7 +155,7 @@ class Server:
             return "it has been closed"
         if self._connection is None or not self._connection.is_open:
             self._drop_connection()
-            self._connection = Connection(self.config, self._reaper)
+            self._connection = Connection(self.config, self._reaper, self._account)
         connection, seconds = self._connection, self.config.connect_timeout
         try:
             async with asyncio.timeout(seconds):
@@ -146,6 +164,9 @@ class Server:
             why = f"it gave no answer in {seconds:g} s (mcp_servers.{self.name}.connect_timeout)"
         except FileNotFoundError as error:
             why = f"{error.filename!r} was not found; check its command and cwd"
+        except OAuthError as error:
+            self._drop_connection()
+            return self._account.explain(error)
         except Exception as error:
             why = _describe(error)
         else:
@@ -185,5 +206,5 @@ def _describe(error: Exception) -> str:
     # Not the text of an HTTP error, which holds the URL and so perhaps a token.
     cause = error.__cause__ if isinstance(error.__cause__, httpx2.HTTPError) else error
     if isinstance(cause, httpx2.HTTPError):
-        return f"the HTTP request failed ({type(cause).__name__})"
+        return tls_failure(cause) or f"the HTTP request failed ({type(cause).__name__})"
     return (str(error) or type(error).__name__).removesuffix(".")

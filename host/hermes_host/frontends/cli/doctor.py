@@ -1,0 +1,42 @@
+"""`hermes-kernel doctor`."""
+
+import json
+import sys
+import textwrap
+from pathlib import Path
+
+import click
+
+from hermes_host.errors import ConfigError
+from hermes_host.frontends.cli import common
+
+_COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
+
+
+@click.command("doctor")
+@common.config_option
+@common.json_option
+def command(config: Path | None, as_json: bool) -> None:
+    """Check the config, each server and the interpreter, and say what to change."""
+    import asyncio
+    import logging
+
+    from hermes_host.frontends import doctor
+    from hermes_host.policy.source import find_config
+
+    logging.getLogger("mcp").setLevel(logging.CRITICAL)
+    path = config or find_config()
+    try:
+        sections = asyncio.run(doctor.examine(path))
+        status = common.FAILED if any(section.status == "error" for section in sections) else 0
+    except ConfigError as error:
+        sections, status = [doctor.invalid_config(path, error)], common.BAD_USAGE
+
+    if as_json:
+        report = {section.name: {"status": section.status, **section.facts} for section in sections}
+        click.echo(json.dumps(report, indent=2))
+    else:
+        for section in sections:
+            click.echo(f"{section.name}: {click.style(section.status, _COLOURS[section.status])}")
+            click.echo(textwrap.indent(common.printable("\n".join(section.lines)), "  "))
+    sys.exit(status)

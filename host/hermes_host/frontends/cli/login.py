@@ -1,0 +1,45 @@
+"""`hermes-kernel login`."""
+
+from pathlib import Path
+
+import click
+
+from hermes_host.errors import ConfigError, HostError
+from hermes_host.frontends.cli import common
+
+
+@click.command("login")
+@click.argument("server")
+@common.config_option
+def command(server: str, config: Path | None) -> None:
+    """Sign in to SERVER with OAuth, in a browser. Running hosts use the login at once."""
+    import asyncio
+
+    from hermes_host.policy.source import ConfigSource, find_config
+    from hermes_host.tools.oauth import Account
+
+    try:
+        loaded = ConfigSource(config or find_config()).last_valid
+    except ConfigError as error:
+        raise common.BadUsage(common.printable(str(error))) from None
+    if (entry := loaded.mcp_servers.get(server)) is None:
+        known = ", ".join(sorted(loaded.mcp_servers)) or "none"
+        raise common.BadUsage(f"No server {server!r} is configured. Servers: {known}.")
+    if entry.problem:
+        raise common.BadUsage(f"The server {server!r} is unavailable: {entry.problem}.")
+    account = Account(server, entry, loaded.state_folder)
+    if not account.is_possible:
+        cure = "Set auth: oauth in its entry." if entry.url else "Only a server with a url can."
+        raise common.BadUsage(f"The server {server!r} does not use OAuth. {cure}")
+
+    try:
+        asyncio.run(account.log_in(_confirm_issuer))
+    except HostError as error:
+        message = f"The login to {server!r} failed: {error}."
+        raise click.ClickException(common.printable(message)) from None
+    click.echo(f"Logged in to {server!r}.")
+
+
+def _confirm_issuer(issuer: str) -> None:
+    question = f"The server names {common.printable(issuer)} to sign you in. Send it client_secret?"
+    click.confirm(question, abort=True, err=True)

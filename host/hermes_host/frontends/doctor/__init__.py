@@ -1,0 +1,35 @@
+"""What `hermes-kernel doctor` examines: a list of sections, each a function of the catalog."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from hermes_host.errors import ConfigError
+from hermes_host.frontends.doctor import servers, setup
+from hermes_host.frontends.doctor.section import Section
+from hermes_host.policy.source import ConfigSource
+from hermes_host.processes.reaper import Reaper
+from hermes_host.tools.catalog import Catalog
+
+SECTIONS: list[Callable[[Catalog], Awaitable[Section]]] = [
+    setup.config,
+    servers.servers,
+    servers.broad_grants,
+    setup.interpreter,
+]
+
+
+async def examine(path: Path | None) -> list[Section]:
+    """Starts and lists every enabled server, and calls no tool. Raises ConfigError."""
+    reaper = Reaper()
+    catalog = Catalog(ConfigSource(path), reaper)
+    try:
+        catalog.config()
+        await catalog.refresh(list(catalog.servers.values()))
+        return [await section(catalog) for section in SECTIONS]
+    finally:
+        await catalog.close()
+        reaper.close()
+
+
+def invalid_config(path: Path | None, error: ConfigError) -> Section:
+    return Section("config", "error", [str(error)], {"path": str(path), "error": str(error)})

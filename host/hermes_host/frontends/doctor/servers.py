@@ -1,0 +1,136 @@
+"""The sections on what cells can call, why not more, and what a grant lets through."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from hermes_host.frontends.doctor.section import Section, Status
+from hermes_host.policy import gate
+from hermes_host.policy.config import Config
+from hermes_host.policy.cures import Edit, cures
+from hermes_host.policy.selectors import selects
+from hermes_host.tools.catalog import Catalog
+from hermes_host.tools.inventory import Inventory
+from hermes_stubs.names import hermes_name
+
+Facts = dict[str, Any]
+
+_NAMES_SHOWN = 8
+_WHY = {
+    "denied": "code_execution.grants.deny selects them",
+    "read_only_host": "the host is read-only, and nobody vouches that they only read",
+    "untrusted": "the server is untrusted, so each tool needs a grant",
+    "not_read_only": "they are not marked read-only, so they may write",
+    "not_approved": "code_execution.grants.ask selects them, so each call needs an approval",
+    "budget": "the budget of calls is 0",
+}
+
+
+async def servers(catalog: Catalog) -> Section:
+    rows = [_server(catalog, name) for name in catalog.source.last_valid.mcp_servers]
+    status: Status = "ok" if any(row["callable"] for row in rows) else "warning"
+    if any(row["state"] == "unavailable" for row in rows):
+        status = "error"
+    lines = [line for row in rows for line in _server_lines(row)]
+    lines = lines or ["None is configured. Add mcp_servers, or name a client's file in mcp_config."]
+    return Section("servers", status, lines, {"servers": rows})
+
+
+async def broad_grants(catalog: Catalog) -> Section:
+    inventory, rows = catalog.inventory(), []
+    callable_tools = map(inventory.subject, inventory.callable_names)
+    servers = inventory.config.mcp_servers
+    # An untrusted server's hints count for nothing, so any of its tools may write.
+    writing = [t for t in callable_tools if not (t.read_only and servers[t.id.server].trusted)]
+    for selector in inventory.config.code_execution.grants.allow:
+        reached = [tool for tool in writing if selects([selector], tool.id, tool.name)]
+        if any(selector not in (str(t.id), t.name, hermes_name(t.name)) for t in reached):
+            rows.append({"selector": selector, "tools": sorted(str(tool.id) for tool in reached)})
+    lines = [
+        f"{row['selector']!r} allows these, which may write, and any that are added later: "
+        + ", ".join(row["tools"])
+        for row in rows
+    ]
+    lines = lines or ["No broad grant reaches a tool that may write."]
+    return Section("grants", "warning" if rows else "ok", lines, {"broad": rows})
+
+
+def _server(catalog: Catalog, name: str) -> Facts:
+    config, server = catalog.source.last_valid, catalog.servers.get(name)
+    row: Facts = {"name": name, "state": "ready", "tools": 0, "callable": 0, "withheld": []}
+    if server is None:
+        edit = Edit(("mcp_servers", name, "enabled"), True)
+        return row | {"state": "disabled", "fixes": [_fix(catalog, edit)]}
+    if server.failure:
+        return row | {"state": "unavailable", "error": f"{server.failure}."}
+
+    inventory = catalog.inventory()
+    if server not in catalog.exposed_servers():
+        inventory = Inventory(config, {name: server.tools})
+    groups: dict[tuple[str, str], list[gate.Subject]] = defaultdict(list)
+    for tool, status in inventory.statuses.items():
+        if tool.server == name and status.reason:
+            subject = inventory.subject(tool)
+            groups[status.reason, _why(config, status.reason, subject)].append(subject)
+    row["tools"] = len(server.tools or {})
+    row["callable"] = row["tools"] - sum(map(len, groups.values()))
+    for (reason, why), tools in groups.items():
+        edits, after = cures(config, reason, tools), config
+        for edit in edits:
+            after = edit.applied_to(after)
+        statuses = Inventory(after, {name: server.tools}).statuses
+        row["withheld"].append(
+            {
+                "reason": reason,
+                "why": why,
+                "tools": sorted(tool.id.tool for tool in tools),
+                "fixes": [_fix(catalog, edit) for edit in edits],
+                "callable_after": sum(statuses[tool.id].callable for tool in tools),
+            }
+        )
+    return row
+
+
+def _why(config: Config, reason: str, tool: gate.Subject) -> str:
+    if reason != "not_exposed":
+        return _WHY.get(reason, reason)
+    if (keys := cures(config, reason, [tool])[0].keys)[0] == "mcp_servers":
+        return f"{'.'.join(keys)} leaves them out"
+    state = "does not select them" if config.code_execution.expose_mcp_tools else "is off or empty"
+    return f"code_execution.expose_mcp_tools {state}"
+
+
+def _fix(catalog: Catalog, edit: Edit) -> Facts:
+    source = catalog.source
+    fix = {"keys": edit.keys, "value": edit.value, "line": edit.line(source.path)}
+    if edit.keys[0] == "mcp_servers":
+        # Restrictions add up, so no line of ours lifts one that another client's keys set.
+        fix["also_in"] = list(map(str, source.last_valid.mcp_servers[edit.keys[1]].taken_from))
+    return fix
+
+
+def _server_lines(row: Facts) -> Iterator[str]:
+    if row["state"] == "unavailable":
+        yield f"{row['name']}: unavailable: {row['error']}"
+    elif row["state"] == "disabled":
+        yield f"{row['name']}: disabled"
+        yield from _fix_lines(row["fixes"], "  ")
+    else:
+        yield f"{row['name']}: {row['callable']} of {row['tools']} tools can be called"
+    for group in row["withheld"]:
+        names, after = group["tools"], group["callable_after"]
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        yield f"  {len(names)} withheld: {', '.join(names[:_NAMES_SHOWN])}{more}"
+        yield f"    Why ({group['reason']}): {group['why']}."
+        yield from _fix_lines(group["fixes"], "    ")
+        if after < len(names):
+            yield f"    That makes {after} of them callable. Run doctor again for the rest."
+
+
+def _fix_lines(fixes: list[Facts], indent: str) -> Iterator[str]:
+    for fix in fixes:
+        if files := fix.get("also_in"):
+            yield f"{indent}To change that, lift the restriction in {', '.join(files)}."
+        else:
+            yield f"{indent}To change that, under {'.'.join(fix['keys'][:-1])} write:"
+            yield f"{indent}  {fix['line']}"

@@ -1,0 +1,122 @@
+"""`hermes-kernel doctor`."""
+
+import json
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from hermes_host.frontends.cli import main
+from hermes_host.policy.cures import Edit
+from tests.support import is_gone, reading, run_program, writing
+
+
+def doctor(rig, *options):
+    return CliRunner().invoke(main, ["doctor", "--config", str(rig.path), *options])
+
+
+def report(rig):
+    return json.loads(doctor(rig, "--json").stdout)
+
+
+def test_the_first_run_is_told_the_line_that_exposes_its_tools(rig, server):
+    rig.path = rig.folder / "config.yaml"
+    rig.path.write_text(yaml.safe_dump({"mcp_servers": rig.servers}))
+    done = run_program("doctor", "--config", rig.path)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (
+        "servers: warning\n"
+        "  s: 0 of 2 tools can be called\n"
+        "    2 withheld: f, w\n"
+        "      Why (not_exposed): code_execution.expose_mcp_tools is off or empty.\n"
+        "      To change that, under code_execution write:\n"
+        '        expose_mcp_tools: ["s"]\n'
+        "      That makes 1 of them callable."
+    ) in done.stdout
+    assert sys.executable in done.stdout
+    assert server.calls == []
+    assert all(map(is_gone, server.pids))
+
+
+@pytest.mark.parametrize(
+    ("settings", "entry", "reasons"),
+    [
+        ({"expose_mcp_tools": False}, {}, {"not_exposed", "not_read_only"}),
+        ({"expose_mcp_tools": ["s/f"]}, {}, {"not_exposed", "not_read_only"}),
+        ({}, {"tools": {"include": [], "exclude": ["w*"]}}, {"not_exposed", "not_read_only"}),
+        ({"grants": {"deny": ["s/*"], "allow": ["s"]}}, {}, {"denied"}),
+        ({"read_only": True}, {"trust": "untrusted"}, {"read_only_host", "untrusted"}),
+        ({"grants": {"ask": ["s/f"]}}, {}, {"not_approved", "not_read_only"}),
+        ({"max_mcp_tool_calls": 0}, {"enabled": False}, {"budget", "not_read_only"}),
+    ],
+)
+def test_following_its_lines_makes_every_tool_callable(rig, settings, entry, reasons):
+    rig.add_server(tools=[reading("f"), writing("w[1]")])
+    rig.configure(**settings)
+    rig.configure_server(**entry)
+    met = set()
+    for _ in range(4):
+        [row] = report(rig)["servers"]["servers"]
+        met |= {group["reason"] for group in row["withheld"]}
+        for fix in row.get("fixes") or [f for group in row["withheld"] for f in group["fixes"]]:
+            section = {"mcp_servers": rig.servers, "code_execution": rig.settings}
+            for key in fix["keys"][:-1]:
+                section = section.setdefault(key, {})
+            section.update(json.loads(f"{{{fix['line']}}}"))
+        rig.save()
+    assert (row["callable"], row["tools"], met) == (2, 2, reasons)
+
+
+def test_a_line_is_in_the_files_own_format():
+    edit, meant = Edit(("grants", "allow"), ['a "b"', "é"]), {"allow": ['a "b"', "é"]}
+    assert yaml.safe_load(edit.line(Path("c.yaml"))) == meant
+    assert tomllib.loads(edit.line(Path("c.toml"))) == meant
+    assert json.loads(f"{{{edit.line(Path('c.jsonc'))}}}") == meant
+
+
+def test_a_restriction_from_another_clients_file_is_traced_to_it(rig, server):
+    other = rig.folder / "other.json"
+    other.write_text(json.dumps({"mcpServers": {"s": server.entry | {"disabledTools": ["f"]}}}))
+    rig.path.write_text(json.dumps({"mcp_config": [str(other)], "code_execution": rig.settings}))
+    assert f"lift the restriction in {other}." in doctor(rig).stdout
+
+
+def test_it_lists_what_broad_grants_let_write(rig):
+    rig.add_server(tools=[reading("f"), writing("w"), writing("drop")])
+    rig.add_server("t")
+    rig.configure_server("t", trust="untrusted")
+    rig.configure(grants={"allow": ["s", "s/w", "s/f*", "t/*"], "deny": ["s/drop"]})
+    assert report(rig)["grants"] == {
+        "status": "warning",
+        "broad": [
+            {"selector": "s", "tools": ["s/w"]},
+            {"selector": "t/*", "tools": ["t/f", "t/w"]},
+        ],
+    }
+
+
+def test_a_server_that_is_down_fails_the_check_and_the_rest_is_reported(rig, server):
+    rig.configure_server("gone", command=str(rig.folder / "missing"), timout=1)
+    result = doctor(rig, "--json")
+    found = json.loads(result.stdout)
+    up, down = found["servers"]["servers"]
+    assert (result.exit_code, found["servers"]["status"]) == (1, "error")
+    assert (up["callable"], down["state"]) == (1, "unavailable")
+    assert "was not found" in down["error"]
+    assert "Did you mean 'timeout'?" in found["config"]["notes"][0]
+
+
+def test_an_invalid_config_is_reported_as_json_too(rig):
+    rig.configure(grnats={})
+    result = doctor(rig, "--json")
+    assert result.exit_code == 2
+    assert "Write 'grants'" in json.loads(result.stdout)["config"]["error"]
+
+
+def test_with_no_config_it_says_where_one_goes(tmp_path):
+    result = CliRunner().invoke(main, ["doctor"])
+    assert result.exit_code == 0
+    assert str(tmp_path / "xdg_config_home/hermes-kernel/config.yaml") in result.stdout
