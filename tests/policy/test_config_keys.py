@@ -1,10 +1,15 @@
 """Defaults, values, and keys that are unknown or out of place."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from hermes_host import Config, ConfigError
+from hermes_host.policy import dialects
+from hermes_host.policy.config import CodeExecution
 from hermes_host.policy.source import ConfigSource
 from tests.policy.configs import entry, error, load
 
@@ -170,3 +175,33 @@ def test_no_message_quotes_a_value(tmp_path, text):
         messages = [str(caught)]
     assert messages
     assert "SECRET" not in " ".join(messages)
+
+
+ODD_TEXT = ["", " ", "~x\0", "\ud800", "a 'b", "[1", "[]", "${X}", "{file:\0}", "no", "nan", "*"]
+INNER_KEYS = ["include", "enabled", "path", "args", "scope", "approval_mode", "deny", "name", 1]
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(ODD_TEXT),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(INNER_KEYS), inner)
+    ),
+    max_leaves=4,
+)
+
+
+def some_of(keys):
+    return st.dictionaries(st.sampled_from(sorted(keys)), VALUES, max_size=2)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=6000)
+@given(
+    st.sampled_from(["mcp_servers", "mcpServers", "mcp"]),
+    st.sampled_from([{"command": "x"}, {"url": "http://127.0.0.1"}]),
+    some_of(dialects._NAMES.keys() - set(dialects._HARMLESS)),
+    st.just({}) | some_of(CodeExecution.model_fields),
+    st.just({}) | some_of(["mcp_config", "tools", "permission", "permissions", "servers"]),
+)
+def test_no_value_of_any_key_crashes_the_loader(section, base, keys, settings, rest):
+    with suppress(ConfigError):
+        config = read(**rest, **{section: {"s": base | keys}}, code_execution=settings)
+        server = config.mcp_servers["s"]
+        assert server.problem or server.command or server.url

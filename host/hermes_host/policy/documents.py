@@ -26,6 +26,12 @@ _MARKS = (
 )
 # YAML takes these for the start of a key, which moves that key to another section.
 _FALSE_INDENT = re.compile("^ *[\u00a0\u2000-\u200b\u202f\u3000]+ *[^\\s#]", re.MULTILINE)
+# What comes along when text is pasted from a chat or a web page, and is hard to see.
+_PASTED = (
+    (r"^```", "a Markdown fence; remove it"),
+    ("[:=,]\u00a0|\u00a0=", "a no-break space; use a plain one"),
+    ("(^|[:=,[{]) *[\u2018\u201c\u201e]", "a curly quote; use a straight one"),
+)
 _QUOTED_SIGN = re.compile(r"""('(?:<[a-z ]+>|\\?\W|\\t)')""")
 
 
@@ -35,10 +41,12 @@ class Repeated:
 
 
 def parse_document(content: bytes, path: Path) -> dict[str, Any]:
+    text = ""
     try:
-        document = _parse(decode(content), path.suffix.lower())
-    except (ValueError, yaml.YAMLError) as error:
-        raise ConfigError(f"{path} cannot be parsed: {error}.") from None
+        text = decode(content)
+        document = _parse(text, path.suffix.lower())
+    except ValueError as error:
+        raise ConfigError(f"{path} cannot be parsed: {error}.{_likely_cause(text)}") from None
     except RecursionError:
         raise ConfigError(f"{path} cannot be parsed: it is nested too deeply.") from None
     if not isinstance(document, dict | None):
@@ -112,6 +120,14 @@ def _parse_yaml(text: str) -> Any:
         raise ValueError(f"{problem} {_place(text[:index])}") from None
 
 
+def _likely_cause(text: str) -> str:
+    for pattern, what in _PASTED:
+        if found := re.search(pattern, text, re.MULTILINE):
+            line = text.count("\n", 0, found.start()) + 1
+            return f" Line {line} has {what}."
+    return ""
+
+
 def _without_source(problem: str) -> str:
     """PyYAML quotes aliases and tags, which is what a password that starts with * or ! becomes."""
     parts = _QUOTED_SIGN.split(problem)
@@ -143,20 +159,21 @@ def _exact(convert: Callable[[str], Any]) -> Callable[[str], Any]:
 def _mapping(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     mapping: dict[Any, Any] = {}
     for key, value in pairs:
-        mapping[key] = value if mapping.get(key, value) == value else Repeated()
+        mapping[key] = Repeated() if key in mapping and mapping[key] != value else value
     return mapping
 
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         # A key may override one that `<<` brings in.
-        own = [pair for pair in node.value if pair[0].tag != "tag:yaml.org,2002:merge"]
+        pairs = node.value if isinstance(node, yaml.MappingNode) else []
+        own = [pair for pair in pairs if pair[0].tag != "tag:yaml.org,2002:merge"]
         mapping = super().construct_mapping(node, deep=True)
         build = self.construct_object
         return mapping | _mapping((build(key), build(value)) for key, value in own)
 
     def construct_plain(self, node: yaml.ScalarNode) -> Any:
-        return _exact(json.loads)(node.value)
+        return _exact(json.loads)(self.construct_scalar(node))
 
 
 for _tag in ("bool", "int", "float", "timestamp", "value"):

@@ -55,8 +55,10 @@ class Findings:
         for key, value in data.items():
             if (name := by_shape.get(shape(key))) is None:
                 self._judge(str(key), names, path)
-            elif found.setdefault(name, value) != value:
+            elif name in found and found[name] != value:
                 self.errors.append(f"{path}: {name!r} is given twice, in two spellings. Keep one.")
+            else:
+                found[name] = value
         return found
 
     def section(

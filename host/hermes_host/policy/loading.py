@@ -140,7 +140,7 @@ class Loader:
             variables = replace(variables, folder=path.parents[1], workspace=path.parents[1])
         found = Findings()
         raw_entries = clients.find_entries(document, path, found)
-        for raw in raw_entries:
+        for raw in sorted(raw_entries, key=lambda raw: raw.dialect != "ours"):
             own = Findings()
             server = entries.read_entry(raw, variables, own)
             if is_main:
