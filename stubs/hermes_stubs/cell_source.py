@@ -11,6 +11,8 @@ MAX_CHARACTERS = 200_000
 # IPython reads the whole cell again for each magic.
 _MAX_CHARACTERS_REREAD = 1_000_000
 _AUTOMAGIC = re.compile(r"\s*([\w.]+)[ \t]+[^=\s].*\s*")
+# Valid Python too, but far more likely a magic: `ls -la`, `cd /tmp`, `pwd`.
+_LIKE_A_COMMAND = re.compile(r"\s*((cat|cd|ls|mkdir|pip|uv) +[-/].*|cd|env|ls|pwd|whos?)\s*")
 _TIMED = re.compile(r"(\s*)get_ipython\(\)\.run_line_magic\('time', (.*)\)\s*")
 
 
@@ -22,7 +24,7 @@ class Source:
 
 def read_cell(code: str, *, automagic: bool = True) -> Source | None:
     """None if only a kernel can tell what the cell means. Raises SyntaxError."""
-    if len(code) > MAX_CHARACTERS:
+    if len(code) > MAX_CHARACTERS or (automagic and _LIKE_A_COMMAND.fullmatch(code)):
         return None
     with warnings.catch_warnings(action="ignore"):  # The kernel will give them.
         try:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 
 from hermes_stubs.cell_source import Source
+from hermes_stubs.names import identifier, may_name_tool_of
 from hermes_stubs.scope import MODULE, Meaning, ToolRef, names_bound_by
 
 PRELUDE_LINES = 1
@@ -31,6 +32,17 @@ def as_module(source: Source, earlier: Mapping[str, Meaning], stubs: Mapping[Too
         else:
             prelude.append(f"import {MODULE} as {name}")
     return f"{'; '.join(prelude)}\n{_without_async_blocks(source)}"
+
+
+def may_name(text: str, server: str, earlier: Mapping[str, Meaning]) -> bool:
+    """Whether a cell seems to use a server's tools anywhere, in code that may not run too."""
+    if any(may_name_tool_of(stub, server) for stub in re.findall(r"\bmcp__\w+", text)):
+        return True
+    owners = {"tools", *(name for name, meaning in earlier.items() if meaning == "tools")}
+    owners.update(re.findall(r"\btools\s+as\s+(\w+)", text))
+    owners.update(re.findall(r"\b(\w+)\s*=\s*(?:\w+\.)?tools\b", text))
+    attribute = rf"\b({'|'.join(owners)})\s*\.\s*{identifier(server)}\b"
+    return re.search(rf"""{attribute}|['"]{re.escape(server)}/""", text) is not None
 
 
 def _without_async_blocks(source: Source) -> str:

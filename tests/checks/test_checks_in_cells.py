@@ -95,6 +95,7 @@ async def test_types_are_checked_against_the_stubs_and_earlier_names(rig, server
     sound += "async with asyncio.timeout(60): display(await g.aio(path=x))"
     result = await rig.run(sound)
     assert result.status == "success", result.error
+    assert (await rig.run("ls -la")).status == "success"
     rig.configure(check="strict")
     assert "line 6: Function is missing a type annotation" in (await rig.run(sound)).error
 

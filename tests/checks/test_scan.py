@@ -9,6 +9,7 @@ import pytest
 from hermes_host.checks.checker import Checker
 from hermes_host.checks.namespace import Namespace
 from hermes_stubs.scope import ToolRef
+from hermes_stubs.typed_cell import may_name
 from tests.support import reading, writing
 
 CLOSED = {
@@ -194,3 +195,9 @@ async def test_only_a_server_that_the_cell_names_is_waited_for_and_not_for_ever(
         assert await check("print(1)") == []
         assert await check(START + "fetch()") != []
         assert await check(START + "tools.slow.absent()", patience=0.05) == []
+
+
+def test_a_type_check_waits_only_for_servers_that_are_named_as_servers():
+    for code in ("tools.time.now()", "mcp__time__now", "t = tools\nt.time", "old.time.now()"):
+        assert may_name(code, "time", {"old": "tools"}), code
+    assert not may_name("import time; tools.git.log(time.time(), key='time')", "time", {})

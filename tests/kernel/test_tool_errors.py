@@ -4,7 +4,7 @@ FAILING = {"reply": {"content": [{"type": "text", "text": "no luck"}], "isError"
 
 
 async def test_every_way_to_call_returns_its_failure_and_the_result_lists_it_once(rig, server):
-    await rig.value("from hermes_kernel.toolkit.files import read_file")
+    await rig.value("from hermes_tools import read_file")
     rig.configure(tool_errors="return")
     for code, words, reason in [
         (f"tools.s.f(**{FAILING})", "no luck", "failed"),

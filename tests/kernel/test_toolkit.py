@@ -169,3 +169,36 @@ def test_retry_doubles_its_delay_and_raises_the_last_failure(monkeypatch):
     assert waits == [2, 4, 8]
     divisors = [1, 0]
     assert retry(lambda: 5 // divisors.pop()) == 5
+
+
+async def test_a_cell_gets_the_helpers_free_of_budget_and_in_its_workspace(rig):
+    rig.configure(max_tool_calls=0)
+    code = """
+from hermes_tools import *
+write_file('a.json', '{"n": 1}')
+patch('a.json', '1', '2')
+try:
+    read_file('absent')
+except ToolFailed:
+    found = search_files('2')['matches'][0]['path']
+retry(lambda: json_parse(terminal(f'cat {shell_quote(found)}')['output']))"""
+    result = await rig.run(code)
+    assert (result.result, result.calls) == ("{'n': 2}", ()), result.error
+    assert [error["tool"] for error in result.tool_errors] == ["read_file"]
+    assert (rig.workspace / "a.json").exists()
+
+
+async def test_a_cells_timeout_ends_its_command(rig):
+    code = "from hermes_tools import terminal\nterminal('echo $$ > pid; exec sleep 600')"
+    assert (await rig.run(code, timeout=1)).status == "timeout"
+    await until(lambda: is_gone(int((rig.workspace / "pid").read_text())))
+
+
+async def test_a_function_registered_on_the_host_replaces_a_helper(rig):
+    @(await rig.host()).tool(read_only=True)
+    def terminal(line: str):
+        return f"not run: {line}"
+
+    result = await rig.run("from hermes_tools import terminal\nterminal(line='ls')")
+    assert (result.result, result.tool_calls_made) == ("'not run: ls'", 1)
+    assert (await rig.run("from hermes_tools import terminal\nterminal()")).error_kind == "check"

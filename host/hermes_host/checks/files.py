@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from hermes_host.checks import mypy_runner
 from hermes_host.checks.checker import Checker, Level
 from hermes_host.checks.namespace import Namespace
-from hermes_host.checks.type_check import may_name
 from hermes_host.tools.catalog import Catalog
 from hermes_host.workspace.folders import RuntimeFolder
 from hermes_stubs.cell_source import MAX_CHARACTERS, read_cell
 from hermes_stubs.findings import Finding, syntax_error
 from hermes_stubs.scope import MODULE
+from hermes_stubs.typed_cell import may_name
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,6 @@ async def check_file(code: str, catalog: Catalog, runtime: RuntimeFolder) -> Ver
     warnings += [
         f"The server {server!r} is not exposed or gave no listing, so not all calls were checked."
         for server in catalog.usable_config().mcp_servers
-        if server not in listed and MODULE in code and may_name(code, server)
+        if server not in listed and MODULE in code and may_name(code, server, {})
     ]
     return Verdict(level, findings, warnings)

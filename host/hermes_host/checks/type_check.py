@@ -2,7 +2,6 @@
 
 import ast
 import asyncio
-import re
 import time
 from dataclasses import replace
 from weakref import WeakKeyDictionary
@@ -15,10 +14,9 @@ from hermes_host.tools.inventory import Inventory
 from hermes_host.workspace.folders import RuntimeFolder
 from hermes_stubs.cell_source import Source
 from hermes_stubs.findings import Finding
-from hermes_stubs.names import identifier, may_name_tool_of
 from hermes_stubs.scope import MODULE, ToolRef, may_bind_unseen_names
 from hermes_stubs.spec import ToolId
-from hermes_stubs.typed_cell import PRELUDE_LINES, as_module, is_due_to_async
+from hermes_stubs.typed_cell import PRELUDE_LINES, as_module, is_due_to_async, may_name
 from hermes_stubs.typed_module import module_interface
 
 _UNTYPED_INTERFACE = "from typing import Any\ndef __getattr__(name: str) -> Any: ...\n"
@@ -46,7 +44,10 @@ class TypeCheck:
         interface, stubs = None, {}
         if held or MODULE in source.text or {"module", "tools", "call"} & {*meanings}:
             interface = _UNTYPED_INTERFACE
-            if not namespace.altered and await self._are_listed(source, held, patience):
+            servers = self._catalog.usable_config().mcp_servers
+            named = {name for name in servers if may_name(source.text, name, namespace.names)}
+            named |= {tool.server for tool in held if tool.server in servers}
+            if not namespace.altered and await self._are_listed(named, patience):
                 inventory = self._catalog.inventory()
                 interface, stubs = await _interface(inventory), _stub_names(inventory, held)
 
@@ -64,26 +65,18 @@ class TypeCheck:
             if line > PRELUDE_LINES and code not in ignored and not is_due_to_async(message, source)
         ]
 
-    async def _are_listed(self, source: Source, held: list[ToolRef], patience: float) -> bool:
-        """Whether each server that the cell may name has a current listing. Waits for those."""
+    async def _are_listed(self, named: set[str], patience: float) -> bool:
+        """Whether each of these servers has a current listing, after waiting for one."""
         config, began = self._catalog.usable_config(), time.monotonic()
-        named = {tool.server for tool in held}
-        named |= {server for server in config.mcp_servers if may_name(source.text, server)}
         servers = [server for server in self._catalog.exposed_servers() if server.name in named]
         since = began - config.code_execution.catalog_max_age
         late = await list_within([s for s in servers if not s.is_current(since)], began, patience)
-        return not late and len(servers) == len(named & config.mcp_servers.keys())
+        return not late and len(servers) == len(named)
 
     def _mypy(self) -> Mypy:
         if self._runtime not in _checkers:
             _checkers[self._runtime] = Mypy(self._runtime.new_folder("types"))
         return _checkers[self._runtime]
-
-
-def may_name(text: str, server: str) -> bool:
-    member = rf"""\.\s*{identifier(server)}\b|['"]{re.escape(server)}['"/]"""
-    stubs = re.findall(r"\bmcp__\w+", text)
-    return bool(re.search(member, text)) or any(may_name_tool_of(stub, server) for stub in stubs)
 
 
 def _stub_names(inventory: Inventory, held: list[ToolRef]) -> dict[ToolRef, str]:
