@@ -3,9 +3,11 @@
 import ast
 import asyncio
 import json
+import re
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -77,6 +79,16 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def seen_by_a_cell_as(pid):
+    """The live process that has this id inside its sandbox, or None. For one kernel at a time."""
+    for process in psutil.Process().children(recursive=True):
+        with suppress(OSError):
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            if re.search(rf"^NSpid:.*\t{pid}$", status, re.M) and not is_gone(process.pid):
+                return process
+    return None
 
 
 def run_program(*arguments, **options):

@@ -38,7 +38,7 @@ async def test_a_killed_host_leaves_no_process_and_the_next_sweeps_its_files(rig
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as host:
         assert host.stdout.readline() == "ready\n"
         descendants = psutil.Process(host.pid).children(recursive=True)
-        [its_folder] = temp_folder.iterdir()
+        [its_folder] = temp_folder.glob("*/*")
         async with Host():
             assert its_folder.exists(), "a live host's folder must not be swept"
         host.kill()
@@ -62,7 +62,7 @@ async def test_a_closed_host_leaves_no_process_descriptor_or_file(rig, server, t
     descendants = await use_a_host()
     await until(lambda: all(is_gone(process.pid) for process in descendants))
     await until(lambda: psutil.Process().num_fds() <= descriptors)
-    assert list(temp_folder.iterdir()) == []
+    assert list(temp_folder.glob("*/*")) == []
 
 
 async def test_sixteen_hosts_start_at_once_under_a_very_deep_temp_folder(rig, monkeypatch):

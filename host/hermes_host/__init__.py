@@ -7,13 +7,17 @@ if TYPE_CHECKING:
     from hermes_host.blocking import BlockingHost, BlockingSession
     from hermes_host.errors import ConfigError, HostError, SessionError
     from hermes_host.host import Host
+    from hermes_host.launchers.base import Confinement
     from hermes_host.policy.config import Config
     from hermes_host.sessions.events import Call, Display, End, Event, Output
     from hermes_host.sessions.result import CellResult, Image, KernelState
     from hermes_host.sessions.session import Session
+    from hermes_host.tools.approvals import Approval, ApprovalRequest
     from hermes_host.tools.records import CallRecord, ToolStatus
 
 __all__ = [
+    "Approval",
+    "ApprovalRequest",
     "BlockingHost",
     "BlockingSession",
     "Call",
@@ -21,6 +25,7 @@ __all__ = [
     "CellResult",
     "Config",
     "ConfigError",
+    "Confinement",
     "Display",
     "End",
     "Event",
@@ -39,6 +44,8 @@ _MODULES = (
     "errors",
     "policy.config",
     "tools.records",
+    "launchers.base",
+    "tools.approvals",
     "sessions.result",
     "sessions.events",
     "sessions.session",

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 
 from hermes_host.errors import HostError
 from hermes_host.host import Host
+from hermes_host.launchers.base import Confinement
 from hermes_host.policy.source import ConfigLike, find_config
 from hermes_host.sessions.definition import Form
 from hermes_host.sessions.events import Event
@@ -158,6 +159,9 @@ class BlockingHost:
 
     def stubs(self) -> dict[str, str]:
         return self._background.wait(self._host.stubs)
+
+    def sandbox(self) -> Confinement:
+        return self._background.wait(self._host.sandbox)
 
     def wait_for_servers(self) -> None:
         self._background.wait(self._host.wait_for_servers)

@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 
 from hermes_host.errors import HostError
+from hermes_host.launchers.base import Confinement
 from hermes_host.launchers.local import LocalLauncher
-from hermes_host.policy.source import ConfigLike, ConfigSource, find_config
+from hermes_host.launchers.sandbox.choice import config_source
+from hermes_host.policy.source import ConfigLike, find_config
 from hermes_host.processes.reaper import Reaper
 from hermes_host.sessions import definition
 from hermes_host.sessions.pool import Pool
 from hermes_host.sessions.services import Services
 from hermes_host.sessions.session import Session
+from hermes_host.tools.approvals import Approver
 from hermes_host.tools.broker import Broker
 from hermes_host.tools.catalog import Catalog
 from hermes_host.tools.discovery import Discovery
@@ -35,15 +38,21 @@ class Host:
     """Runs cells in kernels, and decides each of their tool calls.
 
     `config` is a path, a dict, a `Config`, or None for the defaults. A file is read again whenever
-    it changes. `read_only=True` holds whatever the config says. Raises ConfigError.
+    it changes. `read_only=True` holds whatever the config says. `approve` is asked about the calls
+    that `grants.ask` selects; without it they are refused. Raises ConfigError.
     """
 
-    def __init__(self, config: ConfigLike = None, *, read_only: bool = False) -> None:
+    def __init__(
+        self, config: ConfigLike = None, *, read_only: bool = False, approve: Approver | None = None
+    ) -> None:
+        if approve is not None and not callable(approve):
+            raise HostError("approve must be a function that takes an ApprovalRequest.")
+        self._approve = approve
         self._reaper = Reaper()
-        self._catalog = Catalog(ConfigSource(config, read_only=read_only), self._reaper)
+        self._catalog = Catalog(config_source(config, read_only=read_only), self._reaper)
         self._discovery = Discovery(self._catalog)
         self._started_in = Path.cwd()
-        self._running: tuple[Pool, RuntimeFolder, asyncio.Task[None]] | None = None
+        self._running: tuple[Pool, Services, asyncio.Task[None]] | None = None
         self._closing: asyncio.Task[None] | None = None
 
     @classmethod
@@ -55,17 +64,17 @@ class Host:
         """Begin connecting to the exposed servers, without waiting for them."""
         if self._running is not None or self._closing is not None:
             raise HostError("A host can be started only once.")
-        runtime = RuntimeFolder()
         services = Services(
             self._catalog,
             Broker(self._catalog),
             self._discovery,
             LocalLauncher(self._reaper),
-            runtime,
+            RuntimeFolder(),
             self._started_in,
+            self._approve,
         )
         self._catalog.follow_changes()
-        self._running = Pool(services), runtime, asyncio.create_task(self._follow_changes())
+        self._running = Pool(services), services, asyncio.create_task(self._follow_changes())
 
     async def close(self) -> None:
         """End every kernel and server."""
@@ -136,16 +145,25 @@ class Host:
         """What `describe` gives in a cell. Raises HostError if there is no such tool."""
         self._pool()
         with _as_host_error():
-            return await self._discovery.describe(name)
+            return self._catalog.source.redactor.text(await self._discovery.describe(name))
 
     async def stubs(self) -> dict[str, str]:
         """The text of `hermes_tools.py` and `hermes_tools.pyi`, by file name."""
         self._pool()
         specs = await self._discovery.specs()
+        redact = self._catalog.source.redactor.text
         return {
-            "hermes_tools.py": standalone_module(specs),
-            "hermes_tools.pyi": module_interface(specs),
+            "hermes_tools.py": redact(standalone_module(specs)),
+            "hermes_tools.pyi": redact(module_interface(specs)),
         }
+
+    async def sandbox(self) -> Confinement:
+        """The `backend` that the next kernel gets, with `warnings` on what it does not enforce.
+
+        Raises HostError if no kernel could be started.
+        """
+        services = self._services()
+        return await services.launcher.survey(services.site())
 
     async def wait_for_servers(self) -> None:
         """Wait up to 10 s for the exposed servers to list their tools."""
@@ -169,6 +187,11 @@ class Host:
             raise HostError("The host is not running. Use it inside `async with Host(...)`.")
         return self._running[0]
 
+    def _services(self) -> Services:
+        self._pool()
+        assert self._running is not None
+        return self._running[1]
+
     async def _follow_changes(self) -> None:
         while True:
             await asyncio.sleep(_FOLLOW_SECONDS)
@@ -176,13 +199,13 @@ class Host:
 
     async def _close(self) -> None:
         if self._running is not None:
-            pool, runtime, follower = self._running
+            pool, services, follower = self._running
             follower.cancel()
             try:
                 await asyncio.gather(pool.close(), self._catalog.close())
             finally:
                 self._reaper.close()
-                runtime.close()
+                services.runtime.close()
 
 
 @contextmanager

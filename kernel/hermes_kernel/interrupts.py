@@ -65,7 +65,7 @@ class Interrupts:
             return
         self._delivered.clear()
         if os.getpgrp() == self._kernel_pid:
-            os.killpg(self._kernel_pid, signal.SIGINT)
+            os.killpg(0, signal.SIGINT)  # Not by number: group 1 would mean every process.
         else:
             os.kill(self._kernel_pid, signal.SIGINT)
         # `os.system` ignores SIGINT in the caller while its command runs.

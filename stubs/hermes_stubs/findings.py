@@ -41,7 +41,7 @@ def unknown_tool(use: Use, known: Iterable[str]) -> Finding:
     if close := nearest(name, known):
         advice = f"Did you mean {' or '.join(close)}?"
     else:
-        advice = "dir(hermes_tools) lists those that can be called."
+        advice = "search_tools finds tools by a few words."
     start = "ImportError: Cannot import" if use.how == "import" else "ToolDenied: Cannot call"
     message = f"{start} {name[:200]!r}: there is no such tool. {advice}"
     return Finding(use.line, "unknown_tool", message)

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from hermes_host import Host
-from tests.support import RawServer, reading
+from tests.support import RawServer, reading, seen_by_a_cell_as
 
 COUNTS = (10, 1_000, 10_000)
 FIRST_CELL = """
@@ -57,7 +57,7 @@ async def measure(config):
             "first cell, ms": (first_done - started) * 1000,
             "first search, ms": (search_done - first_done) * 1000,
             "host RSS, MB": psutil.Process().memory_info().rss / 1e6,
-            "kernel RSS, MB": psutil.Process(int(first.result)).memory_info().rss / 1e6,
+            "kernel RSS, MB": seen_by_a_cell_as(int(first.result)).memory_info().rss / 1e6,
             "description, characters": len(host.tool_definition()["description"]),
         }
 

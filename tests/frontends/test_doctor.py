@@ -49,7 +49,7 @@ def test_the_first_run_is_told_the_line_that_exposes_its_tools(rig, server):
         ({}, {"tools": {"include": [], "exclude": ["w*"]}}, {"not_exposed", "not_read_only"}),
         ({"grants": {"deny": ["s/*"], "allow": ["s"]}}, {}, {"denied"}),
         ({"read_only": True}, {"trust": "untrusted"}, {"read_only_host", "untrusted"}),
-        ({"grants": {"ask": ["s/f"]}}, {}, {"not_approved", "not_read_only"}),
+        ({"grants": {"ask": ["s/f"]}}, {}, {"not_read_only"}),
         ({"max_mcp_tool_calls": 0}, {"enabled": False}, {"budget", "not_read_only"}),
     ],
 )

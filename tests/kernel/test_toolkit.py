@@ -12,7 +12,7 @@ from hermes_kernel.toolkit.commands import terminal
 from hermes_kernel.toolkit.files import patch, read_file, write_file
 from hermes_kernel.toolkit.plain import json_parse, retry, shell_quote
 from hermes_kernel.toolkit.search import search_files
-from tests.support import is_gone, until
+from tests.support import is_gone, seen_by_a_cell_as, until
 
 
 @pytest.fixture(autouse=True)
@@ -191,7 +191,7 @@ retry(lambda: json_parse(terminal(f'cat {shell_quote(found)}')['output']))"""
 async def test_a_cells_timeout_ends_its_command(rig):
     code = "from hermes_tools import terminal\nterminal('echo $$ > pid; exec sleep 600')"
     assert (await rig.run(code, timeout=1)).status == "timeout"
-    await until(lambda: is_gone(int((rig.workspace / "pid").read_text())))
+    await until(lambda: not seen_by_a_cell_as(int((rig.workspace / "pid").read_text())))
 
 
 async def test_a_function_registered_on_the_host_replaces_a_helper(rig):

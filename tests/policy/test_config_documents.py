@@ -96,7 +96,11 @@ def test_a_legacy_encoding_is_named_and_not_guessed(tmp_path, kind):
         ("c.yaml", "```yaml\na: 1\n```\n", "Line 1 has a Markdown fence"),
         ("c.yaml", "a: !!int {}", "(line 1, column 4)"),
         ("c.yaml", "a: !!map [b]", "(line 1, column 4)"),
-        ("c.json", '{"code_execution": {"timeout": NaN}}', "should be a finite number"),
+        (
+            "c.json",
+            '{"code_execution": {"timeout": NaN}}',
+            "code_execution.timeout: Input should be",
+        ),
         ("c.yaml", "- a\n", "must hold keys"),
         ("c.json", "[" * 5000, "nested too deeply"),
     ],

@@ -181,9 +181,7 @@ ODD_TEXT = ["", " ", "~x\0", "\ud800", "a 'b", "[1", "[]", "${X}", "{file:\0}", 
 INNER_KEYS = ["include", "enabled", "path", "args", "scope", "approval_mode", "deny", "name", 1]
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(ODD_TEXT),
-    lambda inner: (
-        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(INNER_KEYS), inner)
-    ),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(INNER_KEYS), inner),
     max_leaves=4,
 )
 

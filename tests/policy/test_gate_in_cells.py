@@ -108,7 +108,6 @@ async def test_only_the_json_value_true_is_a_read_only_hint(rig):
         ({"max_tool_calls": 0}, {}, "budget", "max_tool_calls is 0"),
         ({"max_mcp_tool_calls": 0}, {}, "budget", "max_mcp_tool_calls is 0"),
         ({"grants": {"deny": ["s"]}}, {}, "denied", "grants.deny"),
-        ({"grants": {"ask": ["s"]}}, {}, "not_approved", "nobody to ask"),
     ],
 )
 async def test_when_nothing_is_callable_the_user_is_told_why(

@@ -119,7 +119,7 @@ async def test_a_cell_gets_only_the_allowed_environment(rig, monkeypatch):
     environment = await rig.value("import os\ndict(os.environ)")
     assert {name for name, value in environment.items() if "999999" in value} == {"PASS_ME"}
     assert [environment[name] for name in ("PORT", "FROM_FILE", "BOTH")] == ["8080", "yes", "env"]
-    assert environment["PATH"] == os.environ["PATH"]
+    assert environment["PATH"].split(os.pathsep)[0] == os.path.dirname(sys.executable)
     where = await rig.value("import sys\nos.getcwd(), sys.prefix")
     assert where == (str(rig.workspace), sys.prefix)
 

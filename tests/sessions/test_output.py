@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hermes_host import CallRecord, CellResult, End, KernelState, Output
+from hermes_host.policy.redaction import Redactor
 from hermes_host.sessions import output
 from hermes_host.sessions.output import OutputBuffer
 
@@ -145,7 +146,7 @@ texts = st.builds(lambda text, times: text * times, st.text(max_size=5), st.inte
 @settings(derandomize=True, deadline=None)
 @given(cap=st.integers(500, 5000), streams=st.tuples(texts, texts), others=st.tuples(*[texts] * 4))
 def test_any_reply_stays_under_twice_the_cap(cap, streams, others):
-    buffer = OutputBuffer(cap)
+    buffer = OutputBuffer(cap, Redactor())
     buffer.write("stdout", streams[0])
     buffer.write("stderr", streams[1])
     path = "/tmp/hermes-host-12345678/s-12345678/output-123456.txt"
@@ -172,7 +173,7 @@ def test_any_reply_stays_under_twice_the_cap(cap, streams, others):
 def test_escape_codes_are_removed_wherever_the_writes_split_them(parts, data):
     text = "".join(parts) * 40
     cut = data.draw(st.integers(0, len(text)))
-    buffer = OutputBuffer(500)
+    buffer = OutputBuffer(500, Redactor())
     buffer.write("stdout", text[:cut])
     buffer.write("stdout", text[cut:])
     assert b"".join(buffer.chunks()).decode() == "".join(p for p in parts if len(p) == 1) * 40
@@ -181,7 +182,7 @@ def test_escape_codes_are_removed_wherever_the_writes_split_them(parts, data):
 
 def test_a_spill_says_how_much_it_could_not_keep(monkeypatch):
     monkeypatch.setattr(output, "MAX_SPILL_BYTES", 1000)
-    buffer = OutputBuffer(500)
+    buffer = OutputBuffer(500, Redactor())
     for _ in range(10):
         buffer.write("stdout", "x" * 300)
     assert (

@@ -149,6 +149,7 @@ async def test_interrupt_gives_the_caller_a_result(rig):
 async def test_a_kernel_in_its_own_process_id_namespace_starts_and_survives_an_interrupt(
     rig, server, monkeypatch
 ):
+    rig.configure(sandbox={"backend": "none"})
     wrapper = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--kill-child"]
     if sys.platform != "linux" or subprocess.run([*wrapper, "true"]).returncode:
         pytest.skip("user namespaces are not available")

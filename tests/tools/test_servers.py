@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from hermes_host.policy.budget import Ticket
+from hermes_host.policy.redaction import Redactor
 from hermes_host.processes.child import Child
+from hermes_host.sessions.cell import Cell
 from hermes_host.tools.broker import Broker
 from hermes_host.tools.records import CallRecord
 from tests.support import SERVERS, is_gone, reading, text_reply, until
@@ -170,7 +171,8 @@ async def test_nothing_else_can_run_between_the_gates_decision_and_the_pipe(
     written = []
     monkeypatch.setattr(Child, "write", lambda _, data: written.append(data))
 
-    call = Broker(host._catalog).call(Ticket(), "s/f", {}, CallRecord("s/f"))
+    cell = Cell(500, Redactor(), listener=None, approver=None, session=None)
+    call = Broker(host._catalog).call(cell, "s/f", {}, CallRecord("s/f"))
     call.send(None)
     assert b'"tools/call"' in written[0]
     call.close()

@@ -82,7 +82,8 @@ def _findings(catalog: Catalog, uses: Sequence[Use], doubtful: set[str]) -> list
             spelling = use.tool.server, use.tool.name
             if not use.after_call and spelling not in reported:
                 reported.add(spelling)
-                known = [*inventory.callable_names.values(), *FIXED, *HELPERS]
+                helpers = [*FIXED, *HELPERS] if use.tool.server is None else []
+                known = [*inventory.callable_names.values(), *helpers]
                 found.append(findings.unknown_tool(use, known))
         elif gate.check_tool(config, subject):
             if calls_raise:

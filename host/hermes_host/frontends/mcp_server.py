@@ -4,7 +4,7 @@ import asyncio
 import base64
 import time
 from collections.abc import AsyncIterator, Collection, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -17,8 +17,9 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Too
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from hermes_host.errors import SessionError
+from hermes_host.errors import HostError, SessionError
 from hermes_host.frontends import mcp_discovery
+from hermes_host.frontends.elicitation import Elicitation
 from hermes_host.host import Host
 from hermes_host.sessions import definition
 from hermes_host.sessions.result import CellResult, KernelState, to_json
@@ -47,6 +48,7 @@ class _Frontend:
         self._tools = [name for name in TOOL_NAMES if name in tools]
         self._host = host
         self._default_session = default_session
+        self._elicitation = Elicitation()
         self._bus = InMemorySubscriptionBus()
         self._listed: list[dict[str, Any]] | None = None
         self._legacy_client: ServerSession | None = None
@@ -83,7 +85,7 @@ class _Frontend:
 
     async def _call_tool(
         self, context: Context, params: mcp_types.CallToolRequestParams
-    ) -> mcp_types.CallToolResult:
+    ) -> mcp_types.CallToolResult | mcp_types.InputRequiredResult:
         if params.name not in self._tools:
             message = f"There is no tool {params.name!r}; call tools from {definition.NAME}."
             if definition.NAME not in self._tools:
@@ -100,9 +102,19 @@ class _Frontend:
             name = arguments.pop("session", "")
             session = await self._host.session(name) if name else self._default_session
             async with _meanwhile(_report_progress(context)):
-                return _reply(await session.execute(**arguments))
+                outcome = await self._elicitation.run(
+                    context, params, lambda approve: session.execute(**arguments, approve=approve)
+                )
         except SessionError as error:
-            return _reply(_rejected(str(error)))
+            outcome = await self._rejected(str(error))
+        return _reply(outcome) if isinstance(outcome, CellResult) else outcome
+
+    async def _rejected(self, why: str) -> CellResult:
+        sandbox = "none"
+        with suppress(HostError):
+            sandbox = (await self._host.sandbox()).backend
+        kernel = KernelState(reused=False, execution_count=0, state_reset=False, sandbox=sandbox)
+        return CellResult("error", "", -1, 0, 0.0, kernel, error=why, error_kind="not_started")
 
 
 @asynccontextmanager
@@ -121,11 +133,6 @@ async def _report_progress(context: Context) -> None:
         await asyncio.sleep(_PROGRESS_SECONDS)
         seconds = round(time.monotonic() - started, 1)
         await context.session.report_progress(seconds, message=f"Running for {seconds:.0f} s")
-
-
-def _rejected(why: str) -> CellResult:
-    kernel = KernelState(reused=False, execution_count=0, state_reset=False, sandbox="none")
-    return CellResult("error", "", -1, 0, 0.0, kernel, error=why, error_kind="not_started")
 
 
 def _reply(result: CellResult) -> mcp_types.CallToolResult:

@@ -1,13 +1,14 @@
 """The seam between a session and the place where its kernel runs."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
 from hermes_host.errors import HostError
-from hermes_host.policy.config import CodeExecution
+from hermes_host.policy.config import Config
+from hermes_host.policy.redaction import Redactor
 
 StreamName = Literal["stdout", "stderr"]
 
@@ -17,9 +18,49 @@ class LaunchError(HostError):
 
 
 @dataclass(frozen=True)
-class LaunchRequest:
-    settings: CodeExecution
+class Site:
+    """Where a kernel is to work, and what it must be kept from."""
+
+    config: Config
+    config_files: Sequence[Path]
     workspace: Path
+    started_in: Path
+    """The host's working folder, and so that of its servers."""
+    runtime_base: Path
+    """Holds the sockets and scratch files of all this user's hosts."""
+    redactor: Redactor
+
+
+def _anywhere(_: Path) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Confinement:
+    backend: str
+    """What confines a kernel, or `none`."""
+    gaps: tuple[str, ...] = ()
+    """What a cell can do although it should not, each as the end of "A cell can ..."."""
+    advice: tuple[str, ...] = ()
+    network: bool = True
+    memory: int | None = None
+    can_read: Callable[[Path], bool] = _anywhere
+    """Judged by the path's spelling, with no look at the disk. It may start at the workspace."""
+    can_write: Callable[[Path], bool] = _anywhere
+
+    @property
+    def warnings(self) -> list[str]:
+        opening = f"Under {self.backend}, a cell can still"
+        opening = "There is no sandbox, so a cell can" if self.backend == "none" else opening
+        gaps = f"{opening} {'; '.join(self.gaps)}."
+        return [*([gaps] if self.gaps else []), *self.advice]
+
+
+@dataclass(frozen=True)
+class LaunchRequest:
+    site: Site
+    sockets: Path
+    """The folder that holds the `endpoints`."""
     scratch: Path
     """A folder on the host that belongs to the session and outlasts its kernels."""
     endpoints: Mapping[str, str]
@@ -49,12 +90,14 @@ class KernelProcess(Protocol):
 @dataclass(frozen=True)
 class Launched:
     process: KernelProcess
-    sandbox: str
-    """What confines the kernel, or `none`."""
+    confinement: Confinement
     scratch: str
     """The kernel's own path to a folder for the session's files."""
 
 
 class Launcher(Protocol):
+    async def survey(self, site: Site) -> Confinement:
+        """How a kernel would be confined, without starting one. Raises LaunchError."""
+
     async def launch(self, request: LaunchRequest) -> Launched:
         """Start a kernel, without waiting for it to be ready. Raises LaunchError."""

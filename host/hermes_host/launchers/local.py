@@ -1,37 +1,40 @@
-"""Starts a kernel on this machine, on the host's own interpreter."""
+"""Starts a kernel on this machine, on the host's own interpreter, in a sandbox."""
 
+import asyncio
 import json
+import os
 import sys
 from functools import partial
+from pathlib import Path
 
-from hermes_host.launchers.base import Launched, LaunchError, LaunchRequest
+from hermes_host.launchers.base import Confinement, Launched, LaunchError, LaunchRequest, Site
 from hermes_host.launchers.environment import cell_environment
+from hermes_host.launchers.sandbox.choice import Sandbox, prepare
 from hermes_host.processes.child import Child
 from hermes_host.processes.reaper import Reaper
+from hermes_kernel import confine
+
+# -P keeps the workspace's files from shadowing the kernel's own imports.
+_KERNEL = [sys.executable, "-P", "-m", "hermes_kernel"]
+_CONFINE = [sys.executable, "-I", "-S", os.path.realpath(confine.__file__)]
 
 
 class LocalLauncher:
     def __init__(self, reaper: Reaper) -> None:
         self._reaper = reaper
 
+    async def survey(self, site: Site) -> Confinement:
+        return (await asyncio.to_thread(prepare, site, [], None)).confinement
+
     async def launch(self, request: LaunchRequest) -> Launched:
-        if not request.workspace.is_dir():
-            raise LaunchError(
-                f"The workspace {request.workspace} is not a folder. "
-                "Create it, or change code_execution.workspace."
-            )
-        environment = {
-            "TMPDIR": str(request.scratch),
-            "PYTHONUNBUFFERED": "1",
-            **cell_environment(request.settings, request.workspace),
-        }
+        home, temp = request.scratch / "home", request.scratch / "tmp"
+        sandbox, environment = await asyncio.to_thread(_prepare, request, home, temp)
+        request.site.redactor.learn_variables(environment)
         try:
-            request.scratch.mkdir(exist_ok=True)  # A cell may have removed it.
             child = Child(
-                # -P keeps the workspace's files from shadowing the kernel's own imports.
-                [sys.executable, "-P", "-m", "hermes_kernel"],
-                env=environment,
-                cwd=request.workspace,
+                [*sandbox.prefix, *_CONFINE, *_KERNEL],
+                env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
+                cwd=Path("/"),
                 reaper=self._reaper,
                 on_stdout=partial(request.on_output, "stdout"),
                 on_stderr=partial(request.on_output, "stderr"),
@@ -41,7 +44,17 @@ class LocalLauncher:
         settings = {
             "endpoints": dict(request.endpoints),
             "key": request.key,
-            "profile": str(request.scratch / ".ipython"),
+            "profile": str(home / ".ipython"),
         }
+        child.write(
+            confine.encode_settings(environment, sandbox.limits, str(request.site.workspace))
+        )
         child.write(json.dumps(settings).encode() + b"\n")
-        return Launched(child, sandbox="none", scratch=str(request.scratch))
+        return Launched(child, sandbox.confinement, scratch=str(temp))
+
+
+def _prepare(request: LaunchRequest, home: Path, temp: Path) -> tuple[Sandbox, dict[str, str]]:
+    for folder in (home, temp):
+        folder.mkdir(parents=True, exist_ok=True)
+    sandbox = prepare(request.site, [home, temp], request.sockets)
+    return sandbox, cell_environment(request.site, sandbox.confinement, home, temp)

@@ -9,6 +9,7 @@ from pydantic import (
     AliasChoices,
     BaseModel,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
     ValidationInfo,
@@ -18,6 +19,7 @@ from pydantic import (
 
 # Below this, a reply's fixed keys alone would not fit in twice the cap.
 MIN_OUTPUT_BYTES = 500
+MIN_MEMORY_BYTES = 256_000_000
 
 _TRUTHS = {
     **dict.fromkeys(("true", "yes", "on"), True),
@@ -73,9 +75,16 @@ def _level(value: Any) -> Any:
     return "off" if value is False else _word(value)
 
 
+def _enough_memory(size: int) -> int:
+    if size < MIN_MEMORY_BYTES:
+        raise ValueError("is too little for a kernel. Give a unit, as in 2GiB, and at least 256MB")
+    return int(size)
+
+
 Text = Annotated[str, BeforeValidator(_text)]
 Name = Annotated[Text, AfterValidator(_name)]
 Texts = Annotated[tuple[Name, ...], BeforeValidator(_one_or_many)]
+Paths = Annotated[tuple[Path, ...], BeforeValidator(_one_or_many)]
 Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
 Age = Annotated[float, BeforeValidator(_not_boolean), Field(ge=0, allow_inf_nan=False)]
 Seconds = Annotated[Age, Field(gt=0)]
@@ -162,7 +171,11 @@ class Grants(Section):
 
 
 class Sandbox(Section):
-    backend: Annotated[Literal["auto", "none"], AnyCase] = "auto"
+    backend: Annotated[Literal["auto", "bubblewrap", "landlock", "none"], AnyCase] = "auto"
+    network: bool = False
+    read: Paths = ()
+    write: Paths = ()
+    memory: Annotated[ByteSize, AfterValidator(_enough_memory)] | None = None
 
 
 class LauncherConfig(Section):
@@ -185,6 +198,7 @@ class CodeExecution(Section):
         "syntax"
     )
     check_on_error: Annotated[Literal["fail", "warn", "run"], AnyCase] = "fail"
+    approval_timeout: Seconds = 300
     kernel_idle_timeout: Seconds = 1800
     max_session_kernels: Annotated[Count, Field(ge=1)] = 4
     workspace: Path | None = None
@@ -206,6 +220,8 @@ class Config(Section):
     """What the loader found odd, for the user's eyes."""
     secrets: tuple[str, ...] = Field(default=(), repr=False)
     """Set by the loader: the credentials that it came across, longest first."""
+    ceilings: tuple["Config", ...] = Field(default=(), repr=False)
+    """Earlier configs that a call must also pass, since a cell may have written this one."""
 
     @property
     def state_folder(self) -> Path:

@@ -55,8 +55,6 @@ def cures(config: Config, reason: str, tools: list[gate.Subject]) -> list[Edit]:
             return [setting("read_only", False)]
         case "untrusted" | "not_read_only":
             return [setting("grants.allow", [*settings.grants.allow, *selectors])]
-        case "not_approved":
-            return [setting("grants.ask", without_theirs(settings.grants.ask))]
         case "budget":
             keys = ("max_tool_calls", "max_mcp_tool_calls")
             default = CodeExecution().max_tool_calls

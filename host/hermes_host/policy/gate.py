@@ -12,7 +12,7 @@ The checks run in this order, and the first that fails gives the reason:
      8  it is hinted read-only, or it is granted    not_read_only       check_tool
      9  the arguments fit                           invalid_arguments   decide
     10  the cell has budget left                    budget              check_budget
-    11  it needs no approval                        not_approved        check_approval
+    11  it needs no approval, or has one            not_approved        check_approval
 """
 
 from collections.abc import Callable
@@ -21,6 +21,7 @@ from typing import Literal
 
 from hermes_host.policy.budget import Ticket
 from hermes_host.policy.config import Config, ToolFilter
+from hermes_host.policy.narrowing import EXPLANATION
 from hermes_host.policy.selectors import matches, may_select_from, restricts, selects
 from hermes_stubs.spec import HOST, ToolId
 
@@ -64,13 +65,20 @@ class Subject:
 
 
 def decide(
-    config: Config, tool: Subject, ticket: Ticket, argument_problem: Callable[[], str | None]
+    config: Config,
+    tool: Subject,
+    ticket: Ticket,
+    argument_problem: Callable[[], str | None],
+    *,
+    approved: bool = False,
 ) -> Refusal | None:
     if refusal := check_ticket(ticket, tool.name) or check_tool(config, tool):
         return refusal
     if problem := argument_problem():
         return Refusal("invalid_arguments", problem)
-    return check_budget(config, tool, ticket) or check_approval(config, tool)
+    return check_budget(config, tool, ticket) or (
+        None if approved else check_approval(config, tool)
+    )
 
 
 def check_ticket(ticket: Ticket | None, name: str) -> Refusal | None:
@@ -91,6 +99,23 @@ def unknown_tool(name: str, why: str) -> Refusal:
 
 def check_server(config: Config, server: str, name: str) -> Refusal | None:
     """The parts of checks 3 and 4 that need no connection."""
+    return _under_ceilings(config, lambda config: _check_server(config, server, name))
+
+
+def check_tool(config: Config, tool: Subject) -> Refusal | None:
+    return _under_ceilings(config, lambda config: _check_tool(config, tool))
+
+
+def _under_ceilings(config: Config, check: Callable[[Config], Refusal | None]) -> Refusal | None:
+    if refusal := check(config):
+        return refusal
+    for ceiling in config.ceilings:
+        if refusal := check(ceiling):
+            return Refusal(refusal.reason, f"{refusal.message} {EXPLANATION}")
+    return None
+
+
+def _check_server(config: Config, server: str, name: str) -> Refusal | None:
     entry = config.mcp_servers.get(server)
     if entry is None:
         known = ", ".join(sorted(config.mcp_servers)) or "none"
@@ -105,7 +130,7 @@ def check_server(config: Config, server: str, name: str) -> Refusal | None:
     return None
 
 
-def check_tool(config: Config, tool: Subject) -> Refusal | None:
+def _check_tool(config: Config, tool: Subject) -> Refusal | None:
     settings, server = config.code_execution, tool.id.server
     if tool.is_mcp and (refusal := _check_exposure(config, tool)):
         return refusal
@@ -141,15 +166,19 @@ def check_budget(config: Config, tool: Subject, ticket: Ticket, calls: int = 1) 
 
 
 def check_approval(config: Config, tool: Subject) -> Refusal | None:
-    if not _asks(config, tool):
+    """This refusal alone is not final: the broker answers it by asking."""
+    if not any(_asks(each, tool) for each in (config, *config.ceilings)):
         return None
-    why = "code_execution.grants.ask selects it, and there is nobody to ask."
-    return _blocked("not_approved", tool.name, why)
+    return not_approved(tool.name, "each call needs a yes")
+
+
+def not_approved(name: str, why: str) -> Refusal:
+    return _blocked("not_approved", name, f"code_execution.grants.ask selects it, and {why}.")
 
 
 def _check_exposure(config: Config, tool: Subject) -> Refusal | None:
     server = tool.id.server
-    if refusal := check_server(config, server, tool.name):
+    if refusal := _check_server(config, server, tool.name):
         return refusal
     if key := _filtered_by(config.mcp_servers[server].tools, tool.id.tool):
         return _blocked(

@@ -23,7 +23,7 @@ _RESTRICTING = {
         *("trust", "enabled", "disabled", "tools", "include", "exclude", "resources", "prompts"),
         *("includeTools", "excludeTools", "enabledTools", "disabledTools", "allowedTools"),
         *("grants", "deny", "ask", "read_only", "max_tool_calls", "max_mcp_tool_calls"),
-        *("catalog_max_age", "sandbox", "backend", "launcher", "code_execution"),
+        *("catalog_max_age", "sandbox", "backend", "memory", "launcher", "code_execution"),
     )
 }
 _SOUNDS_RESTRICTING = re.compile(
@@ -38,7 +38,7 @@ _NEVER_AT_THE_TOP = {
     )
 }
 _EXPOSING = {"exposemcptools", "sandboxmcptools"}
-_SET_BY_THE_LOADER = {"problem", "taken_from", "notes", "secrets"}
+_SET_BY_THE_LOADER = {"problem", "taken_from", "notes", "secrets", "ceilings"}
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,11 @@ import platformdirs
 from hermes_host.errors import ConfigError
 from hermes_host.policy.config import Config
 from hermes_host.policy.loading import Loader
+from hermes_host.policy.narrowing import narrowed
+from hermes_host.policy.redaction import Redactor
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | Config | None
+InReach = Callable[[Config, list[Path]], bool]
 
 # Timestamps are coarse: two edits this close together may share one.
 _TIMESTAMP_GRAIN_NS = 2_000_000_000
@@ -70,7 +73,15 @@ class WatchedFile:
 class ConfigSource:
     """Gives the config in force. The same `Config` object comes back until something changes."""
 
-    def __init__(self, config: ConfigLike, *, read_only: bool = False) -> None:
+    def __init__(
+        self, config: ConfigLike, *, read_only: bool = False, in_reach: InReach | None = None
+    ) -> None:
+        """Once `in_reach` says that cells can write the config, edits can only narrow it."""
+        self.redactor = Redactor()
+        """Knows the secrets of the host's environment, and of every config so far."""
+        self.redactor.learn_variables(os.environ)
+        self._in_reach = in_reach
+        self._only_narrows = False
         self.path: Path | None = None
         self._given: Mapping[str, Any] = {}
         self._read_only = read_only
@@ -82,9 +93,8 @@ class ConfigSource:
             self.path = Path(config).expanduser().absolute()
         elif isinstance(config, Mapping):
             self._given = config
-        self.last_valid = self._with_overrides(
-            config if isinstance(config, Config) else self._load()
-        )
+        self._as_written = config if isinstance(config, Config) else self._load()
+        self.last_valid = self._adopt(self._as_written)
 
     @property
     def files(self) -> list[Path]:
@@ -99,9 +109,10 @@ class ConfigSource:
         if any(file.changed() for file in self._watched.values()):
             self._problem = "The config could not be loaded."
             try:
-                config, self._problem = self._with_overrides(self._load()), None
                 # Some clients rewrite their file all the time, for reasons of their own.
-                self.last_valid = self.last_valid if config == self.last_valid else config
+                if (config := self._load()) != self._as_written:
+                    self.last_valid, self._as_written = self._adopt(config), config
+                self._problem = None
             except ConfigError as error:
                 self._problem = str(error)
         if self._problem is not None:
@@ -127,8 +138,13 @@ class ConfigSource:
         finally:
             self._watched = watched
 
-    def _with_overrides(self, config: Config) -> Config:
-        if not self._read_only:
-            return config
-        settings = config.code_execution.model_copy(update={"read_only": True})
-        return config.model_copy(update={"code_execution": settings})
+    def _adopt(self, config: Config) -> Config:
+        """The config that is in force, given the one that is written."""
+        self.redactor.learn_config(config)
+        if self._read_only:
+            settings = config.code_execution.model_copy(update={"read_only": True})
+            config = config.model_copy(update={"code_execution": settings})
+        if self._only_narrows:
+            return narrowed(self.last_valid, config)
+        self._only_narrows = self._in_reach is not None and self._in_reach(config, self.files)
+        return config

@@ -47,6 +47,18 @@ def looks_secret(name: str) -> bool:
     return any(_SECRET_WORD.fullmatch(word) for word in words)
 
 
+def parse_env_file(content: bytes) -> dict[str, str]:
+    """Raises ValueError."""
+    lines = parse_stream(io.StringIO(decode(content)))
+    return {line.key: line.value for line in lines if line.key and line.value is not None}
+
+
+def as_secret(value: str | None) -> str | None:
+    """The part of a credential that is worth hiding."""
+    secret = re.sub(r"(?i)^(bearer|basic|token) +", "", (value or "").strip())
+    return secret if len(secret) >= _MIN_SECRET_LENGTH else None
+
+
 @dataclass(frozen=True)
 class Variables:
     read: Read
@@ -64,8 +76,7 @@ class Variables:
         return replace(self, values={**self.values, **self.env_file(path)})
 
     def env_file(self, path: Path) -> dict[str, str]:
-        lines = parse_stream(io.StringIO(decode(self.read(path))))
-        values = {line.key: line.value for line in lines if line.key and line.value is not None}
+        values = parse_env_file(self.read(path))
         self.note_secrets(values)
         return values
 
@@ -75,8 +86,7 @@ class Variables:
                 self.note_secret(value)
 
     def note_secret(self, value: str | None) -> None:
-        secret = re.sub(r"(?i)^(bearer|basic|token) +", "", (value or "").strip())
-        if len(secret) >= _MIN_SECRET_LENGTH:
+        if secret := as_secret(value):
             self.secrets.add(secret)
 
     def get(self, name: str) -> str | None:

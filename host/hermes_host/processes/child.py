@@ -158,9 +158,9 @@ class Child:
 
 
 def describe_exit(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    try:
-        return f"was ended by {signal.Signals(-status).name}"
-    except ValueError:
-        return f"was ended by signal {-status}"
+    names = {number.value: number.name for number in signal.Signals}
+    if status < 0:
+        return f"was ended by {names.get(-status, f'signal {-status}')}"
+    # A wrapper, such as a sandbox or a shell, passes a signal on in this way.
+    cause = f" ({names[status - 128]})" if status - 128 in names else ""
+    return f"exited with status {status}{cause}"

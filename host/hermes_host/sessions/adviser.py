@@ -8,8 +8,10 @@ from itertools import islice
 from hermes_host.checks.checker import Checker
 from hermes_host.checks.hints import Failure, hint_for
 from hermes_host.checks.namespace import Namespace
+from hermes_host.checks.walls import wall_hint
 from hermes_host.sessions.cell import Cell
 from hermes_host.sessions.execution import Ending
+from hermes_host.sessions.kernel import Kernel
 from hermes_host.sessions.services import Services
 from hermes_kernel.text import clean
 from hermes_stubs.findings import Finding, report
@@ -57,16 +59,19 @@ class Adviser:
             self._lost_names = dict.fromkeys(islice(lost, _MAX_LOST_NAMES))
             self._namespace = namespace
 
-    def review(self, ending: Ending, cell: Cell, namespace: Namespace) -> Ending:
-        """Call when a cell has run, with the variables that it left."""
-        self._namespace = namespace
+    def review(self, ending: Ending, cell: Cell, kernel: Kernel) -> Ending:
+        """Call when a cell has run."""
+        self._namespace = namespace = kernel.namespace
         for name in self._lost_names.keys() & namespace.names.keys() if self._lost_names else ():
             del self._lost_names[name]
         if ending.status != "success" and self._held_back:
             cell.warn(_found(self._held_back))
-        if ending.error_kind != "exception":
+        if ending.hint is not None:
             return ending
-        return replace(ending, hint=self._hint(ending.exception, namespace, ending.packages))
+        # A command that hits a wall says so on stderr, and its cell may well succeed.
+        complaints = f"{cell.output.stderr_tail()}\n{ending.error or ''}"
+        hint = self._hint(ending.exception, namespace, ending.packages) if ending.error else None
+        return replace(ending, hint=hint or wall_hint(complaints, kernel.confinement))
 
     def _hint(self, error: str, namespace: Namespace, packages: Collection[str] = ()) -> str | None:
         tools = self._services.catalog.inventory().callable_names

@@ -5,10 +5,14 @@ import base64
 from collections.abc import Callable
 from typing import Literal
 
+from hermes_host.launchers.base import StreamName
 from hermes_host.policy.budget import Ticket
+from hermes_host.policy.redaction import RedactedStream, Redactor
+from hermes_host.sessions.clock import Clock
 from hermes_host.sessions.events import Call, Display, Event, Output
 from hermes_host.sessions.output import OutputBuffer
 from hermes_host.sessions.result import Image
+from hermes_host.tools.approvals import Approvals, Approver
 from hermes_host.tools.records import CallRecord
 
 MAX_UNSENT_RECORDS = 1000
@@ -22,14 +26,28 @@ Stop = Literal["timeout", "interrupted"]
 
 
 class Cell:
-    def __init__(self, max_output_bytes: int, listener: Callable[[Event], None] | None) -> None:
+    def __init__(
+        self,
+        max_output_bytes: int,
+        redactor: Redactor,
+        listener: Callable[[Event], None] | None,
+        approver: Approver | None,
+        session: str | None,
+    ) -> None:
         self.ticket = Ticket()
-        self.output = OutputBuffer(max_output_bytes)
+        self.clock = Clock(lambda: self.stop("timeout"))
+        self.approvals = Approvals(approver, session, on_wait=self.clock.pause)
+        self.output = OutputBuffer(max_output_bytes, redactor)
         self.result: str | None = None
         self.images: list[Image] = []
         self.warnings: dict[str, None] = {}
         """An ordered set."""
         self.stop_asked: asyncio.Future[Stop] = asyncio.get_running_loop().create_future()
+        self._redactor = redactor
+        self._streams: dict[StreamName, RedactedStream] = {
+            "stdout": RedactedStream(redactor),
+            "stderr": RedactedStream(redactor),
+        }
         self._listener = listener
         self._calls: dict[CallRecord, None] = {}
         self._unsent_records = 0
@@ -38,9 +56,14 @@ class Cell:
     def calls(self) -> list[CallRecord]:
         return list(self._calls)
 
-    def stop(self, why: Stop) -> None:
-        """No call is dispatched from this moment, although the kernel takes a while to stop."""
+    def retire(self) -> None:
+        """No call is dispatched from this moment, and no question is asked."""
         self.ticket.live = False
+        self.approvals.close()
+
+    def stop(self, why: Stop) -> None:
+        """Takes the cell's authority at once, although the kernel takes a while to stop."""
+        self.retire()
         if not self.stop_asked.done():
             self.stop_asked.set_result(why)
 
@@ -58,16 +81,34 @@ class Cell:
         # The budget bounds the calls that are sent, but refusals are free.
         self._unsent_records += not record.sent
         if record.sent or self._unsent_records <= MAX_UNSENT_RECORDS:
-            self.add(Call(record))
+            self._tell(Call(record))
         else:
             self.forget_call(record)
             self.warn(f"Only the first {MAX_UNSENT_RECORDS} refused calls were recorded.")
 
-    def add(self, event: Event) -> None:
-        if isinstance(event, Output):
-            self.output.write(event.stream, event.text)
-        elif isinstance(event, Display):
-            self._add_display(event)
+    def write(self, stream: StreamName, text: str) -> None:
+        self._add_output(stream, self._streams[stream].feed(text))
+
+    def show(self, display: Display) -> None:
+        self._release_output()
+        display = Display(self._redactor.value(display.data), display.is_result)
+        self._add_display(display)
+        self._tell(display)
+
+    def end_output(self) -> None:
+        self._release_output()
+        self.output.finish()
+
+    def _release_output(self) -> None:
+        for name, stream in self._streams.items():
+            self._add_output(name, stream.flush())
+
+    def _add_output(self, stream: StreamName, text: str) -> None:
+        if text:
+            self.output.write(stream, text)
+            self._tell(Output(stream, text))
+
+    def _tell(self, event: Event) -> None:
         if self._listener is not None:
             self._listener(event)
 

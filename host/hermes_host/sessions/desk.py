@@ -4,9 +4,10 @@ from typing import Any
 
 from hermes_host.launchers.base import StreamName
 from hermes_host.policy import gate
+from hermes_host.policy.redaction import RedactedStream
 from hermes_host.sessions import messages
 from hermes_host.sessions.cell import Cell
-from hermes_host.sessions.events import Display, Output
+from hermes_host.sessions.events import Display
 from hermes_host.sessions.kernel import Kernel
 from hermes_host.sessions.output import strip_ansi
 from hermes_host.sessions.services import Services
@@ -22,6 +23,7 @@ class Desk:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._running: tuple[Cell, Kernel] | None = None
+        self._late = RedactedStream(services.redactor)
         self._late_text = ""
         self._late_length = 0
 
@@ -32,19 +34,20 @@ class Desk:
     def close(self) -> None:
         if self._running is not None:
             cell, kernel = self._running
-            cell.ticket.live = False
+            cell.retire()
             kernel.drain_output(final=True)
+            cell.end_output()
             self._running = None
 
     def on_output(self, stream: StreamName, text: str) -> None:
         if self._running is not None:
-            self._running[0].add(Output(stream, text))
+            self._running[0].write(stream, text)
         else:
             self._add_late(text)
 
     def take_late_output(self) -> str | None:
         """A note of what earlier cells' threads, tasks and children have printed since."""
-        text, length = strip_ansi(self._late_text).strip(), self._late_length
+        text, length = (self._late_text + self._late.flush()).strip(), self._late_length
         self._late_text, self._late_length = "", 0
         if not text:
             return None
@@ -84,12 +87,11 @@ class Desk:
 
     async def _call(self, request: messages.CallTool) -> dict[str, Any]:
         cell, record = self._cell(request.ticket), CallRecord(str(request.tool))
-        ticket = cell.ticket if cell else None
         if cell:
             cell.begin_call(record)
         try:
             delivery = await self._services.broker.call(
-                ticket, request.tool, request.arguments, record, raw=request.raw
+                cell, request.tool, request.arguments, record, raw=request.raw
             )
         finally:
             if cell:
@@ -101,9 +103,8 @@ class Desk:
 
     async def _afford(self, request: messages.Afford) -> None:
         cell, record = self._cell(request.ticket), CallRecord(str(request.tool))
-        ticket = cell.ticket if cell else None
         try:
-            await self._services.broker.afford(ticket, request.tool, request.count, record)
+            await self._services.broker.afford(cell, request.tool, request.count, record)
         except ToolError:
             if cell:
                 cell.begin_call(record)
@@ -127,10 +128,12 @@ class Desk:
         if self._running is not None and self._cell(request.ticket):
             cell, kernel = self._running
             kernel.drain_output()
-            cell.add(display)
+            cell.show(display)
         else:
             self._add_late(f"{display.text}\n")
 
     def _add_late(self, text: str) -> None:
-        self._late_text = (self._late_text + text)[-_LATE_CHARACTERS:]
+        # Redacted before it is cut, since half a secret would not be recognised.
+        safe = self._late.feed(strip_ansi(text))
+        self._late_text = (self._late_text + safe)[-_LATE_CHARACTERS:]
         self._late_length += len(text)

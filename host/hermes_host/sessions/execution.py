@@ -41,10 +41,10 @@ async def run_cell(
     kernel: Kernel, cell: Cell, code: str, timeout: float, tool_errors: str
 ) -> Ending:
     reply = kernel.execute(code, cell.ticket.token, tool_errors)
-    timer = asyncio.get_running_loop().call_later(timeout, cell.stop, "timeout")
+    cell.clock.start(timeout)
     try:
         await _first_of(reply, kernel.exited, cell.stop_asked)
-        cell.ticket.live = False
+        cell.retire()
         if reply.done():
             return _with_failures(_finished(reply.result()), reply.result())
         if not kernel.is_alive:
@@ -57,7 +57,7 @@ async def run_cell(
         last = reply.result() if reply.done() else None
         return _with_failures(_stopped(cell.stop_asked.result(), timeout, last), last or {})
     finally:
-        timer.cancel()
+        cell.clock.stop()
         reply.cancel()
 
 

@@ -96,10 +96,14 @@ class Keeper:
         services = self._services
         await self.stopped()  # It may still be flushing a file that the next cell reads.
         self._scratch = self._scratch or services.runtime.new_folder("s")
-        kernel = Kernel(services.runtime.new_folder("k"), self._desk.handle, self._desk.on_output)
+        kernel = Kernel(
+            services.runtime.new_folder("k"),
+            self._desk.handle,
+            self._desk.on_output,
+            services.redactor,
+        )
         try:
-            workspace, _ = services.workspace()
-            await kernel.start(services.launcher, services.settings(), workspace, self._scratch)
+            await kernel.start(services.launcher, services.site(), self._scratch)
         except BaseException:
             self._stop(kernel, 0)
             raise

@@ -14,13 +14,15 @@ from jupyter_client.session import Session as JupyterSession
 from hermes_host.checks.namespace import Namespace
 from hermes_host.errors import HostError
 from hermes_host.launchers.base import (
+    Confinement,
     Launched,
     Launcher,
     LaunchError,
     LaunchRequest,
+    Site,
     StreamName,
 )
-from hermes_host.policy.config import CodeExecution
+from hermes_host.policy.redaction import Redactor
 from hermes_host.processes.child import describe_exit
 from hermes_host.sessions.rpc import Handler, RpcServer
 from hermes_host.sessions.sockets import LoopSocket
@@ -40,12 +42,16 @@ class KernelError(HostError):
 
 class Kernel:
     def __init__(
-        self, folder: Path, handler: Handler, on_output: Callable[[StreamName, str], None]
+        self,
+        folder: Path,
+        handler: Handler,
+        on_output: Callable[[StreamName, str], None],
+        redactor: Redactor,
     ) -> None:
         """`folder` is for the sockets, and is removed by `stop`."""
         self.execution_count = 0
         self.namespace = Namespace()
-        self.rpc = RpcServer(folder / "rpc", handler)
+        self.rpc = RpcServer(folder / "rpc", handler, redactor)
         self._folder = folder
         self._on_output = on_output
         self._shell = LoopSocket(zmq.DEALER, folder / "shell", self._on_reply)
@@ -65,14 +71,12 @@ class Kernel:
         self._start_log: str | None = ""
         self._launched: Launched
 
-    async def start(
-        self, launcher: Launcher, settings: CodeExecution, workspace: Path, scratch: Path
-    ) -> None:
+    async def start(self, launcher: Launcher, site: Site, scratch: Path) -> None:
         """Raises LaunchError. Call `stop` afterwards whether or not this succeeds."""
         sockets = {"shell": self._shell, "control": self._control, "rpc": self.rpc.socket}
         endpoints = {channel: socket.endpoint for channel, socket in sockets.items()}
         key = self._jupyter.key.decode()
-        request = LaunchRequest(settings, workspace, scratch, endpoints, key, self._on_bytes)
+        request = LaunchRequest(site, self._folder, scratch, endpoints, key, self._on_bytes)
         self._launched = await launcher.launch(request)
         try:
             info = await self._ask(self._shell, "kernel_info_request", {}, _START_SECONDS)
@@ -93,7 +97,11 @@ class Kernel:
 
     @property
     def sandbox(self) -> str:
-        return self._launched.sandbox
+        return self.confinement.backend
+
+    @property
+    def confinement(self) -> Confinement:
+        return self._launched.confinement
 
     @property
     def scratch(self) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from hermes_host.errors import SessionError
 from hermes_host.sessions.cell import Cell
 from hermes_host.sessions.feed import Feed
+from hermes_host.tools.approvals import Approver
 
 MAX_CODE_BYTES = 4 * 1024 * 1024
 
@@ -16,6 +17,7 @@ class Order:
     timeout: float | None
     reset: bool
     label: str | None
+    approve: Approver | None
     feed: Feed | None
     cell: Cell | None = None
     """Set when its turn comes."""

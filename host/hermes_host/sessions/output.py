@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from hermes_host.launchers.base import StreamName
+from hermes_host.policy.redaction import RedactedStream, Redactor
 from hermes_host.sessions.result import json_size
 from hermes_kernel.text import encode, head_and_tail
 
@@ -28,7 +29,7 @@ def strip_ansi(text: str) -> str:
 class _Capture:
     """One stream: its first and last `cap` bytes, and a file once there is more than that."""
 
-    def __init__(self, cap: int) -> None:
+    def __init__(self, cap: int, redactor: Redactor) -> None:
         self.head = b""
         self.tail = bytearray()
         self.size = 0
@@ -37,12 +38,19 @@ class _Capture:
         self._cap = cap
         self._file: IO[bytes] | None = None
         self._held = ""
+        # Again here: a secret that a colour code had split is whole once the code is removed.
+        self._redacted = RedactedStream(redactor)
 
     def write(self, text: str) -> None:
         text, self._held = self._held + text, ""
         if unfinished := _UNFINISHED_ESCAPE.search(text, max(len(text) - _LONGEST_ESCAPE, 0)):
             text, self._held = text[: unfinished.start()], unfinished[0]
-        data = encode(strip_ansi(text))
+        self._keep(encode(self._redacted.feed(strip_ansi(text))))
+
+    def finish(self) -> None:
+        self._keep(encode(self._redacted.flush()))
+
+    def _keep(self, data: bytes) -> None:
         room = self._cap - len(self.head)
         if room:
             self.head += data[:room]
@@ -81,28 +89,35 @@ class Rendered:
 
 
 class OutputBuffer:
-    def __init__(self, cap: int) -> None:
-        self._cap = cap
-        self._stdout, self._stderr = _Capture(cap), _Capture(cap)
+    def __init__(self, cap: int, redactor: Redactor) -> None:
+        self.cap = cap
+        self._stdout, self._stderr = _Capture(cap, redactor), _Capture(cap, redactor)
 
     def write(self, stream: StreamName, text: str) -> None:
         (self._stdout if stream == "stdout" else self._stderr).write(text)
+
+    def finish(self) -> None:
+        self._stdout.finish()
+        self._stderr.finish()
+
+    def stderr_tail(self) -> str:
+        return self._stderr.tail.decode(errors="ignore")
 
     def render(self, spill_path: str | None) -> Rendered:
         """stdout, then stderr under a separator; over the cap, a head, a marker and a tail."""
         out, err, separator = self._stdout, self._stderr, self._separator()
         total = out.size + len(separator) + err.size
-        start = (out.head + separator + err.head)[: self._cap]
+        start = (out.head + separator + err.head)[: self.cap]
         # JSON's escapes count too, or the reply as a whole would not be bounded.
-        json_cap = self._cap + max(self._cap // 2 - 500, 2)
-        if total <= self._cap and json_size(text := start.decode()) <= json_cap:
+        json_cap = self.cap + max(self.cap // 2 - 500, 2)
+        if total <= self.cap and json_size(text := start.decode()) <= json_cap:
             return Rendered(text, total, is_cut=False)
 
         whole = out.kept == out.size and err.kept == err.size
         where = f"; {'all' if whole else 'the start'} is in stdout_spill_path" if spill_path else ""
         marker = f"\n... [cut: {total:,} bytes in all{where}] ...\n"
         end = bytes(out.tail + separator + err.tail)
-        keep = min(self._cap, total) - len(marker)
+        keep = min(self.cap, total) - len(marker)
         while json_size(text := head_and_tail(start, end, keep, marker)) > json_cap:
             keep = keep * 9 // 10
         return Rendered(text, total, is_cut=True)

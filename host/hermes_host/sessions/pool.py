@@ -2,8 +2,6 @@
 
 import asyncio
 
-import platformdirs
-
 from hermes_host.errors import SessionError
 from hermes_host.sessions.services import Services
 from hermes_host.sessions.session import Session
@@ -37,9 +35,9 @@ class Pool:
         await asyncio.gather(*(session.close() for session in list(self._sessions)))
 
     def _lock(self, name: str) -> NameLock:
-        state_dir = self._services.settings().state_dir
+        state_folder = self._services.catalog.usable_config().state_folder
         workspace, _ = self._services.workspace()
-        return NameLock(state_dir or platformdirs.user_state_path("hermes-kernel"), workspace, name)
+        return NameLock(state_folder, workspace, name)
 
     def _on_close(self, session: Session) -> None:
         if lock := self._sessions.pop(session):

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import traceback
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
 import zmq
 
+from hermes_host.policy.redaction import Redactor
 from hermes_host.sessions import messages
 from hermes_host.sessions.sockets import LoopSocket
 from hermes_kernel import errors, wire
@@ -22,9 +24,10 @@ logger = logging.getLogger(__name__)
 
 
 class RpcServer:
-    def __init__(self, path: Path, handler: Handler) -> None:
+    def __init__(self, path: Path, handler: Handler, redactor: Redactor) -> None:
         self.socket = LoopSocket(zmq.ROUTER, path, self._on_message)
         self._handler = handler
+        self._redactor = redactor
         self._open: dict[_Key, tuple[asyncio.Task[None], str | None]] = {}
         self._held: list[list[bytes]] | None = None
 
@@ -68,12 +71,12 @@ class RpcServer:
             else:
                 self._open[key] = asyncio.create_task(self._serve(key, request)), request.ticket
         except errors.BadRequest as error:
-            self._reply(key, wire.pack({"error": errors.to_wire(error)}))
+            self._reply(key, {"error": errors.to_wire(error)})
 
     async def _serve(self, key: _Key, request: messages.Request) -> None:
         failure: errors.ToolError
         try:
-            self._reply(key, wire.pack({"ok": await self._handler(request)}))
+            self._reply(key, {"ok": await self._handler(request)})
             return
         except errors.ToolError as error:
             failure = error
@@ -81,14 +84,18 @@ class RpcServer:
             message = "The cell was stopped. A call that had been sent may have run."
             failure = errors.ToolUnavailable(message, may_have_run=True)
         except Exception as error:
-            logger.exception("The host failed to serve a %r request", request.op)
+            trace = self._redactor.text(traceback.format_exc())
+            logger.error("The host failed to serve a %r request:\n%s", request.op, trace)
             message = f"The host failed ({type(error).__name__}). A tool call may have run."
             failure = errors.ToolUnavailable(message, may_have_run=True)
         finally:
             del self._open[key]
-        self._reply(key, wire.pack({"error": errors.to_wire(failure)}))
+        self._reply(key, {"error": errors.to_wire(failure)})
 
-    def _reply(self, key: _Key, body: bytes) -> None:
+    def _reply(self, key: _Key, reply: dict[str, Any]) -> None:
+        # All that the kernel learns from the host passes here.
+        if self._redactor.finds_any(body := wire.pack(reply)):
+            body = wire.pack(self._redactor.value(reply))
         frames = [key[0], key[1] + body]
         if self._held is not None and len(self._held) < MAX_OPEN_REQUESTS:
             self._held.append(frames)

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hermes_host.launchers.base import Launcher
+from hermes_host.launchers.base import Launcher, LaunchError, Site
 from hermes_host.policy.config import CodeExecution
+from hermes_host.policy.redaction import Redactor
+from hermes_host.tools.approvals import Approver
 from hermes_host.tools.broker import Broker
 from hermes_host.tools.catalog import Catalog
 from hermes_host.tools.discovery import Discovery
-from hermes_host.workspace.folders import RuntimeFolder, is_too_broad
+from hermes_host.workspace.folders import RuntimeFolder, choose_workspace
 
 
 @dataclass(frozen=True)
@@ -19,19 +21,28 @@ class Services:
     launcher: Launcher
     runtime: RuntimeFolder
     started_in: Path
+    approve: Approver | None
+
+    @property
+    def redactor(self) -> Redactor:
+        return self.catalog.source.redactor
 
     def settings(self) -> CodeExecution:
         return self.catalog.usable_config().code_execution
 
-    def workspace(self) -> tuple[Path, str | None]:
-        """The folder that cells run in, and a warning if it is not the one a user would expect."""
-        if (configured := self.settings().workspace) is not None:
-            return configured, None
-        if not is_too_broad(self.started_in):
-            return self.started_in, None
-        scratch = self.runtime.path / "workspace"
-        scratch.mkdir(exist_ok=True)
-        return scratch, (
-            "The host was started in the home folder or above it, so cells run in a temporary "
-            "folder. Set code_execution.workspace to keep their files."
+    def site(self) -> Site:
+        config, source = self.catalog.usable_config(), self.catalog.source
+        workspace, _ = self.workspace()
+        return Site(
+            config, source.files, workspace, self.started_in, self.runtime.base, self.redactor
         )
+
+    async def backend(self) -> str:
+        """The sandbox that the next kernel would get."""
+        try:
+            return (await self.launcher.survey(self.site())).backend
+        except LaunchError:
+            return "none"
+
+    def workspace(self) -> tuple[Path, str | None]:
+        return choose_workspace(self.settings(), self.started_in, self.runtime)

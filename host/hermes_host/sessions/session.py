@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import replace
 from typing import Self
 
 from hermes_host.errors import SessionError
@@ -18,11 +17,12 @@ from hermes_host.sessions.feed import Feed
 from hermes_host.sessions.keeper import Keeper
 from hermes_host.sessions.kernel import Kernel
 from hermes_host.sessions.order import Order
-from hermes_host.sessions.output import strip_ansi
-from hermes_host.sessions.result import CellResult, KernelState
+from hermes_host.sessions.report import Reporter
+from hermes_host.sessions.result import CellResult
 from hermes_host.sessions.services import Services
 from hermes_host.sessions.slots import Slots
 from hermes_host.sessions.spills import Spills
+from hermes_host.tools.approvals import Approver
 from hermes_kernel.text import clean
 
 MAX_QUEUED_CELLS = 256
@@ -47,7 +47,7 @@ class Session:
         self._spills = Spills()
         self._turn = asyncio.Lock()
         self._orders: dict[asyncio.Task[CellResult], Order] = {}
-        self._told: set[str] = set()
+        self._reporter = Reporter(name, services, self._keeper, self._desk, self._spills)
         self._closing: asyncio.Task[None] | None = None
 
     async def execute(
@@ -57,12 +57,14 @@ class Session:
         timeout: float | None = None,
         reset: bool = False,
         label: str | None = None,
+        approve: Approver | None = None,
     ) -> CellResult:
         """Run a cell after those queued before it. Cancelling this stops the cell.
 
-        `timeout` may shorten the configured one; `reset` starts a new kernel first.
+        `timeout` may shorten the configured one; `reset` starts a new kernel first; `approve`
+        answers this cell's questions in place of the host's.
         """
-        order = Order(code, timeout, reset, label, None)
+        order = Order(code, timeout, reset, label, approve, None)
         try:
             return await asyncio.shield(self._submit(order))
         finally:
@@ -75,10 +77,11 @@ class Session:
         timeout: float | None = None,
         reset: bool = False,
         label: str | None = None,
+        approve: Approver | None = None,
     ) -> AsyncGenerator[Event, None]:
         """Like `execute`, but yields events as they happen, and last an `End` with the result."""
         feed = Feed()
-        order = Order(code, timeout, reset, label, feed)
+        order = Order(code, timeout, reset, label, approve, feed)
         self._submit(order)
         try:
             while not isinstance(event := await feed.get(), End):
@@ -141,7 +144,13 @@ class Session:
 
     async def _run(self, order: Order) -> CellResult:
         settings = self._services.settings()
-        cell = order.cell = Cell(settings.max_output_bytes, order.feed.put if order.feed else None)
+        cell = order.cell = Cell(
+            settings.max_output_bytes,
+            self._services.redactor,
+            order.feed.put if order.feed else None,
+            order.approve or self._services.approve,
+            self.name,
+        )
         timeout = min(order.timeout or math.inf, settings.timeout)
         if (order.timeout or 0) > timeout:
             cell.warn(f"The timeout was lowered to {timeout:g} s (code_execution.timeout).")
@@ -157,9 +166,7 @@ class Session:
             ending = not_started(clean(str(error)))
         duration = time.monotonic() - started
         cell.detach()
-        return await self._conclude(
-            order, cell, kernel, ending, duration, settings.max_output_bytes
-        )
+        return await self._reporter.conclude(order, cell, kernel, ending, duration)
 
     async def _prepare(
         self, order: Order, cell: Cell, timeout: float
@@ -200,63 +207,9 @@ class Session:
         try:
             tool_errors = self._services.settings().tool_errors
             ending = await run_cell(kernel, cell, order.code, timeout, tool_errors)
-            return self._adviser.review(ending, cell, kernel.namespace)
         finally:
             self._desk.close()
             if order.feed is not None:
                 order.feed.throttle = None
                 kernel.resume()
-
-    async def _conclude(
-        self,
-        order: Order,
-        cell: Cell,
-        kernel: Kernel | None,
-        ending: Ending,
-        duration: float,
-        max_output_bytes: int,
-    ) -> CellResult:
-        spill_path = self._spills.new_path(kernel) if kernel else None
-        output = cell.output.render(spill_path)
-        if kernel and spill_path and output.is_cut:
-            self._spills.add(spill_path, cell.output)
-            cell.warn(await self._spills.deliver(kernel))
-        if ending.status != "success" and kernel and not kernel.is_alive:
-            self._keeper.discard("The previous cell ended its kernel." if order.abandoned else "")
-        state_reset = self._keeper.loss is not None
-        if not order.abandoned:  # Otherwise nobody hears this result, and the news must keep.
-            self._add_news(cell)
-        count = kernel.execution_count if kernel else 0
-        reused = count > (0 if ending.error_kind == "check" else 1)
-        return CellResult(
-            status=ending.status,
-            output=output.text,
-            exit_code=ending.exit_code,
-            tool_calls_made=cell.ticket.used,
-            duration_seconds=round(duration, 3),
-            kernel=KernelState(reused, count, state_reset, kernel.sandbox if kernel else "none"),
-            result=cell.result and strip_ansi(clean(cell.result)),
-            error=ending.error,
-            error_kind=ending.error_kind,
-            hint=ending.hint,
-            stdout_truncated=output.is_cut,
-            stdout_bytes_total=output.total_bytes,
-            stdout_spill_path=spill_path if output.is_cut else None,
-            session=self.name,
-            label=order.label,
-            warning=clean("\n".join(cell.warnings)) or None,
-            calls=tuple(map(replace, cell.calls)),
-            images=tuple(cell.images),
-            max_reply_bytes=2 * max_output_bytes,
-            _kernel_errors=ending.kernel_errors,
-        )
-
-    def _add_news(self, cell: Cell) -> None:
-        cell.warn(self._keeper.loss)
-        self._keeper.loss = None
-        cell.warn(self._desk.take_late_output())
-        # Each standing note is told once, and again if it goes away and comes back.
-        notes = [*self._services.discovery.notes(), self._services.workspace()[1]]
-        for note in notes:
-            cell.warn(None if note in self._told else note)
-        self._told = {note for note in notes if note}
+        return self._adviser.review(ending, cell, kernel)

@@ -3,13 +3,14 @@
 import asyncio
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from hermes_host.policy import gate
 from hermes_host.policy.budget import Ticket
+from hermes_host.tools.approvals import Approvals, Consent, NotApproved
 from hermes_host.tools.catalog import Catalog, Entry
 from hermes_host.tools.records import CallRecord
-from hermes_host.tools.refusals import enforce
+from hermes_host.tools.refusals import enforce, error_for
 from hermes_host.tools.server import SessionExpired
 from hermes_host.tools.targets import Target
 from hermes_host.tools.tool import Answer, Result, Send, Tool
@@ -33,13 +34,29 @@ class Delivery:
     answer: Answer
 
 
+class Caller(Protocol):
+    """A cell, as the broker sees it."""
+
+    ticket: Ticket
+    approvals: Approvals
+
+
+@dataclass(frozen=True)
+class _Admission:
+    entry: Entry
+    ticket: Ticket
+    arguments: dict[str, Any]
+    consent: Consent | None
+
+
 class Broker:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
+        self._redact = catalog.source.redactor.text
 
     async def call(
         self,
-        ticket: Ticket | None,
+        caller: Caller | None,
         target: Target,
         arguments: Any,
         record: CallRecord,
@@ -49,17 +66,17 @@ class Broker:
         """Run one call, filling in `record`. With `raw`, a tool's own error is not raised."""
         started = time.monotonic()
         try:
-            delivery = await self._call(ticket, target, arguments, record)
+            delivery = await self._call(caller, target, arguments, record)
             if delivery.answer.result.get("isError"):
-                failure = ToolFailed(_error_text(record.name, delivery.answer.result), record.name)
+                failure = self._failure(record.name, delivery.answer.result)
                 if not raw:
                     raise failure
-                _record_error(record, failure)
+                self._record_error(record, failure)
             else:
                 record.outcome = "ok"
             return delivery
         except ToolError as error:
-            _record_error(record, error)
+            self._record_error(record, error)
             raise
         except asyncio.CancelledError:
             fate = "may have run" if record.sent else "did not run"
@@ -69,97 +86,138 @@ class Broker:
             record.duration_seconds = time.monotonic() - started
 
     async def afford(
-        self, ticket: Ticket | None, target: Target, calls: int, record: CallRecord
+        self, caller: Caller | None, target: Target, calls: int, record: CallRecord
     ) -> None:
         """Raise unless the tool is callable and the budget covers this many calls. Charges none."""
         try:
-            entry, ticket = await self._locate(ticket, target, record)
+            entry, caller = await self._locate(caller, target, record)
             config, subject = entry.config, entry.subject
             refusal = gate.check_tool(config, subject)
-            enforce(refusal or gate.check_budget(config, subject, ticket, calls), subject.name)
+            enforce(
+                refusal or gate.check_budget(config, subject, caller.ticket, calls), subject.name
+            )
         except ToolError as error:
-            _record_error(record, error)
+            self._record_error(record, error)
             raise
 
     async def _call(
-        self, ticket: Ticket | None, target: Target, arguments: Any, record: CallRecord
+        self, caller: Caller | None, target: Target, arguments: Any, record: CallRecord
     ) -> Delivery:
+        consent = None
         for _ in range(2):
-            entry, ticket = await self._locate(ticket, target, record)
-            # Nothing yields from here until the request is with the transport.
-            tool, subject = entry.tool, entry.subject
-            record.arguments = _admit(entry, ticket, arguments)
+            admission = await self._admit(caller, target, arguments, record, consent)
+            # Nothing yields from the gate's decision until the request is with the transport.
+            tool, subject, ticket = admission.entry.tool, admission.entry.subject, admission.ticket
+            record.arguments = admission.arguments
             ticket.charge(mcp=subject.is_mcp)
             try:
-                send = self._sender(entry, ticket)
-                return Delivery(tool, await tool.run(tool, record.arguments, send))
+                return Delivery(
+                    tool, await tool.run(tool, admission.arguments, self._sender(admission))
+                )
             except (SessionExpired, InvalidArguments) as error:  # The tool has not seen the call.
                 ticket.charge(mcp=subject.is_mcp, calls=-1)
-                record.arguments, target = None, subject.id
+                record.arguments, target, consent = None, subject.id, admission.consent
                 if isinstance(error, InvalidArguments):
                     raise
         message = f"The call to {record.name!r} did not run: the server keeps ending our session."
         raise ToolUnavailable(message, record.name)
 
+    async def _admit(
+        self,
+        caller: Caller | None,
+        target: Target,
+        given: Any,
+        record: CallRecord,
+        consent: Consent | None,
+    ) -> _Admission:
+        """Run the gate, and after each wait for a person run all of it again."""
+        has_waited = False
+        while True:
+            entry, caller = await self._locate(caller, target, record, fresh=has_waited)
+            name, target = entry.subject.name, entry.subject.id
+            consent = consent or caller.approvals.standing_consent(entry)
+            arguments = entry.tool.rules.with_original_names(given)
+            refusal = _decide(entry, caller.ticket, arguments, consent)
+            if refusal is None:
+                record.approval = consent.scope if consent else None
+                return _Admission(entry, caller.ticket, arguments, consent)
+            if refusal.reason != "not_approved":
+                raise error_for(refusal, name)
+            try:
+                if consent is not None:
+                    raise NotApproved("the tool has changed since it was approved")
+                consent, has_waited = await caller.approvals.ask(entry, arguments), True
+            except NotApproved as why:
+                refusal = gate.check_ticket(caller.ticket, name) or gate.not_approved(
+                    name, str(why)
+                )
+                raise error_for(refusal, name) from None
+
     async def _locate(
-        self, ticket: Ticket | None, target: Target, record: CallRecord
-    ) -> tuple[Entry, Ticket]:
+        self, caller: Caller | None, target: Target, record: CallRecord, *, fresh: bool = False
+    ) -> tuple[Entry, Caller]:
+        ticket = caller.ticket if caller else None
         enforce(gate.check_ticket(ticket, record.name), record.name)
-        assert ticket is not None
+        assert caller is not None
         try:
-            entry = await self._catalog.locate(target)
+            entry = await self._catalog.locate(target, fresh=fresh)
         except ToolError:
             enforce(gate.check_ticket(ticket, record.name), record.name)
             raise
         record.name, (record.server, record.tool) = entry.subject.name, entry.subject.id
-        return entry, ticket
+        return entry, caller
 
-    def _sender(self, admitted: Entry, ticket: Ticket) -> Send:
+    def _sender(self, admission: _Admission) -> Send:
         """A call that pages sends several requests. Each after the first faces the gate again."""
-        unused = [admitted]
-        name = admitted.subject.name
+        unused = [admission.entry]
+        name = admission.entry.subject.name
 
         async def send(method: str, params: dict[str, Any]) -> Result:
             if unused:
                 entry = unused.pop()
             else:
-                entry = await self._catalog.locate(admitted.subject.id)
-                refusal = gate.check_ticket(ticket, name)
-                enforce(refusal or gate.check_tool(entry.config, entry.subject), name)
-                enforce(gate.check_approval(entry.config, entry.subject), name)
+                entry = await self._catalog.locate(admission.entry.subject.id)
+                # As if it had not been charged: it has paid already.
+                unpaid = Ticket(token="", live=admission.ticket.live)
+                enforce(_decide(entry, unpaid, admission.arguments, admission.consent), name)
             assert entry.server is not None
             return await entry.server.request(method, params, name)
 
         return send
 
+    def _record_error(self, record: CallRecord, error: ToolError) -> None:
+        record.error = clip(self._redact(str(error)), _MAX_RECORDED_ERROR_BYTES)
+        if isinstance(error, ToolDenied):
+            record.outcome, record.reason = "denied", error.reason
+        elif isinstance(error, InvalidArguments):
+            record.outcome = "invalid"
+        else:
+            record.outcome = "unavailable" if isinstance(error, ToolUnavailable) else "failed"
 
-def _admit(entry: Entry, ticket: Ticket, arguments: Any) -> dict[str, Any]:
-    """The arguments to send, if the gate allows the call."""
+    def _failure(self, name: str, result: Result) -> ToolFailed:
+        # Redacted before it is cut, since half a secret would not be recognised.
+        text = clip(
+            self._redact(_error_text(result)), _MAX_ERROR_BYTES, "; .raw() returns it whole"
+        )
+        return ToolFailed(f"{name} failed: {text}", name)
+
+
+def _decide(
+    entry: Entry, ticket: Ticket, arguments: Any, consent: Consent | None
+) -> gate.Refusal | None:
     tool, name = entry.tool, entry.subject.name
-    arguments = tool.rules.with_original_names(arguments)
 
     def argument_problem() -> str | None:
         if (problem := tool.rules.problem(arguments)) is None:
             return None
         return f"Call to {name!r} blocked: {problem}.\nSignature: {signature(tool.spec, name)}"
 
-    enforce(gate.decide(entry.config, entry.subject, ticket, argument_problem), name)
-    return dict(arguments)
+    approved = consent is not None and consent.covers(entry)
+    return gate.decide(entry.config, entry.subject, ticket, argument_problem, approved=approved)
 
 
-def _error_text(name: str, result: Result) -> str:
+def _error_text(result: Result) -> str:
     content = result.get("content")
     blocks = content if isinstance(content, list) else []
     texts = [str(block["text"]) for block in blocks if isinstance(block, dict) and "text" in block]
-    text = "\n".join(texts) or str(result.get("structuredContent") or "it gave no reason")
-    return f"{name} failed: {clip(text, _MAX_ERROR_BYTES, '; .raw() returns it whole')}"
-
-
-def _record_error(record: CallRecord, error: ToolError) -> None:
-    record.error = clip(str(error), _MAX_RECORDED_ERROR_BYTES)
-    if isinstance(error, ToolDenied):
-        record.outcome, record.reason = "denied", error.reason
-    elif isinstance(error, InvalidArguments):
-        record.outcome = "invalid"
-    else:
-        record.outcome = "unavailable" if isinstance(error, ToolUnavailable) else "failed"
+    return "\n".join(texts) or str(result.get("structuredContent") or "it gave no reason")

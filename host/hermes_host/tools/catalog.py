@@ -77,15 +77,15 @@ class Catalog:
             self._inventory = Inventory(self.source.last_valid, {HOST: self._functions, **listings})
         return self._inventory
 
-    async def locate(self, target: Target) -> Entry:
-        """Checks 2 and 3 of the gate. Raises the ToolError that a call would."""
+    async def locate(self, target: Target, *, fresh: bool = False) -> Entry:
+        """Checks 2 and 3 of the gate, with `fresh` on a new listing. Raises what a call would."""
         asked_at = time.monotonic()
         failed: set[Server] = set()
         for _ in range(_MAX_ROUNDS):
             config = self._valid_config(target)
             names = self._servers_for(config, target)
             servers = [self.servers[name] for name in names if name != HOST]
-            since = asked_at - config.code_execution.catalog_max_age
+            since = asked_at - (0 if fresh else config.code_execution.catalog_max_age)
             stale = [server for server in servers if not server.is_current(since)]
             if not (waiting := [server for server in stale if server not in failed]):
                 return self._choose(config, target, names, stale)
@@ -140,7 +140,12 @@ class Catalog:
                 self.servers[name].config = entry
             else:
                 self.servers[name] = Server(
-                    name, entry, config.state_folder, self._reaper, self._changed
+                    name,
+                    entry,
+                    config.state_folder,
+                    self._reaper,
+                    self.source.redactor,
+                    self._changed,
                 )
         self._applied = config
         self._changed()
@@ -195,7 +200,7 @@ class Catalog:
         elif close := nearest(name, names.values()):
             why = f"there is no such tool. Did you mean {' or '.join(close)}?"
         else:
-            why = "there is no such tool. dir(hermes_tools) lists those that can be called."
+            why = "there is no such tool. search_tools finds tools by a few words."
         return error_for(gate.unknown_tool(name, why), name)
 
 

@@ -223,4 +223,6 @@ def _server_row(server: str, reason: str, detail: str) -> ToolStatus:
 
 
 def _withheld(status: ToolStatus) -> str:
+    if status.needs_approval:
+        return "\nEach call waits for the user's approval."
     return "" if status.callable else f"\nWithheld ({status.reason}): {status.detail}"

@@ -23,4 +23,6 @@ class Finder:
 def brief(row: ToolStatus) -> dict[str, Any]:
     """A row of `search_tools`, which a model pays to read."""
     entry = {"name": row.name, "summary": summary(row.description), "callable": row.callable}
+    if row.needs_approval:
+        entry["needs_approval"] = True
     return entry if row.callable else {**entry, "reason": row.reason, "detail": row.detail}

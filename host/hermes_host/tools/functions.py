@@ -1,17 +1,15 @@
 """Python functions, registered on the host, as tools."""
 
-import asyncio
 import inspect
-import threading
 import typing
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any
 
 import pydantic
 from pydantic_core import to_jsonable_python
 
 from hermes_host.errors import HostError
+from hermes_host.tools.callbacks import invoke
 from hermes_host.tools.tool import Answer, Send, Tool
 from hermes_kernel.errors import PUBLIC, InvalidArguments
 from hermes_stubs.names import identifier
@@ -37,7 +35,7 @@ def function_tool(
     async def run(_: Tool, arguments: dict[str, Any], send: Send) -> Answer:
         keywords = _convert(model, arguments, name)
         try:
-            value = to_jsonable_python(await _invoke(function, keywords), inf_nan_mode="null")
+            value = to_jsonable_python(await invoke(function, **keywords), inf_nan_mode="null")
         except (Exception, SystemExit) as error:
             text = f"{type(error).__name__}: {error}"
             return Answer({"content": [{"type": "text", "text": text}], "isError": True})
@@ -95,23 +93,3 @@ def _convert(
         raise InvalidArguments(f"Call to {name!r} blocked: {'; '.join(problems)}", name) from None
     fields = {str(info.alias): getattr(parsed, key) for key, info in model.model_fields.items()}
     return {key: fields.get(key, value) for key, value in arguments.items()}
-
-
-async def _invoke(function: Callable[..., Any], keywords: dict[str, Any]) -> Any:
-    if inspect.iscoroutinefunction(function):
-        return await function(**keywords)
-    # A thread of its own: a pool's queue would be a wait between the gate and the call.
-    outcome: Future[Any] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            outcome.set_result(function(**keywords))
-        except StopIteration as error:  # A future cannot carry this one.
-            outcome.set_exception(RuntimeError(repr(error)))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=work, name="hermes-tool", daemon=True).start()
-    value = await asyncio.wrap_future(outcome)
-    return await value if inspect.isawaitable(value) else value

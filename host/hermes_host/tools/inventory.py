@@ -47,7 +47,7 @@ class Inventory:
 
     def status(self, tool: ToolId) -> ToolStatus:
         subject = self.subject(tool)
-        refusal = gate.decide(self.config, subject, Ticket(token=""), lambda: None)
+        refusal = gate.decide(self.config, subject, Ticket(token=""), lambda: None, approved=True)
         return ToolStatus(
             subject.name,
             *tool,
@@ -55,6 +55,7 @@ class Inventory:
             reason=refusal.reason if refusal else None,
             detail=refusal.why if refusal else None,
             description=self.tools[tool].spec.description,
+            needs_approval=not refusal and bool(gate.check_approval(self.config, subject)),
         )
 
     @cached_property

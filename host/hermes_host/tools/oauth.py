@@ -30,6 +30,8 @@ from hermes_host.tools.tls import tls_context, tls_failure
 _LAYOUT = "v1"
 _GATED_METHODS = ("tools/call", "resources/", "prompts/")
 
+OnTokens = Callable[[list[str | None]], None]
+
 
 class TokenRejected(OAuthError):
     """The server turned a call away unread, because its token is no longer good."""
@@ -42,7 +44,10 @@ class TokenRejected(OAuthError):
 class Account:
     """The login for one entry. Its tokens serve no entry with another name or URL."""
 
-    def __init__(self, name: str, config: ServerConfig, state_dir: Path) -> None:
+    def __init__(
+        self, name: str, config: ServerConfig, state_dir: Path, on_tokens: OnTokens | None = None
+    ) -> None:
+        self._on_tokens = on_tokens or (lambda _: None)
         self._name = name
         self._config = config
         key = hashlib.sha256(json.dumps([name, config.url]).encode()).hexdigest()[:32]
@@ -62,7 +67,7 @@ class Account:
     def auth(self) -> httpx2.Auth | None:
         """Other clients' files do not say which servers use OAuth, so a login is enough."""
         if self.is_possible and (self._config.auth == "oauth" or self._folder.is_dir()):
-            return _Bearer(self._user())
+            return _Bearer(self._user(), self._on_tokens)
         return None
 
     async def log_in(self, confirm_issuer: Callable[[str], None]) -> None:
@@ -167,7 +172,8 @@ class _Bearer(httpx2.Auth):
     gate. So a call goes out at once with the latest token, and fails if that is rejected.
     """
 
-    def __init__(self, user: UserAuth) -> None:
+    def __init__(self, user: UserAuth, on_tokens: OnTokens) -> None:
+        self._on_tokens = on_tokens
         self._user = user
         self._token: str | None = None
         self._rejected: tuple[str | None, Challenge] | None = None
@@ -187,12 +193,20 @@ class _Bearer(httpx2.Auth):
         async with aclosing(self._user.async_auth_flow(request)) as flow:
             attempt = await anext(flow)
             while True:
+                await self._note_tokens(attempt)
                 response = yield attempt
                 try:
                     attempt = await flow.asend(response)
                 except StopAsyncIteration:
                     break
         self._token = attempt.headers.get("Authorization", "").removeprefix("Bearer ") or None
+
+    async def _note_tokens(self, request: httpx2.Request) -> None:
+        """Before a server has seen a new token, and could echo it."""
+        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if token and token != self._token:
+            stored = await self._user.get_tokens()
+            self._on_tokens([token, stored.refresh_token if stored else None])
 
     def _check(self, response: httpx2.Response, token: str | None) -> None:
         if (challenge := Challenge.from_response(response, self._user.server_url)) is None:

@@ -19,6 +19,8 @@ class CallRecord:
     outcome: Outcome = "running"
     reason: str | None = None
     """The gate's reason, if it refused."""
+    approval: str | None = None
+    """`call` or `cell`, if a person allowed it."""
     error: str | None = None
     duration_seconds: float = 0.0
 
@@ -39,3 +41,5 @@ class ToolStatus:
     """The gate's reason, or `unavailable`."""
     detail: str | None = None
     description: str = ""
+    needs_approval: bool = False
+    """Whether `grants.ask` selects it, so that a call waits for a person's yes."""

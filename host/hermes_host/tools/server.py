@@ -14,6 +14,7 @@ from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from hermes_host.policy.config import ServerConfig
+from hermes_host.policy.redaction import Redactor
 from hermes_host.processes.reaper import Reaper
 from hermes_host.tools.connection import Connection
 from hermes_host.tools.http import ReplyTooLarge
@@ -43,6 +44,7 @@ class Server:
         config: ServerConfig,
         state_dir: Path,
         reaper: Reaper,
+        redactor: Redactor,
         on_change: Callable[[], None],
     ) -> None:
         self.name = name
@@ -53,7 +55,8 @@ class Server:
         self.failure: str | None = None
         """Why the latest attempt to list it failed, if it did."""
         self.started_at: float | None = None
-        self._account = Account(name, config, state_dir)
+        self._account = Account(name, config, state_dir, redactor.learn)
+        self._redactor = redactor
         self._reaper = reaper
         self._on_change = on_change
         self._connection: Connection | None = None
@@ -144,7 +147,8 @@ class Server:
         # An HTTP server that has restarted shows it only by failing a request.
         attempts = 2 if self.is_connected else 1
         for _ in range(attempts):
-            self.failure = self.config.problem or await self._try_to_list()
+            failure = self.config.problem or await self._try_to_list()
+            self.failure = failure and self._redactor.text(failure)
             if self.failure is None or self.is_connected:
                 break
         if self.failure is not None:
@@ -185,6 +189,9 @@ class Server:
             if capabilities.tools is not None or error.code != mcp_types.METHOD_NOT_FOUND:
                 raise
             entries = []
+        for entry in entries:
+            if isinstance(entry, dict) and "description" in entry:
+                entry["description"] = self._redactor.value(entry["description"])
         # A real tool with the name of one of these four takes its place, with its own hints.
         tools = resource_tools(self.name) if capabilities.resources is not None else {}
         tools |= prompt_tools(self.name) if capabilities.prompts is not None else {}

@@ -95,7 +95,10 @@ class StdioServer:
         pass
 
     def _on_stderr(self, data: bytes) -> None:
-        self._stderr = (self._stderr + data)[-_STDERR_BYTES:]
+        self._stderr += data
+        if len(self._stderr) > _STDERR_BYTES:
+            # From the start of a word: the second half of a secret would not be redacted.
+            self._stderr = re.sub(rb"\A\S+", b"", self._stderr[-_STDERR_BYTES - 1 :])
 
     def _on_stdout(self, data: bytes) -> None:
         *endings, rest = data.split(b"\n")

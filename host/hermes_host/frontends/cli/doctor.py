@@ -17,7 +17,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 @common.config_option
 @common.json_option
 def command(config: Path | None, as_json: bool) -> None:
-    """Check the config, each server and the interpreter, and say what to change."""
+    """Check the config, servers, sandbox and interpreter, and say what to change."""
     import asyncio
     import logging
 

@@ -10,7 +10,7 @@ import click
 from hermes_host.frontends.cli import common
 
 if TYPE_CHECKING:
-    from hermes_host import CellResult, Host, Session
+    from hermes_host import CellResult, Host
 
 
 @click.command("exec")
@@ -30,34 +30,19 @@ def command(
             raise common.BadUsage(f"The code on stdin is not UTF-8: {error}") from None
 
     async def work(host: "Host") -> int:
-        session = await host.session()
+        from hermes_host.frontends.terminal import Terminal
+
+        session, terminal = await host.session(), Terminal()
         if as_json:
-            result = _without_spill(await session.execute(code, timeout=timeout, label=label))
-            click.echo(result.to_json())
+            result = await session.execute(code, timeout=timeout, label=label, approve=terminal.ask)
+            click.echo(_without_spill(result).to_json())
         else:
-            result = await _run_aloud(session, code, timeout, label)
+            events = session.stream(code, timeout=timeout, label=label, approve=terminal.ask)
+            result = await terminal.show(events)
+            common.warn(result.warning)
         return {"success": 0, "timeout": common.TIMED_OUT}.get(result.status, common.FAILED)
 
     common.run_with_host(config, work)
-
-
-async def _run_aloud(
-    session: "Session", code: str, timeout: float | None, label: str | None
-) -> "CellResult":
-    from hermes_host import Display, End, Output
-    from hermes_kernel.text import clean
-
-    async for event in session.stream(code, timeout=timeout, label=label):
-        if isinstance(event, Output):
-            click.echo(event.text, nl=False, err=event.stream == "stderr")
-        elif isinstance(event, Display):
-            click.echo(clean(event.text))
-        elif isinstance(event, End):
-            result = event.result
-    if result.error:
-        click.echo(result.error, err=True)
-    common.warn(result.warning)
-    return result
 
 
 def _without_spill(result: "CellResult") -> "CellResult":

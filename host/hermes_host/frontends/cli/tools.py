@@ -53,7 +53,8 @@ def _print_table(rows: "list[ToolStatus]") -> None:
 
     width = max((len(row.name) for row in rows), default=0)
     for row in rows:
-        about = f"callable  {summary(row.description)}".rstrip()
+        how = "asks first" if row.needs_approval else "callable"
+        about = f"{how}  {summary(row.description)}".rstrip()
         standing = about if row.callable else f"{row.reason}: {row.detail}"
         click.echo(f"{row.name:{width}}  {common.printable(standing)}")
     click.echo(f"{sum(row.callable for row in rows)} of {len(rows)} tools can be called.")

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from hermes_host.errors import ConfigError
-from hermes_host.frontends.doctor import servers, setup
+from hermes_host.frontends.doctor import sandbox, servers, setup
 from hermes_host.frontends.doctor.section import Section
-from hermes_host.policy.source import ConfigSource
+from hermes_host.launchers.sandbox.choice import config_source
 from hermes_host.processes.reaper import Reaper
 from hermes_host.tools.catalog import Catalog
 
@@ -14,6 +14,7 @@ SECTIONS: list[Callable[[Catalog], Awaitable[Section]]] = [
     setup.config,
     servers.servers,
     servers.broad_grants,
+    sandbox.sandbox,
     setup.interpreter,
 ]
 
@@ -21,7 +22,7 @@ SECTIONS: list[Callable[[Catalog], Awaitable[Section]]] = [
 async def examine(path: Path | None) -> list[Section]:
     """Starts and lists every enabled server, and calls no tool. Raises ConfigError."""
     reaper = Reaper()
-    catalog = Catalog(ConfigSource(path), reaper)
+    catalog = Catalog(config_source(path), reaper)
     try:
         catalog.config()
         await catalog.refresh(list(catalog.servers.values()))

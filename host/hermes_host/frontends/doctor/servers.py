@@ -21,7 +21,6 @@ _WHY = {
     "read_only_host": "the host is read-only, and nobody vouches that they only read",
     "untrusted": "the server is untrusted, so each tool needs a grant",
     "not_read_only": "they are not marked read-only, so they may write",
-    "not_approved": "code_execution.grants.ask selects them, so each call needs an approval",
     "budget": "the budget of calls is 0",
 }
 
@@ -38,7 +37,10 @@ async def servers(catalog: Catalog) -> Section:
 
 async def broad_grants(catalog: Catalog) -> Section:
     inventory, rows = catalog.inventory(), []
-    callable_tools = map(inventory.subject, inventory.callable_names)
+    unasked = [
+        tool for tool, s in inventory.statuses.items() if s.callable and not s.needs_approval
+    ]
+    callable_tools = map(inventory.subject, unasked)
     servers = inventory.config.mcp_servers
     # An untrusted server's hints count for nothing, so any of its tools may write.
     writing = [t for t in callable_tools if not (t.read_only and servers[t.id.server].trusted)]
@@ -72,6 +74,8 @@ def _server(catalog: Catalog, name: str) -> Facts:
         if tool.server == name and status.reason:
             subject = inventory.subject(tool)
             groups[status.reason, _why(config, status.reason, subject)].append(subject)
+    asking = [t for t, status in inventory.statuses.items() if status.needs_approval]
+    row["needs_approval"] = sorted(tool.tool for tool in asking if tool.server == name)
     row["tools"] = len(server.tools or {})
     row["callable"] = row["tools"] - sum(map(len, groups.values()))
     for (reason, why), tools in groups.items():
@@ -117,6 +121,8 @@ def _server_lines(row: Facts) -> Iterator[str]:
         yield from _fix_lines(row["fixes"], "  ")
     else:
         yield f"{row['name']}: {row['callable']} of {row['tools']} tools can be called"
+    if asking := row.get("needs_approval"):
+        yield f"  {len(asking)} of them only with an approval: {', '.join(asking[:_NAMES_SHOWN])}"
     for group in row["withheld"]:
         names, after = group["tools"], group["callable_after"]
         more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""

@@ -1,0 +1,142 @@
+"""Picks a backend, and says what it will not enforce."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hermes_host.launchers.base import Confinement, LaunchError, Site
+from hermes_host.launchers.sandbox import bubblewrap, landlock
+from hermes_host.launchers.sandbox.paths import trace
+from hermes_host.launchers.sandbox.plan import Access, make_plan, writable_folders
+from hermes_host.policy.config import Config
+from hermes_host.policy.source import ConfigLike, ConfigSource
+from hermes_host.workspace.folders import users_workspace
+from hermes_kernel import confine
+
+_WITHOUT_A_SANDBOX = (
+    "read the home folder, the config, secrets, the host's and servers' environment and other "
+    "sessions' files",
+    "change the config, the host's installed code, git's config and hooks, and files that a server "
+    "runs",
+    "signal the host",
+    "connect to Unix sockets outside its session",
+    "open network connections",
+)
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    confinement: Confinement
+    prefix: list[str] = field(default_factory=list)
+    """The words to put before a command."""
+    limits: dict[str, Any] = field(default_factory=dict)
+    """For `hermes_kernel.confine`."""
+
+
+def backend_for(config: Config, workspace: Path) -> str:
+    """Raises LaunchError if the config names one that is not available."""
+    wanted = config.code_execution.sandbox.backend
+    for backend in ("bubblewrap", "landlock") if wanted == "auto" else (wanted,):
+        if (problem := _problem_with(backend, writable_folders(config, workspace))) is None:
+            return backend
+        if wanted != "auto":
+            raise LaunchError(
+                f"code_execution.sandbox.backend is {wanted}, but {problem}. "
+                "Mend that, or choose another backend."
+            )
+    return "none"
+
+
+def _problem_with(backend: str, writable: list[Path]) -> str | None:
+    if backend == "landlock":
+        return None if landlock.abi_version() else "this system has no Landlock"
+    if backend == "bubblewrap":
+        if (program := bubblewrap.find_program(writable)) is None:
+            return "bwrap is not installed"
+        if problem := bubblewrap.problem_with(program):
+            return f"bwrap does not work here ({problem})"
+    return None
+
+
+def prepare(site: Site, private: Sequence[Path], sockets: Path | None) -> Sandbox:
+    """This reads the disk. Raises LaunchError."""
+    if not site.workspace.is_dir():
+        raise LaunchError(
+            f"The workspace {site.workspace} is not a folder. "
+            "Create it, or change code_execution.workspace."
+        )
+    settings = site.config.code_execution.sandbox
+    backend = backend_for(site.config, site.workspace)
+    limits: dict[str, Any] = {"memory": settings.memory}
+    if backend == "none":
+        confinement = Confinement(backend, _WITHOUT_A_SANDBOX, memory=settings.memory)
+        return Sandbox(confinement, limits=limits)
+
+    plan = make_plan(site, private, sockets)
+    abi, prefix, gaps = landlock.abi_version(), [], list(plan.gaps)
+    limits |= {"network": settings.network, "abi": abi, "sockets": list(map(str, plan.sockets))}
+    writable = writable_folders(site.config, site.workspace)
+    if backend == "landlock":
+        limits["files"] = landlock.file_rules(plan)
+        gaps += landlock.gaps(plan, abi, network=settings.network)
+        arguments = [word for server in site.config.mcp_servers.values() for word in server.args]
+        if site.redactor.value(arguments) != arguments:
+            gaps.append("read the secrets on servers' command lines (pass them in env instead)")
+    else:
+        program = str(bubblewrap.find_program(writable))
+        prefix = bubblewrap.command(program, plan, network=settings.network)
+        if settings.network and abi < confine.SCOPE_ABI:
+            gaps.append("connect to abstract Unix sockets outside its session")
+
+    workspace = trace(site.workspace).real
+
+    def access(path: Path) -> Access:
+        return plan.access(trace(workspace / path, plan.links.get).real)
+
+    confinement = Confinement(
+        backend,
+        tuple(dict.fromkeys(gaps)),
+        advice=tuple(_advice(site)),
+        network=settings.network,
+        memory=settings.memory,
+        can_read=lambda path: access(path) > Access.NONE,
+        can_write=lambda path: access(path) == Access.WRITE,
+    )
+    return Sandbox(confinement, prefix, limits)
+
+
+def config_source(config: ConfigLike, *, read_only: bool = False) -> ConfigSource:
+    """A source that distrusts edits to a file that cells can write. Raises ConfigError."""
+    started_in = Path.cwd()
+
+    def in_reach(config: Config, files: list[Path]) -> bool:
+        # A temporary workspace holds no config, but `sandbox.write` may still reach one.
+        workspace = users_workspace(config.code_execution, started_in) or Path(os.devnull)
+        return bool(config_in_reach(config, files, workspace))
+
+    return ConfigSource(config, read_only=read_only, in_reach=in_reach)
+
+
+def config_in_reach(config: Config, files: Sequence[Path], workspace: Path) -> list[Path]:
+    """The config's files that lie in a folder that sandboxed cells can write."""
+    if config.code_execution.sandbox.backend == "none" or sys.platform != "linux":
+        return []  # Then every file is in reach, and the user is told so.
+    writable = writable_folders(config, workspace)
+    return [path for path in files if trace(path).crosses(writable)]
+
+
+def _advice(site: Site) -> list[str]:
+    advice = []
+    if exposed := config_in_reach(site.config, site.config_files, site.workspace):
+        advice.append(
+            f"{exposed[0]} lies in a folder that cells can write, where no sandbox fully protects "
+            "it. Until the host restarts, edits to the config can only narrow access. Move it out."
+        )
+    if site.config.code_execution.sandbox.network:
+        advice.append(
+            "sandbox.network is on, so a cell can reach local HTTP servers around the gate."
+        )
+    return advice

@@ -1,0 +1,100 @@
+"""Files that a server would run as code, outside the sandbox, if a cell could change them."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from hermes_host.policy.config import ServerConfig
+
+_REPOSITORY_DEPTH = 2
+_MAX_FOLDERS = 2000
+_MAX_CONFIG_BYTES = 100_000
+_PROGRAM_MARKERS = ("__main__.py", "package.json", "pyproject.toml")
+_NAMED_IN_GIT_CONFIG = re.compile(r'^\s*(path|hookspath|fsmonitor)\s*=\s*"?([^"\n]+)', re.I | re.M)
+
+
+def git_footholds(folder: Path) -> Iterator[Path]:
+    """The config and hooks of the repositories in and just below a folder."""
+    for checkout in islice(_folders(folder, _REPOSITORY_DEPTH), _MAX_FOLDERS):
+        git = checkout / ".git"
+        if os.path.isfile(git):  # A worktree or a submodule: the file names the real folder.
+            yield git
+            git = checkout / _text(git).removeprefix("gitdir:").strip()
+        if os.path.isfile(git / "HEAD"):
+            yield from _repository_footholds(git, checkout)
+
+
+def _repository_footholds(git: Path, checkout: Path) -> Iterator[Path]:
+    yield from (git / name for name in ("config", "config.worktree", "commondir", "hooks"))
+    for key, value in _NAMED_IN_GIT_CONFIG.findall(_text(git / "config")):
+        yield (git if key.lower() == "path" else checkout) / os.path.expanduser(value.strip())
+
+
+def _folders(top: Path, depth: int) -> Iterator[Path]:
+    """Breadth first, so that a limit on the count drops the deepest."""
+    level = [top]
+    for remaining in range(depth, -1, -1):
+        yield from level
+        level = [child for folder in level if remaining for child in _subfolders(folder)]
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return [
+            Path(entry.path)
+            for entry in islice(entries, _MAX_FOLDERS)
+            if entry.is_dir(follow_symlinks=False) and entry.name not in (".git", "node_modules")
+        ]
+    return []
+
+
+def _text(path: Path) -> str:
+    if not os.path.isfile(path):  # A cell may have left a pipe here, to make the host wait.
+        return ""
+    with suppress(OSError), path.open(errors="replace") as file:
+        return file.read(_MAX_CONFIG_BYTES).replace("\0", "")
+    return ""
+
+
+def server_footholds(server: ServerConfig, default_cwd: Path) -> Iterator[Path]:
+    """What a server's command and arguments name, and the folders in which commands are sought."""
+    if server.command is None:
+        return
+    cwd = server.cwd or default_cwd
+    search_path = server.env.get("PATH", os.environ.get("PATH", ""))
+    yield from (cwd / folder for folder in search_path.split(os.pathsep))
+    command = server.command if os.sep in server.command else None
+    command = command or shutil.which(server.command, path=search_path)
+    # Also the value in `--script=run.py`, and the words of a `sh -c` line.
+    words = {word for arg in server.args for word in (arg, *re.split(r"""[\s=;&|'"]+""", arg))}
+    if module := python_module(server):
+        words |= {module, f"{module}.py"}
+    for word in filter(None, (command, *words)):
+        path = cwd / word
+        is_program = word == module or any(os.path.isfile(path / m) for m in _PROGRAM_MARKERS)
+        if os.path.isfile(path) or is_program:
+            yield _environment_of(path) or path
+
+
+def python_module(server: ServerConfig) -> str | None:
+    """The package of `python -m package`, which Python seeks in the working folder first."""
+    words = [Path(server.command or "").name, *server.args]
+    if "-m" not in words[:-1] or server.env.get("PYTHONSAFEPATH"):
+        return None
+    before = words[: words.index("-m")]
+    is_python = any(Path(word).name.startswith("python") for word in before)
+    if not is_python or {"-P", "-I"} & set(before):
+        return None
+    return words[len(before) + 1].partition(".")[0]
+
+
+def _environment_of(path: Path) -> Path | None:
+    """A launcher script is nothing without the packages that were installed beside it."""
+    for folder in reversed(path.parents):
+        if folder.name == "node_modules" or os.path.isfile(folder / "pyvenv.cfg"):
+            return folder
+    return None

@@ -1,0 +1,168 @@
+"""Decides what a kernel may read and write, whichever backend then enforces it."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
+
+from jupyter_core.paths import jupyter_runtime_dir
+
+from hermes_host.launchers.base import LaunchError, Site
+from hermes_host.launchers.sandbox import footholds, system
+from hermes_host.launchers.sandbox.paths import inside, trace
+from hermes_host.policy.config import Config
+
+
+class Access(IntEnum):
+    NONE = 0
+    READ = 1
+    WRITE = 2
+
+
+@dataclass
+class Plan:
+    rules: dict[Path, Access] = field(default_factory=dict)
+    """By real path. The deepest rule above a path decides; with none, there is no access."""
+    links: dict[Path, str] = field(default_factory=dict)
+    """The symbolic links that lead to those paths."""
+    sockets: list[Path] = field(default_factory=list)
+    """Where Unix sockets that were made outside the sandbox may be connected to."""
+    guarded: dict[Path, str] = field(default_factory=dict)
+    """The paths inside writable folders that a cell must not change, each with what it is."""
+    guarded_links: dict[Path, str] = field(default_factory=dict)
+    """The links on the way to what a cell must not change. A link cannot be made read-only."""
+    gaps: list[str] = field(default_factory=list)
+    """What a cell can do that it should not, under any backend."""
+
+    def access(self, path: Path) -> Access:
+        ruled = (self.rules[folder] for folder in (path, *path.parents) if folder in self.rules)
+        return next(ruled, Access.NONE)
+
+    def paths(self, access: Access) -> list[Path]:
+        return sorted(path for path, rule in self.rules.items() if rule == access)
+
+    def open(self, paths: Iterable[Path], access: Access) -> None:
+        for route in map(trace, paths):
+            if os.path.exists(route.real):
+                self.links |= route.links
+                self.rules[route.real] = access
+
+    def show(self, paths: Iterable[Path]) -> None:
+        """Make readable, adding a rule only where one is needed."""
+        for route in sorted(map(trace, paths), key=lambda route: route.real):
+            if os.path.exists(route.real):
+                self.links |= route.links
+                if self.access(route.real) == Access.NONE:
+                    self.rules[route.real] = Access.READ
+
+    def restrict(self, paths: Iterable[Path], access: Access, what: str) -> None:
+        for route in map(trace, paths):
+            self.guarded_links |= dict.fromkeys(route.links, what)
+            present = self.access(route.real)
+            # A folder that was opened for writing on purpose stays so.
+            is_opened = self.rules.get(route.real) == Access.WRITE
+            if present > access and os.path.exists(route.real) and not is_opened:
+                self.rules[route.real] = access
+                if present == Access.WRITE:
+                    self.guarded[route.real] = what
+
+
+def writable_folders(config: Config, workspace: Path) -> list[Path]:
+    """The user's folders that cells may write in."""
+    settings = config.code_execution
+    chosen = [] if settings.read_only else [workspace]
+    return [trace(path).real for path in (*chosen, *_anchored(settings.sandbox.write, workspace))]
+
+
+def make_plan(site: Site, private: Sequence[Path], sockets: Path | None) -> Plan:
+    """`private` are the session's own folders, and `sockets` holds the host's sockets for it."""
+    settings = site.config.code_execution
+    writable = writable_folders(site.config, site.workspace)
+    workspace = trace(site.workspace).real
+    reads = _anchored(settings.sandbox.read, site.workspace)
+    writes = _anchored(settings.sandbox.write, site.workspace)
+    for path in (site.workspace, *reads, *writes):
+        refuse_planted_links(path, writable if path is site.workspace else [*writable, workspace])
+
+    plan = Plan()
+    plan.show(system.system_paths())
+    if not inside(Path("/usr"), [Path.home()]):
+        plan.restrict([Path.home()], Access.NONE, "the home folder")
+    plan.restrict(system.root_only_files(), Access.NONE, "the system's secrets")
+    plan.show([*system.installation(), *_clear_of_home(system.editable_packages()), *reads])
+    plan.open([site.workspace], Access.READ if settings.read_only else Access.WRITE)
+    plan.open(writes, Access.WRITE)
+
+    _guard_code(plan, site, writable)
+    _hide_host(plan, site)
+    plan.open(private, Access.WRITE)
+    for link, what in plan.guarded_links.items():
+        if plan.access(link) == Access.WRITE:
+            plan.gaps.append(f"replace the link {link}, which leads to {what}")
+    ours = [] if sockets is None else [sockets]
+    plan.open(ours, Access.READ)
+    plan.sockets = [trace(path).real for path in (*ours, *filter(Path.is_socket, writes))]
+    return plan
+
+
+def refuse_planted_links(path: Path, writable: Sequence[Path]) -> Path:
+    """The real path. The host must not follow a link that a cell could have made."""
+    route = trace(path)
+    for link in route.links:
+        if inside(link, writable) and not inside(route.real, writable):
+            raise LaunchError(
+                f"{link} is a link that a cell could have made, and it leads out of the folders "
+                "that cells can write. Name the real path in the config instead."
+            )
+    return route.real
+
+
+def _guard_code(plan: Plan, site: Site, writable: list[Path]) -> None:
+    plan.restrict(system.installation(), Access.READ, "the host's installed code")
+    for folder in writable:
+        found = list(footholds.git_footholds(folder))
+        for hooks in (path for path in found if path.name == "hooks"):
+            if plan.access(trace(hooks).real) == Access.WRITE:
+                with suppress(OSError):
+                    hooks.mkdir()  # Only what exists can be guarded.
+        plan.restrict(found, Access.READ, "git's config and hooks")
+    for name, server in site.config.mcp_servers.items():
+        files = footholds.server_footholds(server, site.started_in)
+        plan.restrict(files, Access.READ, "files that a server runs")
+        cwd = trace(server.cwd or site.started_in).real
+        if footholds.python_module(server) and plan.access(cwd) == Access.WRITE:
+            plan.gaps.append(
+                f"plant a module that the server {name!r} imports (put -P before its -m)"
+            )
+    for entry in sys.path:
+        if plan.access(folder := trace(entry).real) == Access.WRITE:
+            plan.gaps.append(f"plant a module that the host's own program imports from {folder}")
+            break
+    env_files = _anchored(site.config.code_execution.env_files, site.workspace)
+    plan.restrict(env_files, Access.READ, "the cells' env files")
+
+
+def _hide_host(plan: Plan, site: Site) -> None:
+    plan.restrict(site.config_files, Access.NONE, "the config")
+    for folder, what in (
+        (site.config.state_folder, "the state folder"),
+        (Path(jupyter_runtime_dir()), "Jupyter's runtime folder"),
+        (site.runtime_base, "other sessions' files"),
+    ):
+        if plan.access(trace(folder).real) > Access.NONE:
+            with suppress(OSError):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Or it would appear later.
+        if plan.rules.get(trace(folder).real) == Access.WRITE:
+            plan.gaps.append(f"read and change {what}, since the config opens that very folder")
+        plan.restrict([folder], Access.NONE, what)
+
+
+def _anchored(paths: Iterable[Path], workspace: Path) -> list[Path]:
+    return [workspace / path.expanduser() for path in paths]
+
+
+def _clear_of_home(paths: Iterable[Path]) -> list[Path]:
+    return [path for path in paths if not inside(trace(Path.home()).real, [trace(path).real])]

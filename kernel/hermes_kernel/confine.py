@@ -1,0 +1,167 @@
+"""Gives up rights for good, then becomes another program.
+
+Run as `python -I -S confine.py COMMAND...`, so that only the standard library runs before the
+limits hold. The limits and the command's environment come first on stdin, as a length and then
+JSON. An environment given any earlier, with LD_PRELOAD in it, would act outside the sandbox.
+"""
+
+import ctypes
+import errno
+import json
+import os
+import resource
+import stat
+import struct
+import sys
+from typing import Any
+
+LENGTH_BYTES = 4
+
+# The versions of Landlock that first enforce each of these.
+REFER_ABI, TRUNCATE_ABI, DEVICE_ABI, SCOPE_ABI, UNIX_SOCKET_ABI = 2, 3, 5, 6, 9
+
+# From linux/landlock.h.
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _REMOVE_FILE = 1, 2, 4, 8, 32
+_MAKE_CHAR, _MAKE_REG, _MAKE_BLOCK = 1 << 6, 1 << 8, 1 << 11
+_REFER, _TRUNCATE, _IOCTL_DEV, _RESOLVE_UNIX = 1 << 13, 1 << 14, 1 << 15, 1 << 16
+_SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 3
+_FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV | _RESOLVE_UNIX
+_RIGHTS = {
+    "read": _EXECUTE | _READ_FILE | _READ_DIR,
+    "list": _READ_DIR,
+    "write": (_RESOLVE_UNIX - 1) & ~(_MAKE_CHAR | _MAKE_BLOCK),
+    "devices": _READ_FILE | _WRITE_FILE | _TRUNCATE,
+    "shared_memory": _READ_FILE | _WRITE_FILE | _TRUNCATE | _MAKE_REG | _REMOVE_FILE,
+}
+
+# By machine: its audit number, socket, prlimit64, and the calls that are simply refused, which are
+# the three for key rings and io_uring_setup (a ring can make sockets).
+SYSTEM_CALLS = {
+    "x86_64": (0xC000003E, 41, 302, (248, 249, 250, 425)),
+    "aarch64": (0xC00000B7, 198, 261, (217, 218, 219, 425)),
+}
+_AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
+_SET_SECCOMP, _SET_NO_NEW_PRIVS = 22, 38
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def encode_settings(environment: dict[str, str], limits: dict[str, Any], cwd: str) -> bytes:
+    body = json.dumps({"environment": environment, "limits": limits, "cwd": cwd}).encode()
+    return len(body).to_bytes(LENGTH_BYTES) + body
+
+
+def landlock_abi() -> int:
+    if sys.platform != "linux":
+        return 0
+    return max(int(_libc.syscall(*map(ctypes.c_long, (_CREATE_RULESET, 0, 0, 1)))), 0)
+
+
+def main(command: list[str]) -> None:
+    settings = json.loads(_read_exactly(int.from_bytes(_read_exactly(LENGTH_BYTES))))
+    limits = settings["limits"]
+    os.chdir(settings["cwd"])
+    if os.getpgrp() != os.getpid():
+        os.setpgid(0, 0)  # So that an interrupt can reach the command's children, and only them.
+    if limits["memory"] is not None:
+        resource.setrlimit(resource.RLIMIT_DATA, (limits["memory"], limits["memory"]))
+    if "network" in limits:
+        _drop_privileges()
+        _apply_landlock(limits["abi"], limits.get("files"), limits["sockets"])
+        _filter_system_calls(network=limits["network"])
+    os.execve(command[0], command, settings["environment"])
+
+
+def _read_exactly(size: int) -> bytes:
+    """Unbuffered: what follows on stdin is for the command."""
+    data = b""
+    while len(data) < size:
+        data += os.read(0, size - len(data)) or sys.exit("The host has gone.")
+    return data
+
+
+def _call(function: Any, *arguments: int | bytes) -> int:
+    result = int(function(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def _drop_privileges() -> None:
+    _call(_libc.prctl, _SET_NO_NEW_PRIVS, 1, 0, 0, 0)  # Or root would regain them at exec.
+    _call(_libc.capset, struct.pack("Ii", 0x20080522, 0), bytes(24))
+
+
+def _apply_landlock(abi: int, files: dict[str, list[str]] | None, sockets: list[str]) -> None:
+    """Without `files`, mounts already confine the files, and this adds the rules for sockets."""
+    handled = 0 if files is None else _REFER - 1
+    for right, since in ((_REFER, REFER_ABI), (_TRUNCATE, TRUNCATE_ABI), (_IOCTL_DEV, DEVICE_ABI)):
+        handled |= right if files is not None and abi >= since else 0
+    handled |= _RESOLVE_UNIX | _REFER if abi >= UNIX_SOCKET_ABI else 0
+    scope = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if abi >= SCOPE_ABI else 0
+    if not (handled or scope):
+        return
+    attributes = struct.pack("QQQ", handled, 0, scope)
+    ruleset = _call(_libc.syscall, _CREATE_RULESET, attributes, len(attributes), 0)
+    rules = [(path, _RIGHTS[kind]) for kind, paths in (files or {}).items() for path in paths]
+    rules += [(path, _RESOLVE_UNIX) for path in sockets]
+    rules += [("/", _REFER)] if files is None else []  # Any ruleset forbids it unless told.
+    for path, rights in rules:
+        _allow(ruleset, path, rights & handled)
+    _call(_libc.syscall, _RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
+
+
+def _allow(ruleset: int, path: str, rights: int) -> None:
+    try:
+        # The host has resolved the path, so a link here now was put there since.
+        descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    except OSError:
+        return
+    if not stat.S_ISDIR(os.fstat(descriptor).st_mode):
+        rights &= _FILE_RIGHTS
+    if rights:
+        _call(_libc.syscall, _ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, descriptor), 0)
+    os.close(descriptor)
+
+
+def _filter_system_calls(*, network: bool) -> None:
+    """A seccomp filter, since Landlock's rules for the network leave out most protocols."""
+    if (numbers := SYSTEM_CALLS.get(os.uname().machine)) is None:
+        return
+    machine, socket, prlimit, refused = numbers
+    families = [_AF_UNIX, _AF_NETLINK, *([_AF_INET, _AF_INET6] if network else [])]
+
+    def step(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:
+        return struct.pack("HBBI", code, if_true, if_false, value)
+
+    def when(value: int, *steps: bytes) -> list[bytes]:
+        return [step(0x15, value, 0, len(steps)), *steps]
+
+    def fail(number: int) -> bytes:
+        return step(0x06, 0x50000 | number)
+
+    allow = step(0x06, 0x7FFF0000)
+    load_number, load_machine, load_first_argument = (step(0x20, at) for at in (0, 4, 16))
+    program = [
+        # Another architecture's calls, and x32's, have other numbers.
+        *(load_machine, step(0x15, machine, 1, 0), fail(errno.ENOSYS)),
+        *(load_number, step(0x35, 0x40000000, 0, 1), fail(errno.ENOSYS)),
+        *(part for number in refused for part in when(number, fail(errno.ENOSYS))),
+        # Lowering the host's limits would be as good as signalling it.
+        *when(prlimit, load_first_argument, *when(0, allow), fail(errno.EPERM)),
+        *when(
+            socket,
+            load_first_argument,
+            *(part for family in families for part in when(family, allow)),
+            fail(errno.ENETUNREACH),
+        ),
+        allow,
+    ]
+    code = ctypes.create_string_buffer(b"".join(program))
+    _call(_libc.prctl, _SET_SECCOMP, 2, struct.pack("HP", len(program), ctypes.addressof(code)))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
