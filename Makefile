@@ -3,13 +3,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test lint format bench clean
+.PHONY: demo test test-slow test-all lint format bench clean
 
 demo: $(READY)
 	$(BIN)/hermes-kernel demo
 
 test: $(READY)
-	$(BIN)/pytest -q --numprocesses auto --maxprocesses 8
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 8 -m 'not slow'
+
+test-slow: $(READY)
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 -m slow
+
+test-all: test test-slow
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -23,6 +28,8 @@ format: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m tests.bench.tool_call
+	$(BIN)/python -m tests.bench.many_tools
+	$(BIN)/python -m tests.bench.context_bytes
 
 clean:
 	rm -rf $(VENV) dist

@@ -12,6 +12,7 @@ from tests.support import reading, until
 
 def test_the_exports_are_pinned():
     promised = """
+        Approval ApprovalRequest Confinement
         BlockingHost BlockingSession Call CallRecord CellResult Config ConfigError Display End Event
         Host HostError Image KernelState Output Session SessionError ToolStatus
     """.split()  # noqa: SIM905

@@ -65,6 +65,7 @@ async def test_a_closed_host_leaves_no_process_descriptor_or_file(rig, server, t
     assert list(temp_folder.glob("*/*")) == []
 
 
+@pytest.mark.slow
 async def test_sixteen_hosts_start_at_once_under_a_very_deep_temp_folder(rig, monkeypatch):
     deep = rig.folder.joinpath(*["deep" * 10] * 5)
     deep.mkdir(parents=True)

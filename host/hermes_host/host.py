@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 
 from hermes_host.errors import HostError
-from hermes_host.launchers.base import Confinement
-from hermes_host.launchers.local import LocalLauncher
+from hermes_host.launchers.base import Confinement, Setup
+from hermes_host.launchers.configured import ConfiguredLauncher
 from hermes_host.launchers.sandbox.choice import config_source
 from hermes_host.policy.source import ConfigLike, find_config
 from hermes_host.processes.reaper import Reaper
@@ -50,6 +50,7 @@ class Host:
         self._approve = approve
         self._reaper = Reaper()
         self._catalog = Catalog(config_source(config, read_only=read_only), self._reaper)
+        self._launcher = ConfiguredLauncher(self._reaper)
         self._discovery = Discovery(self._catalog)
         self._started_in = Path.cwd()
         self._running: tuple[Pool, Services, asyncio.Task[None]] | None = None
@@ -68,7 +69,7 @@ class Host:
             self._catalog,
             Broker(self._catalog),
             self._discovery,
-            LocalLauncher(self._reaper),
+            self._launcher,
             RuntimeFolder(),
             self._started_in,
             self._approve,
@@ -127,7 +128,7 @@ class Host:
 
     async def session(self, name: str | None = None) -> Session:
         """A new session, or the open one of this name."""
-        return self._pool().get(name)
+        return self._pool().get(name, Setup())
 
     async def tools(self) -> list[ToolStatus]:
         """Every tool, callable or not. This starts the servers that are not exposed, too."""
@@ -203,6 +204,7 @@ class Host:
             follower.cancel()
             try:
                 await asyncio.gather(pool.close(), self._catalog.close())
+                await self._launcher.close()
             finally:
                 self._reaper.close()
                 services.runtime.close()

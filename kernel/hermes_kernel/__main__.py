@@ -3,6 +3,7 @@
 import atexit
 import json
 import os
+import pkgutil
 import signal
 import sys
 import threading
@@ -21,10 +22,10 @@ def main() -> None:
     # Importing the debugger takes a fifth of the start-up time, and nobody can attach to it.
     sys.modules["debugpy"] = None  # type: ignore[assignment]
     from hermes_kernel import module, nested_loops, rpc, tickets
-    from hermes_kernel.app import HermesApp
 
+    app_class = pkgutil.resolve_name(settings.get("app", "hermes_kernel.app:HermesApp"))
     rpc.host.endpoint = settings["endpoints"]["rpc"]
-    app = HermesApp.prepare(settings["endpoints"], settings["key"], settings["profile"])
+    app = app_class.prepare(settings["endpoints"], settings["key"], settings["profile"])
     del sys.modules["debugpy"]
 
     threading.Thread(target=_end_with, args=(lifeline, app.stop), daemon=True).start()

@@ -36,7 +36,7 @@ def test_the_first_run_is_told_the_line_that_exposes_its_tools(rig, server):
         '        expose_mcp_tools: ["s"]\n'
         "      That makes 1 of them callable."
     ) in done.stdout
-    assert sys.executable in done.stdout
+    assert sys.prefix in done.stdout
     assert server.calls == []
     assert all(map(is_gone, server.pids))
 

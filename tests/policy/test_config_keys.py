@@ -120,8 +120,6 @@ def test_what_would_drop_a_restriction_is_an_error(tmp_path, text, expected):
         ("mcp_servers: {s: {command: x, problem: y}}", "'problem' is ignored"),
         ("mcp_server: {}", "Did you mean 'mcp_servers'?"),
         ("expose_mcp_tools: true", "Move it into code_execution"),
-        ("code_execution: {python: /a}", "code_execution.python has no effect in this version"),
-        ("code_execution: {notebook: {timeout: 1}}", "notebook has no effect in this version"),
     ],
 )
 def test_other_odd_keys_get_a_note(tmp_path, text, expected):

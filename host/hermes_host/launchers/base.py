@@ -1,10 +1,10 @@
 """The seam between a session and the place where its kernel runs."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from hermes_host.errors import HostError
 from hermes_host.policy.config import Config
@@ -15,6 +15,20 @@ StreamName = Literal["stdout", "stderr"]
 
 class LaunchError(HostError):
     """A kernel could not be started."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What one session asks of its kernels, within what the config allows."""
+
+    python: str | None = None
+    """An interpreter, in place of the one that would be found."""
+    dir: str | None = None
+    """The working folder. A relative one starts at the workspace."""
+    metadata: str | None = None
+    """The TOML in a script's PEP 723 header."""
+    workspace_env: bool = False
+    """Whether the workspace's own env files are read, as they are for a one-shot run."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +43,7 @@ class Site:
     runtime_base: Path
     """Holds the sockets and scratch files of all this user's hosts."""
     redactor: Redactor
+    setup: Setup = Setup()
 
 
 def _anywhere(_: Path) -> bool:
@@ -69,6 +84,8 @@ class LaunchRequest:
     """Signs Jupyter messages. It must not appear on a command line."""
     on_output: Callable[[StreamName, bytes], None]
     """Receives what the kernel writes to descriptors 1 and 2."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values that the launcher adds, unread, to the kernel's settings."""
 
 
 class KernelProcess(Protocol):
@@ -93,6 +110,8 @@ class Launched:
     confinement: Confinement
     scratch: str
     """The kernel's own path to a folder for the session's files."""
+    install: Callable[[Sequence[str]], Awaitable[str]] | None = None
+    """Serves `%pip` with its arguments, and returns what to print. Raises LaunchError."""
 
 
 class Launcher(Protocol):

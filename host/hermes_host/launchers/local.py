@@ -42,6 +42,7 @@ class LocalLauncher:
         except (OSError, ValueError) as error:
             raise LaunchError(f"The kernel could not be started: {error}") from None
         settings = {
+            **request.options,
             "endpoints": dict(request.endpoints),
             "key": request.key,
             "profile": str(home / ".ipython"),

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
-from hermes_host.policy.config import truth
+from hermes_host.policy.fields import truth
 from hermes_host.policy.keys import Findings, lookup, restricts, shape, shown
 from hermes_stubs.names import identifier
 

@@ -4,75 +4,32 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import (
-    AfterValidator,
-    AliasChoices,
-    BaseModel,
-    BeforeValidator,
-    ByteSize,
-    ConfigDict,
-    Field,
-    ValidationInfo,
-    field_validator,
-    model_validator,
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, ByteSize, Field
+
+from hermes_host.policy.fields import (
+    Age,
+    AnyCase,
+    Count,
+    Paths,
+    Seconds,
+    Section,
+    Selectors,
+    Text,
+    Texts,
+    word,
 )
+from hermes_host.policy.launcher_config import LauncherConfig
 
 # Below this, a reply's fixed keys alone would not fit in twice the cap.
 MIN_OUTPUT_BYTES = 500
 MIN_MEMORY_BYTES = 256_000_000
 
-_TRUTHS = {
-    **dict.fromkeys(("true", "yes", "on"), True),
-    **dict.fromkeys(("false", "no", "off"), False),
-}
-_CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e")
-
-
-def truth(value: Any) -> bool | None:
-    """What a boolean, or a word for one, says. None for anything else."""
-    return _TRUTHS.get(str(value).strip().lower()) if isinstance(value, str | bool) else None
-
-
-def _text(value: Any) -> Any:
-    """`PORT: 8080` and `DEBUG: true` are evidently meant as text."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(value) if isinstance(value, int | float) else value
-
-
-def _one_or_many(value: Any) -> Any:
-    if isinstance(value, str):
-        return [part for part in value.split(",") if part.strip()]
-    return value
-
-
-def _name(value: str) -> str:
-    """A name that matches nothing restricts nothing, so it must be read as it was meant."""
-    if (name := value.strip()).startswith(_CURLY_QUOTES):
-        raise ValueError("is in curly quotes; use straight ones")
-    return name
-
-
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("needs a number, not true or false")
-    return value
-
-
-def _all_or_selectors(value: Any) -> Any:
-    if (everything := truth(value)) is not None:
-        return ["*"] if everything else []
-    names = _one_or_many(value)
-    return [_name(n) if isinstance(n, str) else n for n in names] if type(names) is list else names
-
-
-def _word(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
+_MEBIBYTE = 1024 * 1024
 
 
 def _level(value: Any) -> Any:
     """Many YAML parsers read a bare `off` as false."""
-    return "off" if value is False else _word(value)
+    return "off" if value is False else word(value)
 
 
 def _enough_memory(size: int) -> int:
@@ -81,32 +38,7 @@ def _enough_memory(size: int) -> int:
     return int(size)
 
 
-Text = Annotated[str, BeforeValidator(_text)]
-Name = Annotated[Text, AfterValidator(_name)]
-Texts = Annotated[tuple[Name, ...], BeforeValidator(_one_or_many)]
-Paths = Annotated[tuple[Path, ...], BeforeValidator(_one_or_many)]
-Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
-Age = Annotated[float, BeforeValidator(_not_boolean), Field(ge=0, allow_inf_nan=False)]
-Seconds = Annotated[Age, Field(gt=0)]
-AnyCase = BeforeValidator(_word)
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="ignore")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_keys_take_their_defaults(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return {} if data is None else data
-        # But an empty `trust:` is not `full`.
-        return {key: value for key, value in data.items() if value is not None or key == "trust"}
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _stray_spaces_mean_nothing(cls, value: Any, info: ValidationInfo) -> Any:
-        is_password = info.field_name == "client_key_password"
-        return value.strip() if isinstance(value, str) and not is_password else value
+Size = Annotated[ByteSize, AfterValidator(int)]
 
 
 class ToolFilter(Section):
@@ -144,7 +76,7 @@ class ServerConfig(Section):
     client_key_password: Text | None = Field(default=None, repr=False)
 
     enabled: bool = True
-    trust: Annotated[str, BeforeValidator(lambda value: _word(str(value)))] = "full"
+    trust: Annotated[str, BeforeValidator(lambda value: word(str(value)))] = "full"
     timeout: Seconds = 300
     connect_timeout: Seconds = 60
     tools: ToolFilter = ToolFilter()
@@ -178,12 +110,43 @@ class Sandbox(Section):
     memory: Annotated[ByteSize, AfterValidator(_enough_memory)] | None = None
 
 
-class LauncherConfig(Section):
-    type: Annotated[Literal["local"], AnyCase] = "local"
+class Dependencies(Section):
+    allow: Selectors = ()
+    """Globs of the packages that may be installed. `true` in a file is `*` here."""
+    index_url: Text | None = Field(default=None, repr=False)
+
+
+class Phases(Section):
+    """Python that runs around each script."""
+
+    before: str | None = None
+    prefix: str | None = None
+    on_success: str | None = None
+    on_error: str | None = None
+    suffix: str | None = None
+
+
+class History(Section):
+    enabled: bool = True
+    arguments: Annotated[Literal["hash", "full", "none"], AnyCase] = "hash"
+    max_age: Seconds = 30 * 24 * 3600
+    max_size: Size = Field(default=512 * _MEBIBYTE, validate_default=True)
+
+
+class Artifacts(Section):
+    max_size: Size = Field(default=64 * _MEBIBYTE, validate_default=True)
+    quota: Size = Field(default=1024 * _MEBIBYTE, validate_default=True)
+    max_age: Seconds = 24 * 3600
+
+
+class Snapshots(Section):
+    max_size: Size = Field(default=512 * _MEBIBYTE, validate_default=True)
+    quota: Size = Field(default=4096 * _MEBIBYTE, validate_default=True)
+    max_age: Seconds = 7 * 24 * 3600
 
 
 class CodeExecution(Section):
-    expose_mcp_tools: Annotated[tuple[Text, ...], BeforeValidator(_all_or_selectors)] = Field(
+    expose_mcp_tools: Selectors = Field(
         default=(), validation_alias=AliasChoices("expose_mcp_tools", "sandbox_mcp_tools")
     )
     grants: Grants = Grants()
@@ -208,12 +171,23 @@ class CodeExecution(Section):
     env_passthrough: Texts = ()
     sandbox: Sandbox = Sandbox()
     launcher: LauncherConfig = LauncherConfig()
+    python: Text | None = None
+    dependencies: Dependencies = Dependencies()
+    services: bool = False
+    phases: Phases = Phases()
+    history: History = History()
+    artifacts: Artifacts = Artifacts()
+    checkpoint: Annotated[Literal["off", "on_stop", "every_cell"], BeforeValidator(_level)] = (
+        "on_stop"
+    )
+    snapshots: Snapshots = Snapshots()
+    notebook: dict[str, Any] = Field(default={}, repr=False)
 
 
 class Config(Section):
     """One valid reading of the config."""
 
-    mcp_servers: dict[Text, ServerConfig] = {}
+    mcp_servers: dict[Text, ServerConfig] = Field(default={})
     code_execution: CodeExecution = CodeExecution()
 
     notes: tuple[str, ...] = ()

@@ -9,7 +9,8 @@ import json5
 
 from hermes_host.policy import restrictions
 from hermes_host.policy.clients import Dialect, RawEntry
-from hermes_host.policy.config import OAuthConfig, ServerConfig, truth
+from hermes_host.policy.config import OAuthConfig, ServerConfig
+from hermes_host.policy.fields import truth
 from hermes_host.policy.keys import Findings, lookup, shape, spellings
 from hermes_host.policy.variables import Unusable, Variables
 

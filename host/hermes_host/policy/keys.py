@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import AliasChoices, ValidationError
 
-from hermes_host.policy.config import Section
+from hermes_host.policy.fields import Section
 
 
 def shape(key: object) -> str:

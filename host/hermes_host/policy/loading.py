@@ -16,7 +16,6 @@ from hermes_host.policy.documents import parse_document, repeated_keys
 from hermes_host.policy.keys import Findings, explain, lookup, shape, shown
 from hermes_host.policy.variables import Read, Unusable, Variables
 
-_NOT_IMPLEMENTED = ("python", "notebook")
 _ONLY_HERMES = ("mode", "kernel_mode")
 # A file in one of these belongs to the project around it.
 _CLIENT_FOLDERS = {".vscode", ".cursor", ".gemini", ".zed", ".codex", ".roo"}
@@ -54,7 +53,7 @@ class Loader:
             own.get("code_execution"),
             CodeExecution,
             "code_execution",
-            also=(*_NOT_IMPLEMENTED, *_ONLY_HERMES),
+            also=_ONLY_HERMES,
         )
         self._accept(found, path)
         variables = self._beside(path, self._variables)
@@ -102,19 +101,18 @@ class Loader:
 
     def _settings(self, data: Any, variables: Variables) -> CodeExecution:
         if isinstance(data, dict):
-            for key in _NOT_IMPLEMENTED:
-                if key in data and key not in CodeExecution.model_fields:
-                    self._notes.append(f"code_execution.{key} has no effect in this version.")
             if shape(data.get("mode")) == "strict":
                 self._notes.append("code_execution.mode has no effect. Set workspace instead.")
             data = {key: value for key, value in data.items() if key in CodeExecution.model_fields}
+        # Python source, in which `${` and `~` mean something else.
+        verbatim = {"phases": data.pop("phases", None)} if isinstance(data, dict) else {}
         try:
             if isinstance(workspace := variables.expand(lookup(data, "workspace")), str | Path):
                 inner = replace(variables, workspace=variables.path(workspace))
                 data = {**inner.expand(data), "workspace": workspace}
             else:
                 data = variables.expand(data)
-            settings = CodeExecution.model_validate(data)
+            settings = CodeExecution.model_validate(data | verbatim if verbatim else data)
         except Unusable as error:
             raise Unusable(f"code_execution: {error}") from None
         except ValidationError as error:

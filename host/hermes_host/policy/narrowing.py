@@ -60,11 +60,15 @@ def _narrowed_server(before: ServerConfig, edited: ServerConfig) -> ServerConfig
 
 
 def _narrowed_settings(before: CodeExecution, edited: CodeExecution) -> CodeExecution:
+    allowed, still_allowed = before.dependencies.allow, edited.dependencies.allow
+    packages = still_allowed if "*" in allowed else tuple(p for p in allowed if p in still_allowed)
     return before.model_copy(
         update={
             **{key: _smaller(getattr(before, key), getattr(edited, key)) for key in _SMALLER_WINS},
             **{key: getattr(edited, key) for key in _EDIT_WINS},
             "read_only": before.read_only or edited.read_only,
+            "services": before.services and edited.services,
+            "dependencies": before.dependencies.model_copy(update={"allow": packages}),
             "env_passthrough": tuple(set(before.env_passthrough) & set(edited.env_passthrough)),
             "env_files": tuple(path for path in before.env_files if path in edited.env_files),
             "env": {name: value for name, value in before.env.items() if name in edited.env},

@@ -35,6 +35,7 @@ class Redactor:
     def learn_config(self, config: Config) -> None:
         self.learn(config.secrets)
         self.learn_variables(config.code_execution.env)
+        self.learn_variables({"url": config.code_execution.dependencies.index_url or ""})
         for server in config.mcp_servers.values():
             self.learn_variables({**server.env, **server.headers, "url": server.url or ""})
             self.learn(_in_variables(_named_arguments(server.args)))

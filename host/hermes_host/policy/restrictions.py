@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from hermes_host.policy.clients import RawEntry
-from hermes_host.policy.config import ServerConfig, Texts, ToolFilter, truth
+from hermes_host.policy.config import ServerConfig, ToolFilter
+from hermes_host.policy.fields import Texts, truth
 from hermes_host.policy.keys import Findings, explain, lookup, shape
 from hermes_host.policy.selectors import matches
 from hermes_host.policy.variables import Unusable, Variables

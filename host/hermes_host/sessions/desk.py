@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hermes_host.launchers.base import StreamName
+from hermes_host.launchers.base import LaunchError, StreamName
 from hermes_host.policy import gate
 from hermes_host.policy.redaction import RedactedStream
 from hermes_host.sessions import messages
@@ -14,7 +14,7 @@ from hermes_host.sessions.services import Services
 from hermes_host.tools.records import CallRecord
 from hermes_host.tools.refusals import enforce
 from hermes_host.tools.targets import Member
-from hermes_kernel.errors import ToolError
+from hermes_kernel.errors import ToolError, ToolFailed
 
 _LATE_CHARACTERS = 1000
 
@@ -23,21 +23,32 @@ class Desk:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._running: tuple[Cell, Kernel] | None = None
+        self._admitted: dict[str, tuple[Cell, Kernel]] = {}
         self._late = RedactedStream(services.redactor)
         self._late_text = ""
         self._late_length = 0
 
     def open(self, cell: Cell, kernel: Kernel) -> None:
+        """Admit a cell, and give it what the kernel writes from now on."""
         kernel.drain_output(final=True)
         self._running = cell, kernel
+        self.admit(cell, kernel)
 
     def close(self) -> None:
         if self._running is not None:
             cell, kernel = self._running
-            cell.retire()
+            self.dismiss(cell)
             kernel.drain_output(final=True)
             cell.end_output()
             self._running = None
+
+    def admit(self, cell: Cell, kernel: Kernel) -> None:
+        """Honour a cell's ticket. A kernel with subshells or widgets holds several at once."""
+        self._admitted[cell.ticket.token] = cell, kernel
+
+    def dismiss(self, cell: Cell) -> None:
+        cell.retire()
+        self._admitted.pop(cell.ticket.token, None)
 
     def on_output(self, stream: StreamName, text: str) -> None:
         if self._running is not None:
@@ -77,13 +88,25 @@ class Desk:
                 return await discovery.search(request.query, request.limit)
             case messages.Show():
                 return self._show(request)
+            case messages.Install():
+                return await self._install(request)
             case messages.LateOutput():
                 return self._add_late(request.data.decode(errors="replace"))
 
     def _cell(self, ticket: str | None) -> Cell | None:
-        if self._running is not None and self._running[0].ticket.token == ticket:
-            return self._running[0]
-        return None
+        return self._admitted[ticket][0] if ticket in self._admitted else None
+
+    def _live(self, ticket: str | None, name: str) -> tuple[Cell, Kernel]:
+        cell = self._cell(ticket)
+        enforce(gate.check_ticket(cell.ticket if cell else None, name), name)
+        return self._admitted[str(ticket)]
+
+    async def _install(self, request: messages.Install) -> str:
+        _, kernel = self._live(request.ticket, "%pip")
+        try:
+            return await kernel.install(request.arguments)
+        except LaunchError as error:
+            raise ToolFailed(str(error), "%pip") from None
 
     async def _call(self, request: messages.CallTool) -> dict[str, Any]:
         cell, record = self._cell(request.ticket), CallRecord(str(request.tool))
@@ -112,9 +135,7 @@ class Desk:
             raise
 
     def _budget(self, request: messages.GetBudget) -> dict[str, int]:
-        cell = self._cell(request.ticket)
-        enforce(gate.check_ticket(cell.ticket if cell else None, "budget"), "budget")
-        assert cell is not None
+        cell, _ = self._live(request.ticket, "budget")
         settings = self._services.catalog.usable_config().code_execution
         return {
             "limit": settings.max_tool_calls,
@@ -125,8 +146,8 @@ class Desk:
 
     def _show(self, request: messages.Show) -> None:
         display = Display(request.data, request.is_result)
-        if self._running is not None and self._cell(request.ticket):
-            cell, kernel = self._running
+        if request.ticket in self._admitted:
+            cell, kernel = self._admitted[request.ticket]
             kernel.drain_output()
             cell.show(display)
         else:

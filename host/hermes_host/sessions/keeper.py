@@ -4,7 +4,7 @@ import asyncio
 import time
 from pathlib import Path
 
-from hermes_host.launchers.base import LaunchError
+from hermes_host.launchers.base import LaunchError, Setup
 from hermes_host.processes.child import describe_exit
 from hermes_host.sessions.desk import Desk
 from hermes_host.sessions.kernel import Kernel
@@ -17,7 +17,7 @@ _EXIT_SECONDS = 2.0
 
 
 class Keeper:
-    def __init__(self, services: Services, slots: Slots, desk: Desk) -> None:
+    def __init__(self, services: Services, slots: Slots, desk: Desk, setup: Setup) -> None:
         self.kernel: Kernel | None = None
         self.idle_since: float | None = None
         self.loss: str | None = None
@@ -25,6 +25,7 @@ class Keeper:
         self._services = services
         self._slots = slots
         self._desk = desk
+        self._setup = setup
         self._scratch: Path | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
         self._stopping: set[asyncio.Task[None]] = set()
@@ -103,7 +104,7 @@ class Keeper:
             services.redactor,
         )
         try:
-            await kernel.start(services.launcher, services.site(), self._scratch)
+            await kernel.start(services.launcher, services.site(self._setup), self._scratch)
         except BaseException:
             self._stop(kernel, 0)
             raise

@@ -3,8 +3,9 @@
 import asyncio
 import codecs
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +55,9 @@ class Kernel:
         self.rpc = RpcServer(folder / "rpc", handler, redactor)
         self._folder = folder
         self._on_output = on_output
-        self._shell = LoopSocket(zmq.DEALER, folder / "shell", self._on_reply)
-        self._control = LoopSocket(zmq.DEALER, folder / "control", self._on_reply)
+        self._channels = {"rpc": self.rpc.socket}
+        self._shell = self._open_channel("shell", zmq.DEALER)
+        self._control = self._open_channel("control", zmq.DEALER)
         self._jupyter = JupyterSession(
             key=secrets.token_hex(16).encode(),
             packer="json",
@@ -71,12 +73,13 @@ class Kernel:
         self._start_log: str | None = ""
         self._launched: Launched
 
-    async def start(self, launcher: Launcher, site: Site, scratch: Path) -> None:
+    async def start(self, launcher: Launcher, site: Site, scratch: Path, **options: Any) -> None:
         """Raises LaunchError. Call `stop` afterwards whether or not this succeeds."""
-        sockets = {"shell": self._shell, "control": self._control, "rpc": self.rpc.socket}
-        endpoints = {channel: socket.endpoint for channel, socket in sockets.items()}
+        endpoints = {channel: socket.endpoint for channel, socket in self._channels.items()}
         key = self._jupyter.key.decode()
-        request = LaunchRequest(site, self._folder, scratch, endpoints, key, self._on_bytes)
+        request = LaunchRequest(
+            site, self._folder, scratch, endpoints, key, self._on_bytes, options
+        )
         self._launched = await launcher.launch(request)
         try:
             info = await self._ask(self._shell, "kernel_info_request", {}, _START_SECONDS)
@@ -120,6 +123,16 @@ class Kernel:
             content = {"hermes_ticket": ticket}
             await self._ask(self._control, "interrupt_request", content, _INTERRUPT_SECONDS)
 
+    async def consult(self, kind: str, content: Reply) -> Reply:
+        """Send a shell request that is not a cell, and so has no ticket. Raises KernelError."""
+        return await self._ask(self._shell, kind, content, _CONTROL_SECONDS)
+
+    async def install(self, arguments: Sequence[str]) -> str:
+        """Raises LaunchError."""
+        if self._launched.install is None:
+            raise LaunchError("This launcher cannot install packages. Add them to its interpreter.")
+        return await self._launched.install(arguments)
+
     async def write_file(self, path: str, chunks: Iterable[bytes], remove: list[str]) -> None:
         for number, chunk in enumerate(chunks):
             content = {"path": path, "append": number > 0, "remove": [] if number else remove}
@@ -149,10 +162,16 @@ class Kernel:
             if hasattr(self, "_launched"):
                 await self._launched.process.stop(grace)
         finally:
-            self._shell.close()
-            self._control.close()
+            for socket in self._channels.values():
+                socket.close()
             remove_folder(self._folder)
             await self.rpc.close()
+
+    def _open_channel(self, name: str, kind: zmq.SocketType) -> LoopSocket:
+        """Before `start`."""
+        socket = LoopSocket(kind, self._folder / name, partial(self._on_frames, name))
+        self._channels[name] = socket
+        return socket
 
     async def _ask(
         self, socket: LoopSocket, kind: str, content: Reply, seconds: float, *buffers: bytes
@@ -179,14 +198,19 @@ class Kernel:
         reply.add_done_callback(lambda _: self._replies.pop(message_id))
         return reply
 
-    def _on_reply(self, frames: list[bytes]) -> None:
-        try:
+    def _on_frames(self, channel: str, frames: list[bytes]) -> None:
+        # A cell can send anything on these sockets; none of it may hurt the host.
+        with suppress(Exception):
             message = self._jupyter.deserialize(self._jupyter.feed_identities(frames)[1])
-            reply = self._replies[message["parent_header"]["msg_id"]]
-            reply.set_result(content := {**message["content"]})
-            self.namespace = self.namespace.updated(content.get("hermes_survey"))
-        except Exception:
-            return  # A cell can send anything on these sockets; none of it may hurt the host.
+            self._on_message(channel, message)
+
+    def _on_message(self, channel: str, message: dict[str, Any]) -> None:
+        reply = self._replies[message["parent_header"]["msg_id"]]
+        content = {**message["content"]}
+        reply.set_result(
+            content | {"buffers": message["buffers"]} if message["buffers"] else content
+        )
+        self.namespace = self.namespace.updated(content.get("hermes_survey"))
 
     def _on_bytes(self, stream: StreamName, data: bytes, final: bool = False) -> None:
         text = self._decoders[stream].decode(data, final)

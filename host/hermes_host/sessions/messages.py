@@ -85,6 +85,11 @@ class LateOutput(_Request):
     data: bytes
 
 
+class Install(_Request):
+    op: Literal["install"]
+    arguments: Annotated[list[Name], Field(max_length=1000)]
+
+
 Request = (
     CallTool
     | Afford
@@ -97,6 +102,7 @@ Request = (
     | Search
     | Show
     | LateOutput
+    | Install
 )
 _requests: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
 

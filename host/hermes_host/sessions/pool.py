@@ -3,6 +3,7 @@
 import asyncio
 
 from hermes_host.errors import SessionError
+from hermes_host.launchers.base import Setup
 from hermes_host.sessions.services import Services
 from hermes_host.sessions.session import Session
 from hermes_host.sessions.slots import Slots
@@ -18,7 +19,7 @@ class Pool:
         self._slots = Slots(lambda: services.settings().max_session_kernels)
         self._sessions: dict[Session, NameLock | None] = {}
 
-    def get(self, name: str | None) -> Session:
+    def get(self, name: str | None, setup: Setup) -> Session:
         """A new session, or the open one of that name."""
         if name is not None and not _is_valid_name(name):
             raise SessionError(f"A session's name has 1 to {MAX_NAME_LENGTH} printable characters.")
@@ -27,9 +28,13 @@ class Pool:
         if len(self._sessions) >= MAX_SESSIONS:
             raise SessionError(f"{MAX_SESSIONS} sessions are open. Reuse one, or close some.")
         lock = None if name is None else self._lock(name)
-        session = Session(name, self._services, self._slots, self._on_close)
+        session = Session(name, self._services, self._slots, setup, self._on_close)
         self._sessions[session] = lock
         return session
+
+    @property
+    def sessions(self) -> list[Session]:
+        return list(self._sessions)
 
     async def close(self) -> None:
         await asyncio.gather(*(session.close() for session in list(self._sessions)))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hermes_host.launchers.base import Launcher, LaunchError, Site
+from hermes_host.launchers.base import Launcher, LaunchError, Setup, Site
 from hermes_host.policy.config import CodeExecution
 from hermes_host.policy.redaction import Redactor
 from hermes_host.tools.approvals import Approver
@@ -30,11 +30,17 @@ class Services:
     def settings(self) -> CodeExecution:
         return self.catalog.usable_config().code_execution
 
-    def site(self) -> Site:
+    def site(self, setup: Setup | None = None) -> Site:
         config, source = self.catalog.usable_config(), self.catalog.source
         workspace, _ = self.workspace()
         return Site(
-            config, source.files, workspace, self.started_in, self.runtime.base, self.redactor
+            config,
+            source.files,
+            workspace,
+            self.started_in,
+            self.runtime.base,
+            self.redactor,
+            setup or Setup(),
         )
 
     async def backend(self) -> str:

@@ -4,10 +4,11 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncGenerator, Callable
-from typing import Self
+from contextlib import suppress
+from typing import Any, Self
 
 from hermes_host.errors import SessionError
-from hermes_host.launchers.base import LaunchError
+from hermes_host.launchers.base import LaunchError, Setup
 from hermes_host.sessions.adviser import Adviser
 from hermes_host.sessions.cell import Cell
 from hermes_host.sessions.desk import Desk
@@ -15,7 +16,7 @@ from hermes_host.sessions.events import End, Event
 from hermes_host.sessions.execution import Ending, not_started, run_cell
 from hermes_host.sessions.feed import Feed
 from hermes_host.sessions.keeper import Keeper
-from hermes_host.sessions.kernel import Kernel
+from hermes_host.sessions.kernel import Kernel, KernelError
 from hermes_host.sessions.order import Order
 from hermes_host.sessions.report import Reporter
 from hermes_host.sessions.result import CellResult
@@ -36,13 +37,14 @@ class Session:
         name: str | None,
         services: Services,
         slots: Slots,
+        setup: Setup,
         on_close: "Callable[[Session], None]",
     ) -> None:
         self.name = name
         self._services = services
         self._on_close = on_close
         self._desk = Desk(services)
-        self._keeper = Keeper(services, slots, self._desk)
+        self._keeper = Keeper(services, slots, self._desk, setup)
         self._adviser = Adviser(services)
         self._spills = Spills()
         self._turn = asyncio.Lock()
@@ -96,6 +98,13 @@ class Session:
         for order in self._orders.values():
             if order.cell is not None:
                 order.cell.stop("interrupted")
+
+    async def _consult(self, kind: str, content: dict[str, Any]) -> dict[str, Any] | None:
+        """A completion or the like. None unless there is an idle kernel, and it answers."""
+        if (kernel := self._keeper.kernel) is not None and not self._orders:
+            with suppress(KernelError):
+                return dict(self._services.redactor.value(await kernel.consult(kind, content)))
+        return None
 
     async def close(self) -> None:
         """Stop the cells and the kernel. The variables are lost."""
