@@ -44,6 +44,8 @@ class Site:
     """Holds the sockets and scratch files of all this user's hosts."""
     redactor: Redactor
     setup: Setup = Setup()
+    current_config: Callable[[], Config] | None = None
+    """For what is decided after the launch. Raises ConfigError while the file is not valid."""
 
 
 def _anywhere(_: Path) -> bool:
