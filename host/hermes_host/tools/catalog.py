@@ -13,6 +13,7 @@ from hermes_host.policy.source import ConfigSource
 from hermes_host.processes.reaper import Reaper
 from hermes_host.tools import targets
 from hermes_host.tools.inventory import Inventory
+from hermes_host.tools.link import Connector, Endpoint, connect
 from hermes_host.tools.refusals import enforce, error_for
 from hermes_host.tools.server import Server
 from hermes_host.tools.targets import Target
@@ -40,6 +41,8 @@ class Catalog:
         self.source = source
         self.servers: dict[str, Server] = {}
         """The enabled ones. None connects until something needs it."""
+        self.connect: Connector = connect
+        """The pytest plugin puts its fakes and recordings here, beneath the gate."""
         self._reaper = reaper
         self._functions: dict[str, Tool] = {}
         self._applied: Config | None = None
@@ -49,6 +52,10 @@ class Catalog:
 
     def register(self, tool: Tool) -> None:
         self._functions = {**self._functions, tool.spec.id.tool: tool}
+        self._changed()
+
+    def unregister(self, name: str) -> None:
+        self._functions = {key: tool for key, tool in self._functions.items() if key != name}
         self._changed()
 
     def config(self) -> Config:
@@ -139,14 +146,9 @@ class Catalog:
             if name in self.servers:
                 self.servers[name].config = entry
             else:
-                self.servers[name] = Server(
-                    name,
-                    entry,
-                    config.state_folder,
-                    self._reaper,
-                    self.source.redactor,
-                    self._changed,
-                )
+                redactor = self.source.redactor
+                endpoint = Endpoint(name, entry, config.state_folder, self._reaper, redactor)
+                self.servers[name] = Server(endpoint, self.connect, self._changed)
         self._applied = config
         self._changed()
 

@@ -4,26 +4,31 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from importlib.metadata import version
 from typing import Any, Self
 
+import httpx2
 import mcp_types
 from mcp import Client
 from mcp.client import MCPMessage, NotificationFilter, SendNext
-from mcp.shared.exceptions import ConnectionClosedError
+from mcp.client.oauth import OAuthError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import ValidationError
 
-from hermes_host.policy.config import ServerConfig
-from hermes_host.processes.reaper import Reaper
-from hermes_host.tools.http import http_streams
-from hermes_host.tools.oauth import Account
+from hermes_host.tools.http import ReplyTooLarge, http_streams
+from hermes_host.tools.link import BadAnswer, Endpoint, NoAnswer, NotListed, Offer, SessionExpired
+from hermes_host.tools.listing import all_pages
+from hermes_host.tools.oauth import Account, TokenRejected
 from hermes_host.tools.stdio import StdioServer
+from hermes_host.tools.tls import tls_failure
 from hermes_host.tools.tool import Result
 
 _FIRST_STATELESS_VERSION = "2026-07-28"
 _LISTEN_SECONDS = 2.0
 _RELISTEN_SECONDS = 1.0
 _CLOSE_SECONDS = 3.0
+_HTTP_ERROR = "Server returned an error response"  # In the SDK's words.
 
 _REQUESTS: dict[str, type[mcp_types.Request[Any, Any]]] = {
     "tools/call": mcp_types.CallToolRequest,
@@ -37,12 +42,13 @@ _raw_results: ContextVar[list[Result] | None] = ContextVar("raw_results", defaul
 
 
 class Connection:
-    def __init__(self, config: ServerConfig, reaper: Reaper, account: Account) -> None:
+    """A `Link` to a real server."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
         self.changes = 0
-        """Goes up whenever the listing may have changed."""
-        self._config = config
-        self._reaper = reaper
-        self._account = account
+        self._config = config = endpoint.config
+        self._reaper = endpoint.reaper
+        self._account = Account(endpoint.name, config, endpoint.state_dir, endpoint.redactor.learn)
         self._stdio: StdioServer | None = None
         self._rejection: int | None = None
         self._client: Client | None = None
@@ -50,34 +56,56 @@ class Connection:
         self._opened = asyncio.Event()
         self._failure: BaseException | None = None
         # The SDK's client must be entered and left by one task.
-        self.owner = asyncio.create_task(self._own(), name="hermes-connection")
+        self._owner = asyncio.create_task(self._own(), name="hermes-connection")
 
     @property
     def is_open(self) -> bool:
         exited = self._stdio is not None and self._stdio.has_exited
         return self._client is not None and not exited and not self._ended.is_set()
 
-    @property
-    def is_http(self) -> bool:
-        return self._config.url is not None
-
-    async def opened(self) -> mcp_types.ServerCapabilities:
-        """Wait for the handshake. Raises whatever made it fail."""
+    async def opened(self) -> None:
         await self._opened.wait()
         if self._client is None:
-            raise self._failure or _closed()
-        return self._client.server_capabilities
+            raise self._not_listed(self._failure or _closed())
 
-    def close(self) -> None:
-        """Begin to close; `owner` ends when that is done."""
+    async def offer(self) -> Offer:
+        if self._client is None:
+            raise self._not_listed(_closed())
+        offered = self._client.server_capabilities
+        try:
+            tools = await all_pages(partial(self._send, "tools/list"), "tools")
+        except Exception as error:
+            has_none = isinstance(error, MCPError) and error.code == mcp_types.METHOD_NOT_FOUND
+            if offered.tools is not None or not has_none:
+                raise self._not_listed(error) from None
+            tools = []
+        return Offer(tools, offered.resources is not None, offered.prompts is not None)
+
+    async def request(self, method: str, params: dict[str, Any]) -> Result:
+        try:
+            return await self._send(method, params)
+        except SessionNotFoundError:
+            self.close()
+            raise SessionExpired from None
+        except TokenRejected as rejection:
+            if not rejection.already_renewed:
+                self.changes += 1  # The next listing renews the token.
+            raise SessionExpired from None
+        except OAuthError as error:
+            raise NoAnswer(f"refused: {self._account.explain(error)}", may_have_run=False) from None
+        except MCPError as error:
+            self.changes += 1  # Perhaps it has restarted, or no longer has the tool.
+            raise self._translate(error) from None
+
+    def close(self) -> asyncio.Task[None]:
         if not self._ended.is_set():
             self._ended.set()
             delay = _CLOSE_SECONDS if self._opened.is_set() else 0
-            timer = asyncio.get_running_loop().call_later(delay, self.owner.cancel)
-            self.owner.add_done_callback(lambda _: timer.cancel())
+            timer = asyncio.get_running_loop().call_later(delay, self._owner.cancel)
+            self._owner.add_done_callback(lambda _: timer.cancel())
+        return self._owner
 
     def diagnosis(self) -> str:
-        """What else is known about a failure, as sentences that start with a space."""
         if self._stdio is not None:
             return self._stdio.last_words()
         if self._rejection in (401, 403):
@@ -87,7 +115,25 @@ class Connection:
             return f" It answered HTTP {self._rejection}: {advice}."
         return f" It last answered HTTP {self._rejection}." if self._rejection else ""
 
-    async def request(self, method: str, params: dict[str, Any]) -> Result:
+    def _not_listed(self, error: BaseException) -> NotListed:
+        if isinstance(error, OAuthError):
+            return NotListed(self._account.explain(error))
+        return NotListed(f"{_describe(error)}.{self.diagnosis()}")
+
+    def _translate(self, error: MCPError) -> Exception:
+        if isinstance(error.__cause__, ReplyTooLarge):
+            return BadAnswer(f"ran, but {error.__cause__}.")
+        if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+            return NoAnswer("cannot be reached", may_have_run=False)
+        if isinstance(error, ConnectionClosedError) or error.message.startswith("SSE stream"):
+            return NoAnswer(f"was lost ({error.message})", may_have_run=True, more=self.diagnosis())
+        if error.message == _HTTP_ERROR:
+            return NoAnswer("failed", may_have_run=True, more=self.diagnosis())
+        if error.code == mcp_types.PARSE_ERROR:
+            return BadAnswer(f"may have run, but {error.message}.")
+        return BadAnswer(f"failed: {error.message} (error {error.code})")
+
+    async def _send(self, method: str, params: dict[str, Any]) -> Result:
         """The result as it came over the wire. Reaches the transport before it first yields."""
         if self._client is None:
             raise _closed()
@@ -128,7 +174,7 @@ class Connection:
 
     async def _serve(self, mode: str) -> None:
         async with AsyncExitStack() as stack:
-            if not self.is_http:
+            if self._config.url is None:
                 self._stdio = StdioServer(self._config, self._reaper)
                 stack.push_async_callback(self._stdio.stop)
             client = await stack.enter_async_context(self._new_client(mode))
@@ -242,6 +288,16 @@ class _WatchedStream:
 
 def _closed() -> ConnectionClosedError:
     return ConnectionClosedError(mcp_types.CONNECTION_CLOSED, "Connection closed")
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, FileNotFoundError):
+        return f"{error.filename!r} was not found; check its command and cwd"
+    # Not the text of an HTTP error, which holds the URL and so perhaps a token.
+    cause = error.__cause__ if isinstance(error.__cause__, httpx2.HTTPError) else error
+    if isinstance(cause, httpx2.HTTPError):
+        return tls_failure(cause) or f"the HTTP request failed ({type(cause).__name__})"
+    return (str(error) or type(error).__name__).removesuffix(".")
 
 
 def _innermost(error: BaseException) -> BaseException:

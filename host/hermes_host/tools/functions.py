@@ -22,18 +22,13 @@ def function_tool(
     function: Callable[..., Any], *, name: str | None, description: str | None, read_only: bool
 ) -> Tool:
     name = name or getattr(function, "__name__", "")
-    if identifier(name) != name or name in _RESERVED or name.startswith(("mcp__", "_")):
-        raise HostError(f"{name!r} cannot name a tool in hermes_tools. Pass another as name=.")
+    check_name(name)
     if not isinstance(read_only, bool):
         raise HostError("read_only= must be True or False.")
-    try:
-        model, returns = _read_signature(function, name)
-        input_schema = _with_parameters_only(model.model_json_schema())
-    except (pydantic.PydanticUserError, NameError) as error:
-        raise HostError(f"The parameters of {name!r} have no JSON schema: {error}") from error
+    signature = Signature(function, name)
 
     async def run(_: Tool, arguments: dict[str, Any], send: Send) -> Answer:
-        keywords = _convert(model, arguments, name)
+        keywords = signature.keywords(arguments)
         try:
             value = to_jsonable_python(await invoke(function, **keywords), inf_nan_mode="null")
         except (Exception, SystemExit) as error:
@@ -42,8 +37,29 @@ def function_tool(
         return Answer({"content": [], "structuredContent": {"result": value}, "isError": False})
 
     text = inspect.getdoc(function) or "" if description is None else description
-    spec = ToolSpec(ToolId(HOST, name), text, input_schema, _output_schema(returns, name))
-    return Tool(spec, read_only, run)
+    output_schema = _output_schema(signature.returns, name)
+    return Tool(ToolSpec(ToolId(HOST, name), text, signature.schema, output_schema), read_only, run)
+
+
+def check_name(name: str) -> None:
+    if identifier(name) != name or name in _RESERVED or name.startswith(("mcp__", "_")):
+        raise HostError(f"{name!r} cannot name a tool in hermes_tools. Pass another as name=.")
+
+
+class Signature:
+    """A function's parameters, as a tool's. Raises HostError."""
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self._name = name
+        try:
+            self._model, self.returns = _read_signature(function, name)
+            self.schema = _with_parameters_only(self._model.model_json_schema())
+        except (pydantic.PydanticUserError, NameError) as error:
+            raise HostError(f"The parameters of {name!r} have no JSON schema: {error}") from error
+
+    def keywords(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Raises InvalidArguments."""
+        return _convert(self._model, arguments, self._name)
 
 
 def _read_signature(
