@@ -1,8 +1,11 @@
 """The forms in which a cell can call a tool, alone and at once."""
 
-from tests.support import PRELUDE, reading, text_reply, until
+from unittest.mock import Mock
 
-FAILURE = text_reply("no", isError=True)
+import pytest
+
+from tests.plugin.support import last_value
+from tests.support import PRELUDE, reading, until
 
 
 async def start_call_in_a_task(rig, server, **arguments):
@@ -123,10 +126,9 @@ async def test_a_call_that_was_sent_may_finish_after_its_cell(rig, server):
     assert await rig.value("(await task)['tool'], hermes_tools.budget()['used']") == ("f", 0)
 
 
-async def test_map_keeps_order_and_its_window_of_concurrency(rig):
+def test_map_keeps_order_and_its_window_of_concurrency(hermes_host, hermes_session):
     running, most = set(), []
 
-    @(await rig.host()).tool(read_only=True)
     async def step(n: int) -> int:
         running.add(n)
         most.append(len(running))
@@ -134,29 +136,32 @@ async def test_map_keeps_order_and_its_window_of_concurrency(rig):
         running.remove(n)
         return n
 
-    code = "tools.host.step.map(({'n': n} for n in range(12)), concurrency=3)"
-    assert await rig.value(code) == list(range(12))
+    hermes_host.fake("s/step", step)
+    code = "tools.s.step.map(({'n': n} for n in range(12)), concurrency=3)"
+    assert last_value(hermes_session.execute(PRELUDE + code)) == list(range(12))
     assert max(most) == 3
 
 
-async def test_map_sends_nothing_if_the_budget_does_not_cover_it(rig, server):
-    rig.configure(max_tool_calls=5)
-    result = await rig.run(f"{PRELUDE}tools.s.f()\ntools.s.f.map([{{}}] * 5)")
+@pytest.mark.hermes(max_tool_calls=5)
+def test_map_sends_nothing_if_the_budget_does_not_cover_it(hermes_host, hermes_session):
+    hermes_host.fake("s/f", f := Mock(return_value=None))
+    result = hermes_session.execute(f"{PRELUDE}tools.s.f()\ntools.s.f.map([{{}}] * 5)")
     assert "the batch needs 5 calls and 4 are left" in result.error
     assert result.tool_errors[0]["reason"] == "budget"
-    assert server.calls == ["f"]
+    f.assert_called_once()
 
 
-async def test_map_stops_at_a_failure_and_keeps_what_finished(rig, server):
-    items = [{"reply": text_reply("a")}, {"reply": FAILURE}, {"reply": text_reply("c")}]
-    code = f"""
+def test_map_stops_at_a_failure_and_keeps_what_finished(hermes_host, hermes_session):
+    hermes_host.fake("s/invert", lambda n: 1 / n)
+    result = hermes_session.execute(f"""{PRELUDE}
+items = [dict(n=2), dict(n=0), dict(n=4)]
 try:
-    tools.s.f.map({items}, concurrency=1)
+    tools.s.invert.map(items, concurrency=1)
 except hermes_tools.ToolFailed as error:
     kept = error.results, error.finished
-kept"""
-    assert await rig.value(code) == (["a", None, None], [0])
-    assert len(server.calls) == 2
+kept""")
+    assert last_value(result) == ([0.5, None, None], [0])
+    assert [call.outcome for call in result.calls] == ["ok", "failed"]
 
-    code = f"[type(r).__name__ for r in tools.s.f.map({items}, return_exceptions=True)]"
-    assert await rig.value(code) == ["str", "ToolFailed", "str"]
+    code = "[type(r).__name__ for r in tools.s.invert.map(items, return_exceptions=True)]"
+    assert last_value(hermes_session.execute(code)) == ["float", "ToolFailed", "float"]

@@ -8,6 +8,13 @@ import pydantic
 import pytest
 
 from hermes_host import Host, HostError
+from tests.plugin.support import last_value
+from tests.support import PRELUDE
+
+
+@pytest.fixture
+def value_of(hermes_session):
+    return lambda code: last_value(hermes_session.execute(f"exec({PRELUDE!r})\n{code}"))
 
 
 class Item(pydantic.BaseModel):
@@ -15,10 +22,10 @@ class Item(pydantic.BaseModel):
     count: int = 1
 
 
-async def test_a_function_is_called_on_the_host_with_converted_arguments(rig):
+def test_a_function_is_called_on_the_host_with_converted_arguments(hermes_host, value_of):
     seen = []
 
-    @(await rig.host()).tool(read_only=True)
+    @hermes_host.tool(read_only=True)
     def quote(item: Item, day: datetime.date, schema: str = "x", **more) -> dict:
         """What an item costs."""
         seen.append((item, day, schema, more, os.getpid()))
@@ -28,46 +35,48 @@ async def test_a_function_is_called_on_the_host_with_converted_arguments(rig):
 import datetime
 from hermes_tools import quote
 quote(item={"sku": "a"}, day=datetime.date(2026, 1, 2), rush=True), quote is tools.host.quote"""
-    assert await rig.value(code) == ({"until": "2026-01-02", "text": "[1]"}, True)
+    assert value_of(code) == ({"until": "2026-01-02", "text": "[1]"}, True)
     assert seen == [(Item(sku="a"), datetime.date(2026, 1, 2), "x", {"rush": True}, os.getpid())]
-    assert "What an item costs." in await rig.value("hermes_tools.describe('quote')")
+    assert "What an item costs." in value_of("hermes_tools.describe('quote')")
 
     code = "attempt(quote, item={'sku': 'a'}, day='soon'), hermes_tools.budget()['used']"
-    assert await rig.value(code) == ("InvalidArguments", 0)
+    assert value_of(code) == ("InvalidArguments", 0)
 
 
-async def test_a_functions_value_comes_back_as_it_is(rig):
-    @(await rig.host()).tool(read_only=True)
+def test_a_functions_value_comes_back_as_it_is(hermes_host, value_of):
+    @hermes_host.tool(read_only=True)
     async def same(value):
         return value
 
     values = [None, "[1]", {"result": 1}, [], 0.5]
-    assert await rig.value(f"[tools.host.same(value=value) for value in {values}]") == values
+    assert value_of(f"[tools.host.same(value=value) for value in {values}]") == values
 
 
-async def test_a_function_that_may_write_needs_a_grant_but_no_exposure(rig):
-    rig.configure(expose_mcp_tools=False)
+@pytest.mark.hermes(expose_mcp_tools=False)
+def test_a_function_that_may_write_needs_a_grant_but_no_exposure(hermes_host, value_of):
     calls = []
 
-    @(await rig.host()).tool
+    @hermes_host.tool
     def erase():
         calls.append("erase")
 
-    assert await rig.value("attempt(call, 'erase')") == "not_read_only"
+    assert value_of("attempt(call, 'erase')") == "not_read_only"
     assert calls == []
-    rig.configure(grants={"allow": ["host/erase"]})
-    await rig.value("call('erase')")
+    hermes_host.configure(grants={"allow": ["host/erase"]})
+    value_of("call('erase')")
     assert calls == ["erase"]
 
 
-async def test_a_functions_exception_is_a_tool_failure(rig):
-    @(await rig.host()).tool(read_only=True)
+def test_a_functions_exception_is_a_tool_failure(hermes_host, hermes_session, value_of):
+    @hermes_host.tool(read_only=True)
     def fail(how: str):
         raise {"key": KeyError("sku"), "exit": SystemExit(1), "stop": StopIteration()}[how]
 
     code = "[attempt(tools.host.fail, how=how) for how in ('key', 'exit', 'stop')]"
-    assert await rig.value(code) == ["ToolFailed"] * 3
-    assert "fail failed: KeyError: 'sku'" in (await rig.run("tools.host.fail(how='key')")).error
+    assert value_of(code) == ["ToolFailed"] * 3
+    assert (
+        "fail failed: KeyError: 'sku'" in hermes_session.execute("tools.host.fail(how='key')").error
+    )
 
 
 def needs_a_socket(connection: socket.socket): ...

@@ -1,1 +1,154 @@
-"""The pytest plugin."""
+"""The pytest plugin. Every run of pytest loads this file, so it imports the rest only on use."""
+
+import inspect
+import sys
+from collections.abc import AsyncIterator, Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from hermes_host.frontends.pytest_plugin.bench import Bench
+
+_BENCH = pytest.StashKey["Bench"]()
+_PASSED = pytest.StashKey[bool]()
+_LOOP_SCOPES = ("function", "class", "module", "package", "session")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("hermes", "hermes-kernel")
+    group.addoption(
+        "--hermes-record",
+        action="store_true",
+        help="run the tests that have replay= against their real servers, and record the calls",
+    )
+    group.addoption("--hermes-notebooks", action="store_true", help="run each notebook as a test")
+    parser.addini("hermes_config", "the config file of hermes_host, relative to the root folder")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "hermes(config=None, *, mcp_servers, approve, replay, redact, **code_execution): "
+        "set up hermes_host for this test",
+    )
+    # An old pytest-asyncio must not break a run that makes no use of this plugin.
+    fixture = getattr(sys.modules.get("pytest_asyncio"), "fixture", None)
+    if fixture and "loop_scope" in inspect.signature(fixture).parameters:
+        config.pluginmanager.register(_async_fixtures(), "hermes-asyncio")
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if file_path.suffix != ".ipynb" or not parent.config.getoption("hermes_notebooks"):
+        return None
+    from hermes_host.frontends.pytest_plugin.notebooks import NotebookFile
+
+    return NotebookFile.from_parent(parent, path=file_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
+    """A cell may catch the error of an unrecorded call, but the test must still fail for it."""
+    try:
+        yield
+    except Exception as error:
+        for problem in _problems(item):
+            error.add_note(problem)
+        raise
+    if problems := _problems(item):
+        pytest.fail("\n".join(problems), pytrace=False)
+    item.stash[_PASSED] = True
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if (bench := item.stash.get(_BENCH, None)) is not None:
+        if report.failed and (text := bench.journal.report()):
+            report.sections.append(("hermes cells", text))
+        if call.when == "teardown":
+            del item.stash[_BENCH]  # Items last for the whole run.
+    return report
+
+
+@pytest.fixture
+def hermes_host(request: pytest.FixtureRequest) -> Any:
+    """A started host with a temporary workspace: async in an async test, else blocking."""
+    return request.getfixturevalue(f"_hermes_host_{_form(request)}")
+
+
+@pytest.fixture
+def hermes_session(request: pytest.FixtureRequest, hermes_host: Any) -> Any:
+    """A session of `hermes_host`. Its kernel starts with the first cell."""
+    if (form := _form(request)) == "blocking":
+        return hermes_host.session()
+    return request.getfixturevalue(f"_hermes_session_{form}")
+
+
+@pytest.fixture
+def _hermes_bench(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator["Bench"]:
+    from hermes_host.frontends.pytest_plugin.bench import Bench
+
+    item = request.node
+    item.stash[_PASSED] = False
+    item.stash[_BENCH] = bench = Bench.for_test(item, tmp_path_factory.mktemp("hermes"))
+    yield bench
+    bench.finish(passed=item.stash[_PASSED])
+
+
+@pytest.fixture
+def _hermes_host_blocking(_hermes_bench: "Bench") -> Iterator[Any]:
+    from hermes_host.frontends.pytest_plugin.hosts import BlockingHostFixture
+
+    with BlockingHostFixture(_hermes_bench) as host:
+        yield host
+
+
+def _async_fixtures() -> object:
+    """A host must run on its test's loop, so there is a pair of fixtures for each loop."""
+    import pytest_asyncio
+
+    def pair(scope: Any) -> dict[str, Any]:
+        async def host(self: object, _hermes_bench: "Bench") -> AsyncIterator[Any]:
+            from hermes_host.frontends.pytest_plugin.hosts import HostFixture
+
+            async with HostFixture(_hermes_bench) as started:
+                yield started
+
+        async def session(self: object, hermes_host: Any) -> Any:
+            return await hermes_host.session()
+
+        functions: dict[str, Any] = {f"_hermes_host_{scope}": host}
+        functions[f"_hermes_session_{scope}"] = session
+        return {
+            name: pytest_asyncio.fixture(function, name=name, loop_scope=scope)
+            for name, function in functions.items()
+        }
+
+    fixtures = {name: fixture for scope in _LOOP_SCOPES for name, fixture in pair(scope).items()}
+    return type("AsyncFixtures", (), fixtures)()
+
+
+def _form(request: pytest.FixtureRequest) -> str:
+    """`blocking`, or the scope of the test's event loop."""
+    marker = request.node.get_closest_marker("asyncio")
+    test = getattr(request.node, "obj", None)
+    if not inspect.iscoroutinefunction(getattr(getattr(test, "hypothesis", 0), "inner_test", test)):
+        return "blocking"
+    if marker is None or not request.config.pluginmanager.has_plugin("hermes-asyncio"):
+        pytest.fail(
+            "In an async test, hermes_host needs pytest-asyncio. Install a current one, and mark "
+            "the test with @pytest.mark.asyncio or set asyncio_mode = auto.",
+            pytrace=False,
+        )
+    scope = marker.kwargs.get("loop_scope") or marker.kwargs.get("scope")
+    return str(scope or request.config.getini("asyncio_default_test_loop_scope") or "function")
+
+
+def _problems(item: pytest.Item) -> list[str]:
+    return item.stash[_BENCH].problems() if _BENCH in item.stash else []

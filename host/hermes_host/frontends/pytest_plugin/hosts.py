@@ -1,0 +1,103 @@
+"""What the fixture `hermes_host` gives: a host, with the means to fake its tools."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hermes_host.blocking import BlockingHost
+from hermes_host.frontends.pytest_plugin.bench import Bench, tool_named
+from hermes_host.frontends.pytest_plugin.fakes import UNSET, Fake
+from hermes_host.frontends.pytest_plugin.settings import as_document
+from hermes_host.host import Host
+from hermes_host.sessions.session import Session
+from hermes_host.tools.functions import check_name
+from hermes_host.tools.link import NoAnswer
+from hermes_host.tools.listing import read_tools
+from hermes_host.tools.tool import Answer, Send, Tool
+from hermes_kernel.errors import ToolUnavailable
+from hermes_stubs.spec import HOST
+
+
+class _Controls:
+    """None of these waits, and any thread may call them, so a fake can use them mid-cell."""
+
+    _bench: Bench
+    _host: Host
+
+    @property
+    def workspace(self) -> Path:
+        """The folder that cells run in."""
+        return self._bench.workspace
+
+    def configure(self, **options: Any) -> None:
+        """Change `mcp_servers`, or keys of `code_execution`. Raises ConfigError."""
+        __tracebackhide__ = True
+        self._bench.settings.change(as_document(options))
+
+    def fake(
+        self,
+        name: str,
+        answer: Any = UNSET,
+        *,
+        read_only: bool | None = None,
+        trust: str | None = None,
+        description: str | None = None,
+        schema: dict[str, Any] | None = None,
+    ) -> None:
+        """Fake `server/tool` with a value, a function or an exception, or change its fake."""
+        __tracebackhide__ = True
+        if (tool := tool_named(name)).server == HOST:
+            check_name(tool.tool)
+        fake = self._bench.fake(
+            tool, answer, trust, read_only=read_only, description=description, schema=schema
+        )
+        if tool.server == HOST:
+            self._host._catalog.register(_as_function(tool.tool, fake))
+
+    def unfake(self, name: str) -> None:
+        """Take a fake away, which leaves the server's real tool or none."""
+        __tracebackhide__ = True
+        self._bench.unfake(tool := tool_named(name))
+        if tool.server == HOST:
+            self._host._catalog.unregister(tool.tool)
+
+    def _use_notebook_settings(self) -> None:
+        self._bench.settings.lay_under_changes(
+            {"code_execution": self._bench.settings.latest.code_execution.notebook}
+        )
+
+
+class HostFixture(_Controls, Host):
+    def __init__(self, bench: Bench) -> None:
+        super().__init__(approve=bench.approve)
+        self._bench, self._host = bench, self
+        self._catalog.source = bench.settings
+        self._catalog.connect = bench.connect
+        self._started_in = bench.root
+        bench.journal.notes = self._catalog_notes
+
+    async def session(self, *args: Any, **options: Any) -> Session:
+        self._bench.journal.watch(session := await super().session(*args, **options))
+        return session
+
+    def _catalog_notes(self) -> list[str]:
+        """Unlike `warnings`, this changes nothing, so it needs no event loop."""
+        servers = list(self._catalog.servers.values())
+        down = [f"The server {s.name!r} is unavailable: {s.failure}." for s in servers if s.failure]
+        return [*self._bench.settings.latest.notes, *down]
+
+
+class BlockingHostFixture(_Controls, BlockingHost):
+    def __init__(self, bench: Bench) -> None:
+        super().__init__()
+        self._bench, self._host = bench, HostFixture(bench)
+
+
+def _as_function(name: str, fake: Fake) -> Tool:
+    async def run(_: Tool, arguments: dict[str, Any], send: Send) -> Answer:
+        try:
+            return Answer(await fake.call(arguments, wrapped=False))
+        except NoAnswer as error:
+            raise ToolUnavailable(f"{name} {error.why}.", name, error.may_have_run) from None
+
+    return replace(read_tools(HOST, [fake.entry(name, None)])[name], run=run)

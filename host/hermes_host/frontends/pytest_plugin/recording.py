@@ -1,0 +1,177 @@
+"""Links that record a real server, and that play it back. Both are beneath the gate."""
+
+import asyncio
+import copy
+import json
+from pathlib import Path
+from typing import Any
+
+from hermes_host.frontends.pytest_plugin.fakes import Fakes, NoServer
+from hermes_host.frontends.pytest_plugin.journal import Journal
+from hermes_host.frontends.pytest_plugin.tape import (
+    AGAIN,
+    Exchange,
+    Listing,
+    Lost,
+    Scrubber,
+    Track,
+    matches,
+)
+from hermes_host.tools.link import BadAnswer, Link, NoAnswer, NotListed, Offer, SessionExpired
+from hermes_host.tools.tool import Result
+from hermes_kernel.text import clip
+
+_MAX_SHOWN_CALLS = 3
+
+
+def _exchange(method: str, params: dict[str, Any]) -> Exchange:
+    if method == "tools/call":
+        return Exchange(tool=params["name"], arguments=params["arguments"])
+    return Exchange(method=method, arguments=params)
+
+
+class RecordingLink:
+    def __init__(self, real: Link, track: Track, journal: Journal) -> None:
+        self._real = real
+        self._track = track
+        self._journal = journal
+
+    @property
+    def changes(self) -> int:
+        return self._real.changes
+
+    @property
+    def is_open(self) -> bool:
+        return self._real.is_open
+
+    async def opened(self) -> None:
+        try:
+            await self._real.opened()
+        except NotListed as error:
+            self._note(Listing(unavailable=str(error)))
+            raise
+
+    async def offer(self) -> Offer:
+        try:
+            offer = await self._real.offer()
+        except NotListed as error:
+            self._note(Listing(unavailable=str(error)))
+            raise
+        tools = copy.deepcopy(offer.tools)
+        self._note(Listing(tools=tools, resources=offer.resources, prompts=offer.prompts))
+        return offer
+
+    async def request(self, method: str, params: dict[str, Any]) -> Result:
+        self._track.calls.append(exchange := _exchange(method, params))
+        try:
+            exchange.result = await self._real.request(method, params)
+        except SessionExpired:  # The call comes again.
+            self._track.calls[:] = [each for each in self._track.calls if each is not exchange]
+            raise
+        except NoAnswer as error:
+            exchange.lost = Lost(why=error.why, may_have_run=error.may_have_run, more=error.more)
+            raise
+        except BadAnswer as error:
+            exchange.error = str(error)
+            raise
+        return exchange.result
+
+    def diagnosis(self) -> str:
+        return self._real.diagnosis()
+
+    def close(self) -> "asyncio.Future[None]":
+        return self._real.close()
+
+    def _note(self, listing: Listing) -> None:
+        listings = self._track.listings
+        if listings:
+            if listings[-1].model_copy(update={"from_cell": 1, "after_calls": 0}) == listing:
+                return
+            listing.from_cell = self._journal.finished_cells + 1
+            listing.after_calls = len(self._track.calls)
+        listings.append(listing)
+
+
+class Player:
+    """One server's recording, and how far the test has come in it."""
+
+    def __init__(
+        self, server: str, track: Track, path: Path, scrubber: Scrubber, journal: Journal
+    ) -> None:
+        self._server = server
+        self._track = track
+        self._path = path
+        self._scrubber = scrubber
+        self._journal = journal
+        self._unplayed = list(track.calls)
+
+    @property
+    def position(self) -> int:
+        """The index of the listing that holds now."""
+        cell = self._journal.finished_cells + 1
+        calls = len(self._track.calls) - len(self._unplayed)
+        listings = enumerate(self._track.listings)
+        reached = [
+            n for n, each in listings if each.from_cell <= cell and each.after_calls <= calls
+        ]
+        return max(reached, default=0)
+
+    def offer(self, *, has_fakes: bool) -> Offer:
+        if not self._track.listings:
+            if has_fakes:
+                return Offer([])
+            raise NotListed(f"it is not in {self._path}. {AGAIN}")
+        listing = self._track.listings[self.position]
+        if listing.unavailable is not None:
+            raise NotListed(listing.unavailable)
+        return Offer(self._scrubber.restore(listing.tools), listing.resources, listing.prompts)
+
+    async def answer(self, method: str, params: dict[str, Any]) -> Result:
+        wanted = _exchange(method, self._scrubber.scrub(params))
+        found = next((each for each in self._unplayed if _is_same(each, wanted)), None)
+        if found is None:
+            self._journal.complain(problem := self._unrecorded(wanted))
+            raise NoAnswer("is played from a recording", may_have_run=False, more=f" {problem}")
+        self._unplayed = [each for each in self._unplayed if each is not found]
+        if found.lost is not None:
+            raise NoAnswer(found.lost.why, found.lost.may_have_run, found.lost.more)
+        if found.error is not None:
+            raise BadAnswer(found.error)
+        if found.result is None:
+            await asyncio.Event().wait()  # Until it is given up on, as it was then.
+        result: Result = self._scrubber.restore(found.result)
+        return result
+
+    def _unrecorded(self, wanted: Exchange) -> str:
+        call = f"{self._server}/{wanted.tool or wanted.method} with {_shown(wanted)}"
+        if times := sum(_is_same(each, wanted) for each in self._track.calls):
+            return f"The call {call} is made more often than the {times} in {self._path}. {AGAIN}"
+        like = [e for e in self._track.calls if (e.tool, e.method) == (wanted.tool, wanted.method)]
+        shown = list(dict.fromkeys(map(_shown, like)))[:_MAX_SHOWN_CALLS]
+        others = f", which has {' and '.join(shown)}" if shown else ""
+        return f"The call {call} is not in {self._path}{others}. {AGAIN}"
+
+
+class ReplayLink(NoServer):
+    def __init__(self, player: Player, fakes: Fakes) -> None:
+        self._fakes = fakes
+        self._player = player
+
+    @property
+    def changes(self) -> int:
+        return self._player.position
+
+    async def offer(self) -> Offer:
+        return self._player.offer(has_fakes=self._fakes.changes > 0)
+
+    async def request(self, method: str, params: dict[str, Any]) -> Result:
+        return await self._player.answer(method, params)
+
+
+def _is_same(recorded: Exchange, wanted: Exchange) -> bool:
+    same_tool = (recorded.tool, recorded.method) == (wanted.tool, wanted.method)
+    return same_tool and matches(recorded.arguments, wanted.arguments)
+
+
+def _shown(exchange: Exchange) -> str:
+    return clip(json.dumps(exchange.arguments, ensure_ascii=False), 300)

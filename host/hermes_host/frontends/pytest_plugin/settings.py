@@ -1,0 +1,107 @@
+"""A test's config: a file or a dict, with the changes of markers and of the test laid over it."""
+
+import re
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from hermes_host.errors import ConfigError
+from hermes_host.policy.config import CodeExecution, Config
+from hermes_host.policy.loading import Loader
+from hermes_host.policy.source import ConfigSource
+from hermes_stubs.names import nearest
+
+_CANNOT_CONNECT = re.compile(r"needs either a command or a url|the variable \S+ is not set")
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Dicts are merged, None removes a key, and any other value replaces what was there."""
+    result = dict(base)
+    for key, value in changes.items():
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(value, Mapping):
+            old = result.get(key)
+            result[key] = merged(old if isinstance(old, Mapping) else {}, value)
+        else:
+            result[key] = value
+    return result
+
+
+def as_document(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of the marker and of `configure`, in the shape of a config file."""
+    top = ("mcp_servers", "mcp_config")
+    known = [*top, *CodeExecution.model_fields]
+    for key in options:
+        if key not in known:
+            advice = f" Did you mean {close[0]}?" if (close := nearest(key, known)) else ""
+            raise ConfigError(f"{key!r} is no key of code_execution, nor mcp_servers.{advice}")
+    document = {key: value for key, value in options.items() if key in top}
+    return document | {"code_execution": {k: v for k, v in options.items() if k not in top}}
+
+
+class _Loader(Loader):
+    changes: tuple[Mapping[str, Any], ...] = ()
+
+    def _load(self, document: Mapping[str, Any], path: Path | None) -> Config:
+        for change in self.changes:
+            document = merged(document, change)
+        return super()._load(document, path)
+
+
+class Settings(ConfigSource):
+    """Any thread may change it. Like an edit to a file, a change holds for the next call."""
+
+    def __init__(
+        self,
+        base: Path | Mapping[str, Any],
+        changes: list[Mapping[str, Any]],
+        root: Path,
+        has_stand_in: Callable[[str], bool],
+    ) -> None:
+        self._base = base
+        self._changes = tuple(changes)
+        self._root = root
+        self._has_stand_in = has_stand_in
+        self._lock = threading.Lock()
+        self._paths: set[Path] = set()
+        self.latest = self._build(self._changes)
+        self._adopted = self.latest
+        super().__init__(self.latest)
+
+    @property
+    def files(self) -> list[Path]:
+        return sorted(self._paths)
+
+    def change(self, document: Mapping[str, Any]) -> None:
+        """Raises ConfigError, and then nothing has changed."""
+        with self._lock:
+            self.latest = self._build(changes := (*self._changes, document))
+            self._changes = changes
+
+    def lay_under_changes(self, document: Mapping[str, Any]) -> None:
+        """As if the config itself said so. Raises ConfigError."""
+        self._changes = (document, *self._changes)
+        self.change({})
+
+    def current(self) -> Config:
+        if (latest := self.latest) is not self._adopted:
+            self.last_valid, self._adopted = self._adopt(latest), latest
+        return self.last_valid
+
+    def _build(self, changes: tuple[Mapping[str, Any], ...]) -> Config:
+        def read(path: Path) -> bytes:
+            self._paths = self._paths | {path}
+            return path.read_bytes()
+
+        loader = _Loader(read, self._root, set())
+        loader.changes = changes
+        config = loader.load(self._base)
+        # Fakes and recordings need neither a command nor the credentials that it is given.
+        servers = {
+            name: entry.model_copy(update={"problem": None, "command": None, "url": None})
+            for name, entry in config.mcp_servers.items()
+            if self._has_stand_in(name) and _CANNOT_CONNECT.search(entry.problem or "")
+        }
+        return config.model_copy(update={"mcp_servers": config.mcp_servers | servers})
