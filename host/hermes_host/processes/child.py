@@ -37,6 +37,7 @@ class Child:
         reaper: Reaper,
         on_stdout: Receiver,
         on_stderr: Receiver,
+        pass_fds: Sequence[int] = (),
     ) -> None:
         """Starts the process. Raises OSError or ValueError if it cannot be started."""
         self._loop = asyncio.get_running_loop()
@@ -44,7 +45,14 @@ class Child:
         reaper.prepare()
         pipe = subprocess.PIPE
         self._process = process = subprocess.Popen(
-            argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=cwd, start_new_session=True
+            argv,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            env=env,
+            cwd=cwd,
+            start_new_session=True,
+            pass_fds=pass_fds,
         )
         reaper.watch(process.pid)
         assert process.stdin is not None

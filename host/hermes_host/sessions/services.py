@@ -41,6 +41,7 @@ class Services:
             self.runtime.base,
             self.redactor,
             setup or Setup(),
+            source.current,
         )
 
     async def backend(self) -> str:
