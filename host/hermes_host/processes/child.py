@@ -15,6 +15,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from hermes_host.processes import family
 from hermes_host.processes.reaper import Reaper
@@ -38,16 +39,21 @@ class Child:
         on_stdout: Receiver,
         on_stderr: Receiver,
         pass_fds: Sequence[int] = (),
+        stdio: tuple[int, int] | None = None,
     ) -> None:
-        """Starts the process. Raises OSError or ValueError if it cannot be started."""
+        """Starts the process. Raises OSError or ValueError if it cannot be started.
+
+        With `stdio`, those two descriptors are its stdin and stdout, and only stderr is read here.
+        """
         self._loop = asyncio.get_running_loop()
         self._reaper = reaper
         reaper.prepare()
         pipe = subprocess.PIPE
+        stdin, stdout = stdio or (pipe, pipe)
         self._process = process = subprocess.Popen(
             argv,
-            stdin=pipe,
-            stdout=pipe,
+            stdin=stdin,
+            stdout=stdout,
             stderr=pipe,
             env=env,
             cwd=cwd,
@@ -55,9 +61,6 @@ class Child:
             pass_fds=pass_fds,
         )
         reaper.watch(process.pid)
-        assert process.stdin is not None
-        assert process.stdout is not None
-        assert process.stderr is not None
 
         self.pid = process.pid
         self.exited: asyncio.Future[int] = self._loop.create_future()
@@ -65,24 +68,25 @@ class Child:
         self._stdin = process.stdin
         self._unsent = bytearray()
         self._groups = {process.pid}
-        self._outputs = [process.stdout, process.stderr]
-        self._receivers = {process.stdout.fileno(): on_stdout, process.stderr.fileno(): on_stderr}
-        for descriptor in (self._stdin.fileno(), *self._receivers):
-            os.set_blocking(descriptor, False)
+        outputs = ((process.stdout, on_stdout), (process.stderr, on_stderr))
+        self._outputs = [output for output, _ in outputs if output]
+        self._receivers = {output.fileno(): receiver for output, receiver in outputs if output}
+        for end in filter(None, (self._stdin, *self._outputs)):
+            os.set_blocking(end.fileno(), False)
         self.resume_output()
         threading.Thread(target=self._wait, name=f"hermes-wait-{self.pid}", daemon=True).start()
 
     def write(self, data: bytes) -> None:
         """Send to stdin: at once if the pipe has room, and otherwise as it frees up."""
-        if not self._stdin.closed:
+        if self._stdin is not None:
             was_idle = not self._unsent
             self._unsent += data
-            if was_idle and not self._send():
-                self._loop.add_writer(self._stdin.fileno(), self._send_rest)
+            if was_idle and not self._send(stdin := self._stdin.fileno()):
+                self._loop.add_writer(stdin, self._send_rest, stdin)
 
-    def _send(self) -> bool:
+    def _send(self, stdin: int) -> bool:
         try:
-            del self._unsent[: os.write(self._stdin.fileno(), self._unsent)]
+            del self._unsent[: os.write(stdin, self._unsent)]
         except BlockingIOError:
             pass
         except OSError:  # It has closed its stdin, so it is of no more use.
@@ -90,9 +94,9 @@ class Child:
             self._loop.call_later(_TERMINATE_SECONDS, self.kill)
         return not self._unsent
 
-    def _send_rest(self) -> None:
-        if self._send():
-            self._loop.remove_writer(self._stdin.fileno())
+    def _send_rest(self, stdin: int) -> None:
+        if self._send(stdin):
+            self._loop.remove_writer(stdin)
 
     def drain_output(self) -> None:
         """Deliver all that has been written so far, and no more."""
@@ -160,12 +164,26 @@ class Child:
         self.exited.set_result(status)
 
     def _close_stdin(self) -> None:
-        if not self._stdin.closed:
+        if self._stdin is not None:
             self._loop.remove_writer(self._stdin.fileno())
             self._stdin.close()
+            self._stdin = None
+
+
+class Lost(int):
+    """Stands for the exit status of a process that can no longer be reached."""
+
+    why: str
+
+    def __new__(cls, why: str) -> Self:
+        lost = super().__new__(cls, -signal.SIGHUP)
+        lost.why = why
+        return lost
 
 
 def describe_exit(status: int) -> str:
+    if isinstance(status, Lost):
+        return f"was lost: {status.why}"
     names = {number.value: number.name for number in signal.Signals}
     if status < 0:
         return f"was ended by {names.get(-status, f'signal {-status}')}"

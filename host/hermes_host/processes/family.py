@@ -9,18 +9,39 @@ from contextlib import suppress
 
 _PARENT_CHECK_SECONDS = 1.0
 _TERMINATE_SECONDS = 1.0
+_COMMAND_SECONDS = 30.0
 
 
 def descendants_groups(leader: int) -> set[int]:
     """The leader's process group, and any others that its descendants have made."""
-    import psutil  # Late: an idle reaper stays small.
-
     groups = {leader}
-    with suppress(psutil.Error):
-        for process in psutil.Process(leader).children(recursive=True):
-            with suppress(OSError):
-                groups.add(os.getpgid(process.pid))
+    for pid in _descendants(leader):
+        with suppress(OSError):
+            groups.add(os.getpgid(pid))
     return groups
+
+
+def _descendants(leader: int) -> list[int]:
+    try:
+        import psutil  # Late: an idle reaper stays small.
+    except ImportError:  # On a kernel's far side.
+        return descendants_in_proc(leader)
+    with suppress(psutil.Error):
+        return [process.pid for process in psutil.Process(leader).children(recursive=True)]
+    return []
+
+
+def descendants_in_proc(leader: int) -> list[int]:
+    children: dict[int, list[int]] = {}
+    with suppress(OSError):
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as file:
+                parent = int(file.read().rpartition(b")")[2].split()[1])
+                children.setdefault(parent, []).append(int(pid))
+    found = children.pop(leader, [])
+    for descendant in found:
+        found += children.pop(descendant, [])
+    return found
 
 
 def signal_groups(groups: set[int], number: int) -> None:
@@ -30,8 +51,11 @@ def signal_groups(groups: set[int], number: int) -> None:
 
 
 def reap_after(host: int) -> None:
-    """Read `+PID` and `-PID` lines until the host is gone, then end the children that are left."""
-    leaders: set[int] = set()
+    """Read `+PID` and `-PID` lines until the host is gone, then end the children that are left.
+
+    `+KEY JSON` names a command to run after that, unless `-KEY` has withdrawn it.
+    """
+    watched: dict[bytes, bytes] = {}
     unread = b""
     while True:
         # A fork of the host holds the pipe open too, so its end is not the only sign.
@@ -39,15 +63,30 @@ def reap_after(host: int) -> None:
             if not (data := os.read(0, 65536)):
                 break
             *lines, unread = (unread + data).split(b"\n")
-            for number in map(int, lines):
-                leaders = leaders | {number} if number > 0 else leaders - {-number}
+            for line in lines:
+                key, _, command = line[1:].partition(b" ")
+                if line.startswith(b"+"):
+                    watched[key] = command
+                else:
+                    watched.pop(key, None)
         elif os.getppid() != host:
             break
-    if leaders:
+    if leaders := [int(key) for key, command in watched.items() if not command]:
         groups = set().union(*map(descendants_groups, leaders))
         signal_groups(groups, signal.SIGTERM)
         time.sleep(_TERMINATE_SECONDS)
         signal_groups(groups, signal.SIGKILL)
+    for command in filter(None, watched.values()):
+        _run_last(command)
+
+
+def _run_last(command: bytes) -> None:
+    import json
+    import subprocess
+
+    argv, environment = json.loads(command)
+    with suppress(OSError, subprocess.TimeoutExpired):
+        subprocess.run(argv, env=environment, stdin=subprocess.DEVNULL, timeout=_COMMAND_SECONDS)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """A small process that outlives a killed host just long enough to end its children."""
 
+import json
 import os
 import subprocess
 import sys
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from hermes_host.processes import family
@@ -11,7 +13,7 @@ from hermes_host.processes import family
 class Reaper:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
-        self._leaders: set[int] = set()
+        self._watched: dict[str, str] = {}
 
     def prepare(self) -> None:
         """Call before starting a child, so that `watch` follows the start with no delay."""
@@ -27,16 +29,22 @@ class Reaper:
                 env={name: os.environ[name] for name in ("HOME",) if name in os.environ},
                 start_new_session=True,
             )
-            for leader in self._leaders:
-                self._tell(leader)
+            for line in self._watched.values():
+                self._tell(line)
 
     def watch(self, leader: int) -> None:
-        self._leaders.add(leader)
-        self._tell(leader)
+        self._watched[str(leader)] = line = f"+{leader}"
+        self._tell(line)
 
-    def forget(self, leader: int) -> None:
-        self._leaders.discard(leader)
-        self._tell(-leader)
+    def run_last(self, key: str, argv: Sequence[str], env: Mapping[str, str]) -> None:
+        """Have a command run if the host is killed, for what no signal reaches. `key` is a word."""
+        self.prepare()
+        self._watched[key] = line = f"+{key} {json.dumps([[*argv], {**env}])}"
+        self._tell(line)
+
+    def forget(self, key: int | str) -> None:
+        self._watched.pop(str(key), None)
+        self._tell(f"-{key}")
 
     def close(self) -> None:
         if self._process is not None:
@@ -44,7 +52,9 @@ class Reaper:
             self._process.communicate()
             self._process = None
 
-    def _tell(self, number: int) -> None:
+    def _tell(self, line: str) -> None:
         if self._process is not None and self._process.stdin is not None:
+            rest = f"{line}\n".encode()
             with suppress(OSError):
-                self._process.stdin.write(b"%+d\n" % number)
+                while rest:
+                    rest = rest[self._process.stdin.write(rest) :]
