@@ -115,6 +115,15 @@ class Discovery:
         rows += [_server_row(name, "unavailable", f"{why}.") for name, why in down.items()]
         return sorted(rows, key=lambda row: (row.server, row.name))
 
+    async def visible(self) -> list[ToolStatus]:
+        """Like `statuses`, but a cell may ask, so no server is started that is not exposed."""
+        catalog = self._catalog
+        max_age = catalog.config().code_execution.catalog_max_age
+        await catalog.refresh(catalog.exposed_servers(), max_age=max_age)
+        unseen = self._unseen_servers()
+        rows = [row for row in catalog.inventory().statuses.values() if row.server not in unseen]
+        return sorted([*rows, *unseen.values()], key=lambda row: (row.server, row.name))
+
     async def settle(self) -> None:
         await self._catalog.settle(_PATIENCE_SECONDS)
 
