@@ -5,19 +5,23 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from hermes_host.blocking import BlockingHost, BlockingSession
-    from hermes_host.errors import ConfigError, HostError, SessionError
+    from hermes_host.errors import ConfigError, HostError, NotFound, SessionError
     from hermes_host.host import Host
     from hermes_host.launchers.base import Confinement
     from hermes_host.policy.config import Config
-    from hermes_host.sessions.events import Call, Display, End, Event, Output
+    from hermes_host.sessions.events import Artifact, Call, Display, Emit, End, Event, Log, Output
+    from hermes_host.sessions.journal import Origin
     from hermes_host.sessions.result import CellResult, Image, KernelState
+    from hermes_host.sessions.scripts import ScriptInfo
     from hermes_host.sessions.session import Session
     from hermes_host.tools.approvals import Approval, ApprovalRequest
     from hermes_host.tools.records import CallRecord, ToolStatus
+    from hermes_host.workspace.snapshots import Snapshot
 
 __all__ = [
     "Approval",
     "ApprovalRequest",
+    "Artifact",
     "BlockingHost",
     "BlockingSession",
     "Call",
@@ -27,15 +31,21 @@ __all__ = [
     "ConfigError",
     "Confinement",
     "Display",
+    "Emit",
     "End",
     "Event",
     "Host",
     "HostError",
     "Image",
     "KernelState",
+    "Log",
+    "NotFound",
+    "Origin",
     "Output",
+    "ScriptInfo",
     "Session",
     "SessionError",
+    "Snapshot",
     "ToolStatus",
 ]
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from hermes_host.errors import HostError
@@ -12,8 +13,11 @@ from hermes_host.policy.source import ConfigLike, find_config
 from hermes_host.sessions.definition import Form
 from hermes_host.sessions.events import Event
 from hermes_host.sessions.result import CellResult
+from hermes_host.sessions.scripts import ScriptInfo
 from hermes_host.sessions.session import Session
 from hermes_host.tools.records import ToolStatus
+from hermes_host.workspace.artifacts import Artifact
+from hermes_host.workspace.snapshots import Snapshot
 from hermes_kernel.helpers import SEARCH_LIMIT
 
 T = TypeVar("T")
@@ -72,9 +76,13 @@ class BlockingSession:
     """`Session`, with methods that block."""
 
     def __init__(self, session: Session, background: _Background) -> None:
-        self.name = session.name
+        self.name, self.id = session.name, session.id
         self._session = session
         self._background = background
+
+    @property
+    def state(self) -> str:
+        return self._session.state
 
     def execute(self, code: str, **options: Any) -> CellResult:
         return self._background.wait(lambda: self._session.execute(code, **options))
@@ -92,9 +100,19 @@ class BlockingSession:
     def interrupt(self) -> None:
         self._background.wait(self._session.interrupt)
 
-    def close(self) -> None:
+    def snapshot(self) -> Snapshot:
+        return self._background.wait(self._session.snapshot)
+
+    def restore(self, snapshot: Snapshot | str | None = None) -> dict[str, str]:
+        return self._background.wait(lambda: self._session.restore(snapshot))
+
+    def fork(self, name: str | None = None) -> "BlockingSession":
+        twin = self._background.wait(lambda: self._session.fork(name))
+        return BlockingSession(twin, self._background)
+
+    def close(self, *, discard: bool = False) -> None:
         if self._background.is_running:
-            self._background.wait(self._session.close)
+            self._background.wait(lambda: self._session.close(discard=discard))
 
     def __enter__(self) -> Self:
         return self
@@ -147,6 +165,24 @@ class BlockingHost:
     def session(self, name: str | None = None) -> BlockingSession:
         session = self._background.wait(lambda: self._host.session(name))
         return BlockingSession(session, self._background)
+
+    def run_python(self, code: str | None = None, **options: Any) -> CellResult:
+        return self._background.wait(lambda: self._host.run_python(code, **options))
+
+    def run_command(self, command: str | None = None, **options: Any) -> CellResult:
+        return self._background.wait(lambda: self._host.run_command(command, **options))
+
+    def run_script(self, name: str, args: Sequence[str] = (), **options: Any) -> CellResult:
+        return self._background.wait(lambda: self._host.run_script(name, args, **options))
+
+    def scripts(self) -> list[ScriptInfo]:
+        return self._background.wait(self._host.scripts)
+
+    def history(self, id: str | None = None, **options: Any) -> list[dict[str, Any]]:
+        return self._background.wait(lambda: self._host.history(id, **options))
+
+    def artifact(self, id: str) -> tuple[Artifact, Path]:
+        return self._background.wait(lambda: self._host.artifact(id))
 
     def tools(self) -> list[ToolStatus]:
         return self._background.wait(self._host.tools)

@@ -11,3 +11,7 @@ class ConfigError(HostError):
 
 class SessionError(HostError):
     """A session cannot be opened or used."""
+
+
+class NotFound(HostError):
+    """There is no such script, artifact, session or record."""

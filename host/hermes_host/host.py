@@ -1,10 +1,10 @@
 """The host: owns the config, the servers and the sessions."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, TypeVar, Unpack, overload
 
 from hermes_host.errors import HostError
 from hermes_host.launchers.base import Confinement, Setup
@@ -13,7 +13,11 @@ from hermes_host.launchers.sandbox.choice import config_source
 from hermes_host.policy.source import ConfigLike, find_config
 from hermes_host.processes.reaper import Reaper
 from hermes_host.sessions import definition
+from hermes_host.sessions.journal import Journal
 from hermes_host.sessions.pool import Pool
+from hermes_host.sessions.result import CellResult
+from hermes_host.sessions.runs import RunOptions, Runs
+from hermes_host.sessions.scripts import Library, ScriptInfo
 from hermes_host.sessions.services import Services
 from hermes_host.sessions.session import Session
 from hermes_host.tools.approvals import Approver
@@ -22,13 +26,16 @@ from hermes_host.tools.catalog import Catalog
 from hermes_host.tools.discovery import Discovery
 from hermes_host.tools.functions import function_tool
 from hermes_host.tools.records import ToolStatus
+from hermes_host.workspace.artifacts import Artifact
 from hermes_host.workspace.folders import RuntimeFolder
+from hermes_host.workspace.history.reading import Filter, find
 from hermes_kernel.errors import ToolError
 from hermes_kernel.helpers import SEARCH_LIMIT, check_search
 from hermes_stubs.standalone import standalone_module
 from hermes_stubs.typed_module import module_interface
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Steps = Sequence[Mapping[str, Any]]
 
 # Calls read the config themselves. This only keeps the description and the servers in step.
 _FOLLOW_SECONDS = 0.5
@@ -73,6 +80,7 @@ class Host:
             RuntimeFolder(),
             self._started_in,
             self._approve,
+            Journal(self._catalog.source.redactor),
         )
         self._catalog.follow_changes()
         self._running = Pool(services), services, asyncio.create_task(self._follow_changes())
@@ -127,8 +135,59 @@ class Host:
         return register if function is None else register(function)
 
     async def session(self, name: str | None = None) -> Session:
-        """A new session, or the open one of this name."""
+        """A new session, or the one of this name, which may have been saved by an earlier host."""
         return self._pool().get(name, Setup())
+
+    async def run_python(
+        self,
+        code: str | None = None,
+        *,
+        steps: Steps | None = None,
+        parallel: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> CellResult:
+        """Run code in a fresh kernel, or several steps, each in its own, on one budget."""
+        return await self._runs().run("code", code, steps, parallel, **options)
+
+    async def run_command(
+        self,
+        command: str | None = None,
+        *,
+        steps: Steps | None = None,
+        parallel: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> CellResult:
+        """Like `run_python`, for the shell."""
+        return await self._runs().run("command", command, steps, parallel, **options)
+
+    async def run_script(
+        self,
+        name: str,
+        args: Sequence[str] = (),
+        *,
+        export: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> CellResult:
+        """Run a saved script, or the script or notebook at a path, in a fresh kernel."""
+        return await self._runs().run_script(name, args, export, by_user=True, **options)
+
+    async def scripts(self) -> list[ScriptInfo]:
+        return await asyncio.to_thread(Library(self._services().site()).listing)
+
+    async def history(
+        self, id: str | None = None, *, limit: int = 20, whole: bool = False, **filters: Any
+    ) -> list[dict[str, Any]]:
+        """Recorded cells, the newest first. With an `id` or `whole`, with code, output and calls.
+
+        The filters are session, source, folder, status, text, tool and since (a Unix time).
+        """
+        await self._services().journal.flush()
+        folder, wanted = self._catalog.usable_config().state_folder, Filter(id, **filters)
+        return await asyncio.to_thread(find, folder, wanted, limit, whole=whole or id is not None)
+
+    async def artifact(self, id: str) -> tuple[Artifact, Path]:
+        """An artifact's reference and its file, by id or by URI. Raises NotFound."""
+        return await asyncio.to_thread(self._services().artifacts().find, id)
 
     async def tools(self) -> list[ToolStatus]:
         """Every tool, callable or not. This starts the servers that are not exposed, too."""
@@ -188,6 +247,9 @@ class Host:
             raise HostError("The host is not running. Use it inside `async with Host(...)`.")
         return self._running[0]
 
+    def _runs(self) -> Runs:
+        return Runs(self._services(), self._pool())
+
     def _services(self) -> Services:
         self._pool()
         assert self._running is not None
@@ -204,7 +266,7 @@ class Host:
             follower.cancel()
             try:
                 await asyncio.gather(pool.close(), self._catalog.close())
-                await self._launcher.close()
+                await asyncio.gather(self._launcher.close(), services.close())
             finally:
                 self._reaper.close()
                 services.runtime.close()

@@ -7,6 +7,7 @@ from typing import Any
 
 from hermes_kernel import rpc
 from hermes_kernel.errors import InvalidArguments
+from hermes_kernel.reporting import artifact, emit, log
 from hermes_kernel.text import clean
 from hermes_kernel.toolkit import TOOLKIT
 
@@ -54,5 +55,5 @@ def budget() -> dict[str, int]:
 
 
 HELPERS: dict[str, Callable[..., Any]] = {
-    helper.__name__: helper for helper in (search_tools, describe, budget)
+    helper.__name__: helper for helper in (search_tools, describe, budget, log, emit, artifact)
 } | TOOLKIT

@@ -9,7 +9,7 @@ import asyncio
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
@@ -20,8 +20,18 @@ from IPython.core.interactiveshell import InteractiveShell
 from hermes_kernel import tickets
 from hermes_kernel.tracebacks import CELL_PREFIX
 
-# IPython catches KeyboardInterrupt below these two, and goes on.
-_CATCHERS = (InteractiveShell.run_ast_nodes.__code__, EventManager.trigger.__code__)
+
+def interruptible(work: Callable[[], Any]) -> Any:
+    """For work of ours that runs the user's code. The caller must catch KeyboardInterrupt."""
+    return work()
+
+
+# KeyboardInterrupt is caught around these, and the kernel goes on.
+_CATCHERS = (
+    InteractiveShell.run_ast_nodes.__code__,
+    EventManager.trigger.__code__,
+    interruptible.__code__,
+)
 _SIGNAL_SECONDS = 0.2
 
 

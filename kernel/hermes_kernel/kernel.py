@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, ClassVar
@@ -9,9 +10,9 @@ from typing import Any, ClassVar
 from ipykernel.ipkernel import IPythonKernel
 from traitlets import Type
 
-from hermes_kernel import shell, tracebacks
+from hermes_kernel import shell, tracebacks, wire
 from hermes_kernel.failures import failures
-from hermes_kernel.interrupts import Interrupts
+from hermes_kernel.interrupts import Interrupts, interruptible
 from hermes_kernel.streams import Streams
 from hermes_kernel.survey import installed_packages, survey
 
@@ -22,6 +23,7 @@ class HermesKernel(IPythonKernel):
     compiler_class = Type(shell.Compiler)  # type: ignore[assignment]
     control_msg_types: ClassVar[list[str]] = [  # type: ignore[misc]
         *IPythonKernel.control_msg_types,
+        "read_file_request",
         "write_file_request",
     ]
 
@@ -32,6 +34,7 @@ class HermesKernel(IPythonKernel):
         self._interrupts.listen()
         self._streams = Streams(lambda: self._interrupts.running_ticket)
         self._survey: dict[str, Any] | None = None
+        self._first_path = [*sys.path, os.getcwd()]
 
     async def do_execute(  # type: ignore[override]
         self, *, cell_meta: dict[str, Any] | None = None, **request: Any
@@ -41,6 +44,10 @@ class HermesKernel(IPythonKernel):
         self._streams.restore()
         meta = cell_meta or {}
         ticket = meta.get("hermes_ticket")
+        if task := meta.get("hermes_snapshot"):
+            return self._do_snapshot(task, ticket) | self._news()
+        if program := meta.get("hermes_program"):
+            self.shell.program, request["code"] = program, tracebacks.DRIVER
         failures.begin(ticket, are_returned=meta.get("hermes_tool_errors") == "return")
         try:
             with self._interrupts.cell(ticket):
@@ -50,6 +57,23 @@ class HermesKernel(IPythonKernel):
         if os.getpid() != self._pid:
             os._exit(0 if succeeded else 1)  # A forked child has run off the end of the cell.
         return self._reply(self.shell, succeeded) | self._news()
+
+    def _do_snapshot(self, task: dict[str, Any], ticket: str | None) -> dict[str, Any]:
+        """The host knows this ticket only as a name to interrupt by: it buys no call."""
+
+        def work() -> dict[str, Any]:
+            from hermes_kernel import snapshots
+
+            if task["action"] == "load":
+                return snapshots.load(self.shell, task["path"])
+            return snapshots.save(self.shell, task["path"], task["max_size"], self._first_path)
+
+        try:
+            with self._interrupts.cell(ticket):
+                return {"status": "ok", **interruptible(work)}
+        except (Exception, KeyboardInterrupt) as error:
+            why = tracebacks.message_of(error) or type(error).__name__
+            return {"status": "error", "ename": "", "evalue": why, "traceback": []}
 
     def _news(self) -> dict[str, Any]:
         before, self._survey = self._survey, survey(self.shell)
@@ -103,7 +127,23 @@ class HermesKernel(IPythonKernel):
         else:
             self._answer(stream, ident, parent, {"status": "ok"})
 
-    def _answer(self, stream: Any, ident: Any, parent: Any, content: dict[str, Any]) -> None:
+    def read_file_request(self, stream: Any, ident: Any, parent: dict[str, Any]) -> None:
+        """One chunk of a file, which is removed once its end has been sent."""
+        path = Path(parent["content"]["path"])
+        try:
+            with path.open("rb") as file:
+                file.seek(parent["content"]["offset"])
+                chunk = file.read(wire.CHUNK_BYTES)
+                if not file.read(1):
+                    path.unlink()
+        except OSError as error:
+            self._answer(stream, ident, parent, {"status": "error", "evalue": str(error)})
+        else:
+            self._answer(stream, ident, parent, {"status": "ok"}, chunk)
+
+    def _answer(
+        self, stream: Any, ident: Any, parent: Any, content: dict[str, Any], *buffers: bytes
+    ) -> None:
         assert self.session is not None
         kind = parent["header"]["msg_type"].replace("_request", "_reply")
-        self.session.send(stream, kind, content, parent, ident=ident)
+        self.session.send(stream, kind, content, parent, ident=ident, buffers=list(buffers))

@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from hermes_kernel import errors, rpc
+from hermes_kernel import errors, rpc, saved_scripts
 from hermes_kernel.calling import call
 from hermes_kernel.helpers import HELPERS
 from hermes_kernel.namespaces import MissingTool, Tools, is_probe, look_up
@@ -28,6 +28,7 @@ FIXED: dict[str, Any] = {
 
 def install() -> None:
     sys.meta_path.insert(0, _Importer())
+    saved_scripts.install()
 
 
 def _public_names() -> list[str]:

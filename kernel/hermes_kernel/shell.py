@@ -31,6 +31,20 @@ class Shell(ZMQInteractiveShell):
     failure: BaseException | None = None
     """The last exception that IPython was asked to show."""
 
+    program: dict[str, Any] | None = None
+    """The script or command that the running cell stands for."""
+
+    async def run_program(self) -> Any:
+        from hermes_kernel import programs
+
+        assert self.program is not None
+        return await programs.run(self.program, self.user_ns)
+
+    def transform_cell(self, raw_cell: str) -> str:
+        """IPython drops blank lines at the start, which would shift every line number."""
+        blank = raw_cell[: len(raw_cell) - len(raw_cell.lstrip())].count("\n")
+        return "\n" * blank + str(super().transform_cell(raw_cell))
+
     def init_environment(self) -> None:
         os.environ.update(PAGER="cat", GIT_PAGER="cat")
         warnings.filterwarnings("ignore", message="To exit: use 'exit'")

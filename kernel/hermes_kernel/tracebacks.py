@@ -7,6 +7,8 @@ import traceback
 from hermes_kernel import errors, text
 
 CELL_PREFIX = "<cell "
+DRIVER = "await get_ipython().run_program()"
+"""The cell that stands for a script or a command."""
 _MAX_FRAMES = 12
 _MAX_BYTES = 1024 * 1024
 _MAX_MESSAGE_BYTES = 1000
@@ -17,7 +19,17 @@ _LIBRARY_FOLDERS = (
 )
 
 
+class Refused(SystemExit):
+    """Ends a program with one sentence and no traceback."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.code = status
+
+
 def format_error(error: BaseException) -> str:
+    if isinstance(error, Refused):
+        return str(error)
     summary = traceback.TracebackException.from_exception(error, compact=True)
     _keep_own_frames(summary)
     formatted = "".join(summary.format()).replace(f"{errors.__name__}.", "")
@@ -35,7 +47,7 @@ def _keep_own_frames(first: traceback.TracebackException) -> None:
     remaining = [first]
     while remaining:
         summary = remaining.pop()
-        frames = [_without_carets(frame) for frame in summary.stack if _is_own(frame.filename)]
+        frames = [_without_carets(frame) for frame in summary.stack if _is_own(frame)]
         if len(frames) > _MAX_FRAMES:
             gap = f"{len(frames) - _MAX_FRAMES} frames left out"
             half = _MAX_FRAMES // 2
@@ -45,8 +57,9 @@ def _keep_own_frames(first: traceback.TracebackException) -> None:
         remaining += [other for other in linked if other is not None]
 
 
-def _is_own(filename: str) -> bool:
-    return not filename.startswith(_LIBRARY_FOLDERS) and "site-packages" not in filename
+def _is_own(frame: traceback.FrameSummary) -> bool:
+    is_library = frame.filename.startswith(_LIBRARY_FOLDERS) or "site-packages" in frame.filename
+    return not is_library and frame.line != DRIVER
 
 
 def _without_carets(frame: traceback.FrameSummary) -> traceback.FrameSummary:

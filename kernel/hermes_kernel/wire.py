@@ -13,6 +13,8 @@ import msgpack
 ID_BYTES = 8
 MAX_REQUEST_BYTES = 32 * 1024 * 1024
 MAX_ARGUMENT_DEPTH = 64
+CHUNK_BYTES = 4 * 1024 * 1024
+"""Files cross in pieces of this size."""
 
 _BIG_INTEGER = 1
 _UNSENDABLE = 2

@@ -57,9 +57,15 @@ def call(name: str, arguments: Mapping[str, Any] | None = ..., /, **more: Any) -
 '''
 
 HELPERS = {
+    "artifact": (
+        "(name: _Path, data: bytes | str | Media | None = ..., mime_type: str | None = ...)"
+        " -> dict[str, Any]"
+    ),
     "budget": "() -> dict[str, int]",
     "describe": "(name: str | _Tool) -> str",
+    "emit": "(value: Any) -> None",
     "json_parse": "(text: str) -> Any",
+    "log": "(message: str, /, level: str = ..., **fields: Any) -> None",
     "patch": (
         "(path: _Path, old_string: str, new_string: str, replace_all: bool = ...) -> dict[str, Any]"
     ),

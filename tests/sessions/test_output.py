@@ -150,7 +150,7 @@ def test_any_reply_stays_under_twice_the_cap(cap, streams, others):
     buffer.write("stdout", streams[0])
     buffer.write("stderr", streams[1])
     path = "/tmp/hermes-host-12345678/s-12345678/output-123456.txt"
-    rendered = buffer.render(path)
+    rendered = buffer.render("stdout_spill_path")
     buffer.close()
     result = CellResult(
         *("interrupted", rendered.text, -1, 50, 300.123, KernelState(False, 99, False, "none")),

@@ -29,7 +29,7 @@ async def test_one_host_at_a_time_holds_a_name_in_a_workspace(rig):
 
 
 async def test_the_longest_idle_kernel_makes_room_and_its_session_is_told(rig):
-    rig.configure(max_session_kernels=2)
+    rig.configure(max_session_kernels=2, checkpoint="off")
     host = await rig.host()
     oldest, newer, newest = [await host.session() for _ in range(3)]
     for session in (oldest, newer, newest):
@@ -62,7 +62,7 @@ async def test_a_busy_session_is_never_evicted_so_another_waits(rig):
 
 
 async def test_an_idle_kernel_is_stopped_with_its_files_flushed(rig):
-    rig.configure(kernel_idle_timeout=0.1)
+    rig.configure(kernel_idle_timeout=0.1, checkpoint="off")
     await rig.run("file = open('notes', 'w'); file.write('unflushed')")
     await until(lambda: (rig.workspace / "notes").read_text() == "unflushed")
     result = await rig.run("1")

@@ -106,6 +106,11 @@ def check_tool(config: Config, tool: Subject) -> Refusal | None:
     return _under_ceilings(config, lambda config: _check_tool(config, tool))
 
 
+def is_vouched(config: Config, tool: Subject) -> bool:
+    """Whether it is known to do nothing but read."""
+    return tool.read_only and (not tool.is_mcp or config.mcp_servers[tool.id.server].trusted)
+
+
 def _under_ceilings(config: Config, check: Callable[[Config], Refusal | None]) -> Refusal | None:
     if refusal := check(config):
         return refusal
@@ -137,9 +142,9 @@ def _check_tool(config: Config, tool: Subject) -> Refusal | None:
     if restricts(settings.grants.deny, tool.id, tool.name):
         return _blocked("denied", tool.name, "code_execution.grants.deny selects it.")
 
-    trusted = not tool.is_mcp or config.mcp_servers[server].trusted
-    if trusted and tool.read_only:
+    if is_vouched(config, tool):
         return None
+    trusted = not tool.is_mcp or config.mcp_servers[server].trusted
     if settings.read_only:
         fault = "it is not marked read-only" if trusted else "its server is untrusted"
         return _blocked("read_only_host", tool.name, f"this host is read-only, and {fault}.")

@@ -3,13 +3,15 @@
 import asyncio
 import base64
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 from hermes_host.launchers.base import StreamName
 from hermes_host.policy.budget import Ticket
 from hermes_host.policy.redaction import RedactedStream, Redactor
 from hermes_host.sessions.clock import Clock
+from hermes_host.sessions.deliverables import Deliverables
 from hermes_host.sessions.events import Call, Display, Event, Output
+from hermes_host.sessions.journal import Page
 from hermes_host.sessions.output import OutputBuffer
 from hermes_host.sessions.result import Image
 from hermes_host.tools.approvals import Approvals, Approver
@@ -38,6 +40,9 @@ class Cell:
         self.clock = Clock(lambda: self.stop("timeout"))
         self.approvals = Approvals(approver, session, on_wait=self.clock.pause)
         self.output = OutputBuffer(max_output_bytes, redactor)
+        self.deliverables = Deliverables(self._tell)
+        self.page: Page | None = None
+        """Its record in the history, from `Journal.begin`."""
         self.result: str | None = None
         self.images: list[Image] = []
         self.warnings: dict[str, None] = {}
@@ -51,6 +56,7 @@ class Cell:
         self._listener = listener
         self._calls: dict[CallRecord, None] = {}
         self._unsent_records = 0
+        self._on_record: set[CallRecord] = set()
 
     @property
     def calls(self) -> list[CallRecord]:
@@ -60,6 +66,7 @@ class Cell:
         """No call is dispatched from this moment, and no question is asked."""
         self.ticket.live = False
         self.approvals.close()
+        self.deliverables.close()
 
     def stop(self, why: Stop) -> None:
         """Takes the cell's authority at once, although the kernel takes a while to stop."""
@@ -73,17 +80,25 @@ class Cell:
 
     def begin_call(self, record: CallRecord) -> None:
         self._calls[record] = None
+        if self.page is not None:
+            self.page.begin_call(record)
 
-    def forget_call(self, record: CallRecord) -> None:
-        self._calls.pop(record, None)
+    async def before_writing(self, record: CallRecord, arguments: dict[str, Any]) -> None:
+        if self.page is not None:
+            self._on_record.add(record)
+            await self.page.before_writing(record, arguments)
 
     def end_call(self, record: CallRecord) -> None:
         # The budget bounds the calls that are sent, but refusals are free.
         self._unsent_records += not record.sent
-        if record.sent or self._unsent_records <= MAX_UNSENT_RECORDS:
+        keep = record.sent or self._unsent_records <= MAX_UNSENT_RECORDS
+        if self.page is not None:
+            self.page.end_call(record, keep=keep or record in self._on_record)
+            self._on_record.discard(record)
+        if keep:
             self._tell(Call(record))
         else:
-            self.forget_call(record)
+            del self._calls[record]
             self.warn(f"Only the first {MAX_UNSENT_RECORDS} refused calls were recorded.")
 
     def write(self, stream: StreamName, text: str) -> None:

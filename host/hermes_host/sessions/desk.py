@@ -1,15 +1,20 @@
 """Takes in all that a session's kernel sends, and gives it to the cell that it belongs to."""
 
+import asyncio
+import os
 from typing import Any
 
-from hermes_host.launchers.base import LaunchError, StreamName
+from hermes_host.errors import HostError
+from hermes_host.launchers.base import LaunchError, Setup, StreamName
 from hermes_host.policy import gate
 from hermes_host.policy.redaction import RedactedStream
 from hermes_host.sessions import messages
 from hermes_host.sessions.cell import Cell
+from hermes_host.sessions.deliveries import Delivery, deliver
 from hermes_host.sessions.events import Display
 from hermes_host.sessions.kernel import Kernel
 from hermes_host.sessions.output import strip_ansi
+from hermes_host.sessions.scripts import Library
 from hermes_host.sessions.services import Services
 from hermes_host.tools.records import CallRecord
 from hermes_host.tools.refusals import enforce
@@ -20,10 +25,11 @@ _LATE_CHARACTERS = 1000
 
 
 class Desk:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, setup: Setup | None = None) -> None:
         self._services = services
+        self._setup = setup
         self._running: tuple[Cell, Kernel] | None = None
-        self._admitted: dict[str, tuple[Cell, Kernel]] = {}
+        self._admitted: dict[str, tuple[Cell, Kernel | None]] = {}
         self._late = RedactedStream(services.redactor)
         self._late_text = ""
         self._late_length = 0
@@ -42,7 +48,7 @@ class Desk:
             cell.end_output()
             self._running = None
 
-    def admit(self, cell: Cell, kernel: Kernel) -> None:
+    def admit(self, cell: Cell, kernel: Kernel | None) -> None:
         """Honour a cell's ticket. A kernel with subshells or widgets holds several at once."""
         self._admitted[cell.ticket.token] = cell, kernel
 
@@ -90,20 +96,50 @@ class Desk:
                 return self._show(request)
             case messages.Install():
                 return await self._install(request)
+            case messages.GetScript():
+                return await self._script(request.name)
+            case (
+                messages.WriteLog()
+                | messages.EmitValue()
+                | messages.BeginUpload()
+                | messages.AddChunk()
+            ):
+                return await self._deliver(request)
             case messages.LateOutput():
                 return self._add_late(request.data.decode(errors="replace"))
 
     def _cell(self, ticket: str | None) -> Cell | None:
         return self._admitted[ticket][0] if ticket in self._admitted else None
 
-    def _live(self, ticket: str | None, name: str) -> tuple[Cell, Kernel]:
+    def _live(self, ticket: str | None, name: str) -> tuple[Cell, Kernel | None]:
         cell = self._cell(ticket)
         enforce(gate.check_ticket(cell.ticket if cell else None, name), name)
         return self._admitted[str(ticket)]
 
+    async def _deliver(self, request: Delivery) -> Any:
+        name = request.op if request.op in ("log", "emit") else "artifact"
+        cell, kernel = self._live(request.ticket, name)
+        if kernel is not None:
+            kernel.drain_output()  # So that the events keep the order in which they were made.
+        return await deliver(cell.deliverables, request, self._services)
+
+    async def _script(self, name: str) -> dict[str, str]:
+        library = Library(self._services.site(self._setup))
+        try:
+            if os.sep in name or "." in name:
+                raise HostError("A saved script is imported by its bare name.")
+            path, source = await asyncio.to_thread(library.find, name, any_path=False)
+            if path.suffix != ".py":
+                raise HostError(f"{path} is a notebook, which can be run but not imported.")
+        except HostError as error:
+            raise ToolFailed(str(error), name) from None
+        return {"path": str(path), "source": source}
+
     async def _install(self, request: messages.Install) -> str:
         _, kernel = self._live(request.ticket, "%pip")
         try:
+            if kernel is None:
+                raise LaunchError("This cell has no kernel to install packages for.")
             return await kernel.install(request.arguments)
         except LaunchError as error:
             raise ToolFailed(str(error), "%pip") from None
@@ -148,7 +184,8 @@ class Desk:
         display = Display(request.data, request.is_result)
         if request.ticket in self._admitted:
             cell, kernel = self._admitted[request.ticket]
-            kernel.drain_output()
+            if kernel is not None:
+                kernel.drain_output()
             cell.show(display)
         else:
             self._add_late(f"{display.text}\n")

@@ -4,8 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hermes_host.launchers.base import StreamName
-from hermes_host.sessions.result import CellResult
+from hermes_host.sessions.result import CellResult, Log
 from hermes_host.tools.records import CallRecord
+from hermes_host.workspace.artifacts import Artifact
+
+__all__ = ["Artifact", "Call", "Display", "Emit", "End", "Event", "Log", "Output"]
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,18 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Emit:
+    """A JSON value that the cell passed to `emit`."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
 class End:
     """The last event of every cell."""
 
     result: CellResult
 
 
-Event = Output | Display | Call | End
+Event = Output | Display | Call | Emit | Log | Artifact | End
 """Later releases add kinds, so pass over any that you do not know."""

@@ -16,7 +16,14 @@ INTERRUPTS = 3
 INTERRUPT_INTERVAL_SECONDS = 1.0
 
 _MAX_FIELD_CHARACTERS = 2000
-_RUN_AGAIN = "The next cell gets a new kernel: run imports and definitions again."
+_GONE = (
+    "Its variables are gone.",
+    "The next cell gets a new kernel: run imports and definitions again.",
+)
+_SAVED = (
+    "What this cell did to variables is undone.",
+    "The next cell gets a new kernel, with the variables as they were before this one.",
+)
 
 
 @dataclass(frozen=True)
@@ -38,9 +45,10 @@ def not_started(why: str, status: Status = "error") -> Ending:
 
 
 async def run_cell(
-    kernel: Kernel, cell: Cell, code: str, timeout: float, tool_errors: str
+    kernel: Kernel, cell: Cell, reply: asyncio.Future[Reply], timeout: float, *, is_saved: bool
 ) -> Ending:
-    reply = kernel.execute(code, cell.ticket.token, tool_errors)
+    """`reply` is to the request that was just sent. `is_saved` says that a checkpoint exists."""
+    fate, advice = _SAVED if is_saved else _GONE
     cell.clock.start(timeout)
     try:
         await _first_of(reply, kernel.exited, cell.stop_asked)
@@ -49,13 +57,14 @@ async def run_cell(
             return _with_failures(_finished(reply.result()), reply.result())
         if not kernel.is_alive:
             await _cancel_calls(kernel, cell)
-            why = f"The kernel {describe_exit(kernel.exited.result())}. Its variables are gone."
-            return Ending("error", -1, why, "kernel_died", _RUN_AGAIN)
+            why = f"The kernel {describe_exit(kernel.exited.result())}. {fate}"
+            return Ending("error", -1, why, "kernel_died", advice)
         await _interrupt(kernel, cell, reply)
         if not reply.done():
             await kernel.stop(grace=0)
         last = reply.result() if reply.done() else None
-        return _with_failures(_stopped(cell.stop_asked.result(), timeout, last), last or {})
+        ending = _stopped(cell.stop_asked.result(), timeout, last, fate, advice)
+        return _with_failures(ending, last or {})
     finally:
         cell.clock.stop()
         reply.cancel()
@@ -115,12 +124,12 @@ def _items(reply: Reply, key: str) -> list[Any]:
     return items if isinstance(items := reply.get(key), list) else []
 
 
-def _stopped(why: Stop, timeout: float, reply: Reply | None) -> Ending:
+def _stopped(why: Stop, timeout: float, reply: Reply | None, fate: str, advice: str) -> Ending:
     kind: ErrorKind | None = "timeout" if why == "timeout" else None
     what = f"The cell timed out after {timeout:g} s" if kind else "The cell was interrupted"
     if reply is None:
-        error = f"{what} and would not stop, so its kernel was killed. Its variables are gone."
-        return Ending(why, -1, error, kind or "kernel_died", _RUN_AGAIN)
+        error = f"{what} and would not stop, so its kernel was killed. {fate}"
+        return Ending(why, -1, error, kind or "kernel_died", advice)
     hint = "Variables are kept. Go on in a new cell, with less work in each."
     return Ending(why, -1, f"{what}.\n{_traceback(reply)}".strip(), kind, hint)
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from hermes_host.sessions.events import Display, Event, Output
+from hermes_host.sessions.events import Display, Emit, Event, Log, Output
 
 _HIGH_WATER = 1024 * 1024
 _EVENT_OVERHEAD = 200
@@ -13,7 +13,7 @@ class Feed:
     def __init__(self) -> None:
         self.throttle: Callable[[bool], None] | None = None
         """Told True when the consumer has fallen behind, and False when it has caught up."""
-        self._events: asyncio.Queue[Event] = asyncio.Queue()
+        self._events: asyncio.Queue[Event | None] = asyncio.Queue()
         self._backlog = 0
         self._is_open = True
 
@@ -22,9 +22,13 @@ class Feed:
             self._events.put_nowait(event)
             self._change_backlog(_weight(event))
 
-    async def get(self) -> Event:
-        event = await self._events.get()
-        self._change_backlog(-_weight(event))
+    def end(self) -> None:
+        self._events.put_nowait(None)
+
+    async def get(self) -> Event | None:
+        """None after the last."""
+        if (event := await self._events.get()) is not None:
+            self._change_backlog(-_weight(event))
         return event
 
     def close(self) -> None:
@@ -41,4 +45,6 @@ class Feed:
 def _weight(event: Event) -> int:
     if isinstance(event, Display):
         return _EVENT_OVERHEAD + sum(len(str(value)) for value in event.data.values())
+    if isinstance(event, Emit | Log):
+        return _EVENT_OVERHEAD + len(str(vars(event)))
     return _EVENT_OVERHEAD + (len(event.text) if isinstance(event, Output) else 0)

@@ -1,34 +1,47 @@
-"""Keeps one session supplied with a kernel, and remembers when its variables were lost."""
+"""Keeps one session supplied with a kernel, and its variables alive from one kernel to the next."""
 
 import asyncio
 import time
+from collections.abc import Coroutine
 from pathlib import Path
+from typing import Any
 
+from hermes_host.errors import HostError
 from hermes_host.launchers.base import LaunchError, Setup
 from hermes_host.processes.child import describe_exit
 from hermes_host.sessions.desk import Desk
 from hermes_host.sessions.kernel import Kernel
 from hermes_host.sessions.services import Services
 from hermes_host.sessions.slots import Slots
+from hermes_host.sessions.vault import Vault, name_skipped
 from hermes_host.workspace.folders import remove_folder
 
 # For a kernel to flush the files that cells left open.
 _EXIT_SECONDS = 2.0
+_CHECKPOINT = "after a cell (checkpoint: every_cell)"
 
 
 class Keeper:
-    def __init__(self, services: Services, slots: Slots, desk: Desk, setup: Setup) -> None:
+    def __init__(
+        self, services: Services, slots: Slots, desk: Desk, setup: Setup, vault: Vault
+    ) -> None:
         self.kernel: Kernel | None = None
+        self.vault = vault
         self.idle_since: float | None = None
-        self.loss: str | None = None
-        """Why variables were lost, or "" if that is evident. To be cleared once it is told."""
+        # These three are news for the next result, which clears them.
+        self.lost = False
+        self.restored = False
+        self.news: list[str] = []
         self._services = services
         self._slots = slots
         self._desk = desk
         self._setup = setup
         self._scratch: Path | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
-        self._stopping: set[asyncio.Task[None]] = set()
+        self._leaving: set[asyncio.Task[None]] = set()
+        self._left_out: set[str] = set()
+        if vault.was_abandoned:
+            self._note_end("The host that last held this session ended without saving it")
 
     async def ready_kernel(self, patience: float) -> Kernel:
         """The running kernel or a new one, waiting this long for a slot. Raises LaunchError."""
@@ -36,38 +49,100 @@ class Keeper:
         if self.kernel is not None:
             return self.kernel
         try:
-            async with asyncio.timeout(patience):
-                await self._slots.acquire(self)
-        except TimeoutError:
-            raise LaunchError(
-                f"All kernels were busy for {patience:g} s. Try again, or raise "
-                "code_execution.max_session_kernels."
-            ) from None
-        try:
-            self.kernel = await self._start()
-        except OSError as error:
-            raise LaunchError(f"The kernel could not be started: {error}") from None
+            await self.hold_slot(patience)
+            self.kernel = await self._start_with_variables()
         finally:
             if self.kernel is None:
                 self._slots.release(self)
         return self.kernel
 
+    async def hold_slot(self, patience: float) -> None:
+        await self.stopped()  # It may still be saving, or flushing a file that the cell reads.
+        if self.kernel is not None:
+            return
+        try:
+            await self._slots.acquire(self, patience)
+        except TimeoutError:
+            raise LaunchError(
+                f"All kernels were busy for {patience:g} s. Try again, or raise "
+                "code_execution.max_session_kernels."
+            ) from None
+
+    async def new_kernel(self) -> Kernel:
+        """One that is not yet the session's: pass it to `adopt` or `dismiss`."""
+        services = self._services
+        try:
+            self._scratch = self._scratch or services.runtime.new_folder("s")
+            folder = services.runtime.new_folder("k")
+        except OSError as error:
+            raise LaunchError(f"The kernel could not be started: {error}") from None
+        kernel = Kernel(folder, self._desk.handle, self._desk.on_output, services.redactor)
+        try:
+            await kernel.start(services.launcher, services.site(self._setup), self._scratch)
+        except BaseException as error:
+            self.dismiss(kernel)
+            if isinstance(error, OSError):
+                raise LaunchError(f"The kernel could not be started: {error}") from None
+            raise
+        return kernel
+
+    def adopt(self, kernel: Kernel) -> None:
+        """Take a restored kernel in place of the running one, in the same slot."""
+        if self.kernel is not None:
+            self.dismiss(self.kernel, _EXIT_SECONDS)
+        self.kernel, self.lost, self.restored, self.news = kernel, False, True, []
+        self.vault.empty()
+        self.vault.mark(unsaved=True)
+
+    def dismiss(self, kernel: Kernel, grace: float = 0) -> None:
+        self._in_background(kernel.stop(grace))
+
+    def before_cell(self) -> None:
+        self.vault.mark(unsaved=True)
+        if self._services.settings().checkpoint != "every_cell" and self.vault.is_full:
+            self.vault.empty()
+
+    async def checkpoint(self) -> None:
+        """Call when a cell has run."""
+        kernel = self.kernel
+        if kernel and kernel.is_alive and self._services.settings().checkpoint == "every_cell":
+            try:
+                skipped = (await self.vault.fill(kernel, _CHECKPOINT)).skipped
+            except HostError as error:
+                self.news.append(f"No checkpoint was saved, so a crash would lose all: {error}")
+                return
+            if new := {name: why for name, why in skipped.items() if name not in self._left_out}:
+                self.news.append(f"These would not survive a crash: {name_skipped(new)}.")
+            self._left_out = set(skipped)
+
     def notice_death(self) -> None:
         if self.kernel is not None and not self.kernel.is_alive:
-            how = describe_exit(self.kernel.exited.result())
-            self.discard(f"The previous kernel {how}, so earlier variables are gone.")
+            self.discard(f"The previous kernel {describe_exit(self.kernel.exited.result())}")
 
-    def discard(self, loss: str) -> None:
+    def discard(self, why: str | None) -> None:
+        """Stop the kernel, saving nothing. `why` starts a sentence; None if the result tells it."""
         if (kernel := self.kernel) is not None:
             self.kernel = None
             if kernel.execution_count:
-                self.loss = loss
-            self._stop(kernel, _EXIT_SECONDS)
+                self._note_end(why)
+            self.dismiss(kernel, _EXIT_SECONDS)
         self._slots.release(self)
 
+    async def reset(self) -> None:
+        await self.stopped()
+        self.lost |= self.vault.is_full
+        self.restored = False
+        self.vault.empty()
+        self.discard(None)
+        self.vault.mark(unsaved=False)
+
     def evict(self, why: str) -> None:
+        """Save the variables and stop the kernel, which holds no slot from now on."""
         self.notice_death()
-        self.discard(f"The previous kernel was stopped {why}, so earlier variables are gone.")
+        if (kernel := self.kernel) is not None:
+            self.kernel = None
+            self._in_background(self._save_and_stop(kernel, why))
+        self._slots.release(self)
 
     def mark_busy(self) -> None:
         self.idle_since = None
@@ -76,41 +151,77 @@ class Keeper:
 
     def mark_idle(self) -> None:
         self.idle_since = time.monotonic()
+        if self.kernel is None:
+            self._slots.release(self)
         seconds = self._services.settings().kernel_idle_timeout
         why = f"after {seconds:g} s without a cell (kernel_idle_timeout)"
         self._idle_timer = asyncio.get_running_loop().call_later(seconds, self.evict, why)
         self._slots.notify()
 
     async def stopped(self) -> None:
-        """Wait until the discarded kernels are gone."""
-        if self._stopping:
-            await asyncio.wait(self._stopping)
+        """Wait until the kernels that are leaving are gone."""
+        if self._leaving:
+            await asyncio.wait(self._leaving)
 
-    async def close(self) -> None:
+    async def close(self, *, save: bool) -> None:
         self.mark_busy()
-        self.discard("")
+        if save:
+            self.evict("when its session was closed")
+        else:
+            await self.reset()
         await self.stopped()
+        self.vault.close()
         if self._scratch is not None:
             await asyncio.to_thread(remove_folder, self._scratch)
 
-    async def _start(self) -> Kernel:
-        services = self._services
-        await self.stopped()  # It may still be flushing a file that the next cell reads.
-        self._scratch = self._scratch or services.runtime.new_folder("s")
-        kernel = Kernel(
-            services.runtime.new_folder("k"),
-            self._desk.handle,
-            self._desk.on_output,
-            services.redactor,
-        )
+    async def _start_with_variables(self) -> Kernel:
+        kernel = await self.new_kernel()
+        if not self.vault.is_full:
+            return kernel
         try:
-            await kernel.start(services.launcher, services.site(self._setup), self._scratch)
-        except BaseException:
-            self._stop(kernel, 0)
-            raise
+            header, missing = await self.vault.pour(kernel)
+        except BaseException as error:
+            self.dismiss(kernel)  # It may hold some of them, or be dead.
+            if not isinstance(error, HostError):
+                raise
+            self.lost = True
+            self.news.append(
+                f"Earlier variables are gone: their snapshot is of no use, as {error}."
+            )
+            return await self.new_kernel()
+        self.restored = True
+        if missing:
+            self.news.append(
+                f"Variables were restored as they were saved {header.reason}, but for: "
+                f"{name_skipped(missing)}."
+            )
         return kernel
 
-    def _stop(self, kernel: Kernel, grace: float) -> None:
-        stopping = asyncio.create_task(kernel.stop(grace))
-        self._stopping.add(stopping)
-        stopping.add_done_callback(self._stopping.discard)
+    async def _save_and_stop(self, kernel: Kernel, why: str) -> None:
+        try:
+            if not kernel.execution_count:
+                return
+            if self._services.settings().checkpoint == "off":
+                self.vault.empty()
+                self._note_end(f"The previous kernel was stopped {why}")
+            elif kernel.namespace.names or kernel.namespace.altered:
+                await self.vault.fill(kernel, why)
+            else:
+                self.vault.empty()
+                self.vault.mark(unsaved=False)
+        except HostError as error:
+            self._note_end(f"The previous kernel was stopped {why}, and saving failed ({error})")
+        finally:
+            await kernel.stop(_EXIT_SECONDS)
+
+    def _note_end(self, why: str | None) -> None:
+        self.lost |= not self.vault.is_full
+        if why is not None:
+            fate = "earlier variables are gone"
+            if self.vault.is_full:
+                fate = "variables are as they were after the last cell that finished"
+            self.news.append(f"{why}, so {fate}.")
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        self._leaving.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._leaving.discard)

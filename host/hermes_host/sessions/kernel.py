@@ -3,7 +3,7 @@
 import asyncio
 import codecs
 import secrets
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -28,9 +28,10 @@ from hermes_host.processes.child import describe_exit
 from hermes_host.sessions.rpc import Handler, RpcServer
 from hermes_host.sessions.sockets import LoopSocket
 from hermes_host.workspace.folders import remove_folder
+from hermes_kernel.wire import CHUNK_BYTES
 
 _START_SECONDS = 60.0
-_CONTROL_SECONDS = 10.0
+_CONTROL_SECONDS = 30.0
 _INTERRUPT_SECONDS = 0.5
 _START_LOG_CHARACTERS = 2000
 
@@ -51,6 +52,8 @@ class Kernel:
     ) -> None:
         """`folder` is for the sockets, and is removed by `stop`."""
         self.execution_count = 0
+        """With those of the kernels whose variables it was given."""
+        self.cells_run = 0
         self.namespace = Namespace()
         self.rpc = RpcServer(folder / "rpc", handler, redactor)
         self._folder = folder
@@ -110,11 +113,27 @@ class Kernel:
     def scratch(self) -> str:
         return self._launched.scratch
 
-    def execute(self, code: str, ticket: str, tool_errors: str) -> asyncio.Future[Reply]:
-        """The reply never comes if the kernel dies, so wait for `exited` too."""
+    def execute(
+        self, code: str, ticket: str, tool_errors: str, program: Reply | None = None
+    ) -> asyncio.Future[Reply]:
+        """The reply never comes if the kernel dies, so wait for `exited` too.
+
+        A `program`, which is a script or a command, runs in place of the code.
+        """
         self.execution_count += 1
-        content = {"code": code, "allow_stdin": False, "stop_on_error": False}
-        metadata = {"hermes_ticket": ticket, "hermes_tool_errors": tool_errors}
+        self.cells_run += 1
+        content = {"code": "" if program else code, "allow_stdin": False, "stop_on_error": False}
+        metadata = {
+            "hermes_ticket": ticket,
+            "hermes_tool_errors": tool_errors,
+            "hermes_program": program,
+        }
+        return self._send(self._shell, "execute_request", content, metadata)
+
+    def send_task(self, ticket: str, task: Reply) -> asyncio.Future[Reply]:
+        """Have a snapshot saved or loaded. It takes a cell's place in the kernel's queue."""
+        content = {"code": "", "silent": True, "stop_on_error": False}
+        metadata = {"hermes_ticket": ticket, "hermes_snapshot": task}
         return self._send(self._shell, "execute_request", content, metadata)
 
     async def interrupt(self, ticket: str) -> None:
@@ -141,6 +160,20 @@ class Kernel:
             )
             if reply.get("status") != "ok":
                 raise KernelError(str(reply.get("evalue"))[:200])
+
+    async def read_file(self, path: str, size: int) -> AsyncIterator[memoryview]:
+        """Take a file of this size from the kernel. Raises KernelError."""
+        offset = 0
+        while offset < size:
+            content = {"path": path, "offset": offset}
+            match await self._ask(self._control, "read_file_request", content, _CONTROL_SECONDS):
+                case {"buffers": [memoryview() as chunk]} if len(chunk) == min(
+                    CHUNK_BYTES, size - offset
+                ):
+                    offset += len(chunk)
+                    yield chunk
+                case reply:
+                    raise KernelError(str(reply.get("evalue", "the file has changed"))[:200])
 
     def drain_output(self, *, final: bool = False) -> None:
         self._launched.process.drain_output()

@@ -90,6 +90,38 @@ class Install(_Request):
     arguments: Annotated[list[Name], Field(max_length=1000)]
 
 
+class WriteLog(_Request):
+    op: Literal["log"]
+    level: Literal["debug", "info", "warning", "error"]
+    message: str
+    template: str
+    fields: Any
+
+
+class EmitValue(_Request):
+    op: Literal["emit"]
+    holder: Any
+    """`{"value": ...}`, which is checked as a call's arguments are."""
+
+
+class BeginUpload(_Request):
+    op: Literal["upload"]
+    name: Name
+    mime_type: Name
+    size: Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class AddChunk(_Request):
+    op: Literal["chunk"]
+    upload: Name
+    data: bytes
+
+
+class GetScript(_Request):
+    op: Literal["script"]
+    name: Name
+
+
 Request = (
     CallTool
     | Afford
@@ -103,6 +135,11 @@ Request = (
     | Show
     | LateOutput
     | Install
+    | WriteLog
+    | EmitValue
+    | BeginUpload
+    | AddChunk
+    | GetScript
 )
 _requests: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
 

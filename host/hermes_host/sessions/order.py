@@ -1,11 +1,13 @@
 """A caller's request to run a cell."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from hermes_host.errors import SessionError
+from hermes_host.policy.budget import Spending
 from hermes_host.sessions.cell import Cell
 from hermes_host.sessions.feed import Feed
+from hermes_host.sessions.journal import Origin
 from hermes_host.tools.approvals import Approver
 
 MAX_CODE_BYTES = 4 * 1024 * 1024
@@ -14,14 +16,30 @@ MAX_CODE_BYTES = 4 * 1024 * 1024
 @dataclass(eq=False)
 class Order:
     code: str
-    timeout: float | None
-    reset: bool
-    label: str | None
-    approve: Approver | None
-    feed: Feed | None
+    timeout: float | None = None
+    reset: bool = False
+    label: str | None = None
+    approve: Approver | None = None
+    origin: Origin | None = None
+    program: dict[str, Any] | None = None
+    """For `hermes_kernel.programs`, if the code is a script or a command."""
+    spending: Spending = field(default_factory=Spending)
+    share: int = 1
+    """The number of steps among which one reply's room is divided."""
+    feed: Feed | None = None
     cell: Cell | None = None
     """Set when its turn comes."""
     abandoned: bool = False
+
+    @property
+    def language(self) -> str:
+        return "shell" if self.program and "command" in self.program else "python"
+
+    @property
+    def can_be_checked(self) -> bool:
+        """A `prefix` phase may define or change any name that a script uses."""
+        has_prefix = self.program and self.program.get("phases", {}).get("prefix")
+        return self.language == "python" and not has_prefix
 
     def abandon(self) -> None:
         self.abandoned = True
@@ -34,6 +52,8 @@ class Order:
             raise SessionError(f"code must be a string, not {type(self.code).__name__}.")
         if timeout is not None and not (type(timeout) in (int, float) and timeout > 0):
             raise SessionError("timeout must be a number of seconds above 0.")
+        if not isinstance(self.label, str | None):
+            raise SessionError(f"label must be a string, not {type(self.label).__name__}.")
         try:
             size = len(self.code.encode())
         except UnicodeEncodeError:

@@ -103,8 +103,11 @@ class OutputBuffer:
     def stderr_tail(self) -> str:
         return self._stderr.tail.decode(errors="ignore")
 
-    def render(self, spill_path: str | None) -> Rendered:
-        """stdout, then stderr under a separator; over the cap, a head, a marker and a tail."""
+    def render(self, place: str | None) -> Rendered:
+        """stdout, then stderr under a separator; over the cap, a head, a marker and a tail.
+
+        `place` says where the whole will be found.
+        """
         out, err, separator = self._stdout, self._stderr, self._separator()
         total = out.size + len(separator) + err.size
         start = (out.head + separator + err.head)[: self.cap]
@@ -114,7 +117,7 @@ class OutputBuffer:
             return Rendered(text, total, is_cut=False)
 
         whole = out.kept == out.size and err.kept == err.size
-        where = f"; {'all' if whole else 'the start'} is in stdout_spill_path" if spill_path else ""
+        where = f"; {'all' if whole else 'the start'} is in {place}" if place else ""
         marker = f"\n... [cut: {total:,} bytes in all{where}] ...\n"
         end = bytes(out.tail + separator + err.tail)
         keep = min(self.cap, total) - len(marker)

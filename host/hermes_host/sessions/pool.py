@@ -1,9 +1,11 @@
 """All the sessions of one host."""
 
 import asyncio
+from functools import partial
 
 from hermes_host.errors import SessionError
 from hermes_host.launchers.base import Setup
+from hermes_host.sessions.runner import Runner
 from hermes_host.sessions.services import Services
 from hermes_host.sessions.session import Session
 from hermes_host.sessions.slots import Slots
@@ -17,37 +19,58 @@ class Pool:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._slots = Slots(lambda: services.settings().max_session_kernels)
-        self._sessions: dict[Session, NameLock | None] = {}
-
-    def get(self, name: str | None, setup: Setup) -> Session:
-        """A new session, or the open one of that name."""
-        if name is not None and not _is_valid_name(name):
-            raise SessionError(f"A session's name has 1 to {MAX_NAME_LENGTH} printable characters.")
-        if name is not None and (named := [s for s in self._sessions if s.name == name]):
-            return named[0]
-        if len(self._sessions) >= MAX_SESSIONS:
-            raise SessionError(f"{MAX_SESSIONS} sessions are open. Reuse one, or close some.")
-        lock = None if name is None else self._lock(name)
-        session = Session(name, self._services, self._slots, setup, self._on_close)
-        self._sessions[session] = lock
-        return session
+        # Apart, so that a run never evicts the session that an agent is working in.
+        self._run_slots = Slots(lambda: services.settings().max_session_kernels)
+        self._sessions: dict[Session, bool] = {}
+        """True for those of runs."""
+        self._is_closed = False
 
     @property
     def sessions(self) -> list[Session]:
-        return list(self._sessions)
+        return [session for session, is_run in self._sessions.items() if not is_run]
+
+    def get(self, name: str | None, setup: Setup) -> Session:
+        """A new session, or the open one of that name."""
+        return self._named(name) or self._open(name, setup)
+
+    def for_run(self, setup: Setup) -> Session:
+        return self._open(None, setup, is_run=True)
+
+    def new_like(self, model: Session, name: str | None) -> Session:
+        if not self._named(name):
+            session = self._open(name, model._runner.setup)
+            if session.state == "empty":
+                return session
+            session._keeper.vault.close()
+            self.forget(session)
+        raise SessionError(f"The session {name!r} exists already. Choose another name.")
+
+    def forget(self, session: Session) -> None:
+        del self._sessions[session]
 
     async def close(self) -> None:
+        self._is_closed = True
         await asyncio.gather(*(session.close() for session in list(self._sessions)))
 
-    def _lock(self, name: str) -> NameLock:
-        state_folder = self._services.catalog.usable_config().state_folder
-        workspace, _ = self._services.workspace()
-        return NameLock(state_folder, workspace, name)
+    def _named(self, name: str | None) -> Session | None:
+        if name is None:
+            return None
+        if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
+            raise SessionError(f"A session's name has 1 to {MAX_NAME_LENGTH} printable characters.")
+        return next((session for session in self._sessions if session.name == name), None)
 
-    def _on_close(self, session: Session) -> None:
-        if lock := self._sessions.pop(session):
-            lock.release()
-
-
-def _is_valid_name(name: object) -> bool:
-    return isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()
+    def _open(self, name: str | None, setup: Setup, *, is_run: bool = False) -> Session:
+        if self._is_closed:
+            raise SessionError("The host is closing.")
+        if len(self._sessions) >= MAX_SESSIONS:
+            raise SessionError(f"{MAX_SESSIONS} sessions are open. Reuse one, or close some.")
+        services, lock = self._services, None
+        if name is not None:
+            state_folder = services.catalog.usable_config().state_folder
+            lock = NameLock(state_folder, services.workspace()[0], name)
+        slots = self._run_slots if is_run else self._slots
+        runner = partial(
+            Runner, services=services, slots=slots, setup=setup, lock=lock, is_run=is_run
+        )
+        self._sessions[session := Session(name, runner, self)] = is_run
+        return session

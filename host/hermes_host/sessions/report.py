@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from hermes_host.errors import HostError
 from hermes_host.sessions.cell import Cell
 from hermes_host.sessions.desk import Desk
 from hermes_host.sessions.execution import Ending
@@ -11,75 +12,130 @@ from hermes_host.sessions.order import Order
 from hermes_host.sessions.output import strip_ansi
 from hermes_host.sessions.result import CellResult, KernelState
 from hermes_host.sessions.services import Services
-from hermes_host.sessions.spills import Spills
+from hermes_host.sessions.spills import Content, Lines, Spills, as_artifact
 from hermes_kernel.text import clean
+
+_OUTPUT_NAME, _EMITS_NAME = "output.txt", "emits.jsonl"
 
 
 class Reporter:
     def __init__(
-        self, session: str | None, services: Services, keeper: Keeper, desk: Desk, spills: Spills
+        self, session: str | None, services: Services, keeper: Keeper, desk: Desk, *, is_run: bool
     ) -> None:
+        """What a run has to cut becomes an artifact, since no next cell could read a file."""
+        self.spills = Spills()
         self._session = session
         self._services = services
         self._keeper = keeper
         self._desk = desk
-        self._spills = spills
+        self._is_run = is_run
         self._sandbox_notes: list[str] = []
         self._told: set[str] = set()
 
     async def conclude(
         self, order: Order, cell: Cell, kernel: Kernel | None, ending: Ending, duration: float
     ) -> CellResult:
-        spill_path = self._spills.new_path(kernel) if kernel else None
-        output = cell.output.render(spill_path)
-        if kernel and spill_path and output.is_cut:
-            self._spills.add(spill_path, cell.output)
-            cell.warn(await self._spills.deliver(kernel))
+        keeper = self._keeper
         if kernel:
             self._sandbox_notes = kernel.confinement.warnings
             if ending.status != "success" and not kernel.is_alive:
-                self._keeper.discard(
-                    "The previous cell ended its kernel." if order.abandoned else ""
-                )
-        state_reset = self._keeper.loss is not None
+                keeper.discard("The previous cell ended its kernel" if order.abandoned else None)
+        count = kernel.execution_count if kernel else 0
+        reused = kernel is not None and kernel.cells_run > (
+            0 if ending.error_kind == "check" else 1
+        )
+        sandbox = kernel.sandbox if kernel else await self._services.backend()
+        state = KernelState(reused, count, keeper.lost, sandbox, keeper.restored)
         if not order.abandoned:  # Otherwise nobody hears this result, and the news must keep.
             self._add_news(cell)
-        count = kernel.execution_count if kernel else 0
-        sandbox = kernel.sandbox if kernel else await self._services.backend()
-        reused = count > (0 if ending.error_kind == "check" else 1)
-        return CellResult(
-            status=ending.status,
-            output=output.text,
-            exit_code=ending.exit_code,
-            tool_calls_made=cell.ticket.used,
-            duration_seconds=round(duration, 3),
-            kernel=KernelState(reused, count, state_reset, sandbox),
-            result=self._safe(cell.result),
-            error=self._safe(ending.error),
-            error_kind=ending.error_kind,
-            hint=self._safe(ending.hint),
-            stdout_truncated=output.is_cut,
-            stdout_bytes_total=output.total_bytes,
-            stdout_spill_path=spill_path if output.is_cut else None,
-            session=self._session,
-            label=order.label,
-            warning=self._safe("\n".join(cell.warnings) or None),
-            calls=tuple(map(replace, cell.calls)),
-            images=tuple(cell.images),
-            max_reply_bytes=2 * cell.output.cap,
-            _kernel_errors=tuple(self._services.redactor.value(ending.kernel_errors)),
+        place = f"the artifact {_OUTPUT_NAME}" if self._is_run else "stdout_spill_path"
+        result = describe_cell(
+            cell, ending, state, duration, self._services, place if kernel else None
+        )
+        result = replace(result, session=self._session, label=order.label)
+        if kernel and (result.stdout_truncated or result._emits):
+            result = await self._keep_the_rest(result, cell, kernel)
+        if cell.page is not None:
+            cell.page.end(result)
+        return result
+
+    async def _keep_the_rest(self, result: CellResult, cell: Cell, kernel: Kernel) -> CellResult:
+        paths = {}
+        if result.stdout_truncated:
+            paths["stdout_spill_path"] = await self._keep(_OUTPUT_NAME, cell.output, cell, kernel)
+        # Judged with room left for the path, and for a warning that saving it might bring.
+        tight = replace(result, max_reply_bytes=result.max_reply_bytes * 3 // 4)
+        if "emits_total" in tight.to_dict():
+            lines = Lines(result._emits)
+            paths["emits_spill_path"] = await self._keep(_EMITS_NAME, lines, cell, kernel)
+        return replace(
+            result,
+            stdout_spill_path=paths.get("stdout_spill_path"),
+            emits_spill_path=paths.get("emits_spill_path"),
+            artifacts=tuple(cell.deliverables.artifacts),
+            warning=_safe("\n".join(cell.warnings) or None, self._services),
         )
 
-    def _safe(self, text: str | None) -> str | None:
-        return text and self._services.redactor.text(strip_ansi(clean(text)))
+    async def _keep(self, name: str, content: Content, cell: Cell, kernel: Kernel) -> str | None:
+        if not self._is_run:
+            self.spills.add(path := self.spills.new_path(kernel, name), content)
+            await self.spills.deliver(kernel, cell.warn)
+            return path
+        try:
+            stored = await as_artifact(self._services.artifacts(), name, content)
+            cell.deliverables.artifacts.insert(0, stored)
+        except HostError as error:
+            cell.warn(f"The artifact {name} could not be stored. {error}")
+        return None
 
     def _add_news(self, cell: Cell) -> None:
-        cell.warn(self._keeper.loss)
-        self._keeper.loss = None
-        cell.warn(self._desk.take_late_output())
+        keeper, services = self._keeper, self._services
+        for news in (*keeper.news, self._desk.take_late_output()):
+            cell.warn(news)
+        keeper.lost, keeper.restored, keeper.news = False, False, []
         # Each standing note is told once, and again if it goes away and comes back.
-        services = self._services
-        notes = [*self._sandbox_notes, *services.discovery.notes(), services.workspace()[1]]
+        notes = [*self._sandbox_notes, *services.discovery.notes(), *services.journal.notes()]
+        notes += filter(None, [services.workspace()[1]])
         for note in notes:
             cell.warn(None if note in self._told else note)
-        self._told = {note for note in notes if note}
+        self._told = set(notes)
+
+
+def describe_cell(
+    cell: Cell,
+    ending: Ending,
+    state: KernelState,
+    duration: float,
+    services: Services,
+    place: str | None = None,
+) -> CellResult:
+    """`place` says where output that has to be cut will be found."""
+    output, deliverables = cell.output.render(place), cell.deliverables
+    return CellResult(
+        status=ending.status,
+        output=output.text,
+        exit_code=ending.exit_code,
+        tool_calls_made=cell.ticket.used,
+        duration_seconds=round(duration, 3),
+        kernel=state,
+        result=_safe(cell.result, services),
+        error=_safe(ending.error, services),
+        error_kind=ending.error_kind,
+        hint=_safe(ending.hint, services),
+        stdout_truncated=output.is_cut,
+        stdout_bytes_total=output.total_bytes,
+        warning=_safe("\n".join(cell.warnings) or None, services),
+        calls=tuple(replace(call) if call.outcome == "running" else call for call in cell.calls),
+        images=tuple(cell.images),
+        logs=tuple(deliverables.logs),
+        logs_total=deliverables.logs_total,
+        artifacts=tuple(deliverables.artifacts),
+        id=cell.page.id if cell.page else None,
+        max_reply_bytes=2 * cell.output.cap,
+        _emits=tuple(deliverables.emits),
+        _kernel_errors=tuple(services.redactor.value(ending.kernel_errors)),
+    )
+
+
+def _safe(text: str | None, services: Services) -> str | None:
+    return text and services.redactor.text(strip_ansi(clean(text)))

@@ -1,16 +1,19 @@
 """What all the sessions of one host share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hermes_host.launchers.base import Launcher, LaunchError, Setup, Site
 from hermes_host.policy.config import CodeExecution
 from hermes_host.policy.redaction import Redactor
+from hermes_host.sessions.journal import Journal
 from hermes_host.tools.approvals import Approver
 from hermes_host.tools.broker import Broker
 from hermes_host.tools.catalog import Catalog
 from hermes_host.tools.discovery import Discovery
+from hermes_host.workspace.artifacts import ArtifactStore
 from hermes_host.workspace.folders import RuntimeFolder, choose_workspace
+from hermes_host.workspace.snapshots import SnapshotStore
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Services:
     runtime: RuntimeFolder
     started_in: Path
     approve: Approver | None
+    journal: Journal
+    _snapshots: dict[Path, SnapshotStore] = field(default_factory=dict)
 
     @property
     def redactor(self) -> Redactor:
@@ -43,6 +48,19 @@ class Services:
             setup or Setup(),
             source.current,
         )
+
+    def artifacts(self) -> ArtifactStore:
+        return ArtifactStore(self.catalog.usable_config())
+
+    def snapshots(self) -> SnapshotStore:
+        config = self.catalog.usable_config()
+        return self._snapshots.setdefault(config.state_folder, SnapshotStore(config))
+
+    async def close(self) -> None:
+        """Call once the sessions have closed."""
+        for store in self._snapshots.values():
+            store.close()
+        await self.journal.close()
 
     async def backend(self) -> str:
         """The sandbox that the next kernel would get."""

@@ -15,7 +15,9 @@ class Holder(Protocol):
         """None while it has a cell to run."""
 
     def evict(self, why: str) -> None:
-        """Stop the kernel and release the slot."""
+        """Begin to stop the kernel, and release the slot."""
+
+    async def stopped(self) -> None: ...
 
 
 class Slots:
@@ -23,19 +25,29 @@ class Slots:
         self._limit = limit
         self._holders: set[Holder] = set()
         self._changed = asyncio.Event()
+        self._line = asyncio.Lock()
 
-    async def acquire(self, holder: Holder) -> None:
-        """Take a free slot, or that of the session idle the longest, or wait for either."""
-        while len(self._holders - {holder}) >= (limit := self._limit()):
-            idle = [other for other in self._holders if other.idle_since is not None]
-            if idle:
-                why = f"to make room for another session (max_session_kernels is {limit})"
-                min(idle, key=lambda other: other.idle_since or 0).evict(why)
-            else:
-                self._changed.clear()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._changed.wait(), _RECHECK_SECONDS)
-        self._holders.add(holder)
+    async def acquire(self, holder: Holder, patience: float) -> None:
+        """Take a free slot, or that of the session idle the longest, or wait for either.
+
+        Raises TimeoutError. Call `release` afterwards whether or not this succeeds.
+        """
+        evicted: list[Holder] = []
+        async with asyncio.timeout(patience), self._line:  # First come, first served.
+            while len(self._holders - {holder}) >= (limit := self._limit()):
+                if idle := [other for other in self._holders if other.idle_since is not None]:
+                    evicted.append(oldest := min(idle, key=lambda other: other.idle_since or 0))
+                    oldest.evict(
+                        f"to make room for another session (max_session_kernels is {limit})"
+                    )
+                else:
+                    self._changed.clear()
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(_RECHECK_SECONDS):
+                            await self._changed.wait()
+            self._holders.add(holder)
+        for other in evicted:
+            await other.stopped()
 
     def release(self, holder: Holder) -> None:
         self._holders.discard(holder)

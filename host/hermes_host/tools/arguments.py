@@ -35,15 +35,21 @@ class ArgumentRules:
         return renamed
 
     def problem(self, arguments: Any) -> str | None:
-        if not isinstance(arguments, dict):
-            fault = arguments.problem if isinstance(arguments, Unsendable) else "must be a dict"
-            return f"the arguments {fault}"
-        if found := _json_problem(arguments, 0):
-            return f"the argument {_path(found[0])} {found[1]}"
+        if problem := json_problem(arguments):
+            return problem
         if self._validator.is_valid(arguments):
             return None
         errors = islice(self._validator.iter_errors(arguments), 3)
         return "; ".join(_explain(error) for error in errors)
+
+
+def json_problem(arguments: Any) -> str | None:
+    if not isinstance(arguments, dict):
+        fault = arguments.problem if isinstance(arguments, Unsendable) else "must be a dict"
+        return f"the arguments {fault}"
+    if found := _json_problem(arguments, 0):
+        return f"the argument {_path(found[0])} {found[1]}"
+    return None
 
 
 def _compile(schema: dict[str, Any]) -> jsonschema_rs.Validator:

@@ -40,6 +40,9 @@ class Caller(Protocol):
     ticket: Ticket
     approvals: Approvals
 
+    async def before_writing(self, record: CallRecord, arguments: dict[str, Any]) -> None:
+        """Record a call that may write. Raises the ToolError that keeps it from being sent."""
+
 
 @dataclass(frozen=True)
 class _Admission:
@@ -130,23 +133,28 @@ class Broker:
         record: CallRecord,
         consent: Consent | None,
     ) -> _Admission:
-        """Run the gate, and after each wait for a person run all of it again."""
-        has_waited = False
+        """Run the gate, and after each wait, for a person or for the history, all of it again."""
+        has_asked = is_recorded = False
         while True:
-            entry, caller = await self._locate(caller, target, record, fresh=has_waited)
+            entry, caller = await self._locate(caller, target, record, fresh=has_asked)
+            has_asked = False
             name, target = entry.subject.name, entry.subject.id
             consent = consent or caller.approvals.standing_consent(entry)
             arguments = entry.tool.rules.with_original_names(given)
             refusal = _decide(entry, caller.ticket, arguments, consent)
             if refusal is None:
                 record.approval = consent.scope if consent else None
-                return _Admission(entry, caller.ticket, arguments, consent)
+                if is_recorded or gate.is_vouched(entry.config, entry.subject):
+                    return _Admission(entry, caller.ticket, arguments, consent)
+                await caller.before_writing(record, arguments)
+                is_recorded = True
+                continue
             if refusal.reason != "not_approved":
                 raise error_for(refusal, name)
             try:
                 if consent is not None:
                     raise NotApproved("the tool has changed since it was approved")
-                consent, has_waited = await caller.approvals.ask(entry, arguments), True
+                consent, has_asked = await caller.approvals.ask(entry, arguments), True
             except NotApproved as why:
                 refusal = gate.check_ticket(caller.ticket, name) or gate.not_approved(
                     name, str(why)

@@ -40,6 +40,22 @@ def remove_folder(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
 
 
+def make_private(folder: Path) -> None:
+    """Create a folder, and any that are missing above it, for this user alone."""
+    for missing in reversed([path for path in (folder, *folder.parents) if not path.is_dir()]):
+        missing.mkdir(mode=0o700, exist_ok=True)
+
+
+def is_locked(path: Path | str) -> bool:
+    """Whether a live process holds the file's lock. One that is missing has none."""
+    try:
+        with open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def _base_folder() -> Path:
     temp = os.path.realpath(tempfile.gettempdir())
     temp = temp if len(os.fsencode(temp)) <= _MAX_TEMP_BYTES else os.path.realpath("/tmp")

@@ -8,14 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from hermes_host.errors import SessionError
+from hermes_host.workspace.folders import make_private
 
 
 class NameLock:
     def __init__(self, state_dir: Path, workspace: Path, name: str) -> None:
         key = hashlib.sha256(json.dumps([str(workspace.resolve()), name]).encode()).hexdigest()
-        self._path = state_dir / "locks" / key[:32]
+        self.key = key[:32]
+        self._path = state_dir / "locks" / self.key
         try:
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private(self._path.parent)
             self._descriptor = self._acquire()
         except BlockingIOError:
             raise SessionError(
@@ -27,6 +29,16 @@ class NameLock:
                 f"The session {name!r} cannot be locked: {error}. "
                 "Set code_execution.state_dir to a writable folder."
             ) from None
+
+    @property
+    def has_unsaved_work(self) -> bool:
+        """Kept in the file's size, so that it outlasts a killed host and needs no free space."""
+        return os.fstat(self._descriptor).st_size > 0
+
+    @has_unsaved_work.setter
+    def has_unsaved_work(self, value: bool) -> None:
+        with suppress(OSError):
+            os.ftruncate(self._descriptor, int(value))
 
     def _acquire(self) -> int:
         while True:
@@ -41,6 +53,7 @@ class NameLock:
             os.close(descriptor)
 
     def release(self) -> None:
-        with suppress(OSError):
-            self._path.unlink()
+        if not self.has_unsaved_work:
+            with suppress(OSError):
+                self._path.unlink()
         os.close(self._descriptor)

@@ -3,7 +3,7 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -30,14 +30,16 @@ def command(
             raise common.BadUsage(f"The code on stdin is not UTF-8: {error}") from None
 
     async def work(host: "Host") -> int:
+        from hermes_host import Origin
         from hermes_host.frontends.terminal import Terminal
 
         session, terminal = await host.session(), Terminal()
+        options: dict[str, Any] = {"timeout": timeout, "label": label, "origin": Origin("cli")}
         if as_json:
-            result = await session.execute(code, timeout=timeout, label=label, approve=terminal.ask)
+            result = await session.execute(code, approve=terminal.ask, **options)
             click.echo(_without_spill(result).to_json())
         else:
-            events = session.stream(code, timeout=timeout, label=label, approve=terminal.ask)
+            events = session.stream(code, approve=terminal.ask, **options)
             result = await terminal.show(events)
             common.warn(result.warning)
         return {"success": 0, "timeout": common.TIMED_OUT}.get(result.status, common.FAILED)

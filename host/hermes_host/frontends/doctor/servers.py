@@ -41,9 +41,7 @@ async def broad_grants(catalog: Catalog) -> Section:
         tool for tool, s in inventory.statuses.items() if s.callable and not s.needs_approval
     ]
     callable_tools = map(inventory.subject, unasked)
-    servers = inventory.config.mcp_servers
-    # An untrusted server's hints count for nothing, so any of its tools may write.
-    writing = [t for t in callable_tools if not (t.read_only and servers[t.id.server].trusted)]
+    writing = [tool for tool in callable_tools if not gate.is_vouched(inventory.config, tool)]
     for selector in inventory.config.code_execution.grants.allow:
         reached = [tool for tool in writing if selects([selector], tool.id, tool.name)]
         if any(selector not in (str(t.id), t.name, hermes_name(t.name)) for t in reached):

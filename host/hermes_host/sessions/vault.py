@@ -1,0 +1,76 @@
+"""Where one session's variables wait while it has no kernel."""
+
+import asyncio
+import os
+from contextlib import closing, suppress
+from pathlib import Path
+
+from hermes_host.errors import HostError
+from hermes_host.sessions import transfer
+from hermes_host.sessions.kernel import Kernel
+from hermes_host.sessions.services import Services
+from hermes_host.workspace.names import NameLock
+from hermes_host.workspace.snapshots import Header, Saved
+
+
+class Vault:
+    def __init__(self, services: Services, lock: NameLock | None) -> None:
+        """A session with a name has a lock, and a file that outlasts the host."""
+        self._services = services
+        self._lock = lock
+        self._store = services.snapshots()
+        self._path = self._store.of_name(lock.key) if lock else None
+        self.is_full = self._path is not None and os.path.exists(self._path)
+        self.was_abandoned = lock is not None and lock.has_unsaved_work
+        """Whether an earlier host ended with work in this session that it had not saved."""
+
+    async def fill(self, kernel: Kernel, reason: str) -> Header:
+        """Raises HostError, and is then empty: older variables must not pass for the latest."""
+        try:
+            config = self._services.catalog.usable_config()
+            self._path = self._path or self._store.temporary_path(config)
+            header = await self.save_to(self._path, kernel, reason)
+        except HostError:
+            self.empty()
+            raise
+        self.is_full = True
+        self.mark(unsaved=False)
+        return header
+
+    async def save_to(self, path: Path, kernel: Kernel, reason: str) -> Header:
+        config = self._services.catalog.usable_config()
+        max_size = config.code_execution.snapshots.max_size
+        return await transfer.save(kernel, self._store.shelf(config), path, max_size, reason)
+
+    async def pour(self, kernel: Kernel) -> tuple[Header, dict[str, str]]:
+        """The header and the missing variables. Raises HostError with a clause."""
+        assert self._path is not None
+        try:
+            with closing(await asyncio.to_thread(Saved, self._path)) as saved:
+                return saved.header, await transfer.load(kernel, saved)
+        except HostError as error:
+            self.is_full, kept = False, ""
+            with suppress(OSError):  # It may yet open under the right interpreter or release.
+                aside = self._path.rename(self._store.new_path())
+                kept = f". It is kept as the snapshot {aside.name}"
+            raise HostError(f"{error}{kept}") from None
+
+    def mark(self, *, unsaved: bool) -> None:
+        if self._lock is not None:
+            self._lock.has_unsaved_work = unsaved
+
+    def empty(self) -> None:
+        self.is_full = False
+        if self._path is not None:
+            with suppress(OSError):
+                self._path.unlink()
+
+    def close(self) -> None:
+        if self._lock is None:
+            self.empty()
+        else:
+            self._lock.release()
+
+
+def name_skipped(skipped: dict[str, str]) -> str:
+    return "; ".join(f"{name} ({why})" for name, why in skipped.items())

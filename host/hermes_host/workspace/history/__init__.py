@@ -1,0 +1,1 @@
+"""What ran, in SQLite. Any number of hosts may write at once."""

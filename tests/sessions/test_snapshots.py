@@ -1,0 +1,244 @@
+"""Variables that outlast their kernel."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from hermes_host import Host, NotFound, SessionError
+from hermes_host.sessions import transfer
+from tests.support import PROGRAM, until
+
+AN_HOURS_WORK = """
+import dataclasses, enum, socket, threading, xml.dom.minidom
+import numpy as np
+from hermes_tools import mcp__s__f, tools
+
+rows = [{"id": 1}]
+alias, holder = rows, {"rows": rows}
+rate, array = 2, np.arange(3)
+def scaled(x):
+    return x * rate
+def broken():
+    return 1 / 0
+
+@dataclasses.dataclass
+class Point:
+    x: int
+    def double(self):
+        return Point(scaled(self.x))
+class Colour(enum.Enum):
+    RED = 1
+    def shout(self):
+        return self.name + "!"
+point, colour = Point(1), Colour.RED
+
+with open("report.txt", "w") as closed:
+    closed.write("kept")
+still_open = open("notes.txt", "w")
+still_open.write("kept"); still_open.flush()
+connection, numbers = socket.socket(socket.AF_UNIX), (n for n in range(3))
+mixed = [rows, numbers]
+"""
+
+
+def snapshots_of(rig):
+    return sorted((rig.folder / "xdg_state_home/hermes-kernel/snapshots").glob("[!.]*"))
+
+
+async def test_a_named_session_resumes_in_a_later_host_under_that_days_gate(rig, server):
+    async with Host(rig.path) as host:
+        assert (await (await host.session("work")).execute(AN_HOURS_WORK)).status == "success"
+    rig.configure(grants={"deny": ["s/f"]})
+    session = await (await rig.host()).session("work")
+    assert session.state == "saved"
+    result = await session.execute(
+        "rate = 10\n"
+        "alias is rows is holder['rows'], scaled(1), point.double() == Point(10), "
+        "isinstance(point, Point), colour is Colour.RED, colour.shout(), int(array.sum()), "
+        "xml.dom.minidom.__name__"
+    )
+    assert result.result == "(True, 10, True, True, True, 'RED!', 3, 'xml.dom.minidom')", result
+    assert (result.kernel.restored, result.kernel.state_reset) == (True, False)
+    named = ("connection", "numbers", "mixed", "still_open", "closed", "rows")
+    assert [f"{name} (" in result.warning for name in named] == [True] * 4 + [False] * 2
+    assert {(rig.workspace / name).read_text() for name in ("report.txt", "notes.txt")} == {"kept"}
+
+    refused = await session.execute("mcp__s__f()")
+    assert (refused.calls[0].reason, server.calls) == ("denied", [])
+    assert "restored" not in refused.to_dict()["kernel"]
+    failed = await session.execute("broken()")
+    assert "return 1 / 0" in failed.error
+    assert (failed.kernel.execution_count, '"<cell 4>"' in failed.error) == (4, True)
+
+
+async def test_evicted_sessions_resume_and_leave_no_file_behind(rig):
+    rig.configure(max_session_kernels=1)
+    host = await rig.host()
+    first, second = await host.session(), await host.session()
+    await first.execute("x = 1")
+    await second.execute("x = 2")
+    rig.configure(kernel_idle_timeout=0.01)
+    assert (await first.execute("x")).result == "1"
+    await until(lambda: first.state == "saved")
+    result = await first.execute("x")
+    assert (result.result, result.kernel.restored, result.warning) == ("1", True, None)
+    await rig.close()
+    assert list((rig.folder / "xdg_state_home/hermes-kernel/snapshots").iterdir()) == []
+
+
+async def test_saving_and_restoring_have_no_ticket_and_unpickle_nothing_on_the_host(rig, server):
+    await rig.value("""
+import os
+class Sly:
+    def __reduce__(self):
+        open("saving", "w").write(attempt(raw_call, "s/f"))
+        return eval, ("open('loading', 'w').write(__import__('sys').argv[0])",)
+class Caller:
+    def __reduce__(self):
+        return call, ("s/f",)
+sly, caller = Sly(), Caller()
+""")
+    session = await rig.session()
+    await session.snapshot()
+    missing = await session.restore()
+    assert "has ended" in missing["caller"]
+    assert (rig.workspace / "saving").read_text() == "cell_ended"
+    assert "hermes_kernel" in (rig.workspace / "loading").read_text()
+    assert server.calls == []
+
+
+async def test_what_is_too_large_or_will_not_load_is_named_and_the_rest_returns(rig):
+    rig.configure(snapshots={"max_size": "1MB"})
+    (rig.workspace / "fleeting.py").write_text("class Thing: pass")
+    await rig.run(
+        "import fleeting\nhuge = b'x' * 2_000_000\n"
+        "box = {'first': 'a', 'thing': fleeting.Thing()}\nsame_box = box\n"
+        "after = {'first': 'a'}\ndel fleeting"
+    )
+    session = await rig.session()
+    snapshot = await session.snapshot()
+    assert list(snapshot.skipped) == ["huge"]
+    (rig.workspace / "fleeting.py").unlink()
+    missing = await session.restore(snapshot.id)
+    assert sorted(missing) == ["box", "huge", "same_box"]
+    assert "snapshots.max_size" in missing["huge"]
+    assert await rig.value("after, 'same_box' in globals()") == ({"first": "a"}, False)
+
+
+async def test_an_agent_can_try_something_and_go_back(rig):
+    host, session = await rig.host(), await rig.session()
+    with pytest.raises(SessionError, match="no snapshot"):
+        await session.restore()
+    await session.execute("items = [1]")
+    snapshot = await session.snapshot()
+    twin = await session.fork("twin")
+    await session.execute("items.append(2); extra = 1")
+    assert (await twin.execute("items.append(3); items")).result == "[1, 3]"
+    with pytest.raises(SessionError, match="exists already"):
+        await session.fork("twin")
+    with pytest.raises(NotFound):
+        await session.restore("../history.sqlite3")
+
+    [path] = snapshots_of(rig)
+    assert path.stat().st_mode & 0o077 == 0
+    whole = path.read_bytes()
+    path.write_bytes(whole[:-40] + b"?" + whole[-39:])
+    with pytest.raises(SessionError, match="variables are as they were: it is damaged"):
+        await session.restore()
+    assert (await session.execute("items")).result == "[1, 2]"
+    path.write_bytes(whole)
+    assert await session.restore(snapshot) == {}
+    assert (await session.execute("items, 'extra' in globals()")).result == "([1], False)"
+    await twin.close(discard=True)
+    assert (await host.session("twin")).state == "empty"
+
+
+async def test_a_snapshot_of_no_use_gives_a_fresh_kernel_and_says_why(rig, monkeypatch):
+    async with Host(rig.path) as host:
+        await (await host.session("work")).execute("x = 1")
+    [path] = snapshots_of(rig)
+    whole = path.read_bytes()
+
+    async def resumed(content):
+        path.write_bytes(content)
+        async with Host(rig.path) as host:
+            result = await (await host.session("work")).execute("'x' in globals()")
+        assert (result.result, result.kernel.state_reset) == ("False", True)
+        assert "It is kept as the snapshot snap-" in result.warning
+        return result.warning
+
+    assert "it is damaged" in await resumed(whole[: len(whole) // 2])
+    assert "format 2 needs a newer" in await resumed(whole.replace(b'"format": 1', b'"format": 2'))
+    monkeypatch.setattr(transfer, "python_of", lambda _: "3.99")
+    assert "and cells run on 3.99" in await resumed(whole)
+
+
+async def test_every_cell_survives_a_crash_and_names_what_would_not(rig):
+    rig.configure(checkpoint="every_cell")
+    assert "numbers (" in (await rig.run("x = 1; numbers = (n for n in [1])")).warning
+    assert (await rig.run("x += 1")).warning is None
+    crashed = await rig.run("import os; x = 100; os._exit(3)")
+    assert (crashed.error_kind, crashed.kernel.state_reset) == ("kernel_died", False)
+    assert "as they were before" in crashed.hint
+    result = await rig.run("x")
+    assert (result.result, result.kernel.restored) == ("2", True)
+    fresh = await rig.run("'x' in globals()", reset=True)
+    assert (fresh.result, fresh.kernel.state_reset) == ("False", True)
+
+
+@pytest.mark.parametrize(("checkpoint", "kept"), [("on_stop", False), ("every_cell", True)])
+async def test_the_host_after_a_killed_one_says_what_became_of_the_session(rig, checkpoint, kept):
+    rig.configure(checkpoint=checkpoint)
+    program = f"""
+from hermes_host import BlockingHost
+with BlockingHost({str(rig.path)!r}) as host:
+    host.session("work").execute("x = 1")
+    for event in host.session("work").stream("x = 2; print(); import time; time.sleep(600)"):
+        print("busy", flush=True)
+"""
+    python = str(Path(PROGRAM).with_name("python"))
+    with subprocess.Popen([python, "-c", program], stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "busy\n"
+        process.kill()
+    result = await (await (await rig.host()).session("work")).execute("globals().get('x', 0)")
+    assert (result.result, result.kernel.state_reset) == ("1" if kept else "0", not kept)
+    assert "ended without saving" in result.warning
+
+
+async def test_a_save_that_fails_is_told_and_one_that_hangs_is_interrupted(rig, monkeypatch):
+    rig.configure(snapshots={"quota": 100}, kernel_idle_timeout=0.01)
+    session = await rig.session()
+    await session.execute("x = 1")
+    await until(lambda: session.state == "empty")
+    rig.configure(snapshots={}, kernel_idle_timeout=600)
+    result = await session.execute(
+        "class Slow:\n    def __reduce__(self):\n        while True: pass\nslow = Slow()"
+    )
+    assert result.kernel.state_reset
+    assert "code_execution.snapshots.quota" in result.warning
+
+    monkeypatch.setattr(transfer, "SNAPSHOT_SECONDS", 1)
+    with pytest.raises(SessionError, match="took over 1 s"):
+        await session.snapshot()
+    assert (await session.execute("type(slow).__name__")).result == "'Slow'"
+
+
+async def test_a_snapshot_larger_than_a_message_crosses_in_pieces(rig):
+    await rig.run("import os, zlib; data = os.urandom(70_000_000); check = zlib.crc32(data)")
+    session = await rig.session()
+    assert (await session.snapshot()).size > 70_000_000
+    await session.restore()
+    assert await rig.value("zlib.crc32(data) == check") is True
+
+
+async def test_a_snapshot_in_the_first_format_opens(rig):
+    session = await rig.session()
+    if (await session.execute("import sys; sys.version_info[:2] == (3, 11)")).result != "True":
+        pytest.skip("the stored snapshot holds Python 3.11 bytecode")
+    folder = rig.folder / "xdg_state_home/hermes-kernel/snapshots"
+    folder.mkdir(parents=True)
+    shutil.copy(Path(__file__).parents[1] / "formats/snapshot-1", folder / f"snap-{'0' * 24}")
+    assert await session.restore(f"snap-{'0' * 24}") == {}
+    assert await rig.value("rows is alias, scaled(2), colour.name") == (True, 6, "RED")
