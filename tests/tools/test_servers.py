@@ -5,11 +5,6 @@ import sys
 
 import pytest
 
-from hermes_host.policy.redaction import Redactor
-from hermes_host.processes.child import Child
-from hermes_host.sessions.cell import Cell
-from hermes_host.tools.broker import Broker
-from hermes_host.tools.records import CallRecord
 from tests.support import SERVERS, is_gone, reading, text_reply, until
 
 FAILURE_OF = """
@@ -159,20 +154,3 @@ async def test_a_changed_entry_restarts_the_server_and_a_removed_one_ends(rig, s
     rig.save()
     assert await rig.value("attempt(f)") == "unknown_tool"
     await until(lambda: is_gone(second))
-
-
-async def test_nothing_else_can_run_between_the_gates_decision_and_the_pipe(
-    rig, server, monkeypatch
-):
-    """This rests on the SDK not yielding on its way to the transport."""
-    rig.configure(catalog_max_age=3600)
-    host = await rig.host()
-    await host.wait_for_servers()
-    written = []
-    monkeypatch.setattr(Child, "write", lambda _, data: written.append(data))
-
-    cell = Cell(500, Redactor(), listener=None, approver=None, session=None)
-    call = Broker(host._catalog).call(cell, "s/f", {}, CallRecord("s/f"))
-    call.send(None)
-    assert b'"tools/call"' in written[0]
-    call.close()

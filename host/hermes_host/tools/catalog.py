@@ -90,9 +90,11 @@ class Catalog:
         failed: set[Server] = set()
         for _ in range(_MAX_ROUNDS):
             config = self._valid_config(target)
+            since = asked_at - (0 if fresh else config.code_execution.catalog_max_age)
+            if isinstance(target, ToolId) and (entry := self._listed(config, target, since)):
+                return entry
             names = self._servers_for(config, target)
             servers = [self.servers[name] for name in names if name != HOST]
-            since = asked_at - (0 if fresh else config.code_execution.catalog_max_age)
             stale = [server for server in servers if not server.is_current(since)]
             if not (waiting := [server for server in stale if server not in failed]):
                 return self._choose(config, target, names, stale)
@@ -167,6 +169,13 @@ class Catalog:
             return self.config()
         except ConfigError as error:
             raise error_for(gate.invalid_config(str(target), str(error)), str(target)) from None
+
+    def _listed(self, config: Config, tool: ToolId, since: float) -> Entry | None:
+        """The usual case, in which a stub names a tool of an exposed server's current listing."""
+        server = self.servers.get(tool.server)
+        if server and server.is_current(since) and tool in (inventory := self.inventory()).tools:
+            return Entry(config, inventory.subject(tool), inventory.tools[tool], server)
+        return None
 
     def _servers_for(self, config: Config, target: Target) -> list[str]:
         """The names of those that could have the tool and are exposed. Never none."""

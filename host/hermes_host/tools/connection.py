@@ -16,13 +16,17 @@ from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import ValidationError
 
+from hermes_host.tools.direct import connection_closed
 from hermes_host.tools.http import ReplyTooLarge, http_streams
 from hermes_host.tools.link import BadAnswer, Endpoint, NoAnswer, NotListed, Offer, SessionExpired
 from hermes_host.tools.listing import all_pages
 from hermes_host.tools.oauth import Account, TokenRejected
-from hermes_host.tools.stdio import StdioServer
+from hermes_host.tools.stdio import LIST_CHANGED, StdioServer
 from hermes_host.tools.tls import tls_failure
 from hermes_host.tools.tool import Result
+
+CALLS_DIRECTLY = True
+"""The tests turn this off, to hold `direct` to what the SDK does."""
 
 _FIRST_STATELESS_VERSION = "2026-07-28"
 _LISTEN_SECONDS = 2.0
@@ -66,11 +70,11 @@ class Connection:
     async def opened(self) -> None:
         await self._opened.wait()
         if self._client is None:
-            raise self._not_listed(self._failure or _closed())
+            raise self._not_listed(self._failure or connection_closed())
 
     async def offer(self) -> Offer:
         if self._client is None:
-            raise self._not_listed(_closed())
+            raise self._not_listed(connection_closed())
         offered = self._client.server_capabilities
         try:
             tools = await all_pages(partial(self._send, "tools/list"), "tools")
@@ -83,6 +87,8 @@ class Connection:
 
     async def request(self, method: str, params: dict[str, Any]) -> Result:
         try:
+            if self._stdio is not None and method == "tools/call" and CALLS_DIRECTLY:
+                return await self._stdio.calls.call(params)
             return await self._send(method, params)
         except SessionNotFoundError:
             self.close()
@@ -136,7 +142,7 @@ class Connection:
     async def _send(self, method: str, params: dict[str, Any]) -> Result:
         """The result as it came over the wire. Reaches the transport before it first yields."""
         if self._client is None:
-            raise _closed()
+            raise connection_closed()
         session = self._client.session
         caught: list[Result] = []
         token = _raw_results.set(caught)
@@ -175,7 +181,7 @@ class Connection:
     async def _serve(self, mode: str) -> None:
         async with AsyncExitStack() as stack:
             if self._config.url is None:
-                self._stdio = StdioServer(self._config, self._reaper)
+                self._stdio = StdioServer(self._config, self._reaper, self._on_change)
                 stack.push_async_callback(self._stdio.stop)
             client = await stack.enter_async_context(self._new_client(mode))
             if mode == _FIRST_STATELESS_VERSION:  # A pinned version skips the handshake.
@@ -234,9 +240,12 @@ class Connection:
 
     def _on_notification(self, message: MCPMessage[Any]) -> MCPMessage[Any]:
         # Runs in the read loop, so before any later response is delivered.
-        if message.method == "notifications/tools/list_changed":
-            self.changes += 1
+        if message.method == LIST_CHANGED and self._stdio is None:
+            self._on_change()
         return message
+
+    def _on_change(self) -> None:
+        self.changes += 1
 
     def _on_rejection(self, status: int) -> None:
         self._rejection = status
@@ -284,10 +293,6 @@ class _WatchedStream:
     async def __aexit__(self, *_: object) -> None:
         self._on_end()
         await self._stream.aclose()
-
-
-def _closed() -> ConnectionClosedError:
-    return ConnectionClosedError(mcp_types.CONNECTION_CLOSED, "Connection closed")
 
 
 def _describe(error: BaseException) -> str:

@@ -1,0 +1,90 @@
+"""Writes `tools/call` straight to a stdio server, beside the SDK's client.
+
+The client spends about eight turns of the event loop on a request. It still does the handshake,
+the listings, and all that a server asks or announces, over the same pipes.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import mcp_types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from pydantic_core import to_json
+
+from hermes_host.tools.tool import Result
+
+# The SDK counts its own requests from 1. Integers, since not every server echoes a string.
+_FIRST_ID = 1_000_000_000
+_PROTOCOL_KEYS = "io.modelcontextprotocol/"
+
+_Outcome = Result | MCPError
+
+
+class DirectCalls:
+    def __init__(self, write: Callable[[bytes], None]) -> None:
+        self._write = write
+        self._ids = itertools.count(_FIRST_ID)
+        self._pending: dict[int, asyncio.Future[_Outcome]] = {}
+        self._envelope: dict[str, Any] = {}
+        self._closed = False
+
+    def observe(self, message: mcp_types.JSONRPCMessage) -> None:
+        """The stateless protocol names its version and client in each request. Follow the SDK."""
+        if isinstance(message, mcp_types.JSONRPCRequest) and message.method == "tools/list":
+            meta = (message.params or {}).get("_meta") or {}
+            meta = {key: value for key, value in meta.items() if key.startswith(_PROTOCOL_KEYS)}
+            self._envelope = {"_meta": meta} if meta else {}
+
+    async def call(self, params: dict[str, Any]) -> Result:
+        """Reaches the pipe before it first yields. Raises what the SDK's client would."""
+        if self._closed:
+            raise connection_closed()
+        request_id = next(self._ids)
+        self._send(id=request_id, method="tools/call", params=params | self._envelope)
+        self._pending[request_id] = answer = asyncio.get_running_loop().create_future()
+        try:
+            outcome: _Outcome = await answer
+        finally:
+            if self._pending.pop(request_id, None) is not None:
+                cancellation = {"requestId": request_id, "reason": "caller cancelled"}
+                self._send(method="notifications/cancelled", params=cancellation)
+        if isinstance(outcome, MCPError):
+            raise outcome
+        return outcome
+
+    def take(self, message: mcp_types.JSONRPCMessage) -> bool:
+        """Whether the message answers one of these calls."""
+        if not isinstance(message, mcp_types.JSONRPCResponse | mcp_types.JSONRPCError):
+            return False
+        if (answer := self._pending.pop(_as_number(message.id), None)) is None:
+            return False
+        if not answer.cancelled():
+            answer.set_result(
+                MCPError.from_error_data(message.error)
+                if isinstance(message, mcp_types.JSONRPCError)
+                else message.result
+            )
+        return True
+
+    def close(self) -> None:
+        self._closed = True
+        while self._pending:
+            if not (answer := self._pending.popitem()[1]).cancelled():
+                answer.set_result(connection_closed())
+
+    def _send(self, **message: Any) -> None:
+        self._write(to_json({"jsonrpc": "2.0", **message}) + b"\n")
+
+
+def connection_closed() -> ConnectionClosedError:
+    return ConnectionClosedError(mcp_types.CONNECTION_CLOSED, "Connection closed")
+
+
+def _as_number(request_id: int | str | None) -> int:
+    """Like the SDK, take "7" for 7."""
+    try:
+        return int(request_id or 0)
+    except ValueError:
+        return 0
