@@ -14,9 +14,11 @@ from hermes_host.policy import clients, entries
 from hermes_host.policy.config import CodeExecution, Config, ServerConfig
 from hermes_host.policy.documents import parse_document, repeated_keys
 from hermes_host.policy.keys import Findings, explain, lookup, shape, shown
+from hermes_host.policy.notebook import overlaid, with_notebook_defaults
 from hermes_host.policy.variables import Read, Unusable, Variables
 
 _ONLY_HERMES = ("mode", "kernel_mode")
+_NOTEBOOK = "code_execution.notebook"
 # A file in one of these belongs to the project around it.
 _CLIENT_FOLDERS = {".vscode", ".cursor", ".gemini", ".zed", ".codex", ".roo"}
 
@@ -24,8 +26,18 @@ _CLIENT_FOLDERS = {".vscode", ".cursor", ".gemini", ".zed", ".codex", ".roo"}
 class Loader:
     """One reading of the config."""
 
-    def __init__(self, read: Read, started_in: Path, had_content: set[Path]) -> None:
-        """`had_content` holds the files that were not empty, and is kept from load to load."""
+    def __init__(
+        self,
+        read: Read,
+        started_in: Path,
+        had_content: set[Path],
+        notebook_flags: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`had_content` holds the files that were not empty, and is kept from load to load.
+
+        With `notebook_flags`, even none, the settings are those for a notebook.
+        """
+        self._notebook_flags = notebook_flags
         self._read = read
         self._had_content = had_content
         self._variables = Variables(read, set(), dict(os.environ), started_in, started_in)
@@ -55,9 +67,10 @@ class Loader:
             "code_execution",
             also=_ONLY_HERMES,
         )
+        section = found.section(lookup(data, "notebook"), CodeExecution, _NOTEBOOK)
         self._accept(found, path)
         variables = self._beside(path, self._variables)
-        settings = self._settings(data, variables)
+        settings = self._settings_in_force(data, section, variables)
         variables = replace(variables, workspace=settings.workspace or variables.workspace)
 
         self._take_servers(document, path, variables, is_main=True)
@@ -99,11 +112,27 @@ class Loader:
                 self._notes.append(f"{env_file} is ignored, since it cannot be read: {error}.")
             return variables
 
-    def _settings(self, data: Any, variables: Variables) -> CodeExecution:
+    def _settings_in_force(self, data: Any, section: Any, variables: Variables) -> CodeExecution:
+        """Every host checks the notebook's section, so that a fault shows at the next load."""
+        if shape(lookup(data, "mode")) == "strict":
+            self._notes.append("code_execution.mode has no effect. Set workspace instead.")
+        settings, flags = self._settings(data, variables, "code_execution"), self._notebook_flags
+        if section is not None and not isinstance(section, Mapping):
+            raise Unusable(f"{_NOTEBOOK} must be keys with values")
+        if lookup(section, "notebook") is not None:
+            raise Unusable(f"{_NOTEBOOK} cannot hold another notebook section")
+        given = overlaid(section or {}, flags or {})
+        merged = overlaid(data or {}, given)
+        if flags is not None:
+            return with_notebook_defaults(self._settings(merged, variables, _NOTEBOOK), given)
+        if given and _expands(given, variables):
+            self._settings(merged, variables, _NOTEBOOK)
+        return settings.model_copy(update={"notebook": {key: merged[key] for key in given}})
+
+    def _settings(self, data: Any, variables: Variables, place: str) -> CodeExecution:
         if isinstance(data, dict):
-            if shape(data.get("mode")) == "strict":
-                self._notes.append("code_execution.mode has no effect. Set workspace instead.")
-            data = {key: value for key, value in data.items() if key in CodeExecution.model_fields}
+            own = CodeExecution.model_fields.keys() - {"notebook"}
+            data = {key: value for key, value in data.items() if key in own}
         # Python source, in which `${` and `~` mean something else.
         verbatim = {"phases": data.pop("phases", None)} if isinstance(data, dict) else {}
         try:
@@ -114,9 +143,9 @@ class Loader:
                 data = variables.expand(data)
             settings = CodeExecution.model_validate(data | verbatim if verbatim else data)
         except Unusable as error:
-            raise Unusable(f"code_execution: {error}") from None
+            raise Unusable(f"{place}: {error}") from None
         except ValidationError as error:
-            raise Unusable(explain(error, "code_execution")) from None
+            raise Unusable(explain(error, place)) from None
         paths = {key: getattr(settings, key) for key in ("workspace", "state_dir")}
         return settings.model_copy(update={k: variables.path(p) for k, p in paths.items() if p})
 
@@ -178,6 +207,15 @@ class Loader:
         if found.errors:
             raise ConfigError(f"{path or 'The config'}: {' '.join(found.errors)}")
         self._notes += found.notes
+
+
+def _expands(section: Mapping[str, Any], variables: Variables) -> bool:
+    """An agent's host may lack a variable that is set where notebooks are started."""
+    try:
+        variables.expand({key: value for key, value in section.items() if key != "phases"})
+    except Unusable:
+        return False
+    return True
 
 
 def _files(value: Any, variables: Variables) -> list[Path]:

@@ -13,9 +13,10 @@ from hermes_host.errors import ConfigError
 from hermes_host.policy.config import Config
 from hermes_host.policy.loading import Loader
 from hermes_host.policy.narrowing import narrowed
+from hermes_host.policy.notebook import ForNotebook
 from hermes_host.policy.redaction import Redactor
 
-ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | Config | None
+ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | Config | ForNotebook | None
 InReach = Callable[[Config, list[Path]], bool]
 
 # Timestamps are coarse: two edits this close together may share one.
@@ -89,6 +90,9 @@ class ConfigSource:
         self._watched: dict[Path, WatchedFile] = {}
         self._had_content: set[Path] = set()
         self._problem: str | None = None
+        self._notebook_flags: Mapping[str, Any] | None = None
+        if isinstance(config, ForNotebook):
+            self._notebook_flags, config = config.flags, config.config
         if isinstance(config, str | os.PathLike):
             self.path = Path(config).expanduser().absolute()
         elif isinstance(config, Mapping):
@@ -129,8 +133,9 @@ class ConfigSource:
                 raise OSError(content)
             return content
 
+        loader = Loader(read, self._started_in, self._had_content, self._notebook_flags)
         try:
-            return Loader(read, self._started_in, self._had_content).load(self.path or self._given)
+            return loader.load(self.path or self._given)
         except BaseException:
             # A load that stops early must not make a sandbox forget the files that hold secrets.
             watched |= {path: WatchedFile(path) for path in self._watched.keys() - watched.keys()}
