@@ -1,6 +1,7 @@
 """The ways to call a tool: blocking, awaited, in a batch, and for the raw result."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from hermes_kernel import errors, rpc
@@ -10,6 +11,17 @@ from hermes_kernel.values import value_of
 
 # A name for the host to resolve, or [server, original name].
 Target = str | list[str]
+# Hears of each call of a batch that has ended, and whether it failed.
+Advance = Callable[[bool], None]
+
+
+@contextmanager
+def _unwatched(name: str, total: int) -> Iterator[Advance]:
+    yield lambda failed: None
+
+
+watch_batch: Callable[[str, int], AbstractContextManager[Advance]] = _unwatched
+"""A notebook's kernel puts a progress bar here."""
 
 
 def call(name: str, arguments: Mapping[str, Any] | None = None, /, **more: Any) -> Any:
@@ -56,7 +68,8 @@ def call_many(
     except errors.ToolError as error:
         value = failures.deliver(error)
         return [error if return_exceptions else dict(value) for _ in batch]
-    outcomes = _run_batch(target, batch, concurrency, stop_on_failure=not goes_on)
+    with watch_batch(name, len(batch)) as advance:
+        outcomes = _run_batch(target, batch, concurrency, advance, stop_on_failure=not goes_on)
     if goes_on:
         ordered = [outcomes[index] for index in range(len(batch))]
         return ordered if return_exceptions else [_as_value(outcome) for outcome in ordered]
@@ -83,7 +96,12 @@ def _as_value(outcome: Any) -> Any:
 
 
 def _run_batch(
-    target: Target, batch: list[Mapping[str, Any]], concurrency: int, *, stop_on_failure: bool
+    target: Target,
+    batch: list[Mapping[str, Any]],
+    concurrency: int,
+    advance: Advance,
+    *,
+    stop_on_failure: bool,
 ) -> dict[int, Any]:
     """Each item's value or error, by position, in the order in which they finished."""
     window = min(concurrency, rpc.MAX_CONCURRENT_CALLS)
@@ -100,9 +118,11 @@ def _run_batch(
                     request_id, reply = exchange.receive()
                     index = positions.pop(request_id)
                     outcomes[index] = _value(rpc.outcome(reply))
+                    advance(False)
             except errors.ToolError as error:
                 outcomes[index] = error
                 stopped = stop_on_failure
+                advance(True)
     return outcomes
 
 

@@ -1,0 +1,60 @@
+"""`hermes-kernel attach`."""
+
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from hermes_host.frontends.cli import common
+from hermes_host.frontends.cli.notebook_options import as_bad_usage
+
+_KERNELSPEC = "hermes-attached"
+
+
+@click.command("attach", context_settings={"ignore_unknown_options": True})
+@click.argument("session")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@click.option("--console", is_flag=True, help="Open jupyter console on the session.")
+@click.option("--lab", is_flag=True, help="Open JupyterLab, with the session as its kernel.")
+@click.option("--connection-file", type=click.Path(path_type=Path), hidden=True)
+@common.config_option
+@common.json_option
+def command(
+    session: str,
+    arguments: tuple[str, ...],
+    console: bool,
+    lab: bool,
+    connection_file: Path | None,
+    config: Path | None,
+    as_json: bool,
+) -> None:
+    """Open a live SESSION. Leaving does not end it.
+
+    Prints a connection file for `jupyter console --existing`, unless told to open a frontend,
+    which then gets the ARGUMENTS.
+    """
+    import asyncio
+
+    from hermes_host.frontends.jupyter import kernelspec, process, visitor
+
+    if console + lab + as_json > 1:
+        raise common.BadUsage("Give only one of --console, --lab and --json.")
+    if arguments and not (console or lab or connection_file):
+        raise common.BadUsage(f"{arguments[0]!r} is for a frontend. Add --console or --lab.")
+    with as_bad_usage():
+        sessions, warnings = asyncio.run(visitor.live_sessions(config))
+        common.warn(*warnings)
+        found = visitor.choose(sessions, session)
+        if connection_file:  # Jupyter has started us, from the kernelspec below.
+            serving = found.serve(process.read_connection(connection_file))
+            asyncio.run(process.until_dismissed(serving, on_interrupt=lambda: None))
+        elif console or lab:
+            own = ["--config", str(config.expanduser().absolute())] if config else []
+            title = f"Session {found.row['id']} (attached)"
+            spec = kernelspec.kernelspec(title, ["attach", *own], found.full_id)
+            run = kernelspec.run_console if console else kernelspec.run_lab
+            sys.exit(run(arguments, spec, _KERNELSPEC))
+        else:
+            path = asyncio.run(found.connection_file())
+            click.echo(json.dumps({**found.row, "connection_file": path}) if as_json else path)

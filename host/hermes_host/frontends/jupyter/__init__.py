@@ -1,0 +1,1 @@
+"""What Jupyter starts, and what starts Jupyter. The protocol is in `sessions/notebook`."""

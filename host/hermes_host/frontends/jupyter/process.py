@@ -1,0 +1,73 @@
+"""The process that Jupyter starts and takes for a kernel."""
+
+import asyncio
+import json
+import os
+import signal
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from hermes_host.errors import HostError
+from hermes_host.host import Host
+from hermes_host.policy.notebook import ForNotebook
+from hermes_host.policy.source import find_config
+from hermes_host.sessions.notebook.port import Port
+from hermes_host.sessions.notebook.relay import Relay
+from hermes_host.sessions.services import Services
+
+_WATCH_SECONDS = 1.0
+
+
+async def serve_notebook(
+    connection_file: Path, config: Path | None, flags: Mapping[str, Any]
+) -> None:
+    async with AsyncExitStack() as stack:
+
+        async def start_host() -> Services:
+            host = Host(ForNotebook(config or find_config(), flags))
+            return (await stack.enter_async_context(host))._services()
+
+        relay = Relay(Port(read_connection(connection_file)), connection_file, start_host)
+        try:
+            await until_dismissed(relay.finished.wait(), on_interrupt=relay.interrupt)
+        finally:
+            await relay.close()
+
+
+def read_connection(path: Path) -> dict[str, Any]:
+    try:
+        connection = dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise HostError(f"The connection file {path} cannot be read: {error}") from None
+    if connection.get("transport") == "ipc":  # Another process may be the one to bind it.
+        connection["ip"] = os.path.abspath(connection.get("ip", ""))
+    return connection
+
+
+async def until_dismissed(work: Awaitable[Any], on_interrupt: Callable[[], None]) -> None:
+    """Wait for `work`, unless a signal comes first or the Jupyter that started us ends."""
+    loop, signalled = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_signal_handler(signal.SIGINT, on_interrupt)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, signalled.set)
+    waits = [asyncio.ensure_future(wait) for wait in (work, signalled.wait(), _until_orphaned())]
+    done, pending = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    for wait in pending:
+        wait.cancel()
+    for wait in done:
+        wait.result()
+
+
+async def _until_orphaned() -> None:
+    try:
+        parent = psutil.Process(int(os.environ["JPY_PARENT_PID"]))
+    except (KeyError, ValueError, psutil.Error):  # There is none, or it is on another machine.
+        await asyncio.Event().wait()
+        return
+    with suppress(psutil.Error):
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:  # noqa: ASYNC110
+            await asyncio.sleep(_WATCH_SECONDS)

@@ -1,0 +1,169 @@
+"""Opens a cell, with a ticket of its own, for each execute request of a notebook."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from hermes_host.launchers.base import StreamName
+from hermes_host.processes.child import describe_exit
+from hermes_host.sessions.adviser import Adviser
+from hermes_host.sessions.cell import Cell
+from hermes_host.sessions.desk import Desk
+from hermes_host.sessions.execution import Ending
+from hermes_host.sessions.kernel import Reply
+from hermes_host.sessions.notebook.advice import for_a_person
+from hermes_host.sessions.notebook.callbacks import Callbacks
+from hermes_host.sessions.notebook.events import show
+from hermes_host.sessions.notebook.kernel import NotebookKernel
+from hermes_host.sessions.notebook.port import Message
+from hermes_host.sessions.notebook.prompts import Prompts
+from hermes_host.sessions.notebook.record import Recorder
+from hermes_host.sessions.notebook.request import Request
+from hermes_host.sessions.notebook.running import run_cell
+from hermes_host.sessions.notebook.supply import Supply
+from hermes_host.sessions.notebook.tables import Bundle, calls_table
+from hermes_host.sessions.services import Services
+
+_MAX_EXCEPTION_CHARACTERS = 2000
+
+
+class Cells:
+    def __init__(self, services: Services, desk: Desk, supply: Supply, prompts: Prompts) -> None:
+        self._recorder = Recorder(services)
+        self.callbacks = Callbacks(services, desk, self._recorder)
+        self._services = services
+        self._desk = desk
+        self._supply = supply
+        self._prompts = prompts
+        self._adviser = Adviser(services)
+        self._running: dict[Request, Cell] = {}
+        self._last: tuple[str, Cell] | None = None
+        """What `%calls` shows, and its title."""
+        self._looking_back: set[Request] = set()
+        """The running cells that have used `%calls`."""
+        self._told: set[str] = set()
+
+    async def run(
+        self, kernel: NotebookKernel, request: Request, on_forward: Callable[[], None]
+    ) -> Message:
+        """The content of the reply."""
+        services = self._services
+        services.catalog.follow_changes()
+        if (widgets := self.callbacks.cell) is not None and widgets.calls:
+            self._last = "Widgets' callbacks", widgets
+        self.callbacks.refill()
+        cell = self._running[request] = Cell(
+            services.settings().max_output_bytes,
+            services.redactor,
+            partial(show, request),
+            partial(self._prompts.approve, request),
+            None,
+        )
+        if (code := request.content["code"]).strip():  # Some frontends send empty ones.
+            self._recorder.begin(cell, code)
+        ending = Ending("interrupted", -1, "The notebook was shut down.")
+        try:
+            self._tell_news(request)
+            reply, ending = await self._run(kernel, request, cell, on_forward)
+            return self._conclude(request, cell, reply, ending)
+        finally:
+            self._desk.dismiss(cell)
+            cell.detach()
+            self._recorder.end(cell, ending)
+            cell.output.close()
+            del self._running[request]
+            if not request.is_silent and (cell.calls or request not in self._looking_back):
+                self._last = "The last cell", cell
+            self._looking_back.discard(request)
+
+    def note_output(self, request: Request, stream: StreamName, text: str) -> None:
+        """Keep a copy of what the frontend is shown, for hints and the history."""
+        if cell := self._running.get(request):
+            cell.output.write(stream, text)
+
+    def note_result(self, request: Request, text: str) -> None:
+        if cell := self._running.get(request):
+            cell.result = text
+
+    def calls(self, request: Request | None) -> Bundle:
+        shown = self._last
+        if request is not None and (cell := self._running.get(request)):
+            self._looking_back.add(request)
+            shown = ("This cell", cell) if cell.calls or shown is None else shown
+        if shown is None:
+            return {"text/plain": "No cell has run yet."}
+        title, cell = shown
+        return calls_table(title, cell.calls, cell.ticket, self._services.settings())
+
+    async def _run(
+        self, kernel: NotebookKernel, request: Request, cell: Cell, on_forward: Callable[[], None]
+    ) -> tuple[Reply, Ending]:
+        settings = self._services.settings()
+        self._adviser.follow(kernel.namespace)
+        code = request.content["code"]
+        if refusal := await self._adviser.check(code, cell, kernel.namespace, settings.timeout):
+            return request.fail("CheckFailed", refusal.error or ""), refusal
+        if request.interrupted.is_set():
+            why = "The cell was stopped before it began."
+            return request.fail("KeyboardInterrupt", why), Ending("interrupted", -1, why)
+        self._desk.admit(cell, kernel)
+        asyncio.get_running_loop().call_soon(on_forward)
+        reply = await run_cell(kernel, request, cell, settings)
+        kernel.drain_output(final=True)
+        cell.end_output()
+        if reply is None:
+            return self._died(kernel, request, cell)
+        if cell.stop_asked.done():
+            why = f"The cell timed out after {settings.timeout:g} s"
+            why += " (code_execution.notebook.timeout)."
+            reply = {**reply, **request.fail("TimeoutError", why)}
+            return reply, Ending("timeout", -1, why, "timeout")
+        return reply, self._adviser.review(_ending(reply), cell, kernel)
+
+    def _died(self, kernel: NotebookKernel, request: Request, cell: Cell) -> tuple[Reply, Ending]:
+        kernel.execution_count = 0  # The loss is told here, and need not be again.
+        kernel.rpc.cancel_all(cell.ticket.token)
+        if cell.stop_asked.done():
+            why = "The cell timed out and would not stop, so its kernel was killed."
+        else:
+            why = f"The kernel {describe_exit(kernel.exited.result())}."
+        why += " Its variables are gone; the next cell gets a new kernel."
+        return request.fail("KernelDied", why), Ending("error", -1, why, "kernel_died")
+
+    def _conclude(self, request: Request, cell: Cell, reply: Reply, ending: Ending) -> Message:
+        content = {key: value for key, value in reply.items() if not key.startswith("hermes_")}
+        if (hint := for_a_person(ending.hint, ending.exception)) and not request.is_silent:
+            request.write("stderr", f"Hint: {hint}\n")
+            if ending.error:  # nbclient and papermill report the reply's traceback.
+                content["traceback"] = [*_items(reply, "traceback"), f"Hint: {hint}"]
+        self._tell_news(request, *cell.warnings)
+        return content
+
+    def _tell_news(self, request: Request, *warnings: str) -> None:
+        """Each standing note is told once, and again if it goes away and comes back."""
+        if request.is_silent:
+            return
+        services, supply = self._services, self._supply
+        notes = [*supply.warnings, *services.discovery.notes(), *services.journal.notes()]
+        notes += filter(None, [services.workspace()[1]])
+        fresh = [note for note in notes if note not in self._told]
+        for note in filter(None, [supply.loss, self._desk.take_late_output(), *fresh, *warnings]):
+            request.write("stderr", f"Warning: {note}\n")
+        supply.loss, self._told = None, set(notes)
+
+
+def _ending(reply: Reply) -> Ending:
+    if reply.get("status") == "ok":
+        return Ending("success", 0)
+    name = reply.get("ename")
+    exception = f"{name}: {reply.get('evalue')}"[:_MAX_EXCEPTION_CHARACTERS]
+    if name == "KeyboardInterrupt":
+        return Ending("interrupted", -1, "The cell was interrupted.")
+    packages = tuple(map(str, _items(reply, "hermes_packages")))
+    error = "\n".join(map(str, _items(reply, "traceback"))) or exception
+    return Ending("error", 1, error, "exception", exception=exception, packages=packages)
+
+
+def _items(reply: Reply, key: str) -> list[Any]:
+    return items if isinstance(items := reply.get(key), list) else []

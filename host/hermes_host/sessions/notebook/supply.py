@@ -1,0 +1,76 @@
+"""Keeps a notebook supplied with a kernel. Unlike an agent's, it is never evicted."""
+
+import asyncio
+from dataclasses import replace
+from pathlib import Path
+
+from hermes_host.launchers.base import LaunchError
+from hermes_host.processes.child import describe_exit
+from hermes_host.sessions.kernel import KernelError, Reply
+from hermes_host.sessions.notebook.kernel import APP, Audience, NotebookKernel
+from hermes_host.sessions.rpc import Handler
+from hermes_host.sessions.services import Services
+
+# For a kernel to flush the files that cells left open. Jupyter waits 2.5 s for a shutdown.
+_EXIT_SECONDS = 1.5
+
+
+class Supply:
+    """A kernel that dies is replaced here, not by Jupyter.
+
+    Jupyter would start a new host, which trusts the config afresh. So a cell that can write the
+    config could widen its own access, and then exit.
+    """
+
+    def __init__(
+        self, services: Services, handler: Handler, audience: Audience, connection_file: Path
+    ) -> None:
+        self.kernel: NotebookKernel | None = None
+        self.info: Reply = {}
+        """The kernel's answer to `kernel_info_request`."""
+        self.loss: str | None = None
+        """Why variables were lost. To be cleared once it is told."""
+        self._services = services
+        self._handler = handler
+        self._audience = audience
+        self._connection_file = connection_file
+        self._scratch = services.runtime.new_folder("s")
+        self._turn = asyncio.Lock()
+
+    @property
+    def warnings(self) -> list[str]:
+        warnings = self.kernel.confinement.warnings if self.kernel else []
+        return [text for text in warnings if not text.startswith(str(self._connection_file))]
+
+    async def ready_kernel(self) -> NotebookKernel:
+        """Raises LaunchError."""
+        async with self._turn:
+            if (old := self.kernel) is not None and not old.is_alive:
+                if old.execution_count:
+                    how = describe_exit(old.exited.result())
+                    self.loss = f"The previous kernel {how}, so earlier variables are gone."
+                self.kernel = None
+                await old.stop(0)
+            self.kernel = self.kernel or await self._start()
+            return self.kernel
+
+    async def close(self) -> None:
+        if self.kernel is not None:
+            await self.kernel.stop(_EXIT_SECONDS)
+
+    async def _start(self) -> NotebookKernel:
+        services = self._services
+        # Hidden like the config: with its key, a cell could send execute requests of its own.
+        site = services.site()
+        site = replace(site, config_files=[*site.config_files, self._connection_file])
+        folder = services.runtime.new_folder("k")
+        kernel = NotebookKernel(folder, self._handler, self._audience, services.redactor)
+        try:
+            await kernel.start(services.launcher, site, self._scratch, app=APP)
+            self.info = await kernel.consult("kernel_info_request", {})
+        except BaseException as error:
+            await kernel.stop(0)
+            if isinstance(error, OSError | KernelError):
+                raise LaunchError(f"The kernel could not be started: {error}") from None
+            raise
+        return kernel

@@ -1,0 +1,25 @@
+"""Starts the notebook's kernel."""
+
+from typing import Any
+
+import zmq
+from traitlets import Type
+
+from hermes_kernel.app import HermesApp
+from hermes_kernel.notebook import channel
+from hermes_kernel.notebook.kernel import NotebookKernel
+
+
+class NotebookApp(HermesApp):
+    kernel_class = Type(NotebookKernel)
+
+    def init_iopub(self, context: zmq.Context[Any]) -> None:
+        channel.host.endpoint = self.endpoints[channel.NAME]
+        self.iopub_socket = channel.IOPub()
+
+    def init_kernel(self) -> None:
+        self.session.check_pid = False  # The channel is safe to use after a fork.
+        self.config.HistoryManager.enabled = True
+        self.config.HistoryManager.hist_file = ":memory:"
+        self.config.InteractiveShell.colors = "neutral"
+        super().init_kernel()

@@ -1,0 +1,35 @@
+"""Carries to the host what a stock kernel would send on IOPub and stdin.
+
+The host acknowledges each message. So it keeps its place among the prints, which take descriptors
+1 and 2; a flood slows the cell instead of being dropped; and forked children can send too.
+"""
+
+import sys
+from typing import Any
+
+from hermes_kernel import rpc, wire
+
+NAME = "notebook"
+MAX_MESSAGE_BYTES = 512 * 1024 * 1024
+
+_PART_BYTES = wire.MAX_REQUEST_BYTES // 2
+
+# Not the client of tool calls, whose sockets may all be waiting for slow tools.
+host = rpc.Client()
+
+
+class IOPub:
+    """Takes the place of the IOPub socket."""
+
+    def send_multipart(self, frames: list[Any], *_: Any, **__: Any) -> None:
+        message = wire.pack([bytes(frame) for frame in frames])
+        if len(message) > MAX_MESSAGE_BYTES:
+            size = f"{len(message):,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}"
+            print(f"[not displayed: it takes {size}. Save it to a file.]", file=sys.stderr)
+            return
+        with host.exchange() as exchange:
+            for start in range(0, len(message), _PART_BYTES):
+                end = start + _PART_BYTES
+                part = {"data": message[start:end], "start": start, "last": end >= len(message)}
+                exchange.send("publish", part)
+                exchange.receive()

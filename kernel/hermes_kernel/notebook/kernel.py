@@ -1,0 +1,108 @@
+"""Runs cells and widgets' callbacks under the tickets that the host sends with them."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from ipykernel.ipkernel import IPythonKernel
+from traitlets import Type
+
+from hermes_kernel import calling, tickets, tracebacks
+from hermes_kernel.failures import failures
+from hermes_kernel.kernel import HermesKernel
+from hermes_kernel.notebook import channel, streams
+from hermes_kernel.notebook.progress import Progress
+from hermes_kernel.notebook.shell import ZMQInteractiveShell
+from hermes_kernel.survey import installed_packages
+
+_END_OF_INPUT = "\x04"
+
+
+class NotebookKernel(HermesKernel):
+    shell_class = Type(ZMQInteractiveShell)  # type: ignore[assignment]
+    shell: ZMQInteractiveShell
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._running_cell: str | None = None
+        """The id of the main shell's execute request."""
+        streams.install(self._owner)
+        calling.watch_batch = Progress().watch
+        for kind in ("comm_open", "comm_msg", "comm_close"):
+            self.shell_handlers[kind] = partial(self._on_comm, self.shell_handlers[kind])
+
+    async def do_execute(  # type: ignore[override]
+        self, *, cell_meta: dict[str, Any] | None = None, **request: Any
+    ) -> dict[str, Any]:
+        meta = dict(cell_meta or {})
+        ticket = meta.pop("hermes_ticket", None)
+        failures.begin(ticket, are_returned=meta.pop("hermes_tool_errors", None) == "return")
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main:
+            self._running_cell = self.shell.request_id
+        try:
+            with self._working(ticket):
+                reply = await IPythonKernel.do_execute(self, cell_meta=meta, **request)
+        except (Exception, KeyboardInterrupt, asyncio.CancelledError) as error:
+            reply = self._failed_outside_the_cell(error)
+        finally:
+            if is_main:
+                self._running_cell = None
+        if os.getpid() != self._pid:  # A forked child has run off the end of the cell.
+            os._exit(0 if reply["status"] == "ok" else 1)
+        packages = installed_packages() if reply.get("ename") == "NameError" else []
+        return {**reply, **self._news(), "hermes_packages": packages}
+
+    def _failed_outside_the_cell(self, error: BaseException) -> dict[str, Any]:
+        lines = [tracebacks.format_error(error)]
+        message = tracebacks.message_of(error)
+        self.shell._showtraceback(type(error), message, lines)
+        return {
+            "status": "error",
+            "ename": type(error).__name__,
+            "evalue": message,
+            "traceback": lines,
+            "execution_count": self.shell.execution_count - 1,
+            "user_expressions": {},
+            "payload": [],
+        }
+
+    def _on_comm(
+        self, handle: Callable[..., None], stream: Any, ident: Any, request: dict[str, Any]
+    ) -> None:
+        try:
+            with suppress(KeyboardInterrupt), self._working(request["metadata"]["hermes_ticket"]):
+                handle(stream, ident, request)
+        finally:
+            # The protocol has no such reply, but the host must know when the callback is over.
+            assert self.session is not None
+            self.session.send(stream, "comm_reply", {"status": "ok"}, request, ident=ident)
+
+    @contextmanager
+    def _working(self, ticket: str | None) -> Iterator[None]:
+        """Callbacks share a ticket, so an interrupt names the request instead."""
+        self.shell.remember(ticket)
+        with ExitStack() as stack:
+            is_main = threading.current_thread() is threading.main_thread()
+            if is_main and self._interrupts.running_ticket is None:
+                stack.enter_context(self._interrupts.cell(self.shell.request_id))
+            stack.callback(tickets.current.reset, tickets.current.set(ticket))
+            yield
+
+    def _owner(self) -> str | None:
+        request = self.shell.request_id
+        return None if request == self._running_cell or os.getpid() != self._pid else request
+
+    def _publish_status(self, *_: Any, **__: Any) -> None:
+        """The host alone says when a request begins and ends."""
+
+    def _input_request(self, prompt: str, ident: Any, parent: Any, password: bool = False) -> str:
+        fields = {"request": self.shell.request_id, "prompt": str(prompt), "password": password}
+        answer = channel.host.request("input", **fields)
+        if answer in (None, _END_OF_INPUT):
+            raise EOFError
+        return str(answer)

@@ -1,0 +1,124 @@
+"""Stock IPython, but for short refusals and two magics."""
+
+import linecache
+import os
+import sys
+import traceback
+from contextlib import AbstractContextManager, nullcontext
+from types import TracebackType
+from typing import Any
+
+from ipykernel import zmqshell
+from IPython.display import publish_display_data
+from traitlets import Type
+
+from hermes_kernel import errors, module, tickets, tracebacks
+from hermes_kernel.notebook import channel
+
+_OUR_FOLDER = os.path.dirname(errors.__file__) + os.sep
+_REMEMBERED_CELLS = 1000
+_RED, _PLAIN = "\x1b[31m", "\x1b[0m"
+
+
+def tools(line: str) -> None:
+    """List the tools, with the reason for each that cannot be called. `%tools WORDS` searches."""
+    publish_display_data(channel.host.request("tools", query=line))
+
+
+def calls(line: str) -> None:
+    """List the last cell's tool calls, with their timings and what was left of the budget."""
+    request = ZMQInteractiveShell.instance().request_id
+    publish_display_data(channel.host.request("calls", request=request))
+
+
+class Publisher(zmqshell.ZMQDisplayPublisher):
+    @property
+    def parent_header(self) -> Any:
+        assert isinstance(self.shell, ZMQInteractiveShell)
+        return self.shell.parent_header.get("header", {})
+
+    @parent_header.setter
+    def parent_header(self, _: Any) -> None:
+        """The shell keeps it."""
+
+
+class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
+    """Much code tells whether it runs in a notebook by this class's name."""
+
+    display_pub_class = Type(Publisher)
+
+    def __init__(self, **options: Any) -> None:
+        self._requests: dict[str | None, dict[str, Any]] = {}
+        super().__init__(**options)
+        for magic in (tools, calls):
+            self.register_magic_function(magic)
+
+    def remember(self, ticket: str | None) -> None:
+        """Threads that get this ticket will write under the present request."""
+        self._requests[ticket] = self.parent_header
+        if len(self._requests) > _REMEMBERED_CELLS:
+            del self._requests[next(iter(self._requests))]
+
+    @property
+    def parent_header(self) -> Any:
+        started_by = self._requests.get(tickets.current.get(), self._parent_header_global)
+        return self._parent_header.get(started_by)
+
+    @parent_header.setter
+    def parent_header(self, request: dict[str, Any]) -> None:
+        self._parent_header.set(request)
+        self._parent_header_global = request
+
+    @property
+    def request_id(self) -> str | None:
+        """That of the request that the caller works for."""
+        return self.parent_header.get("header", {}).get("msg_id")  # type: ignore[no-any-return]
+
+    def showtraceback(self, exc_tuple: Any = None, *arguments: Any, **options: Any) -> None:
+        error = exc_tuple[1] if exc_tuple else sys.exception()
+        if error is not None and (kind := _refusal_kind(error)):
+            self._get_exc_info(exc_tuple)  # For `%tb` and `%debug`.
+            lines = [f"{_RED}{kind.__name__}{_PLAIN}: {error}", *self._places(error)]
+            self._showtraceback(kind, error, lines)
+            return
+        if isinstance(error, KeyboardInterrupt):
+            _cut_at_our_code(error.__traceback__)
+        super().showtraceback(exc_tuple, *arguments, **options)
+
+    def _places(self, error: BaseException) -> list[str]:
+        """The line of a cell that is nearest to the call, if there is one."""
+        places = [
+            (frame.f_code.co_filename, line)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_code.co_filename.startswith(tracebacks.CELL_PREFIX)
+        ]
+        return [
+            f"  {name.strip('<>')}, line {line}: {linecache.getline(name, line).strip()}"
+            for name, line in places[-1:]
+        ]
+
+    def _tee(self, channel: str) -> AbstractContextManager[None]:  # type: ignore[override]
+        """IPython would keep a copy of everything ever printed."""
+        return nullcontext()
+
+
+def _refusal_kind(error: BaseException) -> type[BaseException] | None:
+    """The public class of an error whose message says it all."""
+    if isinstance(error, ImportError) and error.name == module.NAME:
+        return ImportError
+    is_ours = isinstance(error, errors.ToolError) and type(error).__module__ != "__main__"
+    return next(kind for kind in type(error).mro() if kind in errors.PUBLIC) if is_ours else None
+
+
+def _cut_at_our_code(trace: TracebackType | None) -> None:
+    """An interrupt is raised in our signal handler, often while a stub waits on its socket."""
+    cut = None
+    while trace is not None and (inner := trace.tb_next) is not None:
+        filename = inner.tb_frame.f_code.co_filename
+        if filename.startswith(tracebacks.CELL_PREFIX):
+            cut = None
+        elif filename.startswith(_OUR_FOLDER):
+            cut = cut or trace
+        trace = inner
+    if cut is not None:
+        cut.tb_next = None

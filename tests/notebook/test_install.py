@@ -1,0 +1,70 @@
+"""`install`, and the life of the process that its kernelspec starts."""
+
+import json
+import subprocess
+import sys
+
+import psutil
+import pytest
+from click.testing import CliRunner
+
+from hermes_host.frontends.cli import main
+from tests.notebook.frontend import install
+from tests.support import is_gone, until
+
+
+def arguments(folder):
+    argv = json.loads((folder / "kernel.json").read_text())["argv"]
+    return argv[argv.index("kernel") + 1 : -2]
+
+
+def test_the_kernelspec_remembers_the_config_and_the_flags(rig, prefix, monkeypatch):
+    monkeypatch.chdir(rig.folder)
+    install(prefix, "--config", "config.json", "--network", "--pip", "--max-tool-calls", 0)
+    flags = ["--network", "--pip", "--max-tool-calls", "0"]
+    kernels = prefix / "share/jupyter/kernels"
+    assert arguments(kernels / "hermes") == [*flags, "--config", str(rig.path)]
+
+    assert CliRunner().invoke(main, ["install"]).exit_code == 0
+    assert arguments(rig.folder / "jupyter_data_dir/kernels/hermes") == []
+
+    monkeypatch.setenv("HERMES_KERNEL_CONFIG", "config.json")
+    install(prefix, "--name", "Work")
+    assert arguments(kernels / "work") == ["--config", str(rig.path)]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--config", "missing.yaml"], "missing.yaml cannot be read"),
+        (["--user", "--sys-prefix"], "only one of"),
+        (["--name", "../up"], "Invalid kernel name"),
+        (["--prefix", "config.json"], "cannot be installed"),
+    ],
+)
+def test_bad_options_install_nothing(rig, monkeypatch, options, message):
+    monkeypatch.chdir(rig.folder)
+    result = CliRunner().invoke(main, ["install", *options])
+    assert (result.exit_code, message in result.stderr) == (2, True), result.output
+    assert not list(rig.folder.rglob("kernel.json"))
+
+
+@pytest.mark.slow
+async def test_the_host_and_all_that_it_started_end_when_jupyter_is_killed(rig, server, prefix):
+    install(prefix, "--config", rig.path)
+    script = """
+import sys
+from jupyter_client.manager import start_new_kernel
+manager, client = start_new_kernel(kernel_name="hermes")
+client.execute("import hermes_tools; hermes_tools.tools.s.f()", reply=True)
+client.execute("while True: pass")
+print(flush=True)
+sys.stdin.read()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as jupyter:
+        jupyter.stdout.readline()
+        family = psutil.Process(jupyter.pid).children(recursive=True)
+        jupyter.kill()
+    assert server.pids[0] in [process.pid for process in family]
+    await until(lambda: all(is_gone(process.pid) for process in family))
