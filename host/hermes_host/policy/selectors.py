@@ -19,23 +19,26 @@ def selects(selectors: Iterable[str], tool: ToolId, stub_name: str) -> bool:
 
 def restricts(selectors: Iterable[str], tool: ToolId, stub_name: str) -> bool:
     """For lists that take access away: a collision that renames a tool must not free it."""
-    return selects(selectors, tool, stub_name) or selects(selectors, tool, bare_name(tool))
+    return any(
+        _selects(selector, tool, stub_name) or _selects(selector, tool, bare_name(tool))
+        for selector in selectors
+    )
 
 
 def may_select_from(selectors: Iterable[str], server: str) -> bool:
     """Whether any tool of this server could be selected, judged without its listing."""
     for selector in selectors:
+        if selector in ("*", server):
+            return True
         if any(matches(server_part, server) for server_part, _ in _splits(selector)):
             return True
         if "/" not in selector and (matches(selector, server) or _may_be_stub(selector, server)):
-            return True
-        if selector == server:
             return True
     return False
 
 
 def _selects(selector: str, tool: ToolId, stub_name: str) -> bool:
-    if selector == tool.server:
+    if selector in ("*", tool.server):
         return True
     if "/" in selector:
         return any(
