@@ -8,7 +8,6 @@ import psutil
 import pytest
 
 from hermes_host import Output
-from hermes_host.launchers import local
 from hermes_host.processes.child import Child
 from tests.support import PRELUDE, until
 
@@ -153,7 +152,12 @@ async def test_a_kernel_in_its_own_process_id_namespace_starts_and_survives_an_i
     wrapper = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--kill-child"]
     if sys.platform != "linux" or subprocess.run([*wrapper, "true"]).returncode:
         pytest.skip("user namespaces are not available")
-    monkeypatch.setattr(local, "Child", lambda argv, **rest: Child([*wrapper, *argv], **rest))
+    init = Child.__init__
+
+    def wrapped(child, argv, **rest):
+        init(child, [*wrapper, *argv] if "hermes_kernel" in argv else argv, **rest)
+
+    monkeypatch.setattr(Child, "__init__", wrapped)
     assert await rig.value("import os\nos.getpid()") == 1
     assert (await rig.run("while True: pass", timeout=0.5)).status == "timeout"
     assert await rig.value("os.getpid(), tools.s.f()['tool']") == (1, "f")
