@@ -46,15 +46,22 @@ class Host:
 
     `config` is a path, a dict, a `Config`, or None for the defaults. A file is read again whenever
     it changes. `read_only=True` holds whatever the config says. `approve` is asked about the calls
-    that `grants.ask` selects; without it they are refused. Raises ConfigError.
+    that `grants.ask` selects; without it they are refused. With `lazy`, no server is started until
+    a cell or a question needs it. Raises ConfigError.
     """
 
     def __init__(
-        self, config: ConfigLike = None, *, read_only: bool = False, approve: Approver | None = None
+        self,
+        config: ConfigLike = None,
+        *,
+        read_only: bool = False,
+        approve: Approver | None = None,
+        lazy: bool = False,
     ) -> None:
         if approve is not None and not callable(approve):
             raise HostError("approve must be a function that takes an ApprovalRequest.")
         self._approve = approve
+        self._lazy = lazy
         self._reaper = Reaper()
         self._catalog = Catalog(config_source(config, read_only=read_only), self._reaper)
         self._launcher = ConfiguredLauncher(self._reaper)
@@ -82,7 +89,8 @@ class Host:
             self._approve,
             Journal(self._catalog.source.redactor),
         )
-        self._catalog.follow_changes()
+        if not self._lazy:
+            self._catalog.follow_changes()
         self._running = Pool(services), services, asyncio.create_task(self._follow_changes())
 
     async def close(self) -> None:
@@ -256,7 +264,7 @@ class Host:
         return self._running[1]
 
     async def _follow_changes(self) -> None:
-        while True:
+        while not self._lazy:
             await asyncio.sleep(_FOLLOW_SECONDS)
             self._catalog.follow_changes()
 

@@ -3,6 +3,8 @@
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from types import SimpleNamespace
 from typing import Any
 
 from hermes_kernel import rpc
@@ -54,6 +56,18 @@ def budget() -> dict[str, int]:
     return dict(rpc.host.request("budget"))
 
 
+def connect(
+    endpoint: str | None = None,
+    token: str | None = None,
+    *,
+    label: str | None = None,
+    timeout: float | None = None,
+) -> AbstractContextManager[Any]:
+    """Does nothing in a cell, which has a host already. So a program can run here too."""
+    return nullcontext(SimpleNamespace(result=None))
+
+
 HELPERS: dict[str, Callable[..., Any]] = {
-    helper.__name__: helper for helper in (search_tools, describe, budget, log, emit, artifact)
+    helper.__name__: helper
+    for helper in (search_tools, describe, budget, connect, log, emit, artifact)
 } | TOOLKIT

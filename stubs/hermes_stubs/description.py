@@ -39,7 +39,8 @@ def instructions(limits: Limits) -> str:
         "one's signature:\n"
         '`from hermes_tools import describe, search_tools; print(search_tools("list files")); '
         'print(describe("search_tools"))`\n'
-        "The module also has read_file, write_file, patch, search_files and terminal.\n"
+        "The module also has read_file, write_file, patch, search_files, terminal, log, emit and "
+        "artifact.\n"
         f"Each cell gets {budget}, {limits.timeout:g} s and {limits.max_output_bytes} bytes of "
         f"output. A timeout keeps variables. {mode}"
     )

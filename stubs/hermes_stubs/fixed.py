@@ -62,6 +62,10 @@ HELPERS = {
         " -> dict[str, Any]"
     ),
     "budget": "() -> dict[str, int]",
+    "connect": (
+        "(endpoint: str | None = ..., token: str | None = ..., *, label: str | None = ..., "
+        "timeout: float | None = ...) -> _typing.ContextManager[Any]"
+    ),
     "describe": "(name: str | _Tool) -> str",
     "emit": "(value: Any) -> None",
     "json_parse": "(text: str) -> Any",

@@ -20,6 +20,8 @@ def test_exec_with_json_prints_the_result_object_and_no_dead_path(rig):
     reply = json.loads(finished.stdout)
     assert (finished.returncode, reply["status"], reply["stdout_truncated"]) == (1, "error", True)
     assert "stdout_spill_path" not in reply
+    whole = run_program("artifact", reply["artifacts"][0]["id"], "--config", rig.path)
+    assert whole.stdout == "x" * 5000 + "\n"
 
 
 def test_exec_exits_with_124_on_a_timeout(rig):

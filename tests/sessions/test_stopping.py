@@ -98,7 +98,7 @@ async def test_a_kill_between_cells_is_told_by_the_next_which_still_runs(rig, se
         child for child in psutil.Process().children() if "hermes_kernel" in child.cmdline()
     ]
     kernel.kill()
-    await until(lambda: not psutil.pid_exists(kernel.pid))
+    await asyncio.wait([(await rig.session())._keeper.kernel.exited])
     result = await rig.run(f"{PRELUDE}tools.s.f()['tool']")
     assert (result.result, result.kernel.state_reset, result.kernel.reused) == ("'f'", True, False)
     assert "SIGKILL" in result.warning

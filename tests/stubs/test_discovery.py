@@ -144,8 +144,8 @@ async def test_serve_offers_them_as_read_only_mcp_tools_that_keep_to_their_schem
         described = await client.call_tool("describe", {"name": "mail/send_mail"})
         unknown = await client.call_tool("describe", {"name": "mail/none"})
         malformed = await client.call_tool("search_tools", {"words": "send"})
-    assert [(t.name, t.annotations.read_only_hint, bool(t.output_schema)) for t in listed] == [
-        ("execute_code", False, False),
+    assert [(t.name, t.annotations.read_only_hint, bool(t.output_schema)) for t in listed][:3] == [
+        ("execute_code", False, True),
         ("search_tools", True, True),
         ("describe", True, True),
     ]

@@ -10,7 +10,7 @@ from mcp.server import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from hermes_host.errors import SessionError
-from hermes_host.sessions.result import CellResult
+from hermes_host.frontends.operations.handlers import Reply
 from hermes_host.tools.approvals import Approval, ApprovalRequest, Approver, NotApproved
 
 # How long a parked cell's result waits for a client that has not come back.
@@ -34,11 +34,11 @@ _FORM = {
 }
 
 Context = ServerRequestContext[Any, Any]
-Start = Callable[[Approver | None], Coroutine[Any, Any, CellResult]]
+Start = Callable[[Approver | None], Coroutine[Any, Any, Reply]]
 
 
 class Elicitation:
-    """Runs cells for one client.
+    """Runs the operations that may have a question to ask.
 
     The older protocol lets a server ask in the middle of a request. In the newer one it must end
     the request with the question, and the client sends the request again with the answer. There the
@@ -50,13 +50,13 @@ class Elicitation:
 
     async def run(
         self, context: Context, params: mcp_types.CallToolRequestParams, start: Start
-    ) -> CellResult | mcp_types.InputRequiredResult:
+    ) -> Reply | mcp_types.InputRequiredResult:
         if params.request_state is not None or params.input_responses:
             cell = self._unpark(params)
         elif not _can_ask(context):
             return await start(None)
         elif context.protocol_version in MODERN_PROTOCOL_VERSIONS:
-            cell = _Cell(start, params.arguments)
+            cell = _Cell(start, (params.name, params.arguments))
         else:
 
             async def ask(request: ApprovalRequest) -> Approval:
@@ -83,7 +83,10 @@ class Elicitation:
 
     def _unpark(self, params: mcp_types.CallToolRequestParams) -> "_Cell":
         handle = params.request_state or ""
-        if handle not in self._parked or self._parked[handle].arguments != params.arguments:
+        if handle not in self._parked or self._parked[handle].request != (
+            params.name,
+            params.arguments,
+        ):
             raise SessionError(
                 "This answer belongs to no waiting cell: it was used already, or came too late. "
                 "The cell was not run again."
@@ -96,8 +99,8 @@ class Elicitation:
 class _Cell:
     """A cell that outlives the request that started it."""
 
-    def __init__(self, start: Start, arguments: dict[str, Any] | None) -> None:
-        self.arguments = arguments
+    def __init__(self, start: Start, request: object) -> None:
+        self.request = request
         self._open: tuple[mcp_types.ElicitRequestFormParams, asyncio.Future[Approval]] | None = None
         self._shown: asyncio.Future[Approval] | None = None
         self._changed = asyncio.Event()

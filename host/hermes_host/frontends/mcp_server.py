@@ -1,11 +1,13 @@
-"""`execute_code`, and on request the discovery tools, as an MCP server."""
+"""The operations as an MCP server."""
 
 import asyncio
 import base64
+import itertools
 import time
 from collections.abc import AsyncIterator, Collection, Coroutine
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import mcp_types
@@ -17,48 +19,68 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Too
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from hermes_host.errors import HostError, SessionError
-from hermes_host.frontends import mcp_discovery
+from hermes_host.errors import HostError
 from hermes_host.frontends.elicitation import Elicitation
+from hermes_host.frontends.operations.directory import Names
+from hermes_host.frontends.operations.handlers import Caller, Handlers, Json, Reply
+from hermes_host.frontends.operations.table import OPERATIONS
 from hermes_host.host import Host
 from hermes_host.sessions import definition
+from hermes_host.sessions.journal import Origin
 from hermes_host.sessions.result import CellResult, KernelState, to_json
-from hermes_host.sessions.session import Session
-from hermes_host.tools.arguments import ArgumentRules
-
-TOOL_NAMES = (definition.NAME, *mcp_discovery.DEFINITIONS)
+from hermes_host.tools.approvals import Approver
+from hermes_host.workspace.artifacts import URI_PREFIX
+from hermes_kernel.text import clip
 
 _PROGRESS_SECONDS = 2.0
 _ANNOUNCE_SECONDS = 0.5
-_RULES = ArgumentRules(definition.INPUT_SCHEMA)
+_MAX_PROGRESS_BYTES = 16 * 1024
+_MAX_LEGACY_CLIENTS = 256
+_HANDLE = (
+    "The handle from an earlier reply, to go on with its variables. Without it a new session "
+    "starts. A handle lasts for 24 h after its last use."
+)
 
 Context = ServerRequestContext[Any, Any]
 
 
 async def serve_stdio(host: Host, tools: Collection[str] = (definition.NAME,)) -> None:
-    """Serve one client until it closes stdin. `tools` are some of TOOL_NAMES."""
-    frontend = _Frontend(host, await host.session(), tools)
-    options = frontend.server.create_initialization_options(NotificationOptions(tools_changed=True))
-    async with _meanwhile(frontend.announce_changes()), stdio_server() as (read, write):
+    """Serve one client until it closes stdin. `tools` are names of operations."""
+    frontend = McpFrontend(host, Handlers(host, Names(host)), tools, over_http=False)
+    options = frontend.server.create_initialization_options()
+    async with meanwhile(frontend.announce_changes()), stdio_server() as (read, write):
         await frontend.server.run(read, write, options)
 
 
-class _Frontend:
-    def __init__(self, host: Host, default_session: Session, tools: Collection[str]) -> None:
-        self._tools = [name for name in TOOL_NAMES if name in tools]
+class _Server(Server[Any]):
+    def create_initialization_options(self, *_: Any, **__: Any) -> Any:
+        """The SDK's HTTP transport offers no other way to say that the list can change."""
+        return super().create_initialization_options(NotificationOptions(tools_changed=True))
+
+
+class McpFrontend:
+    def __init__(
+        self, host: Host, handlers: Handlers, tools: Collection[str], *, over_http: bool
+    ) -> None:
+        self._tools = [name for name in OPERATIONS if name in tools]
         self._host = host
-        self._default_session = default_session
+        self._handlers = handlers
+        self._over_http = over_http
         self._elicitation = Elicitation()
         self._bus = InMemorySubscriptionBus()
-        self._listed: list[dict[str, Any]] | None = None
-        self._legacy_client: ServerSession | None = None
-        self.server: Server[Any] = Server(
+        self._listed: list[Json] | None = None
+        self._legacy_clients: dict[str | None, ServerSession] = {}
+        self.server: Server[Any] = _Server(
             "hermes-kernel",
             version=version("hermes-kernel"),
             instructions=host.instructions() if definition.NAME in tools else None,
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
+            on_list_resources=_list_resources,
+            on_list_resource_templates=_list_resource_templates,
+            on_read_resource=self._read_resource,
             on_subscriptions_listen=ListenHandler(self._bus),
+            get_tool_input_schema=lambda name: OPERATIONS[name].input if name in tools else None,
         )
 
     async def announce_changes(self) -> None:
@@ -68,20 +90,39 @@ class _Frontend:
                 self._listed = current
                 # Each protocol era hears of a change in its own way.
                 await self._bus.publish(ToolsListChanged())
-                if self._legacy_client is not None:
-                    await self._legacy_client.send_tool_list_changed()
+                for client in list(self._legacy_clients.values()):
+                    with suppress(Exception):  # It has gone, and the others must still hear.
+                        async with asyncio.timeout(_ANNOUNCE_SECONDS):
+                            await client.send_tool_list_changed()
 
     async def _list_tools(self, context: Context, _: object) -> mcp_types.ListToolsResult:
         if self._listed is None:
             await self._host.wait_for_servers()
         if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            self._legacy_client = context.session
+            key = context.request.headers.get("mcp-session-id") if context.request else None
+            self._legacy_clients[key] = context.session
+            if len(self._legacy_clients) > _MAX_LEGACY_CLIENTS:
+                del self._legacy_clients[next(iter(self._legacy_clients))]
         self._listed = self._definitions()
         return mcp_types.ListToolsResult(tools=[*map(mcp_types.Tool.model_validate, self._listed)])
 
-    def _definitions(self) -> list[dict[str, Any]]:
-        known = {definition.NAME: self._host.tool_definition(), **mcp_discovery.DEFINITIONS}
-        return [known[name] for name in self._tools]
+    def _definitions(self) -> list[Json]:
+        return list(map(self._definition, self._tools))
+
+    def _definition(self, name: str) -> Json:
+        if name == definition.NAME:
+            tool = self._host.tool_definition()
+            if self._over_http:
+                tool["inputSchema"]["properties"]["session"]["description"] = _HANDLE
+            return tool
+        operation = OPERATIONS[name]
+        return {
+            "name": name,
+            "description": operation.description,
+            "inputSchema": operation.input,
+            "outputSchema": operation.output,
+            "annotations": operation.hints,
+        }
 
     async def _call_tool(
         self, context: Context, params: mcp_types.CallToolRequestParams
@@ -91,34 +132,66 @@ class _Frontend:
             if definition.NAME not in self._tools:
                 message = f"There is no tool {params.name!r}, only {', '.join(self._tools)}."
             raise MCPError(mcp_types.INVALID_PARAMS, message)
-        # Models often send null for an argument that they mean to leave out.
-        arguments = {k: v for k, v in (params.arguments or {}).items() if v is not None}
-        if params.name != definition.NAME:
-            return await mcp_discovery.call(self._host, params.name, arguments)
-        try:
-            if problem := _RULES.problem(arguments):
-                known = ", ".join(definition.INPUT_SCHEMA["properties"])
-                raise SessionError(f"Bad arguments: {problem}. The arguments are {known}.")
-            name = arguments.pop("session", "")
-            session = await self._host.session(name) if name else self._default_session
-            async with _meanwhile(_report_progress(context)):
-                outcome = await self._elicitation.run(
-                    context, params, lambda approve: session.execute(**arguments, approve=approve)
-                )
-        except SessionError as error:
-            outcome = await self._rejected(str(error))
-        return _reply(outcome) if isinstance(outcome, CellResult) else outcome
+        progress, hello = _Progress(context), context.session.client_params
+        origin = Origin("mcp", hello.client_info.name if hello else None)
 
-    async def _rejected(self, why: str) -> CellResult:
-        sandbox = "none"
-        with suppress(HostError):
-            sandbox = (await self._host.sandbox()).backend
-        kernel = KernelState(reused=False, execution_count=0, state_reset=False, sandbox=sandbox)
-        return CellResult("error", "", -1, 0, 0.0, kernel, error=why, error_kind="not_started")
+        async def start(approve: Approver | None) -> Reply:
+            caller = Caller(origin, approve, progress.tell if progress.is_wanted else None)
+            return await self._handlers.perform(params.name, params.arguments or {}, caller)
+
+        try:
+            async with meanwhile(progress.keep_alive()):
+                outcome = await self._elicitation.run(context, params, start)
+        except HostError as error:
+            if not OPERATIONS[params.name].runs_code:
+                text = mcp_types.TextContent(text=str(error))
+                return mcp_types.CallToolResult(content=[text], is_error=True)
+            outcome = await self._rejected(str(error))
+        return await _as_result(outcome) if isinstance(outcome, Reply) else outcome
+
+    async def _rejected(self, why: str) -> Reply:
+        kernel = KernelState(False, 0, False, await self._host._services().backend())
+        result = CellResult("error", "", -1, 0, 0.0, kernel, error=why, error_kind="not_started")
+        return Reply(result.to_dict(), result)
+
+    async def _read_resource(
+        self, _: Context, params: mcp_types.ReadResourceRequestParams
+    ) -> mcp_types.ReadResourceResult:
+        try:
+            artifact, path = await self._host.artifact(str(params.uri))
+            return mcp_types.ReadResourceResult(contents=[await _content(artifact.to_dict(), path)])
+        except HostError as error:
+            raise MCPError(mcp_types.INVALID_PARAMS, str(error), {"uri": str(params.uri)}) from None
+
+
+class _Progress:
+    """Tells a client of logs, emits and artifacts as they happen, and that a silent cell lives."""
+
+    def __init__(self, context: Context) -> None:
+        self.is_wanted = bool(context.meta and context.meta.get("progress_token") is not None)
+        self._session: ServerSession | None = context.session
+        self._numbers = itertools.count(1)
+
+    async def tell(self, event: Json) -> None:
+        if event["type"] in ("log", "emit", "artifact"):
+            await self._send(clip(to_json(event), _MAX_PROGRESS_BYTES))
+
+    async def keep_alive(self) -> None:
+        started = time.monotonic()
+        try:
+            while True:
+                await asyncio.sleep(_PROGRESS_SECONDS)
+                await self._send(f"Running for {time.monotonic() - started:.0f} s")
+        finally:
+            self._session = None  # A parked cell outlives its request.
+
+    async def _send(self, message: str) -> None:
+        if self._session is not None:
+            await self._session.report_progress(next(self._numbers), message=message)
 
 
 @asynccontextmanager
-async def _meanwhile(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+async def meanwhile(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
     task = asyncio.create_task(work)
     try:
         yield
@@ -126,25 +199,43 @@ async def _meanwhile(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
         task.cancel()
 
 
-async def _report_progress(context: Context) -> None:
-    """Clients give up on a request that stays silent."""
-    started = time.monotonic()
-    while True:
-        await asyncio.sleep(_PROGRESS_SECONDS)
-        seconds = round(time.monotonic() - started, 1)
-        await context.session.report_progress(seconds, message=f"Running for {seconds:.0f} s")
+async def _list_resources(*_: object) -> mcp_types.ListResourcesResult:
+    """Artifacts are reached by the links in results."""
+    return mcp_types.ListResourcesResult(resources=[])
 
 
-def _reply(result: CellResult) -> mcp_types.CallToolResult:
-    reply = result.to_dict()
-    images = [
-        mcp_types.ImageContent(
-            data=base64.b64encode(image.data).decode(), mime_type=image.mime_type
-        )
-        for image in result.images
-    ]
-    return mcp_types.CallToolResult(
-        content=[mcp_types.TextContent(text=to_json(reply)), *images],
-        structured_content=reply,
-        is_error=result.status != "success",
+async def _list_resource_templates(*_: object) -> mcp_types.ListResourceTemplatesResult:
+    template = mcp_types.ResourceTemplate(
+        name="artifact", uri_template=URI_PREFIX + "{id}", description="A file that a cell stored."
     )
+    return mcp_types.ListResourceTemplatesResult(resource_templates=[template])
+
+
+async def _content(
+    artifact: Json, path: Path
+) -> mcp_types.TextResourceContents | mcp_types.BlobResourceContents:
+    data, known = (
+        await asyncio.to_thread(path.read_bytes),
+        {k: artifact[k] for k in ("uri", "mime_type")},
+    )
+    if artifact["mime_type"].startswith("text/") or artifact["mime_type"].endswith(("json", "xml")):
+        with suppress(UnicodeDecodeError):
+            return mcp_types.TextResourceContents(text=data.decode(), **known)
+    return mcp_types.BlobResourceContents(blob=base64.b64encode(data).decode(), **known)
+
+
+async def _as_result(reply: Reply) -> mcp_types.CallToolResult:
+    data, result = reply.data, reply.result
+    text = data["text"] if data.keys() == {"text"} else to_json(data)
+    blocks: list[mcp_types.ContentBlock] = [mcp_types.TextContent(text=text)]
+    for image in result.images if result else ():
+        encoded = base64.b64encode(image.data).decode()
+        blocks.append(mcp_types.ImageContent(data=encoded, mime_type=image.mime_type))
+    for part in (data, *data.get("steps", ())):
+        for stored in part.get("artifacts", ()):
+            link = {key: stored[key] for key in ("uri", "name", "mime_type", "size")}
+            blocks.append(mcp_types.ResourceLink(**link))
+    if reply.file is not None:
+        blocks.append(mcp_types.EmbeddedResource(resource=await _content(data, reply.file)))
+    failed = result is not None and result.status != "success"
+    return mcp_types.CallToolResult(content=blocks, structured_content=data, is_error=failed)

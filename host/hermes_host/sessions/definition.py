@@ -28,6 +28,29 @@ INPUT_SCHEMA: dict[str, Any] = {
     "additionalProperties": False,
 }
 
+_TEXT, _INTEGER = {"type": "string"}, {"type": "integer"}
+_ALWAYS = {
+    "status": {"enum": ["success", "error", "timeout", "interrupted"]},
+    "output": _TEXT,
+    "exit_code": _INTEGER,
+    "tool_calls_made": _INTEGER,
+    "duration_seconds": {"type": "number"},
+    "kernel": {"type": "object"},
+}
+RESULT_SCHEMA: dict[str, Any] = {
+    "type": "object",
+    "properties": {
+        **_ALWAYS,
+        **dict.fromkeys(("result", "error", "error_kind", "hint", "session", "warning"), _TEXT),
+        **{
+            key: {"type": "array"} for key in ("tool_errors", "emits", "logs", "artifacts", "steps")
+        },
+    },
+    "required": list(_ALWAYS),
+}
+# Even on a read-only host, a cell is arbitrary code.
+HINTS = {"readOnlyHint": False, "destructiveHint": True, "openWorldHint": True}
+
 
 def tool_definition(description: str, form: Form) -> dict[str, Any]:
     tool = {"name": NAME, "description": description}
@@ -37,7 +60,6 @@ def tool_definition(description: str, form: Form) -> dict[str, Any]:
     if form == "openai":
         return {"type": "function", "function": {**tool, "parameters": schema}}
     if form == "mcp":
-        # Even on a read-only host, a cell is arbitrary code.
-        hints = {"readOnlyHint": False, "destructiveHint": True, "openWorldHint": True}
-        return {**tool, "inputSchema": schema, "annotations": hints}
+        output = copy.deepcopy(RESULT_SCHEMA)
+        return {**tool, "inputSchema": schema, "outputSchema": output, "annotations": {**HINTS}}
     raise HostError(f"There is no form {form!r}. Use 'anthropic', 'openai' or 'mcp'.")

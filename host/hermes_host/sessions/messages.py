@@ -148,10 +148,16 @@ def parse(body: memoryview) -> Request:
     if len(body) > wire.MAX_REQUEST_BYTES:
         raise BadRequest(f"The request is over the limit of {wire.MAX_REQUEST_BYTES:,} bytes.")
     try:
-        return _requests.validate_python(wire.unpack(body))
+        fields = wire.unpack(body)
+    except (ValueError, TypeError, OverflowError):
+        raise BadRequest("The request is not one msgpack map with string keys.") from None
+    return check(fields)
+
+
+def check(fields: object) -> Request:
+    try:
+        return _requests.validate_python(fields)
     except ValidationError as error:
         first = error.errors(include_input=False, include_context=False)[0]
         problem = f"{'.'.join(map(str, first['loc'])) or 'op'}: {first['type']}"
         raise BadRequest(f"The request is malformed ({problem[:200]}).") from None
-    except (ValueError, TypeError, OverflowError):
-        raise BadRequest("The request is not one msgpack map with string keys.") from None

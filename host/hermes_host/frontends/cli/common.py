@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -61,6 +61,15 @@ def run_with_host(
         sys.exit(asyncio.run(run()))
     except HostError as error:
         raise BadUsage(str(error)) from None
+
+
+def run_remotely(work: Coroutine[Any, Any, int]) -> NoReturn:
+    import asyncio
+
+    try:
+        sys.exit(asyncio.run(work))
+    except HostError as error:
+        raise BadUsage(printable(str(error))) from None
 
 
 def warn(*warnings: str | None) -> None:

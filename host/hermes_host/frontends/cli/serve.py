@@ -1,12 +1,14 @@
 """`hermes-kernel serve`."""
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from hermes_host.frontends.cli import common
+from hermes_host.frontends.operations.table import OPERATIONS
 
 if TYPE_CHECKING:
     from hermes_host import Host
@@ -20,32 +22,68 @@ if TYPE_CHECKING:
     "--tools",
     default="execute_code",
     metavar="NAMES|all",
-    help="Which to offer, with commas between: execute_code (the default), search_tools, describe.",
+    help=f"Which to offer over MCP, with commas between: {', '.join(OPERATIONS)}. "
+    "By default only the first.",
+)
+@click.option(
+    "--http",
+    metavar="HOST:PORT",
+    help="Serve MCP at /mcp and the API at /v1, in place of stdio. Port 0 takes a free one.",
+)
+@click.option(
+    "--allow-host", multiple=True, metavar="NAME", help="Another name that requests may be sent to."
 )
 @common.config_option
-def command(read_only: bool, tools: str, config: Path | None) -> None:
-    """Offer execute_code as an MCP server on stdio."""
-    from hermes_host.frontends.mcp_server import TOOL_NAMES, serve_stdio
+def command(
+    read_only: bool, tools: str, http: str | None, allow_host: tuple[str, ...], config: Path | None
+) -> None:
+    """Offer execute_code as an MCP server."""
     from hermes_host.tools.stdio import NESTED_MARKER
 
     # The config's loader skips the entries that it recognises as this program. This catches one
     # that is hidden behind a wrapper script.
     if os.environ.get(NESTED_MARKER):
         raise common.BadUsage("This server is hermes-kernel itself, so it is skipped.")
-
-    offered = _chosen(tools, TOOL_NAMES)
+    offered, address = _chosen(tools), None if http is None else _address(http)
 
     async def work(host: "Host") -> int:
         common.warn(*host.warnings())
-        await serve_stdio(host, offered)
+        if address is None:
+            from hermes_host.frontends.mcp_server import serve_stdio
+
+            await serve_stdio(host, offered)
+        else:
+            await _serve_http(host, *address, offered, allow_host)
         return 0
 
     common.run_with_host(config, work, read_only=read_only)
 
 
-def _chosen(text: str, known: tuple[str, ...]) -> set[str]:
+async def _serve_http(
+    host: "Host", name: str, port: int, tools: set[str], more_names: tuple[str, ...]
+) -> None:
+    from hermes_host.frontends.http import app, guard
+    from hermes_host.frontends.http.token import server_token
+
+    token, place = server_token(host._catalog.usable_config().state_folder)
+    with app.listen(name, port) as listener:
+        url = f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}"
+        click.echo(f"Serving on {url} with the token in {place}", err=True)
+        if not guard.is_loopback(name):
+            common.warn("HTTP carries the token in the clear. Put a TLS proxy in front.")
+        await app.serve_http(host, listener, token, tools, (name, *more_names))
+
+
+def _address(text: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(?:\[(.+)\]:|([^:]*):)?([0-9]{1,5})", text.strip())
+    if found is None or int(found[3]) > 65535:
+        raise common.BadUsage("--http takes HOST:PORT, as in 127.0.0.1:8700.")
+    return found[1] or found[2] or "127.0.0.1", int(found[3])
+
+
+def _chosen(text: str) -> set[str]:
     names = set(text.lower().replace(",", " ").split())
-    if not names or (unknown := names - {"all", *known}):
+    if not names or (unknown := names - {"all", *OPERATIONS}):
         fault = f"has no {min(unknown)!r}" if names else "is empty"
-        raise common.BadUsage(f"--tools {fault}. Use all, or some of {', '.join(known)}.")
-    return set(known) if "all" in names else names
+        raise common.BadUsage(f"--tools {fault}. Use all, or some of {', '.join(OPERATIONS)}.")
+    return set(OPERATIONS) if "all" in names else names

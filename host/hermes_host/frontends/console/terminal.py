@@ -1,18 +1,17 @@
 """The terminal that a cell's output and the host's questions share."""
 
 import asyncio
+import json
 import os
 import re
 import sys
 import termios
-from collections.abc import AsyncIterator
 from contextlib import suppress
+from typing import Any
 
 import click
 
-from hermes_host.sessions.events import Display, End, Event, Output
 from hermes_host.sessions.output import strip_ansi
-from hermes_host.sessions.result import CellResult
 from hermes_host.tools.approvals import Approval, ApprovalRequest, NotApproved
 from hermes_kernel.text import clean
 
@@ -25,18 +24,28 @@ class Terminal:
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
 
-    async def show(self, events: AsyncIterator[Event]) -> CellResult:
-        """Print a cell's output as it comes, and then its error and hint."""
-        async for event in events:
-            if isinstance(event, Output):
-                await self.echo(event.text, err=event.stream == "stderr")
-            elif isinstance(event, Display):
-                await self.echo(f"{clean(event.text)}\n")
-            elif isinstance(event, End):
-                result = event.result
-        for text in filter(None, [result.error, result.hint and f"hint: {result.hint}"]):
-            await self.echo(f"{text}\n", err=True)
-        return result
+    async def show(self, event: dict[str, Any]) -> None:
+        """Print an event, given as JSON. What a program would read goes to stdout."""
+        match event:
+            case {"type": "output", "stream": stream, "text": text}:
+                await self.echo(text, err=stream == "stderr")
+            case {"type": "display", "data": {"text/plain": str(text)}}:
+                await self.echo(f"{clean(text)}\n")
+            case {"type": "emit", "value": value}:
+                await self.echo(f"{json.dumps(value, ensure_ascii=False)}\n")
+            case {"type": "log", "level": level, "message": message}:
+                await self.echo(f"{level}: {message}\n", err=True)
+            case {"type": "artifact"}:
+                await self.echo(
+                    "artifact: {name}, {size:,} bytes, {id}\n".format_map(event), err=True
+                )
+
+    async def conclude(self, result: dict[str, Any]) -> None:
+        """Print what a result has to say beyond its events."""
+        for part in (*result.get("steps", ()), result):
+            for key, opening in (("error", ""), ("hint", "hint: "), ("warning", "warning: ")):
+                if key in part:
+                    await self.echo(f"{opening}{part[key]}\n", err=True)
 
     async def echo(self, text: str, *, err: bool = False) -> None:
         """Show a cell's text: never during a question, and with no codes that could hide one."""

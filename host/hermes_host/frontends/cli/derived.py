@@ -1,0 +1,117 @@
+"""Makes a subcommand of each operation."""
+
+import json
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hermes_host.frontends.cli import common
+from hermes_host.frontends.operations.table import OPERATIONS, Operation
+
+_GROUPS = {
+    "session": "Open, close, save and fork sessions.",
+    "service": "Start and stop apps in the background, on a host that serves HTTP.",
+}
+_TYPES = {"integer": click.INT, "number": click.FLOAT}
+_FROM_STDIN = ("code", "command")
+_OUT = {
+    "get_stubs": ("DIR", "The folder to write to. It is made if need be."),
+    "get_artifact": ("FILE", "Where to write it, in place of stdout."),
+}
+
+
+def commands() -> list[click.Command]:
+    top = click.Group()
+    for operation in OPERATIONS.values():
+        *outer, name = [word for word in operation.command.split() if word.islower()]
+        group: Any = top
+        for word in outer:
+            group = top.commands.setdefault(word, click.Group(word, help=_GROUPS[word]))
+        group.add_command(_command(name, operation))
+    return list(top.commands.values())
+
+
+def _command(name: str, operation: Operation) -> click.Command:
+    positional = [word.lower() for word in operation.command.split() if word.isupper()]
+    fields, required = operation.input["properties"], operation.input["required"]
+    parameters: list[click.Parameter] = [
+        click.Argument(
+            [key],
+            required=key in required,
+            nargs=-1 if key == "query" or fields[key]["type"] == "array" else 1,
+        )
+        for key in positional
+    ]
+    parameters += [_option(k, f, k in required) for k, f in fields.items() if k not in positional]
+    if operation.name in _OUT:
+        metavar, about = _OUT[operation.name]
+        kind = click.Path(file_okay=metavar == "FILE", dir_okay=metavar == "DIR", path_type=Path)
+        parameters.append(
+            click.Option(
+                ["--out"], type=kind, metavar=metavar, help=about, required=metavar == "DIR"
+            )
+        )
+    parameters.append(
+        click.Option(
+            ["--endpoint"],
+            metavar="URL",
+            required=operation.needs_live_host,
+            help="A host that runs `serve --http`. Its token is $HERMES_KERNEL_TOKEN.",
+        )
+    )
+    about = operation.description
+    about += "".join(
+        f" With - for {k.upper()}, read stdin." for k in positional if k in _FROM_STDIN
+    )
+    command = click.Command(name, callback=partial(_run, operation), params=parameters, help=about)
+    return common.config_option(common.json_option(command))
+
+
+def _option(key: str, field: dict[str, Any], required: bool) -> click.Option:
+    flag, about = [f"--{key}"], field.get("description")
+    if field["type"] == "boolean":
+        return click.Option(flag, is_flag=True, default=None, help=about)
+    if field["type"] == "array":
+        return click.Option(flag, type=_json, metavar="JSON", help=about)
+    kind = (
+        click.Choice(field["enum"]) if "enum" in field else _TYPES.get(field["type"], click.STRING)
+    )
+    return click.Option(flag, type=kind, required=required, help=about)
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise click.BadParameter(f"it is not JSON: {error}") from None
+
+
+def _run(
+    operation: Operation,
+    config: Path | None,
+    as_json: bool,
+    endpoint: str | None,
+    out: Path | None = None,
+    **given: Any,
+) -> None:
+    arguments = {}
+    for key, value in given.items():
+        if isinstance(value, tuple):
+            value = (" ".join(value) if key == "query" else list(value)) or None
+        if key in _FROM_STDIN and value == "-":
+            try:
+                value = sys.stdin.buffer.read().decode("utf-8-sig")
+            except UnicodeDecodeError as error:
+                raise common.BadUsage(f"The {key} on stdin is not UTF-8: {error}") from None
+        if value is not None:
+            arguments[key] = value
+
+    from hermes_host.frontends.console.errand import Errand
+
+    errand = Errand(operation, arguments, as_json=as_json, out=out)
+    if endpoint is None:
+        common.run_with_host(config, errand.locally, lazy=True)
+    common.run_remotely(errand.remotely(endpoint, config))

@@ -1,0 +1,1 @@
+"""What the command line needs once it has an operation to perform."""

@@ -1,0 +1,86 @@
+"""The operations' replies as lines for a person."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from hermes_stubs.search import summary
+
+Json = dict[str, Any]
+
+
+def lines(operation: str, data: Json) -> Iterable[str]:
+    match operation, data:
+        case _, {"text": text} | {"signature": text}:
+            return [text]
+        case "list_tools" | "search_tools", _:
+            return _tools(data)
+        case "get_stubs", _:
+            return list(data["files"])
+        case "list_scripts", _:
+            return _scripts(data["scripts"])
+        case "get_history", {"cells": [{"calls": _} as cell]}:
+            return _record(cell)
+        case "get_history", _:
+            return _table([_brief(cell) for cell in data["cells"]], "No cell is on record.")
+        case "list_sessions", _:
+            return _table([(s["session"], s["state"]) for s in data["sessions"]], "No sessions.")
+        case _, {"session": handle}:
+            return [handle]
+        case _, {"skipped": skipped}:
+            notes = [f"Left out: {name} ({why})" for name, why in skipped.items()]
+            return [data.get("id", "Restored."), *notes]
+    return [f"{key}: {value}" for key, value in data.items()]
+
+
+def _table(rows: Sequence[Sequence[str]], if_empty: str) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    padded = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return list(padded) or [if_empty]
+
+
+def _tools(data: Json) -> list[str]:
+    def standing(row: Json) -> str:
+        if not row["callable"]:
+            return f"{row['reason']}: {row['detail']}"
+        how = "asks first" if row.get("needs_approval") else "callable"
+        return f"{how}  {row.get('summary') or summary(row.get('description', ''))}"
+
+    rows = data["tools"]
+    among = f" among {data['total']} tools" if "total" in data else ""
+    table = _table([(row["name"], standing(row)) for row in rows], f"Nothing matches{among}.")
+    count = f"{sum(row['callable'] for row in rows)} of {len(rows)} tools can be called."
+    return [*table, count] if rows else table
+
+
+def _scripts(scripts: list[Json]) -> list[str]:
+    def where(script: Json) -> str:
+        return str(script["path"]) + "".join(f" (shadows {path})" for path in script["shadows"])
+
+    rows = [(script["name"], script["summary"], where(script)) for script in scripts]
+    return _table(rows, "No scripts. Save one as .hermes/scripts/NAME.py.")
+
+
+def _brief(cell: Json) -> tuple[str, ...]:
+    when = datetime.fromisoformat(cell["started_at"]).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    about = cell["label"] or cell["preview"].strip().partition("\n")[0]
+    calls = f"{cell['tool_calls_made']} calls"
+    return cell["id"], when, cell["status"], cell["source"], cell["session"], calls, about[:60]
+
+
+def _record(cell: Json) -> Iterator[str]:
+    facts = ("id", "started_at", "status", "duration_seconds", "label", "source", "client")
+    yield from (f"{k}: {cell[k]}" for k in (*facts, "session", "folder") if cell[k] is not None)
+    for key in ("code", "output", "result", "error"):
+        if cell[key]:
+            yield f"--- {key} ---\n{cell[key].rstrip()}"
+    if cell["calls"]:
+        yield "--- calls ---"
+        yield from _table(list(map(_call, cell["calls"])), "")
+    for stored in cell["artifacts"]:
+        yield "artifact: {name}, {size:,} bytes, {id}".format_map(stored)
+
+
+def _call(call: Json) -> tuple[str, ...]:
+    note = call["reason"] or (call["approval"] and f"approved for the {call['approval']}") or ""
+    return call["name"], call["outcome"], f"{call['duration_seconds'] * 1000:.0f} ms", note

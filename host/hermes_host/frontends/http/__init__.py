@@ -1,0 +1,1 @@
+"""The HTTP API, with MCP at /mcp."""

@@ -1,0 +1,74 @@
+"""Reading a request's arguments, and giving up on it when its client has gone."""
+
+import asyncio
+import json
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from hermes_host.errors import HostError
+from hermes_host.frontends.http.guard import MAX_BODY_BYTES, TOO_LARGE
+from hermes_host.sessions.journal import Origin
+from hermes_host.sessions.result import to_json
+from hermes_kernel.text import encode
+
+T = TypeVar("T")
+
+
+class TooLarge(HostError):
+    pass
+
+
+async def json_body(request: Request) -> dict[str, Any]:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            raise TooLarge(TOO_LARGE)
+    try:
+        fields = json.loads(body or b"{}")
+    except (ValueError, RecursionError) as error:
+        raise HostError(f"The body is not JSON: {error}.") from None
+    if not isinstance(fields, dict):
+        raise HostError("The body must be a JSON object.")
+    return fields
+
+
+def query_arguments(request: Request, fields: dict[str, Any]) -> dict[str, Any]:
+    """Text that is not of its field's type stays text, for the schema to refuse by name."""
+    arguments: dict[str, Any] = dict(request.query_params)
+    for key, text in arguments.items():
+        kind = fields.get(key, {}).get("type")
+        if kind == "boolean":
+            arguments[key] = {"true": True, "1": True, "false": False, "0": False}.get(text, text)
+        elif kind == "integer" and text.isdecimal() and len(text) < 19:
+            arguments[key] = int(text)
+    return arguments
+
+
+def origin_of(request: Request) -> Origin:
+    return Origin("http", request.headers.get("user-agent"))
+
+
+def json_response(data: object) -> Response:
+    return Response(encode(to_json(data)), media_type="application/json")
+
+
+async def while_connected(request: Request, work: Awaitable[T]) -> T:
+    """Cancels the work, and raises ClientDisconnect, if the client leaves first."""
+
+    async def watch() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    task, watcher = asyncio.ensure_future(work), asyncio.create_task(watch())
+    try:
+        await asyncio.wait([task, watcher], return_when=asyncio.FIRST_COMPLETED)
+        if not task.done():
+            raise ClientDisconnect
+        return task.result()
+    finally:
+        task.cancel()
+        watcher.cancel()

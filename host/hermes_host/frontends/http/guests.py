@@ -1,0 +1,93 @@
+"""The routes behind `with connect():` in the module that `stubs` writes."""
+
+import base64
+import binascii
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from hermes_host.errors import HostError, NotFound, SessionError
+from hermes_host.frontends.http.exchange import json_body, json_response, origin_of, while_connected
+from hermes_host.sessions.guest import GuestCell
+from hermes_host.sessions.order import Order
+from hermes_host.sessions.services import Services
+from hermes_kernel import errors
+from hermes_kernel.text import clip
+from hermes_kernel.values import Media, value_of
+
+MAX_GUESTS = 256
+_CODE = "# A program's `with connect():` block."
+
+
+class Guests:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._cells: dict[str, GuestCell] = {}
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/v1/cells", self._open, methods=["POST"]),
+            Route("/v1/cells/{cell}", self._request, methods=["POST"]),
+            Route("/v1/cells/{cell}", self._close, methods=["DELETE"]),
+        ]
+
+    def close(self) -> None:
+        for cell in list(self._cells.values()):
+            cell.close("The host closed.")
+
+    async def _open(self, request: Request) -> Response:
+        fields = await json_body(request)
+        if unknown := fields.keys() - {"timeout", "label"}:
+            raise HostError(f"There is no argument {min(unknown)!r}, only timeout and label.")
+        (order := Order(_CODE, origin=origin_of(request), **fields)).validate()
+        if len(self._cells) >= MAX_GUESTS:
+            raise SessionError(f"{MAX_GUESTS} connect() blocks are open. Wait for some to end.")
+        cell: GuestCell = GuestCell(self._services, order, lambda: self._cells.pop(cell.ticket))
+        self._cells[cell.ticket] = cell
+        return json_response({"cell": cell.ticket})
+
+    async def _request(self, request: Request) -> Response:
+        fields = await json_body(request)
+        reply: dict[str, Any]
+        try:
+            if (cell := self._cells.get(request.path_params["cell"])) is None:
+                why = "This connect() block has ended or timed out. Open another."
+                raise errors.ToolDenied(why, reason="cell_ended")
+            if fields.get("op") == "chunk":
+                fields["data"] = _decoded(fields.get("data"))
+            answer = await while_connected(request, cell.handle(fields))
+            is_value = fields["op"] == "call" and not fields.get("raw")
+            reply = _value(answer) if is_value else {"ok": answer}
+        except errors.ToolError as error:
+            reply = {"error": errors.to_wire(error)}
+        return json_response(self._services.redactor.value(reply))
+
+    async def _close(self, request: Request) -> Response:
+        if (cell := self._cells.get(request.path_params["cell"])) is None:
+            raise NotFound("There is no such cell: it has ended or timed out.")
+        error = request.query_params.get("error")
+        return json_response(cell.close(error and clip(error, 2000)).to_dict())
+
+
+def _decoded(data: Any) -> bytes:
+    try:
+        return base64.b64decode(data, validate=True)
+    except (binascii.Error, TypeError, ValueError):
+        raise errors.BadRequest("data must be base64.") from None
+
+
+def _value(answer: dict[str, Any]) -> dict[str, Any]:
+    """Media has no JSON form, so `media` lists the places that hold it: an index, or null."""
+    value = value_of(answer["result"], wrapped=answer["wrapped"])
+    if isinstance(value, Media):
+        return {"ok": _portable(value), "media": [None]}
+    places = [n for n, v in enumerate(value) if isinstance(v, Media)] if type(value) is list else []
+    for place in places:
+        value[place] = _portable(value[place])
+    return {"ok": value, "media": places}
+
+
+def _portable(media: Media) -> dict[str, Any]:
+    return vars(media) | {"data": base64.b64encode(media.data).decode()}

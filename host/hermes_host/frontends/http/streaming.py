@@ -1,0 +1,71 @@
+"""Sends a cell's events as NDJSON or as server-sent events."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from hermes_host.errors import HostError
+from hermes_host.frontends.http.exchange import while_connected
+from hermes_host.frontends.operations.handlers import Json, Reply
+from hermes_host.sessions.result import to_json
+from hermes_kernel.text import encode
+
+NDJSON, SSE = "application/x-ndjson", "text/event-stream"
+# Proxies hang up on a silent response.
+_HEARTBEAT_SECONDS = 10.0
+# Some readers of lines take these for line ends too.
+_LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+Start = Callable[[Callable[[Json], Awaitable[None]]], Awaitable[Reply]]
+
+
+def wanted_stream(request: Request) -> str | None:
+    accepted = request.headers.get("accept", "").lower()
+    return next((kind for kind in (NDJSON, SSE) if kind in accepted), None)
+
+
+class EventStream(Response):
+    """Its head goes out with the first event, so that bad input still gets an error status."""
+
+    def __init__(self, kind: str, start: Start) -> None:
+        self._kind = kind
+        self._start = start
+        self._has_begun = False
+        self._turn = asyncio.Lock()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._send = send
+        heartbeat = asyncio.create_task(self._beat())
+        try:
+            with suppress(ClientDisconnect):
+                reply = await while_connected(Request(scope, receive), self._start(self._tell))
+                await self._tell({"type": "end", "result": reply.data})
+        except HostError as error:
+            if not self._has_begun:
+                raise
+            await self._tell({"type": "error", "error": str(error)})
+        finally:
+            heartbeat.cancel()
+        await self._write(b"", more=False)
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
+            await self._tell({"type": "heartbeat"})
+
+    async def _tell(self, event: Json) -> None:
+        line = to_json(event).translate(_LINE_ENDS)
+        text = f"{line}\n" if self._kind == NDJSON else f"event: {event['type']}\ndata: {line}\n\n"
+        await self._write(encode(text), more=True)
+
+    async def _write(self, body: bytes, *, more: bool) -> None:
+        async with self._turn:
+            if not self._has_begun:
+                self._has_begun = True
+                headers = [(b"content-type", self._kind.encode()), (b"cache-control", b"no-store")]
+                await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+            await self._send({"type": "http.response.body", "body": body, "more_body": more})

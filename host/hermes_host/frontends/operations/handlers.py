@@ -1,0 +1,207 @@
+"""Carries out the operations, for whichever frontend asks."""
+
+import os
+import re
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hermes_host.errors import HostError, NotFound
+from hermes_host.frontends.operations.directory import Directory
+from hermes_host.frontends.operations.events import as_json
+from hermes_host.frontends.operations.table import OPERATIONS
+from hermes_host.host import Host
+from hermes_host.sessions.events import End, Event
+from hermes_host.sessions.journal import Origin
+from hermes_host.sessions.order import Order
+from hermes_host.sessions.result import CellResult
+from hermes_host.sessions.session import Session
+from hermes_host.tools.approvals import Approver
+from hermes_host.tools.arguments import ArgumentRules
+from hermes_host.tools.finder import Finder
+from hermes_kernel.helpers import SEARCH_LIMIT
+
+Json = dict[str, Any]
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_MAX_EXPORTED_CELLS = 10_000
+
+
+@dataclass(frozen=True)
+class Caller:
+    origin: Origin
+    approve: Approver | None = None
+    on_event: Callable[[Json], Awaitable[None]] | None = None
+    is_user: bool = False
+    """The person at this machine, who may see what cells and agents may not."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    data: Json
+    result: CellResult | None = field(default=None, repr=False)
+    """If code ran: for its images and artifacts."""
+    file: Path | None = None
+    """The content of the artifact that `data` describes."""
+
+
+class Handlers:
+    def __init__(self, host: Host, sessions: Directory) -> None:
+        self._host = host
+        self._sessions = sessions
+
+    async def perform(self, name: str, given: Json, caller: Caller) -> Reply:
+        """Raises HostError, and then has changed nothing."""
+        # Models often send null for an argument that they mean to leave out.
+        arguments = {key: value for key, value in given.items() if value is not None}
+        fields = OPERATIONS[name].input["properties"]
+        if problem := _rules(name).problem(arguments):
+            known = f"The arguments are {', '.join(fields)}" if fields else "It takes none"
+            raise HostError(f"Bad arguments: {problem}. {known}.")
+        for key in arguments:  # To JSON Schema, 3.0 is an integer.
+            if fields[key]["type"] == "integer":
+                arguments[key] = int(arguments[key])
+        outcome = await getattr(self, name)(caller, **arguments)
+        if isinstance(outcome, CellResult):
+            return Reply(outcome.to_dict(), outcome)
+        return outcome if isinstance(outcome, Reply) else Reply(outcome)
+
+    async def execute_code(
+        self, caller: Caller, code: str, session: str | None = None, **options: Any
+    ) -> CellResult:
+        Order(code).validate()  # Before a session is opened for it.
+        key, found = await self._sessions.for_cell(session)
+        options |= {"approve": caller.approve, "origin": caller.origin}
+        if caller.on_event is None:
+            return replace(await found.execute(code, **options), session=key)
+        async with aclosing(found.stream(code, **options)) as events:
+            while not isinstance(event := await anext(events), End):
+                await caller.on_event(as_json(event))
+        return replace(event.result, session=key)
+
+    async def run_python(self, caller: Caller, **arguments: Any) -> CellResult:
+        return await self._host.run_python(**arguments, **_run_options(caller, arguments))
+
+    async def run_command(self, caller: Caller, **arguments: Any) -> CellResult:
+        return await self._host.run_command(**arguments, **_run_options(caller, arguments))
+
+    async def run_script(
+        self, caller: Caller, name: str, args: tuple[str, ...] = (), **arguments: Any
+    ) -> CellResult:
+        export, options = arguments.pop("export", None), _run_options(caller, arguments)
+        runs = self._host._runs()
+        return await runs.run_script(
+            name, args, export, by_user=caller.is_user, **arguments, **options
+        )
+
+    async def list_scripts(self, _: Caller) -> Json:
+        return {"scripts": [asdict(info) for info in await self._host.scripts()]}
+
+    async def search_tools(self, _: Caller, query: str, limit: int = SEARCH_LIMIT) -> Json:
+        return {"tools": await self._host.search_tools(query, limit)}
+
+    async def describe(self, _: Caller, name: str) -> Json:
+        return {"text": await self._host.describe(name)}
+
+    async def list_tools(self, caller: Caller, query: str = "") -> Json:
+        # Only the user may have a server started that is not exposed.
+        every = await (self._host.tools() if caller.is_user else self._host._discovery.visible())
+        query = query.strip()
+        named = [r for r in every if r.tool and query in (r.name, f"{r.server}/{r.tool}")]
+        rows = named or (Finder(every).search(query) if query else every)
+        signature = {"signature": await self._host.describe(query)} if len(named) == 1 else {}
+        return {"tools": list(map(asdict, rows)), "total": len(every), **signature}
+
+    async def get_stubs(self, _: Caller) -> Json:
+        return {"files": await self._host.stubs()}
+
+    async def get_history(
+        self, caller: Caller, notebook: bool = False, limit: int | None = None, **filters: Any
+    ) -> Json:
+        if not caller.is_user:  # What ran in other projects is no business of this one's agent.
+            here = str(self._host._services().workspace()[0])
+            if filters.setdefault("folder", here) != here:
+                raise HostError(f"folder can only be this host's workspace, {here}.")
+        elif "folder" in filters:
+            filters["folder"] = _absolute(filters["folder"])
+        if "since" in filters:
+            filters["since"] = _moment(filters["since"])
+        if session := self._sessions.all().get(filters.get("session", "\0")):
+            filters["session"] = session.id
+        if notebook and not filters.keys() & {"session", "id"}:
+            raise HostError("notebook needs a session, or the id of one cell.")
+        limit = limit or (_MAX_EXPORTED_CELLS if notebook else 20)
+        cells = await self._host.history(limit=limit, whole=notebook, **filters)
+        if not cells and (notebook or "id" in filters):
+            raise NotFound("The history has no such cell. List it to see the ids and sessions.")
+        if not notebook:
+            return {"cells": cells}
+        from hermes_host.workspace.history.notebook import as_notebook  # Slow to import.
+
+        return {"notebook": as_notebook(cells[::-1])}
+
+    async def get_artifact(self, _: Caller, id: str) -> Reply:
+        artifact, path = await self._host.artifact(id)
+        return Reply(artifact.to_dict(), file=path)
+
+    async def list_sessions(self, _: Caller) -> Json:
+        return {"sessions": [_session(*entry) for entry in self._sessions.all().items()]}
+
+    async def open_session(self, _: Caller) -> Json:
+        return _session(*await self._sessions.add(None))
+
+    async def close_session(self, _: Caller, session: str) -> Json:
+        await self._sessions.close(session)
+        return {"closed": True}
+
+    async def snapshot_session(self, _: Caller, session: str | None = None) -> Json:
+        return asdict(await (await self._sessions.find(session)).snapshot())
+
+    async def restore_session(
+        self, _: Caller, session: str | None = None, snapshot: str | None = None
+    ) -> Json:
+        return {"skipped": await (await self._sessions.find(session)).restore(snapshot)}
+
+    async def fork_session(self, _: Caller, session: str | None = None) -> Json:
+        return _session(*await self._sessions.add(await self._sessions.find(session)))
+
+
+@cache
+def _rules(name: str) -> ArgumentRules:
+    return ArgumentRules(OPERATIONS[name].input)
+
+
+def _run_options(caller: Caller, arguments: Json) -> Json:
+    async def tell(event: Event, step: int) -> None:
+        assert caller.on_event is not None
+        await caller.on_event(as_json(event) | ({"step": step} if "steps" in arguments else {}))
+
+    return {
+        "approve": caller.approve,
+        "origin": caller.origin,
+        "on_event": caller.on_event and tell,
+    }
+
+
+def _session(key: str, session: Session) -> Json:
+    return {"session": key, "id": session.id, "state": session.state}
+
+
+def _absolute(folder: str) -> str:
+    return os.path.abspath(os.path.expanduser(folder))
+
+
+def _moment(text: str) -> float:
+    if age := re.fullmatch(r"(\d{1,9}) ?([smhdw])", text.strip().lower()):
+        return time.time() - int(age[1]) * _UNITS[age[2]]
+    try:
+        return datetime.fromisoformat(text.strip()).timestamp()
+    except (ValueError, OverflowError, OSError):
+        raise HostError(
+            "since must look like 2026-01-31, 2026-01-31T09:30, 30m, 2h or 7d."
+        ) from None

@@ -1,0 +1,298 @@
+"""The fixed part of `hermes_tools.py`: a client for the HTTP API, in the standard library alone."""
+
+SOURCE = '''\
+"""The host's tools. Outside a cell, call them in a `with connect():` block."""
+
+import asyncio as _asyncio
+import base64 as _base64
+import contextlib as _contextlib
+import contextvars as _contextvars
+import dataclasses as _dataclasses
+import enum as _enum
+import http.client as _http
+import json as _json
+import mimetypes as _mimetypes
+import os as _os
+import re as _re
+import threading as _threading
+import urllib.parse as _urls
+import uuid as _uuid
+from collections import abc as _abc
+from concurrent.futures import ThreadPoolExecutor as _Pool
+from typing import Any
+
+
+class ToolError(Exception):
+    def __init__(self, message: str, tool: str = "") -> None:
+        super().__init__(message)
+        self.tool = tool
+        self.results: list[Any] = []
+        self.finished: list[int] = []
+
+
+class ToolFailed(ToolError):
+    pass
+
+
+class ToolUnavailable(ToolError):
+    def __init__(self, message: str, tool: str = "", may_have_run: bool = False) -> None:
+        super().__init__(message, tool)
+        self.may_have_run = may_have_run
+
+
+class InvalidArguments(ToolError):
+    pass
+
+
+class ToolDenied(ToolError):
+    def __init__(self, message: str, tool: str = "", reason: str = "") -> None:
+        super().__init__(message, tool)
+        self.reason = reason
+
+
+class BudgetExceeded(ToolDenied):
+    def __init__(self, message: str, tool: str = "", reason: str = "budget") -> None:
+        super().__init__(message, tool, reason)
+
+
+class Media:
+    def __init__(self, data: bytes, mime_type: str, uri: str | None = None) -> None:
+        self.data, self.mime_type, self.uri = data, mime_type, uri
+
+    def __bytes__(self) -> bytes:
+        return self.data
+
+
+class _Connection:
+    """One cell on a host. After its block, `result` is that cell's result."""
+
+    def __init__(self, endpoint: str, token: str) -> None:
+        self.result: dict[str, Any] | None = None
+        self._url = _urls.urlsplit(endpoint if "://" in endpoint else f"http://{endpoint}")
+        self._headers = {"Authorization": f"Bearer {token.strip()}", "User-Agent": "hermes_tools"}
+        self._cell = ""
+
+    def _send(self, method: str, path: str, body: Any = None) -> Any:
+        try:
+            data = _json.dumps(body, default=_plain).encode()
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InvalidArguments(f"The arguments have no JSON form: {error}") from None
+        kind = _http.HTTPSConnection if self._url.scheme == "https" else _http.HTTPConnection
+        path, sent = f"{self._url.path.rstrip('/').removesuffix('/mcp')}/v1/cells{path}", False
+        try:
+            with _contextlib.closing(kind(self._url.netloc, timeout=3600)) as link:
+                link.connect()
+                sent = True
+                link.request(method, path, data, self._headers)
+                response = link.getresponse()
+                reply = _json.loads(response.read())
+        except (OSError, ValueError, _http.HTTPException) as error:
+            message = f"The host at {self._url.netloc} gave no answer ({type(error).__name__})."
+            raise ToolUnavailable(message, may_have_run=sent) from None
+        if response.status != 200:
+            raise ToolUnavailable(f"The host refused: {reply['error']}")
+        return reply
+
+    def _request(self, op: str, **fields: Any) -> Any:
+        reply = self._send("POST", self._cell, {"op": op, **fields})
+        if "error" in reply:
+            raise _ERRORS.get(reply["error"].pop("kind"), ToolError)(**reply["error"])
+        value = reply["ok"]
+        for place in reply.get("media", ()):
+            media = value if place is None else value[place]
+            media = Media(_base64.b64decode(media["data"]), media["mime_type"], media["uri"])
+            if place is None:
+                return media
+            value[place] = media
+        return value
+
+
+_ERRORS = {
+    kind.__name__: kind
+    for kind in (ToolFailed, ToolUnavailable, InvalidArguments, ToolDenied, BudgetExceeded)
+}
+_current: _contextvars.ContextVar[_Connection] = _contextvars.ContextVar("connection")
+_open: list[_Connection] = []
+
+
+@_contextlib.contextmanager
+def _connect(
+    endpoint: str | None = None,
+    token: str | None = None,
+    *,
+    label: str | None = None,
+    timeout: float | None = None,
+) -> _abc.Iterator[_Connection]:
+    """Open one cell, with one budget, on a host that runs `serve --http`."""
+    endpoint = endpoint or _os.environ.get("HERMES_KERNEL_ENDPOINT")
+    token = token or _os.environ.get("HERMES_KERNEL_TOKEN")
+    if not (endpoint and token):
+        name = "token" if endpoint else "endpoint"
+        raise ToolUnavailable(f"connect() needs its {name}, or HERMES_KERNEL_{name.upper()}.")
+    connection, query = _Connection(endpoint, token), ""
+    opened = connection._send("POST", "", {"label": label, "timeout": timeout})
+    connection._cell = f"/{opened['cell']}"
+    outer = _current.set(connection)
+    _open.append(connection)
+    try:
+        yield connection
+    except BaseException as error:
+        query = "?" + _urls.urlencode({"error": ascii(error)[:1000]})
+        raise
+    finally:
+        _open.remove(connection)
+        _current.reset(outer)
+        with _contextlib.suppress(ToolUnavailable):  # It has timed out, or the host has gone.
+            connection.result = connection._send("DELETE", connection._cell + query)
+
+
+def _connection(name: str) -> _Connection:
+    # A thread inherits no context, but with one block open there is no doubt.
+    if connection := _current.get(_open[0] if len(_open) == 1 else None):
+        return connection
+    raise ToolUnavailable(
+        f"{name} works only in a hermes-kernel cell, or in a `with connect():` block.", name
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, _enum.Enum):
+        return value.value
+    if isinstance(value, (_os.PathLike, _uuid.UUID)):
+        return str(value)
+    if isinstance(value, _abc.Mapping):
+        return dict(value)
+    if isinstance(value, (set, frozenset, range)):
+        return sorted(value)
+    if _dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in _dataclasses.fields(value)}
+    for method in ("isoformat", "tolist", "model_dump"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    raise TypeError(f"one is a {type(value).__name__}")
+
+
+class _Tool:
+    def __init__(self, name: str, doc: str, target: list[str]) -> None:
+        self.__name__, self.__doc__, self._target = name, doc, target
+
+    def __call__(self, /, **arguments: Any) -> Any:
+        return _connection(self.__name__)._request("call", target=self._target, arguments=arguments)
+
+    async def aio(self, /, **arguments: Any) -> Any:
+        return await _asyncio.to_thread(lambda: self(**arguments))
+
+    def raw(self, /, **arguments: Any) -> Any:
+        send = _connection(self.__name__)._request
+        return send("call", target=self._target, arguments=arguments, raw=True)["result"]
+
+    def map(
+        self,
+        items: _abc.Iterable[_abc.Mapping[str, Any]],
+        concurrency: int = 8,
+        return_exceptions: bool = False,
+    ) -> list[Any]:
+        send, batch, stop = _connection(self.__name__)._request, list(items), _threading.Event()
+        if batch:
+            send("afford", target=self._target, count=len(batch))
+        results: list[Any] = [None] * len(batch)
+        finished: list[int] = []
+        failures: list[ToolError] = []
+
+        def work(index: int) -> None:
+            try:
+                if not stop.is_set():
+                    results[index] = send("call", target=self._target, arguments=batch[index])
+                    finished.append(index)
+            except ToolError as error:
+                if return_exceptions:
+                    results[index] = error
+                else:
+                    failures.append(error)
+                    stop.set()
+
+        with _Pool(concurrency) as pool:
+            list(pool.map(work, range(len(batch))))
+        if failures:
+            failures[0].results, failures[0].finished = results, sorted(finished)
+            raise failures[0]
+        return results
+
+
+def call(name: str, arguments: _abc.Mapping[str, Any] | None = None, /, **more: Any) -> Any:
+    """Call a tool by `server/tool` or by its stub name."""
+    return _connection(name)._request("call", target=name, arguments={**(arguments or {}), **more})
+
+
+def _budget() -> Any:
+    return _connection("budget")._request("budget")
+
+
+def _describe(name: Any) -> Any:
+    return _connection("describe")._request("describe", name=getattr(name, "__name__", name))
+
+
+def _search_tools(query: str, limit: int = 8) -> Any:
+    return _connection("search_tools")._request("search", query=query, limit=limit)
+
+
+def _emit(value: Any) -> None:
+    _connection("emit")._request("emit", holder={"value": value})
+
+
+def _log(message: str, /, level: str = "info", **fields: Any) -> None:
+    def fill(slot: Any) -> Any:
+        return slot[0].format_map(fields) if slot[1] in fields else slot[0]
+
+    text = _re.sub(r"[{]([A-Za-z_][A-Za-z0-9_]*)([!:][^{}]*)?[}]", fill, message)
+    _connection("log")._request("log", level=level, message=text, template=message, fields=fields)
+
+
+def _artifact(name: Any, data: Any = None, mime_type: str | None = None) -> Any:
+    send, name, step = _connection("artifact")._request, _os.fsdecode(name), 4 * 1024 * 1024
+    kind = mime_type or getattr(data, "mime_type", None) or _mimetypes.guess_type(name)[0]
+    kind = kind or ("text/plain" if isinstance(data, str) else "application/octet-stream")
+    if data is None:
+        with open(name, "rb") as file:
+            data = file.read()
+    data = data.encode() if isinstance(data, str) else bytes(data)
+    upload = send("upload", name=_os.path.basename(name), mime_type=kind, size=len(data))
+    pieces = (data[start : start + step] for start in range(0, len(data) or 1, step))
+    return [send("chunk", upload=upload, data=_base64.b64encode(p).decode()) for p in pieces][-1]
+
+
+def _helper(name: str) -> Any:
+    """Those that work on files and commands need no host, and come with hermes-kernel."""
+
+    def local(*args: Any, **kwargs: Any) -> Any:
+        try:
+            toolkit = __import__("hermes_kernel.toolkit").toolkit
+        except ImportError:
+            raise ToolUnavailable(f"{name} needs hermes-kernel to be installed.", name) from None
+        return toolkit.TOOLKIT[name](*args, **kwargs)
+
+    return globals().get(f"_{name}", local)
+
+
+class _Namespace:
+    def __init__(self, members: dict[str, Any], originals: dict[str, Any]) -> None:
+        vars(self).update(members)
+        self.__members, self.__originals = list(members), originals
+
+    def __getitem__(self, original_name: str) -> Any:
+        return self.__originals[original_name]
+
+    def __iter__(self) -> Any:
+        return iter(self.__members)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _stubs:
+        raise AttributeError(f"module 'hermes_tools' has no attribute {name!r}")
+    return _stubs[name]
+
+
+def __dir__() -> list[str]:
+    return [*_stubs["__all__"]]
+
+'''
