@@ -14,6 +14,7 @@ from hermes_host.policy.source import ConfigLike, find_config
 from hermes_host.processes.reaper import Reaper
 from hermes_host.sessions import definition
 from hermes_host.sessions.journal import Journal
+from hermes_host.sessions.notebook.lobby import Lobby
 from hermes_host.sessions.pool import Pool
 from hermes_host.sessions.result import CellResult
 from hermes_host.sessions.runs import RunOptions, Runs
@@ -69,6 +70,7 @@ class Host:
         self._started_in = Path.cwd()
         self._running: tuple[Pool, Services, asyncio.Task[None]] | None = None
         self._closing: asyncio.Task[None] | None = None
+        self._lobby: Lobby
 
     @classmethod
     def from_env(cls, **options: Any) -> Self:
@@ -91,7 +93,10 @@ class Host:
         )
         if not self._lazy:
             self._catalog.follow_changes()
-        self._running = Pool(services), services, asyncio.create_task(self._follow_changes())
+        pool = Pool(services)
+        self._running = pool, services, asyncio.create_task(self._follow_changes())
+        self._lobby = Lobby(services, lambda: pool.sessions)
+        await self._lobby.open()
 
     async def close(self) -> None:
         """End every kernel and server."""
@@ -273,6 +278,7 @@ class Host:
             pool, services, follower = self._running
             follower.cancel()
             try:
+                await self._lobby.close()
                 await asyncio.gather(pool.close(), self._catalog.close())
                 await asyncio.gather(self._launcher.close(), services.close())
             finally:

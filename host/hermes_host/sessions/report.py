@@ -46,7 +46,8 @@ class Reporter:
         )
         sandbox = kernel.sandbox if kernel else await self._services.backend()
         state = KernelState(reused, count, keeper.lost, sandbox, keeper.restored)
-        if not order.abandoned:  # Otherwise nobody hears this result, and the news must keep.
+        # The news is for the session's owner, and must keep unless the owner hears this result.
+        if not order.abandoned and not (order.origin and order.origin.source == "attach"):
             self._add_news(cell)
         place = f"the artifact {_OUTPUT_NAME}" if self._is_run else "stdout_spill_path"
         result = describe_cell(
