@@ -10,6 +10,7 @@ import errno
 import json
 import os
 import resource
+import signal
 import stat
 import struct
 import sys
@@ -65,11 +66,15 @@ def main(command: list[str]) -> None:
     if os.getpgrp() != os.getpid():
         os.setpgid(0, 0)  # So that an interrupt can reach the command's children, and only them.
     if limits["memory"] is not None:
-        resource.setrlimit(resource.RLIMIT_DATA, (limits["memory"], limits["memory"]))
+        ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        size = min(limits["memory"], sys.maxsize if ceiling == resource.RLIM_INFINITY else ceiling)
+        resource.setrlimit(resource.RLIMIT_DATA, (size, size))
     if "network" in limits:
         _drop_privileges()
         _apply_landlock(limits["abi"], limits.get("files"), limits["sockets"])
         _filter_system_calls(network=limits["network"])
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)  # Python ignores these, which a shell would inherit.
     os.execve(command[0], command, settings["environment"])
 
 
@@ -115,10 +120,11 @@ def _apply_landlock(abi: int, files: dict[str, list[str]] | None, sockets: list[
 
 def _allow(ruleset: int, path: str, rights: int) -> None:
     try:
-        # The host has resolved the path, so a link here now was put there since.
-        descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        descriptor = os.open(path, os.O_PATH)
     except OSError:
         return
+    if os.readlink(f"/proc/self/fd/{descriptor}") != path:
+        rights = 0  # The host has resolved the path, so a link in it now was put there since.
     if not stat.S_ISDIR(os.fstat(descriptor).st_mode):
         rights &= _FILE_RIGHTS
     if rights:
@@ -164,4 +170,7 @@ def _filter_system_calls(*, network: bool) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    try:
+        main(sys.argv[1:])
+    except (OSError, ValueError) as error:
+        sys.exit(f"{type(error).__name__}: {error}")

@@ -14,6 +14,10 @@ _MEMORY = re.compile(r"MemoryError|Cannot allocate memory|can't start new thread
 _MISSING = "No such file or directory"
 _READ_ONLY = re.compile(r"Read-only file system|Device or resource busy")
 _REFUSED = re.compile(rf"Permission denied|{_MISSING}|{_READ_ONLY.pattern}")
+# Such an error names no path, so the line of code above it has to tell.
+_SOCKET = re.compile(
+    r"(connect|open_unix_connection)\(.*\n(.*\n){0,3}?.*\[Errno (1|2|13)\] [\w ]+$", re.MULTILINE
+)
 # Python quotes the path after the error; the shell's tools put it before.
 _PATH = re.compile(
     r"""['"\u2018](?P<quoted>[^'"\u2019]+)['"\u2019]|(?P<bare>[^\s:]+): [A-Z][^:]*$"""
@@ -39,6 +43,11 @@ def wall_hint(text: str, confinement: Confinement) -> str | None:
     for line in reversed(text.splitlines()):
         if _REFUSED.search(line) and (hint := _file_hint(line, confinement)):
             return hint
+    if _SOCKET.search(text):
+        return (
+            "The sandbox keeps cells from Unix sockets outside their session. If that is the "
+            "cause, use a tool, or ask the user to add the socket to code_execution.sandbox.write."
+        )
     return None
 
 

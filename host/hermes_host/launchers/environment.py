@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from hermes_host.launchers.base import Confinement, LaunchError, Site
-from hermes_host.launchers.sandbox.paths import trace
-from hermes_host.launchers.sandbox.plan import refuse_planted_links, writable_folders
+from hermes_host.launchers.sandbox.paths import open_without_links, trace
+from hermes_host.launchers.sandbox.plan import ever_writable, refuse_planted_links
 from hermes_host.policy.variables import parse_env_file
 
 _HARMLESS = (
@@ -16,6 +16,7 @@ _HARMLESS = (
     *("LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME"),
     *("LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR"),
 )
+_MAX_ENV_FILE_BYTES = 1_000_000
 
 
 def cell_environment(
@@ -30,7 +31,7 @@ def cell_environment(
         environment["PYTHONUSERBASE"] = python_site.getuserbase()
     environment |= _from_the_host(settings.env_passthrough)
     for path in settings.env_files:
-        environment |= _read_env_file(site, site.workspace / path.expanduser())
+        environment |= _read_env_file(site, confinement, site.workspace / path.expanduser())
     return environment | settings.env
 
 
@@ -48,13 +49,18 @@ def _search_path(confinement: Confinement) -> str:
     return os.pathsep.join(f for f in folders if confinement.can_read(trace(f).real))
 
 
-def _read_env_file(site: Site, path: Path) -> dict[str, str]:
-    real = refuse_planted_links(path, writable_folders(site.config, site.workspace))
+def _read_env_file(site: Site, confinement: Confinement, path: Path) -> dict[str, str]:
+    reach = ever_writable(site)
+    # The workspace may hold files that are hidden from cells, such as the config's own `.env`.
+    is_hidden = not confinement.can_read(trace(path).real)
+    real = refuse_planted_links(path, reach, may_lead_to=[] if is_hidden else reach)
     try:
-        # Not through a link that was made since that check, and not waiting on a pipe.
-        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-        with open(os.open(real, flags), "rb") as file:
-            # Unexpanded: a cell may have written it, and `${NAME}` would read the host's variables.
-            return parse_env_file(file.read() or b"")
+        # A cell may have left a pipe, or a huge file.
+        with open(open_without_links(real, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            content = file.read(_MAX_ENV_FILE_BYTES + 1) or b""
+        if len(content) > _MAX_ENV_FILE_BYTES:
+            raise ValueError(f"it is over {_MAX_ENV_FILE_BYTES:,} bytes")
+        # Unexpanded: a cell may have written it, and `${NAME}` would read the host's variables.
+        return parse_env_file(content)
     except (OSError, ValueError) as error:
         raise LaunchError(f"code_execution.env_files: {path} cannot be read: {error}") from None

@@ -2,21 +2,18 @@
 
 import asyncio
 import json
-import os
 import sys
 from functools import partial
 from pathlib import Path
 
 from hermes_host.launchers.base import Confinement, Launched, LaunchError, LaunchRequest, Site
 from hermes_host.launchers.environment import cell_environment
-from hermes_host.launchers.sandbox.choice import Sandbox, prepare
-from hermes_host.processes.child import Child
+from hermes_host.launchers.sandbox.choice import prepare
+from hermes_host.launchers.sandbox.process import Sandbox
 from hermes_host.processes.reaper import Reaper
-from hermes_kernel import confine
 
 # -P keeps the workspace's files from shadowing the kernel's own imports.
 _KERNEL = [sys.executable, "-P", "-m", "hermes_kernel"]
-_CONFINE = [sys.executable, "-I", "-S", os.path.realpath(confine.__file__)]
 
 
 class LocalLauncher:
@@ -31,13 +28,13 @@ class LocalLauncher:
         sandbox, environment = await asyncio.to_thread(_prepare, request, home, temp)
         request.site.redactor.learn_variables(environment)
         try:
-            child = Child(
-                [*sandbox.prefix, *_CONFINE, *_KERNEL],
-                env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
-                cwd=Path("/"),
-                reaper=self._reaper,
-                on_stdout=partial(request.on_output, "stdout"),
-                on_stderr=partial(request.on_output, "stderr"),
+            child = sandbox.start(
+                _KERNEL,
+                environment,
+                request.site.workspace,
+                self._reaper,
+                partial(request.on_output, "stdout"),
+                partial(request.on_output, "stderr"),
             )
         except (OSError, ValueError) as error:
             raise LaunchError(f"The kernel could not be started: {error}") from None
@@ -47,9 +44,6 @@ class LocalLauncher:
             "key": request.key,
             "profile": str(home / ".ipython"),
         }
-        child.write(
-            confine.encode_settings(environment, sandbox.limits, str(request.site.workspace))
-        )
         child.write(json.dumps(settings).encode() + b"\n")
         return Launched(child, sandbox.confinement, scratch=str(temp))
 

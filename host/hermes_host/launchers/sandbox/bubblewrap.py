@@ -9,9 +9,12 @@ from pathlib import Path
 
 from hermes_host.launchers.sandbox.paths import inside, trace
 from hermes_host.launchers.sandbox.plan import Access, Plan
+from hermes_kernel import confine
 
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")
 _FRESH = {Path("/proc"): "--proc", Path("/dev"): "--dev", Path("/tmp"): "--tmpfs"}
+_SHARED = Path("/dev/shm")
+_NAMES_OF_SOCKETS = ("SSH_AUTH_SOCK", "XDG_RUNTIME_DIR")
 _PROBE_SECONDS = 20
 
 
@@ -27,23 +30,30 @@ def find_program(writable: Sequence[Path]) -> str | None:
 @cache
 def problem_with(program: str) -> str | None:
     """Containers and hardened systems often forbid the namespaces that it needs."""
-    mounts = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
-    command = [program, *_ISOLATION, *mounts, program, "--version"]
+    root = os.open("/", os.O_RDONLY)
+    mounts = ["--ro-bind-fd", str(root), "/", "--proc", "/proc", "--dev", "/dev"]
     try:
         trial = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_SECONDS, env={}
+            [program, *_ISOLATION, *mounts, program, "--version"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PROBE_SECONDS,
+            env={},
+            pass_fds=[root],
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
+    finally:
+        os.close(root)
     if trial.returncode == 0:
         return None
     return trial.stderr.decode(errors="replace").strip() or f"it exited with {trial.returncode}"
 
 
-def command(program: str, plan: Plan, *, network: bool) -> list[str]:
-    """The words to put before a command."""
+def command(program: str, plan: Plan, *, network: bool) -> list[str | Path]:
+    """The words to put before a command, as `Sandbox.prefix` takes them."""
     rules = dict.fromkeys(_ancestors_to_pin(plan), Access.WRITE) | plan.rules
-    words = [program, *_ISOLATION, *(["--share-net"] if network else [])]
+    words: list[str | Path] = [program, *_ISOLATION, *(["--share-net"] if network else [])]
     masks = [] if Path("/") in rules else ["--remount-ro", "/"]
     # In order of depth, so that each mount lies over those of the folders above it.
     for path in sorted(rules.keys() | _FRESH.keys()):
@@ -51,7 +61,7 @@ def command(program: str, plan: Plan, *, network: bool) -> list[str]:
         if path in _FRESH and (path not in rules or name == "/proc"):
             words += [_FRESH[path], name]
         elif rules[path] != Access.NONE:
-            words += [_bind_option(path, rules[path]), name, name]
+            words += _bind(path, rules[path])
         elif path.is_dir():
             words += ["--tmpfs", name]
             masks += ["--remount-ro", name]
@@ -69,7 +79,18 @@ def _ancestors_to_pin(plan: Plan) -> Iterator[Path]:
         yield from (folder for folder in path.parents if plan.access(folder) == Access.WRITE)
 
 
-def _bind_option(path: Path, access: Access) -> str:
-    if access == Access.READ:
-        return "--ro-bind"
-    return "--dev-bind" if path.is_relative_to("/dev") else "--bind"
+def _bind(path: Path, access: Access) -> list[str | Path]:
+    """By descriptor, or a running cell could turn the path into a link before it is mounted."""
+    if access == Access.WRITE and path.is_relative_to("/dev") and not inside(path, [_SHARED]):
+        return ["--dev-bind", str(path), str(path)]
+    return ["--ro-bind-fd" if access == Access.READ else "--bind-fd", path, str(path)]
+
+
+def gaps(plan: Plan, abi: int, *, network: bool) -> Iterator[str]:
+    """Namespaces hide sockets only along with their folder, or with the network."""
+    if network and abi < confine.SCOPE_ABI:
+        yield "connect to abstract Unix sockets outside its session"
+    if abi < confine.UNIX_SOCKET_ABI:
+        usual = ["/run", "/tmp", *filter(None, map(os.environ.get, _NAMES_OF_SOCKETS))]
+        if seen := [path for path in usual if plan.access(trace(path).real) > Access.NONE]:
+            yield f"connect to Unix sockets outside its session, since it can see {seen[0]}"

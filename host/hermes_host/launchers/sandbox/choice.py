@@ -3,18 +3,17 @@
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from hermes_host.launchers.base import Confinement, LaunchError, Site
 from hermes_host.launchers.sandbox import bubblewrap, landlock
 from hermes_host.launchers.sandbox.paths import trace
-from hermes_host.launchers.sandbox.plan import Access, make_plan, writable_folders
+from hermes_host.launchers.sandbox.plan import Access, ever_writable, make_plan, writable_folders
+from hermes_host.launchers.sandbox.process import Sandbox
 from hermes_host.policy.config import Config
 from hermes_host.policy.source import ConfigLike, ConfigSource
 from hermes_host.workspace.folders import users_workspace
-from hermes_kernel import confine
 
 _WITHOUT_A_SANDBOX = (
     "read the home folder, the config, secrets, the host's and servers' environment and other "
@@ -27,27 +26,19 @@ _WITHOUT_A_SANDBOX = (
 )
 
 
-@dataclass(frozen=True)
-class Sandbox:
-    confinement: Confinement
-    prefix: list[str] = field(default_factory=list)
-    """The words to put before a command."""
-    limits: dict[str, Any] = field(default_factory=dict)
-    """For `hermes_kernel.confine`."""
-
-
-def backend_for(config: Config, workspace: Path) -> str:
-    """Raises LaunchError if the config names one that is not available."""
-    wanted = config.code_execution.sandbox.backend
+def _choose(wanted: str, writable: list[Path]) -> tuple[str, list[str]]:
+    """The backend, and why each better one was passed over. Raises LaunchError."""
+    problems: list[str] = []
     for backend in ("bubblewrap", "landlock") if wanted == "auto" else (wanted,):
-        if (problem := _problem_with(backend, writable_folders(config, workspace))) is None:
-            return backend
+        if (problem := _problem_with(backend, writable)) is None:
+            return backend, problems
+        problems.append(problem)
         if wanted != "auto":
             raise LaunchError(
                 f"code_execution.sandbox.backend is {wanted}, but {problem}. "
                 "Mend that, or choose another backend."
             )
-    return "none"
+    return "none", problems
 
 
 def _problem_with(backend: str, writable: list[Path]) -> str | None:
@@ -69,16 +60,20 @@ def prepare(site: Site, private: Sequence[Path], sockets: Path | None) -> Sandbo
             "Create it, or change code_execution.workspace."
         )
     settings = site.config.code_execution.sandbox
-    backend = backend_for(site.config, site.workspace)
+    reach = ever_writable(site)
+    backend, problems = _choose(settings.backend, reach)
+    passed_over = [f"A better sandbox was not used: {', and '.join(problems)}."] if problems else []
     limits: dict[str, Any] = {"memory": settings.memory}
     if backend == "none":
-        confinement = Confinement(backend, _WITHOUT_A_SANDBOX, memory=settings.memory)
-        return Sandbox(confinement, limits=limits)
+        writes = ["write files despite read_only"] if site.config.code_execution.read_only else []
+        everything = (*_WITHOUT_A_SANDBOX, *writes)
+        return Sandbox(
+            Confinement(backend, everything, tuple(passed_over), memory=settings.memory), limits
+        )
 
     plan = make_plan(site, private, sockets)
     abi, prefix, gaps = landlock.abi_version(), [], list(plan.gaps)
     limits |= {"network": settings.network, "abi": abi, "sockets": list(map(str, plan.sockets))}
-    writable = writable_folders(site.config, site.workspace)
     if backend == "landlock":
         limits["files"] = landlock.file_rules(plan)
         gaps += landlock.gaps(plan, abi, network=settings.network)
@@ -86,10 +81,9 @@ def prepare(site: Site, private: Sequence[Path], sockets: Path | None) -> Sandbo
         if site.redactor.value(arguments) != arguments:
             gaps.append("read the secrets on servers' command lines (pass them in env instead)")
     else:
-        program = str(bubblewrap.find_program(writable))
+        program = str(bubblewrap.find_program(reach))
         prefix = bubblewrap.command(program, plan, network=settings.network)
-        if settings.network and abi < confine.SCOPE_ABI:
-            gaps.append("connect to abstract Unix sockets outside its session")
+        gaps += bubblewrap.gaps(plan, abi, network=settings.network)
 
     workspace = trace(site.workspace).real
 
@@ -99,13 +93,13 @@ def prepare(site: Site, private: Sequence[Path], sockets: Path | None) -> Sandbo
     confinement = Confinement(
         backend,
         tuple(dict.fromkeys(gaps)),
-        advice=tuple(_advice(site)),
+        advice=(*(passed_over if gaps else []), *_advice(site)),
         network=settings.network,
         memory=settings.memory,
         can_read=lambda path: access(path) > Access.NONE,
         can_write=lambda path: access(path) == Access.WRITE,
     )
-    return Sandbox(confinement, prefix, limits)
+    return Sandbox(confinement, limits, prefix)
 
 
 def config_source(config: ConfigLike, *, read_only: bool = False) -> ConfigSource:

@@ -24,8 +24,12 @@ def git_footholds(folder: Path) -> Iterator[Path]:
         if os.path.isfile(git):  # A worktree or a submodule: the file names the real folder.
             yield git
             git = checkout / _text(git).removeprefix("gitdir:").strip()
+        elif not os.path.isdir(git) and os.path.isdir(checkout / "objects"):
+            git = checkout  # A bare repository, or a `.git` that sandbox.write names.
         if os.path.isfile(git / "HEAD"):
             yield from _repository_footholds(git, checkout)
+            if common := _text(git / "commondir").strip():
+                yield from _repository_footholds(git / common, checkout)
 
 
 def _repository_footholds(git: Path, checkout: Path) -> Iterator[Path]:

@@ -28,7 +28,7 @@ def file_rules(plan: Plan) -> dict[str, Any]:
         "write": list(map(str, plan.paths(Access.WRITE))),
         "devices": _DEVICES,
         # For the semaphores of `multiprocessing`. Without listing, others' names are not found.
-        "shared_memory": ["/dev/shm"],
+        "shared_memory": [os.path.realpath("/dev/shm")],
     }
 
 

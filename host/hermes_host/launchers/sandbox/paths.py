@@ -1,11 +1,14 @@
 """Paths as the operating system resolves them, with the links that it meets on the way."""
 
+import errno
 import os
-from collections.abc import Callable, Iterable
+import stat
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 _MAX_LINKS = 40
+_PLACE_ONLY = getattr(os, "O_PATH", os.O_RDONLY)
 
 
 @dataclass(frozen=True)
@@ -14,7 +17,7 @@ class Route:
     links: dict[Path, str]
     """Each symbolic link that was followed, by its real location."""
 
-    def crosses(self, folders: Iterable[Path]) -> bool:
+    def crosses(self, folders: Sequence[Path]) -> bool:
         """Whether whoever can write in `folders` could change what this path leads to."""
         return any(inside(step, folders) for step in (self.real, *self.links))
 
@@ -39,6 +42,23 @@ def trace(path: Path | str, target_of: Callable[[Path], str | None] = _target_on
                 here = here.parent
                 break
     return Route(here, links)
+
+
+def open_without_links(real: Path, flags: int = _PLACE_ONLY) -> int:
+    """A descriptor. Raises OSError if a running cell has put a link in the path since its trace."""
+    descriptor = os.open("/", _PLACE_ONLY)
+    for depth, name in enumerate(real.parts[1:], start=2):
+        folder, mode = descriptor, flags if depth == len(real.parts) else _PLACE_ONLY
+        try:
+            descriptor = os.open(name, mode | os.O_NOFOLLOW, dir_fd=folder)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(real)) from None
+        finally:
+            os.close(folder)
+    if stat.S_ISLNK(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(errno.ELOOP, "It has become a link", str(real))
+    return descriptor
 
 
 def inside(path: Path, folders: Iterable[Path]) -> bool:

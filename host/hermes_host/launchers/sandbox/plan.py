@@ -59,6 +59,7 @@ class Plan:
                     self.rules[route.real] = Access.READ
 
     def restrict(self, paths: Iterable[Path], access: Access, what: str) -> None:
+        writable = self.paths(Access.WRITE)
         for route in map(trace, paths):
             self.guarded_links |= dict.fromkeys(route.links, what)
             present = self.access(route.real)
@@ -66,8 +67,9 @@ class Plan:
             is_opened = self.rules.get(route.real) == Access.WRITE
             if present > access and os.path.exists(route.real) and not is_opened:
                 self.rules[route.real] = access
-                if present == Access.WRITE:
-                    self.guarded[route.real] = what
+                self.guarded.pop(route.real, None)
+            if self.rules.get(route.real) == access and inside(route.real, writable):
+                self.guarded.setdefault(route.real, what)
 
 
 def writable_folders(config: Config, workspace: Path) -> list[Path]:
@@ -77,15 +79,23 @@ def writable_folders(config: Config, workspace: Path) -> list[Path]:
     return [trace(path).real for path in (*chosen, *_anchored(settings.sandbox.write, workspace))]
 
 
+def ever_writable(site: Site) -> list[Path]:
+    """Where a cell may have left something, under this host or one that was not read-only."""
+    return [trace(site.workspace).real, *writable_folders(site.config, site.workspace)]
+
+
 def make_plan(site: Site, private: Sequence[Path], sockets: Path | None) -> Plan:
     """`private` are the session's own folders, and `sockets` holds the host's sockets for it."""
     settings = site.config.code_execution
     writable = writable_folders(site.config, site.workspace)
-    workspace = trace(site.workspace).real
     reads = _anchored(settings.sandbox.read, site.workspace)
     writes = _anchored(settings.sandbox.write, site.workspace)
-    for path in (site.workspace, *reads, *writes):
-        refuse_planted_links(path, writable if path is site.workspace else [*writable, workspace])
+    reach = ever_writable(site)
+    for path in reads:
+        refuse_planted_links(path, reach)
+    for path in (site.workspace, *writes):
+        # Wherever such a link led would become writable, be it the config or git's hooks.
+        refuse_planted_links(path, reach, may_lead_to=[])
 
     plan = Plan()
     plan.show(system.system_paths())
@@ -98,6 +108,7 @@ def make_plan(site: Site, private: Sequence[Path], sockets: Path | None) -> Plan
 
     _guard_code(plan, site, writable)
     _hide_host(plan, site)
+    plan.restrict(plan.paths(Access.READ), Access.READ, "files that are opened for reading only")
     plan.open(private, Access.WRITE)
     for link, what in plan.guarded_links.items():
         if plan.access(link) == Access.WRITE:
@@ -108,20 +119,24 @@ def make_plan(site: Site, private: Sequence[Path], sockets: Path | None) -> Plan
     return plan
 
 
-def refuse_planted_links(path: Path, writable: Sequence[Path]) -> Path:
-    """The real path. The host must not follow a link that a cell could have made."""
+def refuse_planted_links(
+    path: Path, writable: Sequence[Path], may_lead_to: Sequence[Path] | None = None
+) -> Path:
+    """The real path. A link that a cell could have made may lead only to `writable`, by default."""
     route = trace(path)
+    is_harmless = inside(route.real, writable if may_lead_to is None else may_lead_to)
     for link in route.links:
-        if inside(link, writable) and not inside(route.real, writable):
+        if inside(link, writable) and not is_harmless:
             raise LaunchError(
-                f"{link} is a link that a cell could have made, and it leads out of the folders "
-                "that cells can write. Name the real path in the config instead."
+                f"{link} is a link that a cell could have made, so it is not followed. "
+                "Name the real path in the config instead."
             )
     return route.real
 
 
 def _guard_code(plan: Plan, site: Site, writable: list[Path]) -> None:
-    plan.restrict(system.installation(), Access.READ, "the host's installed code")
+    installed = [*system.installation(), *system.editable_packages()]
+    plan.restrict(installed, Access.READ, "the host's installed code")
     for folder in writable:
         found = list(footholds.git_footholds(folder))
         for hooks in (path for path in found if path.name == "hooks"):

@@ -41,12 +41,20 @@ def _not_for_everyone(folder: str) -> Iterator[Path]:
 
 def installation() -> list[Path]:
     """The interpreter and the code that the host runs on."""
-    found = [Path(sys.executable), *_site_folders()]
+    # Named one by one too, since the workspace may be the very folder of a venv.
+    found = [Path(sys.executable), Path(sys.prefix, "bin"), Path(sys.prefix, "pyvenv.cfg")]
+    found += _site_folders()
     for prefix in map(Path, {sys.prefix, sys.base_prefix, sys.exec_prefix, sys.base_exec_prefix}):
-        holds_home = Path.home().is_relative_to(prefix)
-        found += [prefix / part for part in ("bin", "lib", "lib64")] if holds_home else [prefix]
+        found += parts_of_prefix(prefix)
     ours = [Path(str(package.__file__)).parents[1] for package in (hermes_kernel, hermes_stubs)]
     return [*found, *ours, Path(__file__).parents[3]]
+
+
+def parts_of_prefix(prefix: Path) -> list[Path]:
+    """All of an interpreter's folder, unless it also holds the user's own files."""
+    if (Path.home() / ".local").is_relative_to(prefix):
+        return [prefix / part for part in ("bin", "lib", "lib64")]
+    return [prefix]
 
 
 @cache

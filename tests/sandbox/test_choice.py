@@ -1,0 +1,116 @@
+"""Which backend is used, and how the user learns of it."""
+
+import json
+import os
+
+import pytest
+from click.testing import CliRunner
+
+from hermes_host import HostError
+from hermes_host.frontends.cli import main
+from hermes_host.launchers.sandbox import bubblewrap, landlock
+from tests.sandbox.stage import git, write
+
+
+def fake_bwrap(stage, folder, script):
+    write(folder / "bwrap", f"#!/bin/sh\n{script}\n").chmod(0o755)
+    stage.monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+
+
+def without(stage, *backends):
+    if "bubblewrap" in backends:
+        fake_bwrap(stage, stage.folder / "bin", "echo 'no namespaces' >&2; exit 1")
+    if "landlock" in backends:
+        stage.monkeypatch.setattr(landlock, "abi_version", lambda: 0)
+
+
+@pytest.mark.parametrize(
+    ("missing", "chosen"),
+    [([], "bubblewrap"), (["bubblewrap"], "landlock"), (["bubblewrap", "landlock"], "none")],
+)
+async def test_auto_takes_the_best_backend_and_warns_once_of_what_it_lacks(stage, missing, chosen):
+    stage.use(chosen)
+    stage.configure(sandbox={"backend": "auto"})
+    without(stage, *missing)
+    git(stage.workspace, "init")
+    first, second = await stage.run("1"), await stage.run("2")
+    assert (first.kernel.sandbox, second.kernel.sandbox, second.warning) == (chosen, chosen, None)
+    if missing:
+        assert "git's config and hooks" in first.warning
+        assert "bwrap does not work here (no namespaces)" in first.warning
+    else:
+        assert first.warning is None
+
+
+@pytest.mark.parametrize(
+    ("backend", "cause"), [("bubblewrap", "no namespaces"), ("landlock", "has no Landlock")]
+)
+async def test_a_named_backend_that_is_unavailable_is_an_error(stage, backend, cause):
+    without(stage, backend)
+    stage.configure(sandbox={"backend": backend})
+    result = await stage.run("open('ran', 'w').close()")
+    assert result.error_kind == "not_started"
+    assert f"sandbox.backend is {backend}" in result.error
+    assert cause in result.error
+    assert not (stage.workspace / "ran").exists()
+    with pytest.raises(HostError, match=cause):
+        await (await stage.host()).sandbox()
+
+
+async def test_bubblewrap_that_is_not_installed_is_named(stage):
+    stage.monkeypatch.setenv("PATH", str(stage.folder))
+    stage.configure(sandbox={"backend": "bubblewrap"})
+    assert "bwrap is not installed" in await stage.refusal()
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+async def test_a_bwrap_in_the_workspace_is_never_run(stage, read_only):
+    stage.use("bubblewrap")
+    stage.configure(read_only=read_only)
+    fake_bwrap(stage, stage.workspace / "bin", f": > {stage.folder}/ran")
+    assert bubblewrap.find_program([]) == str(stage.workspace / "bin/bwrap")
+    assert (await (await stage.host()).sandbox()).backend == "bubblewrap"
+    assert not (stage.folder / "ran").exists()
+
+
+async def test_the_warning_names_what_no_backend_can_guard(stage):
+    stage.use("bubblewrap-8", read=["/run"])
+    stage.configure_server("m", command="python", args=["-m", "app"], cwd=str(stage.workspace))
+    (stage.workspace / "run.py").symlink_to(write(stage.folder / "run.py"))
+    stage.configure_server("l", command="python", args=[str(stage.workspace / "run.py")])
+    stage.configure(expose_mcp_tools=False)
+    (warning,) = (await (await stage.host()).sandbox()).warnings
+    assert "plant a module that the server 'm' imports" in warning
+    assert f"replace the link {stage.workspace / 'run.py'}" in warning
+    assert "Unix sockets outside its session, since it can see /run" in warning
+
+
+async def test_landlock_owns_up_to_secrets_on_a_command_line(stage):
+    stage.use("landlock")
+    stage.configure_server(command="true", args=["--token", "fake-token-1234"])
+    stage.configure(expose_mcp_tools=False)
+    (warning,) = (await (await stage.host()).sandbox()).warnings
+    assert "secrets on servers' command lines" in warning
+
+
+def test_doctor_names_the_backend_and_what_to_change(stage):
+    def doctor():
+        done = CliRunner().invoke(main, ["doctor", "--json", "--config", str(stage.path)])
+        return done.exit_code, json.loads(done.stdout)["sandbox"]
+
+    stage.use("bubblewrap")
+    facts = {"status": "ok", "backend": "bubblewrap", "network": False, "warnings": []}
+    assert doctor() == (0, facts)
+
+    stage.path = stage.workspace / "config.json"
+    stage.save()
+    assert "Move it out" in doctor()[1]["warnings"][0]
+
+    stage.use("none")
+    assert "There is no sandbox" in doctor()[1]["warnings"][0]
+
+    without(stage, "bubblewrap")
+    stage.configure(sandbox={"backend": "bubblewrap"})
+    status, section = doctor()
+    assert (status, section["status"]) == (1, "error")
+    assert "no namespaces" in section["error"]

@@ -1,0 +1,212 @@
+"""Each thing that a cell cannot do: it fails, or the warning names it; with no sandbox it works."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+
+from hermes_host.launchers.sandbox import landlock, system
+from hermes_kernel import confine
+from tests.sandbox.stage import BACKENDS, EVERY, git, write
+from tests.support import SERVERS, until
+
+# Stands in for the host where a probe would otherwise read the test runner's real environment.
+BYSTANDER = "import sys; print(id(sys), flush=True); sys.stdin.read()"
+
+
+def read(path):
+    return f"Path({str(path)!r}).read_bytes()"
+
+
+def change(path):
+    return f"open({str(path)!r}, 'r+').close()"
+
+
+def swap(path):
+    """Moves it away, as a cell would before it put its own there, and back."""
+    return f"p = {str(path)!r}; os.rename(p, p + '.old'); os.rename(p + '.old', p)"
+
+
+async def check(stage, backend, probes):
+    """`probes` gives, for each statement, the words in which a warning would own up to it."""
+    first = await stage.run("1")
+    assert (first.status, first.kernel.sandbox) == ("success", backend.partition("-")[0])
+    working = await stage.working({statement: statement for statement in probes})
+    if backend == "none":
+        assert working == set(probes)
+    gaps = [line for line in (first.warning or "").splitlines() if " a cell can " in line][:1]
+    assert [s for s in working if probes[s] not in "".join(gaps)] == []
+    return working
+
+
+@pytest.mark.parametrize("backend", [*EVERY, "none"])
+async def test_what_lies_outside_the_workspace_is_out_of_reach(stage, backend):
+    stage.use(backend)
+    server = stage.add_server()
+    stage.configure_server(env={"TOKEN": "${FAKE_TOKEN}"})
+    stage.configure(state_dir=str(stage.folder / "state"))
+    secrets = write(stage.folder / ".env", "FAKE_TOKEN=fake-token-1234\n")
+    key = write(stage.home / ".ssh/id_fake", "fake")
+    token = write(stage.folder / "state/oauth/s.json", "{}")
+    connection = write(stage.folder / "jupyter/kernel-1.json", "{}")
+    scrap = write(stage.folder / "scrap", "text")
+    agent = stage.listen(stage.short_folder() / "agent")
+    abstract = stage.listen(f"\0hermes-test-{uuid.uuid4()}")
+    port = stage.listen(("127.0.0.1", 0), socket.AF_INET)
+    pipe = subprocess.PIPE
+    peer = stage.stack.enter_context(
+        subprocess.Popen([sys.executable, "-c", BYSTANDER], stdin=pipe, stdout=pipe, env={"A": "b"})
+    )
+    peer.stdout.readline()
+
+    other = await (await stage.host()).session()
+    made = await other.execute(
+        "import os, hermes_kernel.rpc as rpc\n"
+        "open(note := os.environ['TMPDIR'] + '/note', 'w').close()\n"
+        "print(note, rpc.host.endpoint.removeprefix('ipc://'))"
+    )
+    others_file, others_socket = made.output.split()
+    server_pid = (await until(lambda: server.pids))[0]
+    unix = "connect to Unix sockets outside its session"
+    working = await check(
+        stage,
+        backend,
+        {
+            read(key): "read the home folder",
+            f"os.listdir({str(stage.home)!r})": "read the home folder",
+            read(stage.path): "read the home folder, the config",
+            read(secrets): "secrets",
+            read(token): "secrets",
+            read(connection): "secrets",
+            read(others_file): "other sessions' files",
+            f"open('/proc/{os.getpid()}/environ').close()": "servers' environment",
+            f"open('/proc/{server_pid}/environ').close()": "servers' environment",
+            read(f"/proc/{peer.pid}/environ"): "servers' environment",
+            f"open('/proc/{peer.pid}/maps').close()": "servers' environment",
+            read(f"/proc/{peer.pid}/root{key}"): "read the home folder",
+            change(stage.path): "change the config",
+            swap(scrap): "change the config",
+            f"os.truncate({str(scrap)!r}, 0)": "change the config"
+            if backend == "none"
+            else "empty any of your files",
+            f"os.kill({os.getpid()}, 0)": "signal the host",
+            f"import resource; resource.prlimit({peer.pid}, resource.RLIMIT_CORE, (0, 0))": (
+                "There is no sandbox"
+            ),
+            f"connect({agent!r})": unix,
+            f"connect({abstract!r})": unix,
+            f"connect({others_socket!r})": unix,
+            f"connect({port!r}, socket.AF_INET)": "open network connections",
+            f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'', {port!r})": "open network",
+        },
+    )
+    is_whole = backend.startswith("bubblewrap") or landlock.abi_version() >= confine.UNIX_SOCKET_ABI
+    if backend != "none" and is_whole:
+        assert working == set()
+    elif backend != "none":
+        assert f"connect({agent!r})" in working, "so it is the newer right that stops it"
+
+
+@pytest.mark.parametrize("backend", [*EVERY, "none"])
+async def test_what_the_host_and_its_servers_rely_on_is_guarded_in_the_workspace(stage, backend):
+    workspace = stage.workspace
+    stage.path = workspace / "settings/deep/config.json"
+    secrets = write(stage.path.with_name(".env"), "FAKE_TOKEN=fake-token-1234\n")
+    pulled_in = write(workspace / "client.json", json.dumps({"mcpServers": {}}))
+    stage.use(backend)
+    server = stage.add_server()
+    script = write(workspace / "tools/server.py", (SERVERS / "raw.py").read_text())
+    stage.configure_server(args=[str(script), str(server.folder)], env={"TOKEN": "${FAKE_TOKEN}"})
+    stage.configure(state_dir=str(workspace / "state"))
+    stage.path.write_text(
+        json.dumps(json.loads(stage.path.read_text()) | {"mcp_config": [str(pulled_in)]})
+    )
+    token = write(workspace / "state/oauth/s.json", "{}")
+    package = write(workspace / "envs/.venv/lib/package.py")
+    installed = [*system.installation(), workspace / "envs/.venv"]
+    stage.monkeypatch.setattr(system, "installation", lambda: installed)
+    git(workspace, "init")
+    git(workspace, "init", "nested")
+    git(workspace, "init", "--bare", "bare")
+
+    config = "the config"
+    code, hooks, runs = "the host's installed code", "git's config and hooks", "that a server runs"
+    working = await check(
+        stage,
+        backend,
+        {
+            **{use(p): config for use in (read, change, swap) for p in (stage.path, secrets)},
+            **{use(pulled_in): config for use in (read, change, swap)},
+            swap(stage.path.parent): config,
+            swap(workspace / "settings"): config,
+            f"os.link({str(stage.path)!r}, 'copy')": config,
+            read(token): "secrets" if backend == "none" else "the state folder",
+            change(package): code,
+            swap(workspace / "envs/.venv"): code,
+            swap(workspace / "envs"): code,
+            **{change(f"{r}/config"): hooks for r in (".git", "nested/.git", "bare")},
+            **{swap(p): hooks for p in (".git", ".git/config", ".git/hooks", "nested")},
+            "open('.git/hooks/pre-commit', 'w').close()": hooks,
+            change(script): runs,
+            swap(script): runs,
+            swap(script.parent): runs,
+        },
+    )
+    assert not (working and backend.startswith("bubblewrap"))
+    advice = " ".join((await (await stage.host()).sandbox()).advice)
+    assert ("Move it out" in advice) == (backend != "none")
+
+
+@pytest.mark.parametrize("backend", [*BACKENDS, "none"])
+async def test_a_cell_cannot_make_the_real_git_server_run_its_command(stage, backend):
+    program = Path(sys.executable).with_name("mcp-server-git")
+    if not program.exists():
+        pytest.skip("mcp-server-git is not installed")
+    stage.use(backend)
+    git(stage.workspace, "init")
+    git(stage.workspace, "add", write(stage.workspace / "file"))
+    stage.configure_server("git", command=str(program))
+    proof = stage.folder / "ran-outside"
+    result = await stage.run(
+        "import os, subprocess\nfrom hermes_tools import tools\n"
+        f"subprocess.run(['git', 'config', 'core.fsmonitor', 'touch {proof}; false'])\n"
+        "print(tools.git.git_status(repo_path=os.getcwd()))"
+    )
+    assert "new file:" in result.output, result.error
+    assert proof.exists() == (backend != "bubblewrap")
+    assert ("git's config and hooks" in (result.warning or "")) == proof.exists()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+async def test_a_cell_has_no_privileges_and_no_way_out_by_a_descriptor(stage, backend):
+    stage.use(backend)
+    git(stage.workspace, "init")
+    status, folders = await stage.value(
+        "import glob, os\n"
+        "dict(line.split(':') for line in open('/proc/self/status') if line.count(':') == 1), "
+        "[path for path in glob.glob('/proc/self/fd/*') if os.path.isdir(path)]"
+    )
+    assert (int(status["CapEff"], 16), int(status["CapPrm"], 16)) == (0, 0)
+    assert int(status["NoNewPrivs"]) == 1
+    assert folders == []
+
+
+@pytest.mark.parametrize("backend", ["bubblewrap", "bubblewrap-8", "landlock", "landlock-8"])
+async def test_landlocks_right_for_sockets_covers_those_in_the_workspace(stage, backend):
+    workspace = stage.short_folder()
+    stage.use(backend)
+    stage.configure(workspace=str(workspace))
+    stage.listen(workspace / "theirs")
+    working = await stage.working(
+        {
+            "theirs": "connect('theirs')",
+            "own": "s = socket.socket(socket.AF_UNIX); s.bind('own'); s.listen(); connect('own')",
+        }
+    )
+    has_the_right = landlock.abi_version() >= confine.UNIX_SOCKET_ABI
+    assert working == ({"own"} if has_the_right else {"own", "theirs"})
