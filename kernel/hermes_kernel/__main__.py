@@ -12,12 +12,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
+from hermes_kernel import packages
+
 _EXIT_SECONDS = 3
 
 
 def main() -> None:
     lifeline = _take_stdin()
     settings = json.loads(lifeline.readline())
+    layers = settings.get("layers", [])
+    packages.activate(layers)
 
     # Importing the debugger takes a fifth of the start-up time, and nobody can attach to it.
     sys.modules["debugpy"] = None  # type: ignore[assignment]
@@ -30,6 +34,7 @@ def main() -> None:
 
     threading.Thread(target=_end_with, args=(lifeline, app.stop), daemon=True).start()
     module.install()
+    packages.register_pip(app.shell, layers)
     tickets.follow_threads_and_pools()
     nested_loops.allow_asyncio_run()
     # Last, so that a `random.py` in the workspace cannot replace the real one.

@@ -11,6 +11,7 @@ _NETWORK = re.compile(
     r"|Could not resolve host|Could(n't| not) connect to server|ENETUNREACH|EAI_AGAIN"
 )
 _MEMORY = re.compile(r"MemoryError|Cannot allocate memory|can't start new thread")
+_PIP = re.compile(r"pip3?: (command )?not found|No module named pip\b|No matching distribution")
 _MISSING = "No such file or directory"
 _READ_ONLY = re.compile(r"Read-only file system|Device or resource busy")
 _REFUSED = re.compile(rf"Permission denied|{_MISSING}|{_READ_ONLY.pattern}")
@@ -35,6 +36,8 @@ def wall_hint(text: str, confinement: Confinement) -> str | None:
         return f"code_execution.sandbox.memory limits each process to {confinement.memory:,} bytes."
     if confinement.backend == "none":
         return None
+    if not confinement.network and _PIP.search(text):
+        return "pip cannot work in the sandbox. Use `%pip install NAME`, which the host serves."
     if not confinement.network and _NETWORK.search(text):
         return (
             "The sandbox has no network. Use a tool, or ask the user to set "

@@ -47,6 +47,9 @@ class Site:
     current_config: Callable[[], Config] | None = None
     """For what is decided after the launch. Raises ConfigError while the file is not valid."""
 
+    def config_now(self) -> Config:
+        return self.config if self.current_config is None else self.current_config()
+
 
 def _anywhere(_: Path) -> bool:
     return True

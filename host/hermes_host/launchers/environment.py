@@ -2,11 +2,11 @@
 
 import os
 import site as python_site
-import sys
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from hermes_host.launchers.base import Confinement, LaunchError, Site
+from hermes_host.launchers.python.interpreters import Interpreter
 from hermes_host.launchers.sandbox.paths import open_without_links, trace
 from hermes_host.launchers.sandbox.plan import ever_writable, refuse_planted_links
 from hermes_host.policy.variables import parse_env_file
@@ -20,19 +20,56 @@ _MAX_ENV_FILE_BYTES = 1_000_000
 
 
 def cell_environment(
-    site: Site, confinement: Confinement, home: Path, temp: Path
+    site: Site,
+    confinement: Confinement,
+    interpreter: Interpreter,
+    home: Path,
+    temp: Path,
+    of_the_workspace: dict[str, str],
 ) -> dict[str, str]:
     settings = site.config.code_execution
     environment = _from_the_host(_HARMLESS)
-    environment |= {"PATH": _search_path(confinement), "TMPDIR": str(temp), "PYTHONUNBUFFERED": "1"}
+    environment |= {
+        "PATH": _search_path(confinement, interpreter),
+        "TMPDIR": str(temp),
+        "PYTHONUNBUFFERED": "1",
+    }
     if confinement.backend != "none":
         environment["HOME"] = str(home)
-    if python_site.ENABLE_USER_SITE:
+    if not interpreter.is_hosts and interpreter.venv is not None:
+        environment["VIRTUAL_ENV"] = str(interpreter.venv)
+    if interpreter.is_hosts and python_site.ENABLE_USER_SITE:
         environment["PYTHONUSERBASE"] = python_site.getuserbase()
-    environment |= _from_the_host(settings.env_passthrough)
+    environment |= of_the_workspace | _from_the_host(settings.env_passthrough)
     for path in settings.env_files:
-        environment |= _read_env_file(site, confinement, site.workspace / path.expanduser())
+        try:
+            environment |= _read_env_file(site, confinement, site.workspace / path.expanduser())
+        except LaunchError as error:
+            raise LaunchError(f"code_execution.env_files: {error}") from None
     return environment | settings.env
+
+
+def workspace_variables(
+    site: Site, confinement: Confinement, cwd: Path
+) -> tuple[dict[str, str], tuple[str, ...]]:
+    """From the `.env` of the workspace and of the working folder; and why any was left out."""
+    found: dict[str, str] = {}
+    notes = []
+    folders = dict.fromkeys([trace(site.workspace).real, trace(cwd).real])
+    for path in (folder / ".env" for folder in folders if site.setup.workspace_env):
+        if not os.path.isfile(path):
+            continue
+        if any(os.path.exists(file) and path.samefile(file) for file in site.config_files):
+            notes.append(
+                f"{path} was not loaded, since the config reads it for servers' secrets. "
+                "Keep cells' variables in another file, and name it in code_execution.env_files."
+            )
+            continue
+        try:
+            found |= _read_env_file(site, confinement, path)
+        except LaunchError as error:
+            notes.append(f"An env file was not loaded: {error}")
+    return found, tuple(notes)
 
 
 def _from_the_host(patterns: tuple[str, ...]) -> dict[str, str]:
@@ -43,9 +80,9 @@ def _from_the_host(patterns: tuple[str, ...]) -> dict[str, str]:
     }
 
 
-def _search_path(confinement: Confinement) -> str:
+def _search_path(confinement: Confinement, interpreter: Interpreter) -> str:
     """`python` is the kernel's own, and a shell never picks a program that it may not run."""
-    folders = dict.fromkeys([os.path.dirname(sys.executable), *os.get_exec_path()])
+    folders = dict.fromkeys([str(interpreter.path.parent), *os.get_exec_path()])
     return os.pathsep.join(f for f in folders if confinement.can_read(trace(f).real))
 
 
@@ -63,4 +100,4 @@ def _read_env_file(site: Site, confinement: Confinement, path: Path) -> dict[str
         # Unexpanded: a cell may have written it, and `${NAME}` would read the host's variables.
         return parse_env_file(content)
     except (OSError, ValueError) as error:
-        raise LaunchError(f"code_execution.env_files: {path} cannot be read: {error}") from None
+        raise LaunchError(f"{path} cannot be read: {error}") from None

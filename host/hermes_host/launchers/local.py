@@ -1,19 +1,15 @@
-"""Starts a kernel on this machine, on the host's own interpreter, in a sandbox."""
+"""Starts a kernel on this machine, in a sandbox."""
 
 import asyncio
 import json
-import sys
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from hermes_host.launchers.base import Confinement, Launched, LaunchError, LaunchRequest, Site
-from hermes_host.launchers.environment import cell_environment
+from hermes_host.launchers.python.packages import Packages
 from hermes_host.launchers.sandbox.choice import prepare
-from hermes_host.launchers.sandbox.process import Sandbox
+from hermes_host.launchers.venue import open_venue
 from hermes_host.processes.reaper import Reaper
-
-# -P keeps the workspace's files from shadowing the kernel's own imports.
-_KERNEL = [sys.executable, "-P", "-m", "hermes_kernel"]
 
 
 class LocalLauncher:
@@ -24,14 +20,14 @@ class LocalLauncher:
         return (await asyncio.to_thread(prepare, site, [], None)).confinement
 
     async def launch(self, request: LaunchRequest) -> Launched:
-        home, temp = request.scratch / "home", request.scratch / "tmp"
-        sandbox, environment = await asyncio.to_thread(_prepare, request, home, temp)
-        request.site.redactor.learn_variables(environment)
+        venue = await open_venue(request.site, request.scratch, request.sockets, self._reaper)
+        packages = Packages(venue, self._reaper)
+        await packages.provide()
+        if packages.shared:
+            venue = await asyncio.to_thread(venue.showing, packages.shared)
         try:
-            child = sandbox.start(
-                _KERNEL,
-                environment,
-                request.site.workspace,
+            child = venue.start(
+                packages.command,
                 self._reaper,
                 partial(request.on_output, "stdout"),
                 partial(request.on_output, "stderr"),
@@ -42,14 +38,10 @@ class LocalLauncher:
             **request.options,
             "endpoints": dict(request.endpoints),
             "key": request.key,
-            "profile": str(home / ".ipython"),
+            "profile": str(venue.home / ".ipython"),
+            "layers": list(map(str, packages.layers)),
         }
         child.write(json.dumps(settings).encode() + b"\n")
-        return Launched(child, sandbox.confinement, scratch=str(temp))
-
-
-def _prepare(request: LaunchRequest, home: Path, temp: Path) -> tuple[Sandbox, dict[str, str]]:
-    for folder in (home, temp):
-        folder.mkdir(parents=True, exist_ok=True)
-    sandbox = prepare(request.site, [home, temp], request.sockets)
-    return sandbox, cell_environment(request.site, sandbox.confinement, home, temp)
+        confinement = venue.sandbox.confinement
+        confinement = replace(confinement, advice=(*confinement.advice, *venue.notes))
+        return Launched(child, confinement, str(venue.temp), packages.install)

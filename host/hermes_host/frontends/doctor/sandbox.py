@@ -11,13 +11,18 @@ from hermes_host.tools.catalog import Catalog
 from hermes_host.workspace.folders import RuntimeFolder, choose_workspace
 
 
-async def sandbox(catalog: Catalog) -> Section:
+def site_of(catalog: Catalog, runtime: RuntimeFolder) -> tuple[Site, str | None]:
+    """With a warning about the workspace, if there is one."""
     source, here = catalog.source, Path.cwd()
     config = source.last_valid
+    workspace, note = choose_workspace(config.code_execution, here, runtime)
+    return Site(config, source.files, workspace, here, runtime.base, source.redactor), note
+
+
+async def sandbox(catalog: Catalog) -> Section:
     with closing(RuntimeFolder()) as runtime, closing(Reaper()) as reaper:
         launcher = ConfiguredLauncher(reaper)
-        workspace, note = choose_workspace(config.code_execution, here, runtime)
-        site = Site(config, source.files, workspace, here, runtime.base, source.redactor)
+        site, note = site_of(catalog, runtime)
         try:
             found = await launcher.survey(site)
         except LaunchError as error:
@@ -26,6 +31,6 @@ async def sandbox(catalog: Catalog) -> Section:
             await launcher.close()
     network = "on" if found.network else "off"
     warnings = [*found.warnings, *filter(None, [note])]
-    lines = [f"Backend: {found.backend}. Network: {network}. Workspace: {workspace}", *warnings]
+    summary = f"Backend: {found.backend}. Network: {network}. Workspace: {site.workspace}"
     facts = {"backend": found.backend, "network": found.network, "warnings": warnings}
-    return Section("sandbox", "warning" if warnings else "ok", lines, facts)
+    return Section("sandbox", "warning" if warnings else "ok", [summary, *warnings], facts)

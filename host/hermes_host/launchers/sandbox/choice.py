@@ -9,7 +9,14 @@ from typing import Any
 from hermes_host.launchers.base import Confinement, LaunchError, Site
 from hermes_host.launchers.sandbox import bubblewrap, landlock
 from hermes_host.launchers.sandbox.paths import trace
-from hermes_host.launchers.sandbox.plan import Access, ever_writable, make_plan, writable_folders
+from hermes_host.launchers.sandbox.plan import (
+    Access,
+    Openings,
+    allowed_folder,
+    ever_writable,
+    make_plan,
+    writable_folders,
+)
 from hermes_host.launchers.sandbox.process import Sandbox
 from hermes_host.policy.config import Config
 from hermes_host.policy.source import ConfigLike, ConfigSource
@@ -52,7 +59,9 @@ def _problem_with(backend: str, writable: list[Path]) -> str | None:
     return None
 
 
-def prepare(site: Site, private: Sequence[Path], sockets: Path | None) -> Sandbox:
+def prepare(
+    site: Site, private: Sequence[Path], sockets: Path | None, more: Openings | None = None
+) -> Sandbox:
     """This reads the disk. Raises LaunchError."""
     if not site.workspace.is_dir():
         raise LaunchError(
@@ -71,7 +80,7 @@ def prepare(site: Site, private: Sequence[Path], sockets: Path | None) -> Sandbo
             Confinement(backend, everything, tuple(passed_over), memory=settings.memory), limits
         )
 
-    plan = make_plan(site, private, sockets)
+    plan = make_plan(site, private, sockets, more)
     abi, prefix, gaps = landlock.abi_version(), [], list(plan.gaps)
     limits |= {"network": settings.network, "abi": abi, "sockets": list(map(str, plan.sockets))}
     if backend == "landlock":
@@ -85,10 +94,10 @@ def prepare(site: Site, private: Sequence[Path], sockets: Path | None) -> Sandbo
         prefix = bubblewrap.command(program, plan, network=settings.network)
         gaps += bubblewrap.gaps(plan, abi, network=settings.network)
 
-    workspace = trace(site.workspace).real
+    cwd = allowed_folder(site, site.setup.dir or ".", "dir")
 
     def access(path: Path) -> Access:
-        return plan.access(trace(workspace / path, plan.links.get).real)
+        return plan.access(trace(cwd / path, plan.links.get).real)
 
     confinement = Confinement(
         backend,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from jupyter_core.paths import jupyter_runtime_dir
 
-from hermes_host.launchers.base import LaunchError, Site
+from hermes_host.launchers.base import Confinement, LaunchError, Site
 from hermes_host.launchers.sandbox import footholds, system
 from hermes_host.launchers.sandbox.paths import inside, trace
 from hermes_host.policy.config import Config
@@ -20,6 +20,18 @@ class Access(IntEnum):
     NONE = 0
     READ = 1
     WRITE = 2
+
+
+@dataclass(frozen=True)
+class Openings:
+    """What one process needs to read, beyond what the config allows."""
+
+    shown: Sequence[Path] = ()
+    """The host's own files stay hidden inside these."""
+    hidden: Sequence[Path] = ()
+    """Inside those, and hidden unless something else shows them."""
+    lent: Sequence[Path] = ()
+    """Among the host's own files."""
 
 
 @dataclass
@@ -84,9 +96,35 @@ def ever_writable(site: Site) -> list[Path]:
     return [trace(site.workspace).real, *writable_folders(site.config, site.workspace)]
 
 
-def make_plan(site: Site, private: Sequence[Path], sockets: Path | None) -> Plan:
+def allowed_folder(site: Site, name: str, key: str) -> Path:
+    """The real path of a folder to work in. Raises LaunchError, which names `key`."""
+    sandbox = site.config.code_execution.sandbox
+    roots = [site.workspace, *_anchored([*sandbox.read, *sandbox.write], site.workspace)]
+    real = trace(site.workspace / os.path.expanduser(name.replace("\0", "?"))).real
+    # The same answer whether or not it exists: that is not for a cell's author to learn.
+    if not inside(real, [trace(root).real for root in roots]):
+        raise LaunchError(
+            f"{key} must lie inside the workspace ({site.workspace}), or in a folder that "
+            f"code_execution.sandbox.read or sandbox.write names. {name!r} does not."
+        )
+    if "\0" in name or not os.path.isdir(real):
+        raise LaunchError(f"{key}: {name!r} is not a folder. Create it, or name another.")
+    return real
+
+
+def working_folder(site: Site, confinement: Confinement) -> Path:
+    if site.setup.dir is None:
+        return site.workspace
+    if not confinement.can_read(folder := allowed_folder(site, site.setup.dir, "dir")):
+        raise LaunchError(f"dir: the sandbox hides {site.setup.dir!r}. Name another folder.")
+    return folder
+
+
+def make_plan(
+    site: Site, private: Sequence[Path], sockets: Path | None, more: Openings | None = None
+) -> Plan:
     """`private` are the session's own folders, and `sockets` holds the host's sockets for it."""
-    settings = site.config.code_execution
+    settings, more = site.config.code_execution, more or Openings()
     writable = writable_folders(site.config, site.workspace)
     reads = _anchored(settings.sandbox.read, site.workspace)
     writes = _anchored(settings.sandbox.write, site.workspace)
@@ -102,9 +140,12 @@ def make_plan(site: Site, private: Sequence[Path], sockets: Path | None) -> Plan
     if not inside(Path("/usr"), [Path.home()]):
         plan.restrict([Path.home()], Access.NONE, "the home folder")
     plan.restrict(system.root_only_files(), Access.NONE, "the system's secrets")
-    plan.show([*system.installation(), *_clear_of_home(system.editable_packages()), *reads])
+    plan.show([*system.installation(), *system.editable_packages(), *reads])
     plan.open([site.workspace], Access.READ if settings.read_only else Access.WRITE)
     plan.open(writes, Access.WRITE)
+    holes = [path for path in more.hidden if plan.access(trace(path).real) == Access.NONE]
+    plan.show(more.shown)
+    plan.restrict(holes, Access.NONE, "another interpreter's packages")
 
     _guard_code(plan, site, writable)
     _hide_host(plan, site)
@@ -114,7 +155,7 @@ def make_plan(site: Site, private: Sequence[Path], sockets: Path | None) -> Plan
         if plan.access(link) == Access.WRITE:
             plan.gaps.append(f"replace the link {link}, which leads to {what}")
     ours = [] if sockets is None else [sockets]
-    plan.open(ours, Access.READ)
+    plan.open([*ours, *more.lent], Access.READ)
     plan.sockets = [trace(path).real for path in (*ours, *filter(Path.is_socket, writes))]
     return plan
 
@@ -177,7 +218,3 @@ def _hide_host(plan: Plan, site: Site) -> None:
 
 def _anchored(paths: Iterable[Path], workspace: Path) -> list[Path]:
     return [workspace / path.expanduser() for path in paths]
-
-
-def _clear_of_home(paths: Iterable[Path]) -> list[Path]:
-    return [path for path in paths if not inside(trace(Path.home()).real, [trace(path).real])]

@@ -4,7 +4,7 @@ import os
 import site
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -43,32 +43,39 @@ def installation() -> list[Path]:
     """The interpreter and the code that the host runs on."""
     # Named one by one too, since the workspace may be the very folder of a venv.
     found = [Path(sys.executable), Path(sys.prefix, "bin"), Path(sys.prefix, "pyvenv.cfg")]
-    found += _site_folders()
+    found += site_folders()
     for prefix in map(Path, {sys.prefix, sys.base_prefix, sys.exec_prefix, sys.base_exec_prefix}):
-        found += parts_of_prefix(prefix)
+        parts = [prefix / part for part in ("bin", "lib", "lib64")]
+        found += parts if holds_users_files(prefix) else [prefix]
     ours = [Path(str(package.__file__)).parents[1] for package in (hermes_kernel, hermes_stubs)]
     return [*found, *ours, Path(__file__).parents[3]]
 
 
-def parts_of_prefix(prefix: Path) -> list[Path]:
-    """All of an interpreter's folder, unless it also holds the user's own files."""
-    if (Path.home() / ".local").is_relative_to(prefix):
-        return [prefix / part for part in ("bin", "lib", "lib64")]
-    return [prefix]
+def holds_users_files(prefix: Path) -> bool:
+    return any((home / ".local").is_relative_to(prefix) for home in _names_of_home())
+
+
+def _names_of_home() -> tuple[Path, Path]:
+    return Path.home(), Path(os.path.realpath(Path.home()))
 
 
 @cache
 def editable_packages() -> list[Path]:
-    """The folders that `.pth` files add to the interpreter's path."""
-    return [
+    return added_by_pth_files(site_folders())
+
+
+def added_by_pth_files(folders: Iterable[Path]) -> list[Path]:
+    """The folders that these add to an interpreter's path, unless they hold the home folder."""
+    added = [
         folder / line.strip()
-        for folder in _site_folders()
+        for folder in folders
         for file in folder.glob("*.pth")
         for line in file.read_text(errors="replace").splitlines()
         if line.strip() and not line.startswith(("#", "import ", "import\t"))
     ]
+    return [path for path in added if not _names_of_home()[1].is_relative_to(path.resolve())]
 
 
-def _site_folders() -> list[Path]:
+def site_folders() -> list[Path]:
     user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     return [Path(folder) for folder in (*site.getsitepackages(), *user)]

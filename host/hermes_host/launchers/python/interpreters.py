@@ -1,0 +1,153 @@
+"""Finds interpreters, and what a sandbox must show for one to run. Nothing here runs them."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from hermes_host.launchers.base import LaunchError, Site
+from hermes_host.launchers.sandbox import system
+from hermes_host.launchers.sandbox.paths import inside, open_without_links, trace
+from hermes_host.launchers.sandbox.plan import Openings, ever_writable
+
+_PROGRAM = re.compile(r"python[\d.]*[dt]?")
+_HOME = re.compile(r"^home *= *(/[^\0\r\n]*?) *$", re.MULTILINE)
+_LIBRARY_PARTS = ("lib", "lib64", "include")
+_VENV_PARTS = (*_LIBRARY_PARTS, "bin", "share", "etc", "pyvenv.cfg")
+_MAX_CONFIG_BYTES = 10_000
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: Path
+    origin: str
+    """Where it was named or found."""
+    is_named: bool = False
+    """If so, no other may take its place."""
+    is_users_choice: bool = False
+    """Neither a caller, who may be a model, nor a cell has picked it."""
+
+    @property
+    def is_hosts(self) -> bool:
+        return str(self.path) == sys.executable
+
+    @property
+    def venv(self) -> Path | None:
+        folder = self.path.parent.parent
+        return folder if os.path.isfile(folder / "pyvenv.cfg") else None
+
+
+def candidates(site: Site) -> list[Interpreter]:
+    """The best first. Raises LaunchError."""
+    configured = site.config.code_execution.python
+    if (asked := site.setup.python) is not None:
+        return [Interpreter(_locate(asked, "python", site), "python", is_named=True)]
+    if configured is not None:
+        key = "code_execution.python"
+        path = _locate(configured, key, site)
+        return [Interpreter(path, key, is_named=True, is_users_choice=True)]
+    found = []
+    if active := os.environ.get("VIRTUAL_ENV"):
+        path = _as_the_hosts(site.started_in / active / "bin/python")
+        found.append(Interpreter(path, "VIRTUAL_ENV", is_users_choice=True))
+    if os.path.isfile(site.workspace / ".venv/pyvenv.cfg"):
+        path = _as_the_hosts(site.workspace / ".venv/bin/python")
+        found.append(Interpreter(path, "the workspace's .venv"))
+    return [*found, Interpreter(Path(sys.executable), "the host's own")]
+
+
+def _locate(name: str, key: str, site: Site) -> Path:
+    """`name` is a program, a venv's folder, or a command on the PATH."""
+    if not name or "\0" in name:
+        raise LaunchError(f"{key} must name a Python program or a venv's folder.")
+    path = site.workspace / os.path.expanduser(name)
+    if os.path.isfile(path / "pyvenv.cfg"):
+        path = path / "bin/python"
+    elif os.sep not in name:
+        if (found := shutil.which(name)) is None:
+            raise LaunchError(f"{key}: there is no {name!r} on the PATH. Give its full path.")
+        path = Path(found)
+    return _as_the_hosts(Path(os.path.abspath(path)))
+
+
+def _as_the_hosts(path: Path) -> Path:
+    """The host's interpreter has several names. The folder decides which venv is meant."""
+    ours = Path(sys.executable)
+    pairs = ((path.parent, ours.parent), (path, ours))
+    return ours if all(trace(one).real == trace(other).real for one, other in pairs) else path
+
+
+def reach_of_cells(site: Site) -> list[Path]:
+    return [*ever_writable(site), site.runtime_base]
+
+
+def openings(interpreter: Interpreter, site: Site) -> Openings:
+    """A cell may have made every link and file of a venv, so it must not be led by them.
+
+    For such a venv only a Python installation is shown, without the packages installed in it.
+    """
+    if interpreter.is_hosts:
+        return Openings()
+    reach = reach_of_cells(site)
+    route = trace(interpreter.path)
+    may_be_planted = route.crosses(reach)
+    parts = _LIBRARY_PARTS if may_be_planted else (*_LIBRARY_PARTS, "bin")
+    is_trusted = interpreter.is_users_choice and not may_be_planted
+    programs = [route.real]
+    shown: list[Path] = []
+    hidden: list[Path] = []
+    if (venv := interpreter.venv) is not None:
+        real = trace(venv).real
+        programs += [home / "python3" for home in _homes(real)]
+        if not (may_be_planted or trace(venv).crosses(reach)):
+            shown += _within(real, [venv / part for part in _VENV_PARTS])
+            if interpreter.is_users_choice:
+                shown += system.added_by_pth_files(real.glob("lib/python*/site-packages"))
+    for program in programs:
+        if (real := trace(program).real).parent.name == "bin" and not inside(real, reach):
+            if libraries := _standard_libraries(real):
+                shown += [program, *_installation(real, libraries, None if is_trusted else parts)]
+            hidden += [folder / "site-packages" for folder in libraries if may_be_planted]
+    # The links that lead to the program, if that much of it is shown.
+    shown += [interpreter.path] if route.real in shown else []
+    return Openings(shown=shown, hidden=hidden)
+
+
+def _homes(venv: Path) -> list[Path]:
+    with suppress(OSError):
+        descriptor = open_without_links(venv / "pyvenv.cfg", os.O_RDONLY | os.O_NONBLOCK)
+        with open(descriptor, "rb") as file:
+            text = os.fsdecode(file.read(_MAX_CONFIG_BYTES) or b"")
+        return [Path(home) for home in _HOME.findall(text)[:1]]
+    return []
+
+
+def _standard_libraries(program: Path) -> list[Path]:
+    """Empty unless `program` is the Python of an installation."""
+    if not _PROGRAM.fullmatch(program.name):
+        return []
+    prefix = program.parents[1]
+    landmarks = [*prefix.glob("lib/python[23]*/os.py"), *prefix.glob("lib64/python[23]*/os.py")]
+    return [path.parent for path in landmarks if trace(path).real == path]
+
+
+def _installation(
+    program: Path, libraries: list[Path], parts: Sequence[str] | None
+) -> Iterator[Path]:
+    """With no `parts`, all of it."""
+    prefix = program.parents[1]
+    yield from libraries
+    if system.holds_users_files(prefix):
+        yield from _within(prefix, list(prefix.glob("lib*/libpython*")))
+    elif parts is None:
+        yield prefix
+    else:
+        yield from _within(prefix, [prefix / part for part in parts])
+
+
+def _within(folder: Path, paths: list[Path]) -> list[Path]:
+    return [path for path in paths if folder in trace(path).real.parents]

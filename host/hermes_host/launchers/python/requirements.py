@@ -1,0 +1,118 @@
+"""Reads what a cell or a script asks to have installed, and holds it against the config."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from hermes_host.launchers.base import LaunchError
+from hermes_host.launchers.python.facts import Facts
+from hermes_host.policy.config import Config
+
+Versions = dict[str, Version]
+"""By canonical name."""
+
+_KEY = "code_execution.dependencies.allow"
+_UPGRADE = ("-U", "--upgrade")
+_HARMLESS = re.compile(r"-q+|--quiet|--no-cache-dir")
+_FILE = re.compile(r"\.(whl|zip|tar|tgz|tar\.\w+)$", re.IGNORECASE)
+_OTHER_SOURCES = ("sources", "index", "index-url", "extra-index-url", "find-links")
+
+
+def from_pip_arguments(arguments: Sequence[str]) -> tuple[list[str], bool]:
+    """The requirements, and whether they are to be upgraded. Raises LaunchError."""
+    if list(arguments[:1]) != ["install"]:
+        raise LaunchError("%pip knows `install`, `list` and `freeze`.")
+    words = [re.sub(r"^-(q+U|Uq+)$", "-U", word) for word in arguments[1:]]
+    wanted = [word for word in words if word not in _UPGRADE and not _HARMLESS.fullmatch(word)]
+    if options := [word for word in wanted if word.startswith("-")]:
+        raise LaunchError(
+            f"%pip install does not take {options[0][:80]}. It takes names with versions, -r, -U "
+            "and -q; the index is set by code_execution.dependencies.index_url."
+        )
+    if not wanted:
+        raise LaunchError("Name a package, as in `%pip install tabulate`.")
+    return wanted, any(word in _UPGRADE for word in words)
+
+
+def from_header(metadata: str, facts: Facts) -> list[str]:
+    """The requirements in a script's PEP 723 header. Raises LaunchError."""
+    try:
+        header = tomllib.loads(metadata)
+        wanted = SpecifierSet(str(header.get("requires-python", "")))
+    except (tomllib.TOMLDecodeError, InvalidSpecifier, RecursionError) as error:
+        raise LaunchError(f"The script's header is not valid: {error}") from None
+    if facts.version not in wanted:
+        raise LaunchError(
+            f"The script's requires-python is {wanted}, but the interpreter is {facts.version}. "
+            "Name another with `python`, or in code_execution.python."
+        )
+    match header:
+        case {"tool": {"uv": dict(settings)}} if settings.keys() & _OTHER_SOURCES:
+            # To ignore these would install a namesake from another index.
+            raise LaunchError(
+                "The script's [tool.uv] names its own sources, which are not used. Remove them, "
+                "and set code_execution.dependencies.index_url."
+            )
+    texts = header.get("dependencies", [])
+    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+        raise LaunchError("`dependencies` in the script's header must be a list of strings.")
+    return texts
+
+
+def admitted(texts: Iterable[str], config: Config, facts: Facts) -> list[Requirement]:
+    """Those that apply to this interpreter, rebuilt from their parts. Raises LaunchError."""
+    wanted = [requirement for text in texts if (requirement := _parse(text, facts))]
+    allowed = [re.sub(r"[-_.]+", "-", p).lower() for p in config.code_execution.dependencies.allow]
+    names = [r.name for r in wanted if not any(fnmatchcase(r.name, p) for p in allowed)]
+    if names:
+        state = "does not list" if allowed else "is off, which rules out"
+        raise LaunchError(
+            f"Nothing was installed: {_KEY} {state} {', '.join(names)}. Ask the user to set it "
+            "to true, or to a list of package names."
+        )
+    return wanted
+
+
+def _parse(text: str, facts: Facts) -> Requirement | None:
+    """No text of the caller's reaches uv, which would read paths, options and variables in it."""
+    try:
+        found = Requirement(text)
+        is_plain = not (found.url or _FILE.search(found.name) or "===" in text)
+        applies = applies_to(found, facts)
+    except (InvalidRequirement, UndefinedComparison, UndefinedEnvironmentName, RecursionError):
+        is_plain = False
+    if not is_plain:
+        raise LaunchError(
+            f"{text[:200]!r} is not a package's name with optional extras and versions, such as "
+            "'pandas[excel]>=2'. URLs and paths cannot be installed."
+        )
+    extras = ",".join(sorted(found.extras))
+    plain = f"{canonicalize_name(found.name)}[{extras}]{found.specifier}"
+    return Requirement(plain) if applies else None
+
+
+def applies_to(requirement: Requirement, facts: Facts) -> bool:
+    release = ".".join(map(str, facts.release))
+    environment = {"python_version": release, "python_full_version": facts.version, "extra": ""}
+    return requirement.marker is None or requirement.marker.evaluate(environment)
+
+
+def versions(packages: Mapping[str, str]) -> Versions:
+    """Without whatever is not a name and a version."""
+    found: Versions = {}
+    for name, version in packages.items():
+        with suppress(InvalidVersion, ValueError):
+            found[canonicalize_name(name, validate=True)] = Version(version)
+    return found
+
+
+def is_met(name: str, specifier: SpecifierSet, present: Versions) -> bool:
+    return name in present and specifier.contains(present[name], prereleases=True)

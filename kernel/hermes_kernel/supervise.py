@@ -1,0 +1,63 @@
+"""Runs a background service's command, and lasts as long as any of its processes.
+
+Run as `python -I -S supervise.py COMMAND`, as the leader of a process group. When stdin closes,
+the group gets SIGTERM. The host cannot send that itself: it would hit the sandbox, whose end kills
+all that is inside with no grace.
+"""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+
+_SET_CHILD_SUBREAPER = 36
+_SECONDS_AFTER_A_CRASH = 2
+
+_is_stopping = threading.Event()
+
+
+def main(command: str) -> int:
+    if sys.platform == "linux":  # So that a process that detaches itself stays our descendant.
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    signal.signal(signal.SIGTERM, lambda *_: _terminate())
+    shell = os.posix_spawn(
+        "/bin/sh",
+        ["sh", "-c", command],
+        os.environ,
+        file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
+        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+    )
+    threading.Thread(target=_await_the_end_of_stdin, daemon=True).start()
+    code = 0
+    with suppress(ChildProcessError):
+        while True:
+            pid, status = os.wait()
+            if pid == shell and (code := os.waitstatus_to_exitcode(status)):
+                code = code if code > 0 else 128 - code
+                _end_after_a_crash(code)
+    return code
+
+
+def _await_the_end_of_stdin() -> None:
+    os.read(0, 1)
+    _terminate()
+
+
+def _terminate() -> None:
+    if not _is_stopping.is_set():
+        _is_stopping.set()
+        os.killpg(0, signal.SIGTERM)
+
+
+def _end_after_a_crash(code: int) -> None:
+    """Workers that are left must not make a service look alive. The host kills them."""
+    if not _is_stopping.is_set():
+        _terminate()
+        signal.signal(signal.SIGALRM, lambda *_: os._exit(code))
+        signal.alarm(_SECONDS_AFTER_A_CRASH)
+
+
+if __name__ == "__main__":
+    os._exit(main(sys.argv[1]))
