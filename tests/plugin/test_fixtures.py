@@ -52,6 +52,7 @@ def test_plain_and_async_tests_get_a_host_that_ignores_the_developers_files(
         async def test_on_a_shared_loop(hermes_host):
             session = await hermes_host.session("named")
             assert (await session.execute("3")).result == "3"
+            assert [cell["source"] for cell in await hermes_host.history()] == ["pytest"]
     """)
     run(*options).assert_outcomes(passed=3)
     assert not Path(os.environ["XDG_STATE_HOME"]).exists()
@@ -117,12 +118,12 @@ def test_a_failed_tests_report_shows_its_cells_output_and_calls(pytester, run, m
             *_, end = hermes_session.stream(code)
             assert end.result.status == "success"
 
-        def test_an_assertion_in_a_fake(hermes_host, hermes_session):
+        def test_an_assertion_in_a_fake(hermes_host):
             def price(sku):
                 assert sku == "a"
 
             hermes_host.fake("shop/price", price)
-            hermes_session.execute("import hermes_tools as h\\nh.tools.shop.price(sku='b')")
+            hermes_host.run_python("import hermes_tools as h\\nh.tools.shop.price(sku='b')")
     """)
     result = run("--tb=short")
     result.assert_outcomes(failed=2)
@@ -134,6 +135,7 @@ def test_a_failed_tests_report_shows_its_cells_output_and_calls(pytester, run, m
             "    mcp__shop__refund -> denied (not_read_only): *",
             *("  error:", "*ToolDenied*"),
             "An assertion failed in the fake of shop/price: assert 'b' == 'a'",
+            "    h.tools.shop.price(sku='b')",
         ]
     )
     assert "tok-0123456789" not in result.stdout.str().split("hermes cells")[1]

@@ -1,5 +1,6 @@
 """What the fixture `hermes_host` gives: a host, with the means to fake its tools."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from hermes_host.frontends.pytest_plugin.bench import Bench, tool_named
 from hermes_host.frontends.pytest_plugin.fakes import UNSET, Fake
 from hermes_host.frontends.pytest_plugin.settings import as_document
 from hermes_host.host import Host
+from hermes_host.sessions.result import CellResult
 from hermes_host.sessions.session import Session
 from hermes_host.tools.functions import check_name
 from hermes_host.tools.link import NoAnswer
@@ -61,11 +63,6 @@ class _Controls:
         if tool.server == HOST:
             self._host._catalog.unregister(tool.tool)
 
-    def _use_notebook_settings(self) -> None:
-        self._bench.settings.lay_under_changes(
-            {"code_execution": self._bench.settings.latest.code_execution.notebook}
-        )
-
 
 class HostFixture(_Controls, Host):
     def __init__(self, bench: Bench) -> None:
@@ -79,6 +76,18 @@ class HostFixture(_Controls, Host):
     async def session(self, *args: Any, **options: Any) -> Session:
         self._bench.journal.watch(session := await super().session(*args, **options))
         return session
+
+    async def run_python(self, code: str | None = None, **options: Any) -> CellResult:
+        run = super().run_python(code, **options)
+        return await self._bench.journal.watch_run(code or options.get("steps"), run)
+
+    async def run_command(self, command: str | None = None, **options: Any) -> CellResult:
+        run = super().run_command(command, **options)
+        return await self._bench.journal.watch_run(command or options.get("steps"), run)
+
+    async def run_script(self, name: str, args: Sequence[str] = (), **options: Any) -> CellResult:
+        run = super().run_script(name, args, **options)
+        return await self._bench.journal.watch_run(f"# The script {name}, with {list(args)}", run)
 
     def _catalog_notes(self) -> list[str]:
         """Unlike `warnings`, this changes nothing, so it needs no event loop."""

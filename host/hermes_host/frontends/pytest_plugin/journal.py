@@ -1,18 +1,20 @@
 """What a test's cells did, for the report of a failure."""
 
 import textwrap
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
 from hermes_host.policy.redaction import Redactor
 from hermes_host.sessions.events import End, Event
+from hermes_host.sessions.journal import Origin
 from hermes_host.sessions.result import CellResult
 from hermes_host.sessions.session import Session
 from hermes_host.tools.records import CallRecord
 from hermes_kernel.text import clip
 
+_ORIGIN: dict[str, Any] = {"origin": Origin("pytest")}
 _MAX_CELLS = 20
 _MAX_CALLS = 30
 _MAX_TEXT_BYTES = 4000
@@ -43,20 +45,19 @@ class Journal:
     def watch(self, session: Session) -> None:
         if "execute" in vars(session):
             return
-        execute, stream = session.execute, session.stream
+        execute, stream, fork = session.execute, session.stream, session.fork
 
         async def watched_execute(code: str, **options: Any) -> CellResult:
-            self._entries.append(entry := _Entry(code))
-            try:
-                entry.result = await execute(code, **options)
-            finally:
-                self.finished_cells += 1
-            return entry.result
+            return await self.watch_run(code, execute(code, **_ORIGIN | options))
+
+        async def watched_fork(name: str | None = None) -> Session:
+            self.watch(twin := await fork(name))
+            return twin
 
         async def watched_stream(code: str, **options: Any) -> AsyncGenerator[Event, None]:
             self._entries.append(entry := _Entry(code))
             try:
-                async with aclosing(stream(code, **options)) as events:
+                async with aclosing(stream(code, **_ORIGIN | options)) as events:
                     async for event in events:
                         if isinstance(event, End):
                             entry.result = event.result
@@ -66,7 +67,15 @@ class Journal:
                 self.finished_cells += 1
             yield event
 
-        vars(session).update(execute=watched_execute, stream=watched_stream)
+        vars(session).update(execute=watched_execute, stream=watched_stream, fork=watched_fork)
+
+    async def watch_run(self, code: object, run: Awaitable[CellResult]) -> CellResult:
+        self._entries.append(entry := _Entry(str(code)))
+        try:
+            entry.result = await run
+        finally:
+            self.finished_cells += 1
+        return entry.result
 
     def report(self) -> str:
         left_out = max(len(self._entries) - _MAX_CELLS, 0)

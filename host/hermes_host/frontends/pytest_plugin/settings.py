@@ -65,6 +65,7 @@ class Settings(ConfigSource):
         self._root = root
         self._has_stand_in = has_stand_in
         self._lock = threading.Lock()
+        self._flags: dict[str, Any] | None = None
         self._paths: set[Path] = set()
         self.latest = self._build(self._changes)
         self._adopted = self.latest
@@ -80,9 +81,11 @@ class Settings(ConfigSource):
             self.latest = self._build(changes := (*self._changes, document))
             self._changes = changes
 
-    def lay_under_changes(self, document: Mapping[str, Any]) -> None:
-        """As if the config itself said so. Raises ConfigError."""
-        self._changes = (document, *self._changes)
+    def read_as_for_a_notebook(self) -> None:
+        """But for the state folder and the timeout: nobody is there to interrupt a cell."""
+        outer = self.latest.code_execution
+        timeout = None if outer.notebook.get("timeout") else outer.timeout
+        self._flags = {"state_dir": outer.state_dir, "timeout": timeout}
         self.change({})
 
     def current(self) -> Config:
@@ -95,7 +98,7 @@ class Settings(ConfigSource):
             self._paths = self._paths | {path}
             return path.read_bytes()
 
-        loader = _Loader(read, self._root, set())
+        loader = _Loader(read, self._root, set(), self._flags)
         loader.changes = changes
         config = loader.load(self._base)
         # Fakes and recordings need neither a command nor the credentials that it is given.
