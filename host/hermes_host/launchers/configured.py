@@ -1,13 +1,29 @@
 """Hands each launch to the launcher that the config names at that moment."""
 
+import asyncio
+import pkgutil
+from typing import TYPE_CHECKING
+
 from hermes_host.launchers.base import Confinement, Launched, Launcher, LaunchRequest, Site
 from hermes_host.launchers.local import LocalLauncher
 from hermes_host.processes.reaper import Reaper
 
+if TYPE_CHECKING:
+    from hermes_host.launchers.remote.launcher import RemoteLauncher
+
+_ROUTES = {
+    "container": "container:ContainerRoute",
+    "ssh": "commands:SshRoute",
+    "command": "commands:CommandRoute",
+    "ray": "cluster:RayRoute",
+}
+
 
 class ConfiguredLauncher:
     def __init__(self, reaper: Reaper) -> None:
-        self._launchers: dict[str, Launcher] = {"local": LocalLauncher(reaper)}
+        self._reaper = reaper
+        self._local = LocalLauncher(reaper)
+        self._remote: dict[str, RemoteLauncher] = {}
 
     async def survey(self, site: Site) -> Confinement:
         return await self._for(site).survey(site)
@@ -17,6 +33,15 @@ class ConfiguredLauncher:
 
     async def close(self) -> None:
         """Called once every kernel has stopped."""
+        await asyncio.gather(*(launcher.close() for launcher in self._remote.values()))
 
     def _for(self, site: Site) -> Launcher:
-        return self._launchers[site.config.code_execution.launcher.type]
+        if (kind := site.config.code_execution.launcher.type) == "local":
+            return self._local
+        if kind not in self._remote:
+            # Late, so that a host with local kernels starts no slower for them.
+            from hermes_host.launchers.remote.launcher import RemoteLauncher
+
+            route = pkgutil.resolve_name(f"{__package__}.remote.{_ROUTES[kind]}")
+            self._remote[kind] = RemoteLauncher(route(self._reaper))
+        return self._remote[kind]

@@ -1,0 +1,1 @@
+"""Kernels that run elsewhere, at the far end of one byte stream."""

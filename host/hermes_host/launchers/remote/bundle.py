@@ -1,0 +1,58 @@
+"""What the host sends ahead of the frames, so that the far side needs nothing of ours installed."""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterator
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+PYTHON_ARGUMENTS = ("-c", "import sys; exec(eval(sys.stdin.buffer.readline()))")
+"""All that a command line shows."""
+
+_HOST = Path(__file__).parents[2]
+_FAR = Path(__file__).with_name("far")
+_NEEDED_BY_THE_SANDBOXES = ("launchers", "processes", "workspace")
+
+
+def opening(order: dict[str, Any]) -> bytes:
+    """This reads the disk the first time."""
+    boot, archive = _program()
+    return boot + json.dumps(order | {"archive_bytes": len(archive)}).encode() + b"\n" + archive
+
+
+@cache
+def _program() -> tuple[bytes, bytes]:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in dict(_files()).items():
+            archive.writestr(name, content)
+    return ascii((_FAR / "boot.py").read_text()).encode() + b"\n", buffer.getvalue()
+
+
+def _files() -> Iterator[tuple[str, bytes]]:
+    """A later entry replaces an earlier one. Only `kernel` is on a kernel's import path."""
+    yield from _sources(_folder_of("hermes_kernel"), "kernel/hermes_kernel")
+    yield from _sources(_folder_of("dill"), "kernel/extra/dill")
+    for package in _NEEDED_BY_THE_SANDBOXES:
+        yield from _sources(_HOST / package, f"host/hermes_host/{package}")
+    for name, _ in _sources(_HOST / "policy", "host/hermes_host/policy"):
+        yield name, (_FAR / "absent.py").read_bytes()
+    for name in ("errors.py", "policy/__init__.py", "policy/redaction.py"):
+        yield f"host/hermes_host/{name}", (_HOST / name).read_bytes()
+    for package in ("hermes_host", "hermes_stubs"):
+        yield f"host/{package}/__init__.py", b""
+
+
+def _folder_of(package: str) -> Path:
+    spec = find_spec(package)
+    assert spec is not None, f"{package} is not installed"
+    return Path(str(spec.origin)).parent
+
+
+def _sources(folder: Path, name: str) -> Iterator[tuple[str, bytes]]:
+    for path in sorted(folder.rglob("*.py")):
+        if "tests" not in (relative := path.relative_to(folder)).parts:
+            yield f"{name}/{relative}", path.read_bytes()

@@ -1,0 +1,112 @@
+"""The route into a new podman or docker container, which is also the kernel's sandbox."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from hermes_host.launchers.base import Site
+from hermes_host.launchers.remote import mounts
+from hermes_host.launchers.remote.bundle import PYTHON_ARGUMENTS
+from hermes_host.launchers.remote.route import (
+    DEFAULT_PYTHON,
+    Program,
+    Trip,
+    find_program,
+    host_environment,
+    safe_search_path,
+)
+from hermes_host.processes.reaper import Reaper
+
+_ALWAYS = (
+    *("--rm", "--interactive", "--cap-drop", "ALL", "--security-opt", "no-new-privileges"),
+    # Or the runtime would write every tool result to its log.
+    *("--log-driver", "none"),
+    *("--label", "hermes-kernel"),
+)
+_REMOVE_SECONDS = 30.0
+
+
+class ContainerRoute:
+    def __init__(self, reaper: Reaper) -> None:
+        self._reaper = reaper
+
+    async def open(self, site: Site, scratch: Path, stdio: tuple[int, int]) -> Trip:
+        settings = site.config.code_execution
+        launcher = settings.launcher
+        runtime = find_program(
+            site,
+            [launcher.runtime] if launcher.runtime else ["podman", "docker"],
+            "Install it, or change code_execution.launcher.runtime.",
+        )
+        network = settings.sandbox.network if launcher.network is None else launcher.network
+        layout = await asyncio.to_thread(mounts.lay_out, site, scratch, network=bool(network))
+        name = f"hermes-{secrets.token_hex(8)}"
+        is_podman = "podman" in os.path.basename(runtime)
+        # Each runs cells as the user, so that their files in the workspace are the user's. In a
+        # container of podman's, that is root. podman would also pass on the host's proxy settings.
+        user = "0:0" if is_podman else f"{os.getuid()}:{os.getgid()}"
+        argv = [
+            *(runtime, "run", "--name", name, *_ALWAYS, "--user", user),
+            *(["--http-proxy=false"] if is_podman else []),
+            *([] if network is True else ["--network", network or "none"]),
+            *layout.arguments,
+            *("--workdir", str(mounts.WORKSPACE)),
+            *launcher.options,
+            *("--entrypoint", launcher.python or DEFAULT_PYTHON, str(launcher.image)),
+            *PYTHON_ARGUMENTS,
+        ]
+        remove = [runtime, "rm", "--force", *(["--time", "0"] if is_podman else []), name]
+        env = host_environment() | {"PATH": safe_search_path(site)}
+        sandbox = {"backend": "none", "network": True, "read": [], "write": []}
+        order = {
+            "workspace": str(mounts.WORKSPACE),
+            "scratch": str(mounts.SCRATCH),
+            "inherit": ["*"],  # The image's own variables.
+            "sandbox": sandbox | {"memory": settings.sandbox.memory},
+            "inner_mounts": layout.inner_mounts,
+            "host_code": [],
+            "config_files": [],
+        }
+        container = _Container(name, argv, remove, env, self._reaper, stdio)
+        return Trip(container, f"a container of {launcher.image}", order, layout.confinement)
+
+    async def close(self) -> None:
+        pass
+
+
+class _Container:
+    """It ends when its stdin does. But it is no child of ours, and a cell can stop its relay."""
+
+    def __init__(
+        self,
+        name: str,
+        argv: Sequence[str],
+        remove: Sequence[str],
+        env: Mapping[str, str],
+        reaper: Reaper,
+        stdio: tuple[int, int],
+    ) -> None:
+        self._name, self._remove, self._env, self._reaper = name, remove, env, reaper
+        reaper.run_last(name, remove, env)
+        try:
+            self._client = Program(argv, env, Path("/"), reaper, stdio)
+        except BaseException:
+            reaper.forget(name)
+            raise
+
+    async def last_words(self) -> str:
+        return await self._client.last_words()
+
+    async def close(self, grace: float) -> None:
+        await asyncio.wait([self._client.exited], timeout=grace)
+        has_ended = self._client.exited.done() and self._client.exited.result() == 0
+        await self._client.close(0)
+        if not has_ended:
+            with suppress(OSError), open(os.devnull, "r+b") as empty:  # noqa: ASYNC230
+                stdio = empty.fileno(), empty.fileno()
+                remover = Program(self._remove, self._env, Path("/"), self._reaper, stdio)
+                await remover.close(_REMOVE_SECONDS)
+        self._reaper.forget(self._name)

@@ -1,0 +1,50 @@
+"""The part of a cell's environment that comes from the far side."""
+
+import os
+import site
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from hermes_host.launchers.base import Confinement
+from hermes_host.launchers.sandbox.paths import open_without_links, trace
+
+_HARMLESS = (
+    *("HOME", "USER", "LOGNAME", "SHELL", "TZ", "LANG", "LANGUAGE", "LC_*"),
+    *("LD_LIBRARY_PATH", "PYTHONPATH", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    # How a scheduler tells a job which devices and how many cores are its own.
+    *("*_VISIBLE_DEVICES", "OMP_NUM_THREADS"),
+)
+# Two of them, escaped, still fit in the report's frame.
+_MAX_ENV_FILE_BYTES = 64_000
+
+
+def inherited(patterns: Sequence[str], python: str, confinement: Confinement) -> dict[str, str]:
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if any(fnmatchcase(name, pattern) for pattern in (*_HARMLESS, *patterns))
+    }
+    folders = dict.fromkeys([os.path.dirname(python), *os.get_exec_path()])
+    environment["PATH"] = os.pathsep.join(f for f in folders if confinement.can_read(trace(f).real))
+    if site.ENABLE_USER_SITE:
+        environment["PYTHONUSERBASE"] = site.getuserbase()
+    return environment | {"PYTHONUNBUFFERED": "1"}
+
+
+def env_files(folders: Sequence[Path], secret: Sequence[Path]) -> tuple[list[str], list[str]]:
+    """Each folder's `.env`, for the host to parse and learn secrets from; and why any is not."""
+    contents, notes = [], []
+    for path in filter(Path.is_file, dict.fromkeys(folder / ".env" for folder in folders)):
+        try:
+            if any(map(path.samefile, secret)):
+                raise ValueError("the config reads it for servers' secrets")
+            # A cell may have left a link to a file that it cannot read itself.
+            with open(open_without_links(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                content = file.read(_MAX_ENV_FILE_BYTES + 1) or b""
+            if len(content) > _MAX_ENV_FILE_BYTES:
+                raise ValueError(f"it is over {_MAX_ENV_FILE_BYTES:,} bytes")
+            contents.append(content.decode("latin-1"))
+        except (OSError, ValueError) as error:
+            notes.append(f"{path} was not loaded: {error}.")
+    return contents, notes

@@ -1,0 +1,48 @@
+"""A kernel at the far end of a link, as a session sees it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from hermes_host.launchers.remote.link import Link
+from hermes_host.launchers.remote.route import Trip
+from hermes_host.processes.child import Lost
+from hermes_kernel.relay.frames import Kind
+
+# Beyond the grace, for the relay to kill the kernel and say so.
+_STOP_SECONDS = 4.0
+
+
+class FarKernel:
+    def __init__(self, link: Link, trip: Trip, redact: Callable[[str], str]) -> None:
+        self.exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self.drain_output = link.drain_output
+        self.pause_output = link.pause_output
+        self.resume_output = link.resume_output
+        self._link, self._trip, self._redact = link, trip, redact
+
+    async def watch(self) -> None:
+        """Returns once `exited` is set."""
+        link = self._link
+        await first_of(link.status, link.ended)
+        if link.status.done():
+            self.exited.set_result(link.status.result())
+            return
+        if (why := link.ended.result()) is None:
+            words = await self._trip.carrier.last_words()
+            why = f"the link to {self._trip.name} dropped" + (f" ({words})" if words else "")
+        self.exited.set_result(Lost(self._redact(why)))
+
+    async def stop(self, grace: float) -> None:
+        if not self.exited.done():
+            self._link.outlet.send(Kind.STOP, int(grace * 1000))
+            try:
+                await first_of(self.exited, timeout=grace + _STOP_SECONDS)
+            finally:
+                if not self._link.status.done():
+                    self._link.close("its relay did not confirm that it had stopped")
+            await first_of(self.exited)
+
+
+async def first_of(*futures: asyncio.Future[Any], timeout: float | None = None) -> None:
+    await asyncio.wait(futures, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)

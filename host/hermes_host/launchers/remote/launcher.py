@@ -1,0 +1,193 @@
+"""Starts a kernel at the far end of any route."""
+
+import asyncio
+import json
+import math
+import os
+import tempfile
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from hermes_host.launchers.base import (
+    Confinement,
+    Launched,
+    LaunchError,
+    LaunchRequest,
+    Site,
+    StreamName,
+)
+from hermes_host.launchers.remote import bundle, orders
+from hermes_host.launchers.remote.far_kernel import FarKernel, first_of
+from hermes_host.launchers.remote.link import Link
+from hermes_host.launchers.remote.route import Route, Trip
+from hermes_host.workspace.folders import remove_folder
+from hermes_kernel.relay.frames import MAX_PAYLOAD_BYTES, Kind
+
+# For a relay to remove its files and exit, once its link is closed.
+_LEAVE_SECONDS = 5.0
+# A session that is closing removes its folder on the host within this time of its kernel's end.
+_CLOSING_SECONDS = 1.0
+_FAILURE_SECONDS = 10.0
+_NOISE_BYTES = 500
+
+
+@dataclass(frozen=True)
+class _Arrival:
+    link: Link
+    trip: Trip
+    report: orders.Report
+    confinement: Confinement
+
+
+class RemoteLauncher:
+    def __init__(self, route: Route) -> None:
+        self._route = route
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._closing: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._kept: set[Path] = set()
+        """The host's folders of the sessions whose files wait on a far side."""
+        self._known: tuple[object, Confinement | str, float] | None = None
+        """Settings, what they last led to, and until when that answers a survey."""
+
+    async def survey(self, site: Site) -> Confinement:
+        """Connects only if no launch has shown the answer for these settings."""
+        if self._known is not None:
+            settings, outcome, expiry = self._known
+            if settings == _settings_of(site) and time.monotonic() < expiry:
+                if isinstance(outcome, str):
+                    raise LaunchError(outcome)
+                return outcome
+        scratch = Path(tempfile.mkdtemp(prefix="survey-", dir=site.runtime_base))
+        try:
+            arrival = await self._arrive(site, scratch, {}, lambda *_: None)
+            await self._leave(arrival.link, arrival.trip, _LEAVE_SECONDS)
+        finally:
+            remove_folder(scratch)
+        return arrival.confinement
+
+    async def launch(self, request: LaunchRequest) -> Launched:
+        site = request.site
+        arrival = await self._arrive(site, request.scratch, request.endpoints, request.on_output)
+        link, trip = arrival.link, arrival.trip
+        try:
+            order = await asyncio.to_thread(orders.start_order, request, arrival.report)
+            if len(payload := json.dumps(order).encode()) > MAX_PAYLOAD_BYTES:
+                raise LaunchError(f"The cells' variables take over {MAX_PAYLOAD_BYTES:,} bytes.")
+        except BaseException:
+            self._spawn(self._leave(link, trip, _LEAVE_SECONDS))
+            raise
+        site.redactor.learn_variables(order["environment"])
+        link.outlet.send(Kind.START, 0, payload)
+        kernel = FarKernel(link, trip, site.redactor.text)
+        self._spawn(self._attend(kernel, link, trip, request.scratch))
+        return Launched(kernel, arrival.confinement, arrival.report.scratch)
+
+    async def close(self) -> None:
+        if not self._closing.done():
+            self._closing.set_result(None)
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+        await self._route.close()
+
+    async def _arrive(
+        self,
+        site: Site,
+        scratch: Path,
+        endpoints: Mapping[str, str],
+        on_output: Callable[[StreamName, bytes], None],
+    ) -> _Arrival:
+        closed = {path for path in self._kept if not path.exists()}
+        names = list(map(orders.session_name, closed))
+        try:
+            order = await asyncio.to_thread(orders.first_order, site, scratch, names)
+            link, trip = await self._open(site, scratch, endpoints, on_output)
+            try:
+                link.outlet.write(await asyncio.to_thread(bundle.opening, order | trip.order))
+                report = await _report_from(link, trip, site)
+            except BaseException:
+                self._spawn(self._leave(link, trip, 0))
+                raise
+        except BaseException as error:
+            # A cell that did not start asks for a survey, which must not connect all over again.
+            may_be_its_own = site.setup.dir or site.setup.python or site.setup.metadata
+            if not (may_be_its_own or self._knows(site)):
+                why = str(error) or "The far side has not answered yet."
+                self._known = _settings_of(site), why, time.monotonic() + _FAILURE_SECONDS
+            raise
+        self._kept -= closed
+        link.keep_alive(site.config.code_execution.launcher.heartbeat_timeout)
+        confinement = trip.confinement or orders.confinement_of(report, site, trip.name)
+        self._known = _settings_of(site), confinement, math.inf
+        return _Arrival(link, trip, report, confinement)
+
+    def _knows(self, site: Site) -> bool:
+        return self._known is not None and self._known[::2] == (_settings_of(site), math.inf)
+
+    async def _open(
+        self,
+        site: Site,
+        scratch: Path,
+        endpoints: Mapping[str, str],
+        on_output: Callable[[StreamName, bytes], None],
+    ) -> tuple[Link, Trip]:
+        (their_source, sink), (source, their_sink) = os.pipe(), os.pipe()
+        link = Link(source, sink, endpoints, on_output)
+        try:
+            return link, await self._route.open(site, scratch, (their_source, their_sink))
+        except BaseException as error:
+            link.close()
+            if isinstance(error, OSError | ValueError):
+                raise LaunchError(f"The launcher could not be started: {error}") from None
+            raise
+        finally:
+            os.close(their_source)
+            os.close(their_sink)
+
+    async def _attend(self, kernel: FarKernel, link: Link, trip: Trip, scratch: Path) -> None:
+        try:
+            await kernel.watch()
+            if not trip.order.get("scratch"):
+                await first_of(self._closing, link.ended, timeout=_CLOSING_SECONDS)
+                is_open = await asyncio.to_thread(scratch.exists)
+                if is_open and not (self._closing.done() or link.ended.done()):
+                    link.outlet.send(Kind.KEEP)
+                    self._kept.add(scratch)
+        finally:
+            is_sound = not link.ended.done() or link.ended.result() is None
+            await self._leave(link, trip, _LEAVE_SECONDS if is_sound else 0)
+
+    async def _leave(self, link: Link, trip: Trip, grace: float) -> None:
+        link.close()
+        await trip.carrier.close(grace)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+
+def _settings_of(site: Site) -> object:
+    settings = site.config.code_execution
+    return settings.launcher, settings.sandbox, settings.read_only, site.workspace
+
+
+async def _report_from(link: Link, trip: Trip, site: Site) -> orders.Report:
+    seconds = site.config.code_execution.launcher.connect_timeout
+    await first_of(link.report, link.ended, timeout=seconds)
+    if link.report.done():
+        try:
+            return orders.Report.model_validate_json(link.report.result())
+        except ValidationError:
+            raise LaunchError(f"The relay on {trip.name} sent an unreadable report.") from None
+    if link.ended.done():
+        why = link.ended.result()
+    else:
+        why = f"There was no answer in {seconds:g} s (code_execution.launcher.connect_timeout)."
+    printed = link.noise[-_NOISE_BYTES:].decode(errors="replace").strip()
+    parts = filter(None, [why, await trip.carrier.last_words(), printed])
+    message = "\n".join([f"No kernel could be started on {trip.name}.", *parts])
+    raise LaunchError(site.redactor.text(message))

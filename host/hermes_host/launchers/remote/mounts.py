@@ -1,0 +1,134 @@
+"""What a container sees of the host's files. The local sandboxes' plan decides what is guarded."""
+
+import csv
+import io
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from hermes_host.launchers.base import Confinement, LaunchError, Site
+from hermes_host.launchers.sandbox.paths import trace
+from hermes_host.launchers.sandbox.plan import Access, Plan, make_plan
+from hermes_host.policy.launcher_config import Mount
+
+WORKSPACE = PurePosixPath("/workspace")
+SCRATCH = PurePosixPath("/hermes-session")
+
+
+@dataclass(frozen=True)
+class Layout:
+    arguments: list[str]
+    confinement: Confinement
+    inner_mounts: list[tuple[str, str, str]]
+    """Those whose source lies in another's: the target, the other's, and the path between."""
+
+
+def lay_out(site: Site, scratch: Path, *, network: bool) -> Layout:
+    """This reads the disk. Raises LaunchError."""
+    wanted = _wanted(site)
+    plan = make_plan(_with_mounts(site, wanted[1:]), [], None)
+    own, empty = scratch / "container", scratch / "empty"
+    for folder in (own, empty):
+        folder.mkdir(exist_ok=True)
+
+    mounts = {SCRATCH: Mount(own, SCRATCH, True)}
+    access: dict[Path, Access] = {Path("/"): Access.WRITE}
+    for mount in sorted(wanted, key=lambda mount: mount.target):
+        source = trace(mount.source).real
+        for path, rule in _rules_within(plan, source).items():
+            target = mount.target / path.relative_to(source)
+            is_writable = rule == Access.WRITE and mount.writable
+            is_writable |= rule == plan.rules.get(path) == Access.WRITE and path != source
+            if rule == Access.NONE:
+                path = empty if path.is_dir() else Path(os.devnull)
+            mounts[target] = Mount(path, target, is_writable)
+            access[Path(target)] = Access.WRITE if is_writable else min(rule, Access.READ)
+
+    inside = Plan(rules=access)
+
+    def access_to(path: Path) -> Access:
+        return inside.access(Path(os.path.normpath(WORKSPACE / path)))
+
+    confinement = Confinement(
+        "container",
+        tuple(plan.gaps),
+        advice=tuple(_advice(site, plan, network=network)),
+        network=network,
+        memory=site.config.code_execution.sandbox.memory,
+        can_read=lambda path: access_to(path) > Access.NONE,
+        can_write=lambda path: access_to(path) == Access.WRITE,
+    )
+    arguments = [word for _, mount in sorted(mounts.items()) for word in _arguments(mount)]
+    return Layout(arguments, confinement, list(_inner_mounts(sorted(mounts.values()))))
+
+
+def _inner_mounts(mounts: list[Mount]) -> Iterator[tuple[str, str, str]]:
+    """A running cell can swap such a source for a link before the runtime has mounted it."""
+    for mount in mounts:
+        outer = next((other for other in mounts if other.source in mount.source.parents), None)
+        if outer and outer.source.stat().st_dev == mount.source.lstat().st_dev:
+            yield str(mount.target), str(outer.target), str(mount.source.relative_to(outer.source))
+
+
+def _wanted(site: Site) -> list[Mount]:
+    """The workspace comes first."""
+    settings = site.config.code_execution
+    mounts = [Mount(site.workspace, WORKSPACE, not settings.read_only)]
+    mounts += [m._replace(source=site.workspace / m.source) for m in settings.launcher.mounts]
+    for mount in mounts:
+        if not mount.source.exists():
+            key = "workspace" if mount is mounts[0] else "launcher.mounts"
+            raise LaunchError(
+                f"{mount.source} does not exist. Create it, or change code_execution.{key}."
+            )
+    for paths, writable in ((settings.sandbox.read, False), (settings.sandbox.write, True)):
+        for path in (site.workspace / path.expanduser() for path in paths):
+            if path.exists() and not trace(path).real.is_relative_to(trace(site.workspace).real):
+                mounts.append(Mount(path, PurePosixPath(os.path.normpath(path)), writable))
+    return mounts
+
+
+def _with_mounts(site: Site, mounts: list[Mount]) -> Site:
+    settings = site.config.code_execution
+    read = (*settings.sandbox.read, *(mount.source for mount in mounts if not mount.writable))
+    write = (*settings.sandbox.write, *(mount.source for mount in mounts if mount.writable))
+    sandbox = settings.sandbox.model_copy(update={"read": read, "write": write})
+    settings = settings.model_copy(update={"sandbox": sandbox})
+    return replace(site, config=site.config.model_copy(update={"code_execution": settings}))
+
+
+def _rules_within(plan: Plan, source: Path) -> dict[Path, Access]:
+    """A mount point cannot be renamed. Any other folder could be, taking a guarded file with it."""
+    pinned = {
+        folder: Access.WRITE
+        for path in plan.guarded
+        for folder in path.parents
+        if plan.access(folder) == Access.WRITE
+    }
+    rules = {source: plan.access(source), **pinned, **plan.rules}
+    return {
+        path: rule
+        for path, rule in rules.items()
+        if path == source or (source in path.parents and plan.access(path.parent) > Access.NONE)
+    }
+
+
+def _arguments(mount: Mount) -> list[str]:
+    """As CSV, so that a comma or a colon in a path stays a part of it."""
+    fields = ["type=bind", f"source={mount.source}", f"target={mount.target}"]
+    line = io.StringIO()
+    csv.writer(line).writerow([*fields, *([] if mount.writable else ["readonly"])])
+    return ["--mount", line.getvalue().removesuffix("\r\n")]
+
+
+def _advice(site: Site, plan: Plan, *, network: bool) -> list[str]:
+    exposed = [path for path in site.config_files if trace(path).real in plan.guarded]
+    advice = [
+        f"{path} lies in a folder that cells can write, where no mount fully protects it. "
+        "Move it out."
+        for path in exposed[:1]
+    ]
+    if network:
+        advice.append("The container has a network, so a cell can reach servers around the gate.")
+    return advice

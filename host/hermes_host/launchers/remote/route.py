@@ -1,0 +1,120 @@
+"""The seam between the remote launcher and each way of reaching a far side."""
+
+import asyncio
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from hermes_host.launchers.base import Confinement, LaunchError, Site
+from hermes_host.launchers.sandbox.paths import trace
+from hermes_host.launchers.sandbox.plan import ever_writable
+from hermes_host.processes.child import Child, describe_exit
+from hermes_host.processes.reaper import Reaper
+
+DEFAULT_PYTHON = "python3"
+INTERPRETER_VARIABLES = re.compile(r"PYTHON\w+|VIRTUAL_ENV\w*|CONDA_\w+|UV_\w+|PYENV_\w+")
+
+_LOG_BYTES = 1500
+_LAST_WORDS_SECONDS = 1.0
+
+
+class Carrier(Protocol):
+    """Whatever moves the stream's bytes to and from the far side's Python."""
+
+    async def last_words(self) -> str:
+        """Its own account of why the stream has ended, or has not begun."""
+
+    async def close(self, grace: float) -> None:
+        """Called once the stream is closed. The far side gets `grace` seconds to clear up."""
+
+
+@dataclass(frozen=True)
+class Trip:
+    """One stream, as a route has set it up."""
+
+    carrier: Carrier
+    name: str
+    """Of the far side, for messages."""
+    order: dict[str, Any] = field(default_factory=dict)
+    """Changes to what `orders.first_order` tells the far side."""
+    confinement: Confinement | None = None
+    """Where the route itself confines the kernel."""
+
+
+class Route(Protocol):
+    async def open(self, site: Site, scratch: Path, stdio: tuple[int, int]) -> Trip:
+        """Start Python there with `bundle.PYTHON_ARGUMENTS`, on copies of these two descriptors.
+
+        Raises LaunchError, OSError and ValueError.
+        """
+
+    async def close(self) -> None: ...
+
+
+class Program:
+    """A carrier that is a child process."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cwd: Path,
+        reaper: Reaper,
+        stdio: tuple[int, int],
+        name: str | None = None,
+    ) -> None:
+        self._name = name or os.path.basename(argv[0])
+        self._log = b""
+        self._child = Child(
+            argv,
+            env=env,
+            cwd=cwd,
+            reaper=reaper,
+            on_stdout=self._note,
+            on_stderr=self._note,
+            stdio=stdio,
+        )
+        self.exited = self._child.exited
+
+    async def last_words(self) -> str:
+        await asyncio.wait([self.exited], timeout=_LAST_WORDS_SECONDS)
+        log = self._log.decode(errors="replace").strip()
+        if not self.exited.done():
+            return log
+        return f"{self._name} {describe_exit(self.exited.result())}{': ' if log else ''}{log}"
+
+    async def close(self, grace: float) -> None:
+        await self._child.stop(grace)
+
+    def _note(self, data: bytes) -> None:
+        self._log = (self._log + data)[-_LOG_BYTES:]
+
+
+def host_environment() -> dict[str, str]:
+    """For a client program that keeps its environment to itself."""
+    return {k: v for k, v in os.environ.items() if not INTERPRETER_VARIABLES.fullmatch(k)}
+
+
+def safe_search_path(site: Site) -> str:
+    """The host's PATH, without the folders where a cell could have put a program."""
+    reach = ever_writable(site)
+    folders = filter(os.path.isabs, os.get_exec_path())
+    return os.pathsep.join(folder for folder in folders if not trace(folder).crosses(reach))
+
+
+def find_program(site: Site, names: Sequence[str], cure: str) -> str:
+    """The first of these that is installed. Raises LaunchError."""
+    for name in names:
+        found = shutil.which(name, path=safe_search_path(site))
+        if found and trace(found).crosses(ever_writable(site)):
+            raise LaunchError(
+                f"{found} lies in a folder that cells can write, so the host does not run it. "
+                "Move it out."
+            )
+        if found:
+            return os.path.abspath(found)
+    raise LaunchError(f"{' or '.join(names)} was not found on the host's PATH. {cure}")

@@ -1,0 +1,1 @@
+"""Carries a kernel's channels over one byte stream. It needs only the standard library."""

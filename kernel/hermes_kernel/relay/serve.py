@@ -1,0 +1,135 @@
+"""The relay: stands in for the host's sockets beside a kernel, and ends it when the link ends."""
+
+import asyncio
+import itertools
+import json
+import signal
+import socket
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+from hermes_kernel.relay import frames
+from hermes_kernel.relay.frames import Decoder, Frame, Kind
+from hermes_kernel.relay.inlet import Inlet
+from hermes_kernel.relay.outlet import Outlet
+from hermes_kernel.relay.tunnels import Tunnels
+
+
+class Process(Protocol):
+    @property
+    def exited(self) -> asyncio.Future[int]: ...
+    def drain_output(self) -> None: ...
+    def pause_output(self) -> None: ...
+    def resume_output(self) -> None: ...
+    async def stop(self, grace: float) -> None: ...
+
+
+OnOutput = Callable[[int, bytes], None]
+Start = Callable[[dict[str, Any], Mapping[str, str], OnOutput], Process]
+"""Takes what the host sent with START, and the endpoints. Raises OSError and ValueError."""
+
+
+class Relay:
+    def __init__(self, source: int, sink: int, sockets: Path, start: Start) -> None:
+        self.keeps_files = False
+        self._loop = asyncio.get_running_loop()
+        self._sockets = sockets
+        self._start = start
+        self._ended = asyncio.Event()
+        self._decoder = Decoder()
+        self._inlet = Inlet(source, self._on_data, self._ended.set)
+        self._outlet = Outlet(sink)
+        self._tunnels = Tunnels(self._outlet, self._send_earlier_output)
+        self._numbers = itertools.count(1)
+        self._listeners: list[socket.socket] = []
+        self._kernel: Process | None = None
+        self._stopping: list[asyncio.Task[None]] = []
+        self._untaken = 0
+
+    async def serve(self, report: dict[str, Any], beat_seconds: float) -> None:
+        """Returns once the link has ended, and the kernel with it."""
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            self._loop.add_signal_handler(number, self._ended.set)
+        self._outlet.write(frames.MARKER)
+        self._outlet.send(Kind.REPORT, 0, json.dumps(report).encode())
+        self._outlet.beat_every(beat_seconds)
+        self._inlet.expect_beats(beat_seconds, self._ended.set)
+        await self._ended.wait()
+        self._outlet.close()
+        self._inlet.close()
+        if self._kernel is not None:
+            await self._kernel.stop(0)
+
+    def _on_data(self, data: bytes) -> None:
+        try:
+            for frame in self._decoder.feed(data):
+                self._on_frame(frame)
+        except Exception:
+            self._ended.set()
+            raise
+
+    def _on_frame(self, frame: Frame) -> None:
+        match frame.kind:
+            case Kind.DATA | Kind.CREDIT | Kind.CLOSE:
+                self._tunnels.receive(frame)
+            case Kind.START:
+                self._start_kernel(json.loads(frame.payload))
+            case Kind.TAKEN if self._kernel is not None:
+                self._untaken -= frame.number
+                if self._untaken < frames.OUTPUT_WINDOW:
+                    self._kernel.resume_output()
+            case Kind.STOP if self._kernel is not None:
+                stop = self._kernel.stop(frame.number / 1000)
+                self._stopping.append(asyncio.create_task(stop))
+            case Kind.KEEP:
+                self.keeps_files = True
+
+    def _start_kernel(self, order: dict[str, Any]) -> None:
+        try:
+            endpoints = {name: self._listen(name) for name in order["channels"]}
+            self._kernel = self._start(order, endpoints, self._send_output)
+        except (OSError, ValueError) as error:
+            self._send_output(2, str(error).encode(errors="replace"))
+            self._send_exit(1)
+        else:
+            self._kernel.exited.add_done_callback(lambda exited: self._send_exit(exited.result()))
+
+    def _listen(self, channel: str) -> str:
+        path = self._sockets / str(len(self._listeners))
+        self._listeners.append(listener := socket.socket(socket.AF_UNIX))
+        listener.bind(str(path))
+        listener.listen(socket.SOMAXCONN)
+        listener.setblocking(False)
+        self._loop.add_reader(listener, self._accept, listener, channel)
+        return f"ipc://{path}"
+
+    def _accept(self, listener: socket.socket, channel: str) -> None:
+        with suppress(OSError):
+            connection, _ = listener.accept()
+            if self._tunnels.is_full:
+                connection.close()
+            else:
+                self._outlet.send(Kind.OPEN, number := next(self._numbers), channel.encode())
+                self._tunnels.add(number, connection)
+
+    def _send_earlier_output(self) -> None:
+        """Draining lets a blocked writer go on. So far behind, the message goes first instead."""
+        if self._kernel is not None and self._untaken < frames.OUTPUT_LIMIT // 2:
+            self._kernel.drain_output()
+
+    def _send_output(self, descriptor: int, data: bytes) -> None:
+        for start in range(0, len(data), frames.READ_BYTES):
+            part = data[start : start + frames.READ_BYTES]
+            self._outlet.send(Kind.OUTPUT, descriptor, part)
+            self._untaken += len(part) + frames.OUTPUT_OVERHEAD
+        if self._kernel is not None and self._untaken >= frames.OUTPUT_WINDOW:
+            self._kernel.pause_output()
+
+    def _send_exit(self, status: int) -> None:
+        for listener in self._listeners:
+            self._loop.remove_reader(listener)
+            listener.close()
+        self._tunnels.close()
+        self._outlet.send(Kind.EXIT, status + frames.STATUS_OFFSET)

@@ -1,0 +1,42 @@
+"""Runs each test here on every launcher."""
+
+import pytest
+
+from tests import far_sides
+
+SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("container", "ssh", "ray")]
+
+
+@pytest.fixture(scope="session")
+def sshd():
+    yield from far_sides.started(far_sides.Sshd)
+
+
+@pytest.fixture(scope="session")
+def podman():
+    yield from far_sides.started(far_sides.Podman)
+
+
+@pytest.fixture(scope="session")
+def ray_cluster():
+    yield from far_sides.started(far_sides.RayCluster)
+
+
+@pytest.fixture
+def on_ray(ray_cluster, rig):
+    rig.configure(launcher=ray_cluster.launcher)
+    with ray_cluster.enter():
+        yield ray_cluster
+
+
+@pytest.fixture(params=["local", "command", *SLOW])
+def launcher(request, rig):
+    """Configures the rig, and gives the launcher's type."""
+    if request.param == "ray":
+        request.getfixturevalue("on_ray")
+    elif request.param == "command":
+        rig.configure(launcher=far_sides.COMMAND)
+    elif request.param != "local":
+        far_side = request.getfixturevalue({"ssh": "sshd", "container": "podman"}[request.param])
+        rig.configure(launcher=far_side.launcher)
+    return request.param
