@@ -3,6 +3,7 @@
 import pytest
 
 from tests import far_sides
+from tests.notebook.conftest import open_notebook, prefix  # noqa: F401
 
 SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("container", "ssh", "ray")]
 

@@ -1,5 +1,6 @@
 """What holds wherever the kernel runs. No test here knows which launcher it is on."""
 
+import hashlib
 import os
 import secrets
 from contextlib import aclosing
@@ -150,3 +151,24 @@ async def test_no_secret_of_the_hosts_is_within_a_cells_reach(rig, server, monke
     assert await rig.value(code) == ([False, False, True], given, passed)
     told = (await (await rig.host()).sandbox()).backend
     assert (await rig.run("1")).kernel.sandbox == told != "none"
+
+
+async def test_snapshots_artifacts_and_one_shot_runs_cross(rig, server):
+    host, session = await rig.host(), await rig.session()
+    code = """
+import hashlib, os
+from hermes_tools import artifact, mcp__s__f as f
+data = os.urandom(9_000_000)
+def digest():
+    return hashlib.sha256(data).hexdigest()
+artifact('data.bin', data)['id'], digest()"""
+    stored, digest = await rig.value(code)
+    _, path = await host.artifact(stored)
+    assert hashlib.sha256(path.read_bytes()).hexdigest() == digest
+
+    await session.snapshot()
+    await rig.value("data = b''")
+    assert await session.restore() == {}
+    assert await rig.value("digest(), f()['tool']") == (digest, "f")
+
+    assert (await host.run_python("print('data' in globals())")).output == "False\n"

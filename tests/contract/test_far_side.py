@@ -246,3 +246,17 @@ def test_options_and_resources_are_read_as_people_write_them():
     assert resources == {"cpu": 2, "memory": 2**30, "TPU": 1}
     networks = [read(type="container", image="i", network=n).network for n in ("off", "none", "db")]
     assert networks == [False, False, "db"]
+
+
+@pytest.mark.slow
+async def test_a_notebook_runs_on_a_far_kernel(rig, server, temp, open_notebook):
+    notebook = await open_notebook()
+    asking = notebook.start(
+        "import hermes_tools\nprint(hermes_tools.tools.s.f()['tool'])\n"
+        "display(input())\nimport hermes_kernel\nhermes_kernel.__file__"
+    )
+    await notebook.prompt()
+    notebook.answer("typed")
+    done = await notebook.finish(asking)
+    assert (done.stream("stdout"), done.displays) == ("f\n", [{"text/plain": "'typed'"}])
+    assert str(temp) in done.result
