@@ -231,4 +231,7 @@ async def test_ray_holds_the_memory_asked_for_and_frees_it_when_the_host_is_kill
         assert (await rig.run("1")).error_kind == "not_started", "the worker has 4 GiB"
     await all_gone(far)
     rig.configure(launcher=launcher)
-    assert await rig.value("1") == 1
+    assert "through Ray" not in (await rig.run("1")).warning
+    rig.configure(sandbox={"network": True})
+    result = await rig.run("1", reset=True)
+    assert (result.result, "run code through Ray" in result.warning) == ("1", True)

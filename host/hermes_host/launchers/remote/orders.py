@@ -114,10 +114,14 @@ def confinement_of(report: Report, site: Site, name: str) -> Confinement:
             f"Cells run in a temporary folder on {name}. "
             "Set code_execution.launcher.workspace to keep their files.",
         )
-    memory = site.config.code_execution.sandbox.memory
+    settings, gaps = site.config.code_execution, report.gaps
+    memory = settings.sandbox.memory
     if report.backend == "none":
-        gap = f"do whatever its user can on {name}, which includes any file shared with the host"
-        return Confinement("none", (gap,), advice, memory=memory)
+        gaps = (f"do whatever its user can on {name}, even to files shared with the host",)
+    if settings.launcher.type == "ray" and (report.network or "Unix sockets" in " ".join(gaps)):
+        gaps += ("run code through Ray on every node, the host's machine included",)
+    if report.backend == "none":
+        return Confinement("none", gaps, advice, memory=memory)
     plan = Plan(report.rules, report.links)
 
     def access(path: Path) -> Access:
@@ -125,7 +129,7 @@ def confinement_of(report: Report, site: Site, name: str) -> Confinement:
 
     return Confinement(
         report.backend,
-        report.gaps,
+        gaps,
         advice,
         report.network,
         memory,
