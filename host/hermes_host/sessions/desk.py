@@ -28,6 +28,7 @@ class Desk:
     def __init__(self, services: Services, setup: Setup | None = None) -> None:
         self._services = services
         self._setup = setup
+        self._disk_turn = asyncio.Lock()
         self._running: tuple[Cell, Kernel] | None = None
         self._admitted: dict[str, tuple[Cell, Kernel | None]] = {}
         self._late = RedactedStream(services.redactor)
@@ -128,7 +129,8 @@ class Desk:
         try:
             if os.sep in name or "." in name:
                 raise HostError("A saved script is imported by its bare name.")
-            path, source = await asyncio.to_thread(library.find, name, any_path=False)
+            async with self._disk_turn:  # Or one cell could take all of the host's threads.
+                path, source = await asyncio.to_thread(library.find, name, any_path=False)
             if path.suffix != ".py":
                 raise HostError(f"{path} is a notebook, which can be run but not imported.")
         except HostError as error:

@@ -15,6 +15,7 @@ from hermes_host.sessions.sockets import LoopSocket
 from hermes_kernel import errors, wire
 
 MAX_OPEN_REQUESTS = 1024
+MAX_OPEN_BYTES = 512 * 1024 * 1024
 
 Handler = Callable[[messages.Request], Coroutine[Any, Any, Any]]
 _Key = tuple[bytes, bytes]
@@ -29,6 +30,7 @@ class RpcServer:
         self._handler = handler
         self._redactor = redactor
         self._open: dict[_Key, tuple[asyncio.Task[None], str | None]] = {}
+        self._open_bytes = 0
         self._held: list[list[bytes]] | None = None
 
     def cancel_all(self, ticket: str) -> list[asyncio.Task[None]]:
@@ -68,12 +70,19 @@ class RpcServer:
                 raise errors.BadRequest("A request with this id is still open.")
             elif len(self._open) >= MAX_OPEN_REQUESTS:
                 raise errors.BadRequest(f"More than {MAX_OPEN_REQUESTS} requests are open at once.")
+            elif self._open_bytes + (size := len(frames[1])) > MAX_OPEN_BYTES:
+                raise errors.BadRequest(
+                    f"The requests that are open at once may take {MAX_OPEN_BYTES:,} bytes. "
+                    "Nothing was sent; make fewer such calls at a time."
+                )
             else:
-                self._open[key] = asyncio.create_task(self._serve(key, request)), request.ticket
+                self._open_bytes += size
+                serving = asyncio.create_task(self._serve(key, request, size))
+                self._open[key] = serving, request.ticket
         except errors.BadRequest as error:
             self._reply(key, {"error": errors.to_wire(error)})
 
-    async def _serve(self, key: _Key, request: messages.Request) -> None:
+    async def _serve(self, key: _Key, request: messages.Request, size: int) -> None:
         failure: errors.ToolError
         try:
             self._reply(key, {"ok": await self._handler(request)})
@@ -90,6 +99,7 @@ class RpcServer:
             failure = errors.ToolUnavailable(message, may_have_run=True)
         finally:
             del self._open[key]
+            self._open_bytes -= size
         self._reply(key, {"error": errors.to_wire(failure)})
 
     def _reply(self, key: _Key, reply: dict[str, Any]) -> None:
