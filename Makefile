@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test test-slow test-all lint format bench clean
+.PHONY: faults demo test test-slow test-all lint format bench clean
 
 demo: $(READY)
 	$(BIN)/hermes-kernel demo
@@ -30,6 +30,9 @@ bench: $(READY)
 	$(BIN)/python -m tests.bench.tool_call
 	$(BIN)/python -m tests.bench.many_tools
 	$(BIN)/python -m tests.bench.context_bytes
+
+faults: $(READY)
+	$(BIN)/python -m tests.faults $(ARGS)
 
 clean:
 	rm -rf $(VENV) dist

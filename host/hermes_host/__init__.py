@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from hermes_host.blocking import BlockingHost, BlockingSession
     from hermes_host.errors import ConfigError, HostError, NotFound, SessionError
     from hermes_host.host import Host
+    from hermes_host.launchers.background import Service
     from hermes_host.launchers.base import Confinement
     from hermes_host.policy.config import Config
     from hermes_host.sessions.events import Artifact, Call, Display, Emit, End, Event, Log, Output
@@ -43,6 +44,7 @@ __all__ = [
     "Origin",
     "Output",
     "ScriptInfo",
+    "Service",
     "Session",
     "SessionError",
     "Snapshot",

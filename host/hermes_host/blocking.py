@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from hermes_host.errors import HostError
 from hermes_host.host import Host
+from hermes_host.launchers.background import Service
 from hermes_host.launchers.base import Confinement
 from hermes_host.policy.source import ConfigLike, find_config
 from hermes_host.sessions.definition import Form
@@ -183,6 +184,15 @@ class BlockingHost:
 
     def artifact(self, id: str) -> tuple[Artifact, Path]:
         return self._background.wait(lambda: self._host.artifact(id))
+
+    def start_service(self, path: str | Path, command: str, port: int | None = None) -> Service:
+        return self._background.wait(lambda: self._host.start_service(path, command, port))
+
+    def stop_service(self, path: str | Path) -> bool:
+        return self._background.wait(lambda: self._host.stop_service(path))
+
+    def service_logs(self, path: str | Path) -> str:
+        return self._background.wait(lambda: self._host.service_logs(path))
 
     def tools(self) -> list[ToolStatus]:
         return self._background.wait(self._host.tools)

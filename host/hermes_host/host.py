@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from hermes_host.errors import HostError
+from hermes_host.launchers.background import BackgroundServices, Service
 from hermes_host.launchers.base import Confinement, Setup
 from hermes_host.launchers.configured import ConfiguredLauncher
 from hermes_host.launchers.sandbox.choice import config_source
@@ -71,6 +72,7 @@ class Host:
         self._running: tuple[Pool, Services, asyncio.Task[None]] | None = None
         self._closing: asyncio.Task[None] | None = None
         self._lobby: Lobby
+        self._apps: BackgroundServices
 
     @classmethod
     def from_env(cls, **options: Any) -> Self:
@@ -95,6 +97,7 @@ class Host:
             self._catalog.follow_changes()
         pool = Pool(services)
         self._running = pool, services, asyncio.create_task(self._follow_changes())
+        self._apps = BackgroundServices(services.site, services.runtime, self._reaper)
         self._lobby = Lobby(services, lambda: pool.sessions)
         await self._lobby.open()
 
@@ -202,6 +205,22 @@ class Host:
         """An artifact's reference and its file, by id or by URI. Raises NotFound."""
         return await asyncio.to_thread(self._services().artifacts().find, id)
 
+    async def start_service(
+        self, path: str | Path, command: str, port: int | None = None
+    ) -> Service:
+        """Start an app in the folder `path`, and wait until it is ready."""
+        self._pool()
+        return await self._apps.start(path, command, port)
+
+    async def stop_service(self, path: str | Path) -> bool:
+        """Whether there was one to stop."""
+        self._pool()
+        return await self._apps.stop(path)
+
+    async def service_logs(self, path: str | Path) -> str:
+        self._pool()
+        return self._apps.logs(path)
+
     async def tools(self) -> list[ToolStatus]:
         """Every tool, callable or not. This starts the servers that are not exposed, too."""
         self._pool()
@@ -279,7 +298,7 @@ class Host:
             follower.cancel()
             try:
                 await self._lobby.close()
-                await asyncio.gather(pool.close(), self._catalog.close())
+                await asyncio.gather(pool.close(), self._apps.close(), self._catalog.close())
                 await asyncio.gather(self._launcher.close(), services.close())
             finally:
                 self._reaper.close()

@@ -32,9 +32,9 @@ def pack(body: object) -> bytes:
     return msgpack.packb(body, default=_to_extension, unicode_errors="surrogatepass")
 
 
-def unpack(data: bytes | memoryview) -> Any:
+def unpack(data: bytes | memoryview, **limits: Any) -> Any:
     """Decode a body. Raises ValueError if it is not one whole msgpack value."""
-    return msgpack.unpackb(data, ext_hook=_from_extension, unicode_errors="surrogatepass")
+    return msgpack.unpackb(data, ext_hook=_from_extension, unicode_errors="surrogatepass", **limits)
 
 
 def _to_extension(value: object) -> msgpack.ExtType:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 
+import httpx2
 import jsonschema_rs
 import pytest
 
@@ -75,6 +76,7 @@ async def on_the_command_line(endpoint, _, operation, arguments):
 async def test_every_operation_works_in_every_form(rig, server, form):
     (scripts := rig.workspace / ".hermes/scripts").mkdir(parents=True)
     (scripts / "greet.py").write_text("# Greets.\ndef main(argv):\n    return 'hello ' + argv[0]")
+    rig.configure(services=True)
     done = set()
     with Endpoint(rig, "--tools", "all") as endpoint:
         endpoint.folder = rig.folder
@@ -112,6 +114,14 @@ async def test_every_operation_works_in_every_form(rig, server, form):
             await do("search_tools", "mcp__s__f", query="f", limit=1)
             await do("describe", "Withheld", name="s/w")
             await do("get_stubs", r"hermes_tools\.pyi")
+
+            serving = {"path": ".", "command": "python -m http.server $PORT --bind 127.0.0.1"}
+            url = await do("run", r"http://127[\d.:]+", **serving)
+            async with httpx2.AsyncClient(trust_env=False) as http:
+                assert "# Greets." in (await http.get(f"{url}/.hermes/scripts/greet.py")).text
+            await do("run_stop", "true", path=".")
+            await do("run_stop", "false", path=".")
+            await do("run_logs", "GET /.hermes", path=".")
     assert done == set(OPERATIONS)
 
 

@@ -58,13 +58,13 @@ async def first_to_end(count, padding):
     for waiting in rest:
         waiting.cancel()
     await asyncio.wait(rest)
-    return str(done.exception())
+    print(done.exception())
 stub = tools.host.hold
 [attempt(call, "s/f", a=nested(depth)) == "InvalidArguments"
     for depth in ({MAX_ARGUMENT_DEPTH}, {MAX_ARGUMENT_DEPTH + 1})]"""
     assert await rig.value(code) == [False, True]
-    assert "More than 5 requests" in await rig.value("await first_to_end(6, '')")
-    assert "250,000 bytes" in await rig.value("await first_to_end(3, 'x' * 100_000)")
+    assert "More than 5 requests" in (await rig.run("await first_to_end(6, '')")).output
+    assert "250,000 bytes" in (await rig.run("await first_to_end(3, 'x' * 100_000)")).output
     release.set()
     assert await rig.value("stub(padding='x' * 200_000)") is None
 

@@ -1,5 +1,6 @@
 """Hostile RPC messages get an error, and leave the host serving."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -93,3 +94,14 @@ def test_any_bytes_give_a_request_or_a_short_refusal(body):
     except BadRequest as refusal:
         outcome = str(refusal)
     assert isinstance(outcome, messages.Request) or len(outcome) < 300
+
+
+def test_a_message_of_very_many_values_is_refused_before_they_are_all_made():
+    def parse(value):
+        body = wire.pack({"op": "call", "target": "s/f", "arguments": {"x": value}})
+        return messages.parse(memoryview(body))
+
+    assert len(parse([[0] * 9] * 199_000).arguments["x"]) == 199_000
+    for value in ([[]] * 2_000_001, [[0] * 1000] * 2001, [{"a": 0}] * 1_000_001):
+        with pytest.raises(BadRequest, match="2,000,000 values"):
+            parse(value)

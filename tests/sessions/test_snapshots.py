@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from hermes_host import Host, NotFound, SessionError
-from hermes_host.sessions import transfer
+from hermes_host.sessions import execution, runner, transfer
 from tests.support import PROGRAM, until
 
 AN_HOURS_WORK = """
@@ -242,3 +242,31 @@ async def test_a_snapshot_in_the_first_format_opens(rig):
     shutil.copy(Path(__file__).parents[1] / "formats/snapshot-1", folder / f"snap-{'0' * 24}")
     assert await session.restore(f"snap-{'0' * 24}") == {}
     assert await rig.value("rows is alias, scaled(2), colour.name") == (True, 6, "RED")
+
+
+async def test_a_kernel_that_dies_between_its_reply_and_the_checkpoint_is_a_loss(rig, monkeypatch):
+    rig.configure(checkpoint="every_cell")
+    await rig.value("x = 1")
+
+    async def run_and_die(kernel, *arguments, **options):
+        ending = await execution.run_cell(kernel, *arguments, **options)
+        await kernel.stop(grace=0)
+        return ending
+
+    with monkeypatch.context() as patch:
+        patch.setattr(runner, "run_cell", run_and_die)
+        await rig.value("x = 2")
+    result = await rig.run("x")
+    assert result.kernel.state_reset
+    assert "NameError" in result.error
+
+
+async def test_a_snapshot_or_a_fork_does_not_cover_up_a_loss_that_nobody_has_heard_of(rig):
+    await rig.value("x = 1")
+    session = await rig.session()
+    await session._keeper.kernel.stop(grace=0)
+    for attempt in (session.snapshot, session.fork):
+        with pytest.raises(SessionError, match="earlier variables are gone"):
+            await attempt()
+    assert (await rig.run("y = 2")).kernel.state_reset
+    await session.snapshot()

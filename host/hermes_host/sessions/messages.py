@@ -1,5 +1,6 @@
 """The RPC requests that a kernel may send. Each is untrusted until it has passed `parse`."""
 
+from collections.abc import Sized
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
@@ -8,6 +9,8 @@ from hermes_host.tools.targets import Target
 from hermes_kernel import wire
 from hermes_kernel.errors import BadRequest
 from hermes_stubs.spec import ToolId
+
+MAX_VALUES = 2_000_000
 
 Name = Annotated[str, Field(max_length=4096)]
 
@@ -148,13 +151,29 @@ def parse(body: memoryview) -> Request:
     if len(body) > wire.MAX_REQUEST_BYTES:
         raise BadRequest(f"The request is over the limit of {wire.MAX_REQUEST_BYTES:,} bytes.")
     try:
-        fields = wire.unpack(body)
-    except (ValueError, TypeError, OverflowError):
+        fields = wire.unpack(body) if len(body) <= MAX_VALUES else _unpack_counting(body)
+    except (ValueError, TypeError, OverflowError, MemoryError):
         raise BadRequest("The request is not one msgpack map with string keys.") from None
     return check(fields)
 
 
+def _unpack_counting(body: memoryview) -> Any:
+    """An empty list is one byte here and seventy in memory, so the size alone bounds too little."""
+    values = 0
+
+    def count(container: Sized) -> Sized:
+        nonlocal values
+        values += len(container) or 1
+        if values > MAX_VALUES:
+            raise BadRequest(f"The request holds more than {MAX_VALUES:,} values. Split it up.")
+        return container
+
+    return wire.unpack(body, list_hook=count, object_hook=count)
+
+
 def check(fields: object) -> Request:
+    if isinstance(fields, dict) and not isinstance(fields.get("op"), str):
+        raise BadRequest("The request is malformed (it has no op).")  # pydantic would print it.
     try:
         return _requests.validate_python(fields)
     except ValidationError as error:

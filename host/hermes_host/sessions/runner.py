@@ -116,6 +116,9 @@ class Runner:
             reply = kernel.execute(order.code, cell.ticket.token, tool_errors, order.program)
             is_saved = self.keeper.vault.is_full
             ending = await run_cell(kernel, cell, reply, timeout, is_saved=is_saved)
+            if not reply.cancelled() and not kernel.is_alive:
+                # Its result will not say that it is undone, so the older checkpoint cannot stand.
+                self.keeper.vault.empty()
         finally:
             self._desk.close()
             if order.feed is not None:

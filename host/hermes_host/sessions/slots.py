@@ -7,6 +7,8 @@ from typing import Protocol
 
 # A raised limit announces itself to nobody, so a waiting cell looks again this often.
 _RECHECK_SECONDS = 1.0
+# An evicted kernel that is slow to save, or frozen, holds up another session no longer than this.
+_LEAVING_SECONDS = 5.0
 
 
 class Holder(Protocol):
@@ -46,8 +48,10 @@ class Slots:
                         async with asyncio.timeout(_RECHECK_SECONDS):
                             await self._changed.wait()
             self._holders.add(holder)
-        for other in evicted:
-            await other.stopped()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LEAVING_SECONDS):
+                for other in evicted:
+                    await other.stopped()
 
     def release(self, holder: Holder) -> None:
         self._holders.discard(holder)

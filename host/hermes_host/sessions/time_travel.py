@@ -41,7 +41,12 @@ async def copy(source: Runner, target: Runner) -> None:
 
 
 async def _kernel(runner: Runner) -> Kernel:
-    return await runner.keeper.ready_kernel(runner.services.settings().timeout)
+    keeper = runner.keeper
+    kernel = await keeper.ready_kernel(runner.services.settings().timeout)
+    if keeper.lost:  # The caller takes this kernel's empty namespace for its variables.
+        why = " ".join(keeper.news) or "earlier variables are gone."
+        raise HostError(f"{why} Run a cell first")
+    return kernel
 
 
 @contextmanager

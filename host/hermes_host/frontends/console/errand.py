@@ -22,7 +22,7 @@ from hermes_host.sessions.result import to_json
 from hermes_stubs.typed_module import HEADER
 
 _STUB_FILES = ("hermes_tools.py", "hermes_tools.pyi")
-_LISTS = ("tools", "scripts", "sessions", "cells", "services")
+_LISTS = ("tools", "scripts", "sessions", "cells")
 
 
 class Errand:

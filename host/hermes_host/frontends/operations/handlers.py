@@ -170,6 +170,15 @@ class Handlers:
     async def fork_session(self, _: Caller, session: str | None = None) -> Json:
         return _session(*await self._sessions.add(await self._sessions.find(session)))
 
+    async def run(self, _: Caller, path: str, command: str, port: int | None = None) -> Json:
+        return asdict(await self._host.start_service(path, command, port))
+
+    async def run_stop(self, _: Caller, path: str) -> Json:
+        return {"stopped": await self._host.stop_service(path)}
+
+    async def run_logs(self, _: Caller, path: str) -> Json:
+        return {"text": await self._host.service_logs(path)}
+
 
 @cache
 def _rules(name: str) -> ArgumentRules:

@@ -278,5 +278,44 @@ OPERATIONS = {
             "session fork SESSION",
             "POST /v1/sessions/{session}/fork",
         ),
+        Operation(
+            "run",
+            "Start an app in the background, and get its URL once it is ready. It has the network, "
+            "and lasts until run_stop. To run code once, use run_python or run_command.",
+            arguments(
+                {"path": _PATH, "command": text("A shell command. It finds its port in $PORT.")},
+                port={
+                    **INTEGER,
+                    "minimum": 1,
+                    "maximum": 65535,
+                    "description": "By default a free one.",
+                },
+            ),
+            shape({**texts("path", "url"), "pid": INTEGER}),
+            definition.HINTS,
+            "service start PATH COMMAND",
+            "POST /v1/services",
+            needs_live_host=True,
+        ),
+        Operation(
+            "run_stop",
+            "Stop the app that run started in a folder, if there is one.",
+            arguments({"path": _PATH}),
+            shape({"stopped": BOOLEAN}),
+            _ENDS,
+            "service stop PATH",
+            "DELETE /v1/services",
+            needs_live_host=True,
+        ),
+        Operation(
+            "run_logs",
+            "Get the end of the output of the app that run started in a folder.",
+            arguments({"path": _PATH}),
+            shape(texts("text")),
+            _READS,
+            "service logs PATH",
+            "GET /v1/services/logs",
+            needs_live_host=True,
+        ),
     )
 }

@@ -1,0 +1,13 @@
+# The MCP conformance suite, which needs Node 22, and Hermes Agent in an environment of its own.
+node=node
+if (($(node --print 'parseInt(process.versions.node)') < 22)); then
+    micromamba create --quiet --yes --prefix "$scratch/node22" --channel conda-forge nodejs=22
+    node=$scratch/node22/bin/node
+fi
+npm install --prefix "$scratch/conformance" --ignore-scripts --no-audit --no-fund --loglevel error \
+    @modelcontextprotocol/conformance@0.2.0-alpha.12
+export HERMES_TESTS_CONFORMANCE="$node $scratch/conformance/node_modules/.bin/conformance"
+
+python3 -m venv "$scratch/agent"
+"$scratch/agent/bin/pip" install --quiet 'hermes-agent[mcp]==0.19.*'
+export HERMES_TESTS_AGENT_PYTHON=$scratch/agent/bin/python
