@@ -13,6 +13,7 @@ from hermes_host.launchers.base import Setup
 from tests.sandbox.stage import Stage
 
 REAL_HOME = Path.home()
+BACKENDS = ["bubblewrap", pytest.param("landlock", marks=pytest.mark.slow)]
 
 
 def other_python(release):

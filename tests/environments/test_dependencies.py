@@ -4,17 +4,22 @@ import asyncio
 import io
 import os
 import shutil
+import socket
 import tarfile
 import time
 
+import psutil
 import pytest
+from jupyter_client import AsyncKernelManager
 
 from hermes_host.launchers.base import LaunchError
 from hermes_host.launchers.python import requirements, store
 from hermes_host.launchers.python.facts import hosts_facts
 from hermes_host.policy.source import ConfigSource
-from tests.environments.project import make_venv, snapshot
-from tests.sandbox.stage import BACKENDS, write
+from tests.environments.project import BACKENDS, make_venv, snapshot
+from tests.notebook.frontend import Frontend, install
+from tests.sandbox.stage import write
+from tests.support import is_gone, until
 
 
 def header(*dependencies):
@@ -172,6 +177,51 @@ async def test_a_header_gets_one_cached_environment_that_cells_cannot_change(pro
     assert "The install failed" in await project.refused(metadata=header("alpha"))
     project.allow(False)
     assert "allow is off" in await project.refused(metadata=header("alpha", "beta"))
+
+
+async def test_a_script_gets_what_its_header_names(project):
+    project.publish("alpha")
+    project.allow(["alpha"])
+    text = f"# /// script\n# {header('alpha')}\n# ///\nimport alpha\nalpha.main()\n"
+    script = write(project.workspace / "report.py", text)
+    result = await (await project.host()).run_script(str(script))
+    assert result.output == "alpha 1.0\n", result.error
+
+
+@pytest.mark.slow
+async def test_a_notebook_on_a_projects_venv_has_pip_too(project):
+    make_venv(venv := project.workspace / ".venv")
+    project.publish("alpha")
+    project.allow(["alpha"])
+    install(project.folder / "prefix", "--config", project.path)
+    project.monkeypatch.setenv("JUPYTER_PATH", str(project.folder / "prefix/share/jupyter"))
+    manager = AsyncKernelManager(kernel_name="hermes")
+    await manager.start_kernel(cwd=project.workspace)
+    notebook = Frontend(manager.client())
+    try:
+        await notebook.connect()
+        cell = await notebook.run("!pip install alpha\nimport alpha, sys\nsys.prefix")
+        assert (cell.result, cell.stream("stdout")) == (repr(str(venv)), "Installed alpha 1.0.\n")
+        refused = await notebook.run("%pip install beta")
+        assert "does not list beta" in refused.traceback + refused.stream("stderr")
+    finally:
+        await notebook.close()
+        await manager.shutdown_kernel()
+
+
+async def test_an_interrupt_ends_an_install_that_hangs(project):
+    listener = project.stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    listener.setblocking(False)
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}/simple"
+    project.configure(dependencies={"allow": True, "index_url": url})
+    running = asyncio.create_task(project.run("x = 1\n%pip install alpha"))
+    connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+    with connection:
+        (uv,) = [child for child in psutil.Process().children() if child.name() == "uv"]
+        await (await project.session()).interrupt()
+        assert (await running).status == "interrupted"
+        await until(lambda: is_gone(uv.pid))
+    assert await project.value("x") == 1
 
 
 async def test_a_header_that_cannot_be_met_is_a_clear_error(project):

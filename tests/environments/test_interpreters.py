@@ -9,8 +9,8 @@ from click.testing import CliRunner
 
 from hermes_host.frontends.cli import main
 from hermes_host.launchers.python import interpreters
-from tests.environments.project import make_venv, other_python, snapshot, wheel_files
-from tests.sandbox.stage import BACKENDS, WORKS, write
+from tests.environments.project import BACKENDS, make_venv, other_python, snapshot, wheel_files
+from tests.sandbox.stage import WORKS, write
 
 PREFIX = "import sys; print(sys.prefix)"
 SAYS_IT_IS_OLD = '#!/bin/sh\necho \'{"version": "3.10.4", "abi": "cpython-310"}\'\n'
@@ -168,7 +168,7 @@ async def test_a_venv_of_another_version_works(project, release):
         "import sqlite3, ssl, sys\nfrom hermes_tools import tools\n"
         "print('%d.%d' % sys.version_info[:2], tools.s.f()['tool'])\n"
     )
-    for backend in BACKENDS:
+    for backend in ("bubblewrap", "landlock"):
         project.use(backend)
         assert await project.printed(code) == f"{release} f"
     (kernels_packages,) = project.folder.glob("xdg_state_home/*/environments/1/*")

@@ -14,7 +14,8 @@ import pytest
 from hermes_host import HostError
 from hermes_host.launchers.background import BackgroundServices, log, service
 from hermes_host.processes.reaper import Reaper
-from tests.sandbox.stage import BACKENDS, write
+from tests.environments.project import BACKENDS
+from tests.sandbox.stage import write
 from tests.support import is_gone, until
 
 SERVE = "python -m http.server $PORT --bind 127.0.0.1"
