@@ -1,7 +1,7 @@
 import pytest
 from jupyter_client import AsyncKernelManager
 
-from tests.notebook.frontend import Frontend, install
+from tests.notebook.frontend import PATIENCE, Frontend, install
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,7 @@ async def open_notebook(rig, prefix):
         install(prefix, "--config", rig.path, *options)
         if after_install:
             after_install()
-        manager = AsyncKernelManager(kernel_name="hermes", **settings)
+        manager = AsyncKernelManager(kernel_name="hermes", shutdown_wait_time=PATIENCE, **settings)
         await manager.start_kernel(cwd=rig.workspace)
         frontend = Frontend(manager.client())
         frontend.manager = manager

@@ -2,9 +2,12 @@
 
 import base64
 import json
+import zipfile
 
 import pytest
 
+from hermes_host.launchers.sandbox import landlock
+from tests.environments.project import wheel_files
 from tests.support import PRELUDE, reading, until, writing
 
 SECRET = "sk-notebook-0123456789abcdef"
@@ -136,6 +139,11 @@ raise ValueError(secret[:9] + "\\x1b[0m" + secret[9:])
     assert (await notebook.prompt())["content"] == {"prompt": "Name? ", "password": False}
     notebook.answer("Ada")
     assert (await notebook.finish(asking)).result == "'Ada'"
+    await notebook.run("def fail(n): 1 / 0\nfail(42)")
+    debugging = notebook.start("%debug")
+    for line in ("p n + 1", "q"):
+        notebook.answer(line, await notebook.prompt())
+    assert "43\n" in (await notebook.finish(debugging)).stream("stdout")
     unable = await notebook.run("input()", allow_stdin=False)
     assert unable.reply["ename"] == "StdinNotImplementedError"
 
@@ -162,6 +170,8 @@ async def test_refusals_hints_tables_and_progress(rig, open_notebook):
     assert mistake.reply["traceback"][-1] == "Hint: Import it first: `import json`"
     assert "--max-tool-calls" in (await notebook.run("tools.s.f.map([{}] * 6)")).stream("stderr")
     assert "--pip" in (await notebook.run("import no_such_package")).stream("stderr")
+
+    assert "install --pip" in (await notebook.run("%pip install a")).stream("stderr")
 
     (table,) = (await notebook.run("%tools")).displays
     rows = [line.split(maxsplit=3)[:3] for line in table["text/plain"].splitlines()[2:]]
@@ -311,6 +321,8 @@ outcome, kept
     assert died.stream("stdout") == "last words\n"
     assert "Its variables are gone" in died.traceback
     assert (await notebook.run("kept = 'kept' in dir(); kept")).result == "False"
+    await notebook.run("exit()")
+    assert "earlier variables are gone" in (await notebook.run("1")).stream("stderr")
     assert await notebook.manager.is_alive()
 
     process = notebook.manager.provisioner.process
@@ -410,6 +422,31 @@ async def test_a_cell_cannot_read_the_key_even_if_it_lies_in_the_workspace(rig, 
     cell = await notebook.run("open('connection.json').read()")
     assert cell.reply["ename"] == "PermissionError"
     assert "Warning" not in cell.stream("stderr")
+
+
+@pytest.mark.slow
+async def test_the_flags_switch_on_pip_and_the_network(rig, open_notebook, start_http_server):
+    (page := rig.folder / "index/alpha").mkdir(parents=True)
+    name = "alpha-1.0-py3-none-any.whl"
+    (page / "index.html").write_text(f'<a href="{name}">{name}</a>')
+    with zipfile.ZipFile(page / name, "w") as wheel:
+        for path, text in wheel_files("alpha", "1.0").items():
+            wheel.writestr(path, text)
+    rig.configure(dependencies={"index_url": page.parent.as_uri()})
+    notebook = await open_notebook("--pip", "--network")
+    assert (await notebook.run("%pip install alpha\nimport alpha; alpha.version")).result == "'1.0'"
+    address = "127.0.0.1", start_http_server().port
+    connected = await notebook.run(f"import socket; socket.create_connection({address}).close(); 1")
+    assert connected.result == "1"
+
+
+@pytest.mark.slow
+async def test_shell_escapes_work_without_a_terminal(rig, open_notebook):
+    if not landlock.abi_version():
+        pytest.skip("this system has no Landlock")
+    rig.configure(sandbox={"backend": "landlock"})
+    cell = await (await open_notebook()).run("word = 'hello'\n!echo {word}; exit 3\n_exit_code")
+    assert (cell.stream("stdout"), cell.result) == ("hello\n", "3")
 
 
 @pytest.mark.slow

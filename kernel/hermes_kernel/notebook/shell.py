@@ -2,6 +2,7 @@
 
 import linecache
 import os
+import subprocess
 import sys
 import traceback
 from contextlib import AbstractContextManager, nullcontext
@@ -9,26 +10,14 @@ from types import TracebackType
 from typing import Any
 
 from ipykernel import zmqshell
-from IPython.display import publish_display_data
 from traitlets import Type
 
-from hermes_kernel import errors, module, tickets, tracebacks
+from hermes_kernel import errors, magics, module, tickets, tracebacks
 from hermes_kernel.notebook import channel
 
 _OUR_FOLDER = os.path.dirname(errors.__file__) + os.sep
 _REMEMBERED_CELLS = 1000
 _RED, _PLAIN = "\x1b[31m", "\x1b[0m"
-
-
-def tools(line: str) -> None:
-    """List the tools, with the reason for each that cannot be called. `%tools WORDS` searches."""
-    publish_display_data(channel.host.request("tools", query=line))
-
-
-def calls(line: str) -> None:
-    """List the last cell's tool calls, with their timings and what was left of the budget."""
-    request = ZMQInteractiveShell.instance().request_id
-    publish_display_data(channel.host.request("calls", request=request))
 
 
 class Publisher(zmqshell.ZMQDisplayPublisher):
@@ -50,8 +39,12 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
     def __init__(self, **options: Any) -> None:
         self._requests: dict[str | None, dict[str, Any]] = {}
         super().__init__(**options)
-        for magic in (tools, calls):
-            self.register_magic_function(magic)
+        magics.register(self, channel.host)
+        try:
+            for descriptor in os.openpty():
+                os.close(descriptor)
+        except OSError:  # `!command` wants one, and Landlock gives none.
+            vars(self)["system"] = self._system_without_a_terminal
 
     def remember(self, ticket: str | None) -> None:
         """Threads that get this ticket will write under the present request."""
@@ -96,6 +89,9 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
             f"  {name.strip('<>')}, line {line}: {linecache.getline(name, line).strip()}"
             for name, line in places[-1:]
         ]
+
+    def _system_without_a_terminal(self, cmd: str) -> None:
+        self.user_ns["_exit_code"] = subprocess.call(self.var_expand(cmd, depth=1), shell=True)
 
     def _tee(self, channel: str) -> AbstractContextManager[None]:  # type: ignore[override]
         """IPython would keep a copy of everything ever printed."""

@@ -17,11 +17,17 @@ _LARGER_BUDGET = (
     "For a larger budget, set code_execution.notebook.max_tool_calls, or run "
     "`hermes-kernel install --max-tool-calls N` and restart the kernel."
 )
+_PIP = (
+    "To switch %pip on for notebooks alone, set code_execution.notebook.dependencies.allow, or run "
+    "`hermes-kernel install --pip` and restart the kernel."
+)
 
 
 def for_a_person(hint: str | None, exception: str) -> str | None:
     if exception.startswith("BudgetExceeded") and "execution.max_tool_calls" in exception:
         return _LARGER_BUDGET
+    if exception.startswith("UsageError") and "dependencies.allow is off" in exception:
+        return _PIP
     for pattern, cure in _CURES.items():
         if match := re.match(pattern, hint or ""):
             return match.expand(cure)

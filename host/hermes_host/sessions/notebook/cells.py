@@ -21,8 +21,8 @@ from hermes_host.sessions.notebook.prompts import Prompts
 from hermes_host.sessions.notebook.record import Recorder
 from hermes_host.sessions.notebook.request import Request
 from hermes_host.sessions.notebook.running import run_cell
-from hermes_host.sessions.notebook.supply import Supply
-from hermes_host.sessions.notebook.tables import Bundle, calls_table
+from hermes_host.sessions.notebook.supply import EXIT_SECONDS, Supply
+from hermes_host.sessions.notebook.tables import Bundle, Tables
 from hermes_host.sessions.services import Services
 
 _MAX_EXCEPTION_CHARACTERS = 2000
@@ -38,10 +38,7 @@ class Cells:
         self._prompts = prompts
         self._adviser = Adviser(services)
         self._running: dict[Request, Cell] = {}
-        self._last: tuple[str, Cell] | None = None
-        """What `%calls` shows, and its title."""
-        self._looking_back: set[Request] = set()
-        """The running cells that have used `%calls`."""
+        self._tables = Tables(services)
         self._told: set[str] = set()
 
     async def run(
@@ -51,7 +48,7 @@ class Cells:
         services = self._services
         services.catalog.follow_changes()
         if (widgets := self.callbacks.cell) is not None and widgets.calls:
-            self._last = "Widgets' callbacks", widgets
+            self._tables.remember(widgets, "Widgets' callbacks")
         self.callbacks.refill()
         cell = self._running[request] = Cell(
             services.settings().max_output_bytes,
@@ -73,9 +70,8 @@ class Cells:
             self._recorder.end(cell, ending)
             cell.output.close()
             del self._running[request]
-            if not request.is_silent and (cell.calls or request not in self._looking_back):
-                self._last = "The last cell", cell
-            self._looking_back.discard(request)
+            if not request.is_silent:
+                self._tables.remember(cell)
 
     def note_output(self, request: Request, stream: StreamName, text: str) -> None:
         """Keep a copy of what the frontend is shown, for hints and the history."""
@@ -86,15 +82,9 @@ class Cells:
         if cell := self._running.get(request):
             cell.result = text
 
-    def calls(self, request: Request | None) -> Bundle:
-        shown = self._last
-        if request is not None and (cell := self._running.get(request)):
-            self._looking_back.add(request)
-            shown = ("This cell", cell) if cell.calls or shown is None else shown
-        if shown is None:
-            return {"text/plain": "No cell has run yet."}
-        title, cell = shown
-        return calls_table(title, cell.calls, cell.ticket, self._services.settings())
+    async def table(self, kind: str, query: str, ticket: object) -> Bundle:
+        asking = (cell for cell in self._running.values() if cell.ticket.token == ticket)
+        return await self._tables.make(kind, query, next(asking, None))
 
     async def _run(
         self, kernel: NotebookKernel, request: Request, cell: Cell, on_forward: Callable[[], None]
@@ -114,6 +104,8 @@ class Cells:
         cell.end_output()
         if reply is None:
             return self._died(kernel, request, cell)
+        if {"source": "ask_exit", "keepkernel": False} in _items(reply, "payload"):
+            await kernel.stop(EXIT_SECONDS)  # Or it would exit in the middle of the next cell.
         if cell.stop_asked.done():
             why = f"The cell timed out after {settings.timeout:g} s"
             why += " (code_execution.notebook.timeout)."

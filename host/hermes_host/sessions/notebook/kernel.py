@@ -28,7 +28,7 @@ class Audience(Protocol):
     def on_publish(self, message: Message) -> None: ...
 
     async def on_question(self, fields: dict[str, Any]) -> Any:
-        """`input`, `tools` or `calls`."""
+        """`input` or `table`."""
 
 
 class NotebookKernel(Kernel):

@@ -16,7 +16,6 @@ from hermes_host.sessions.notebook.port import Message, Port
 from hermes_host.sessions.notebook.request import Request
 from hermes_host.sessions.notebook.responder import Responder, empty_reply, kernel_info
 from hermes_host.sessions.notebook.supply import Supply
-from hermes_host.sessions.notebook.tables import tools_table
 from hermes_host.sessions.services import Services
 
 _TO_THE_KERNEL = {
@@ -36,7 +35,6 @@ _REMEMBERED_REQUESTS = 1000
 
 @dataclass(frozen=True)
 class _Parts:
-    services: Services
     supply: Supply
     cells: Cells
 
@@ -97,10 +95,8 @@ class Relay(Responder):
         match fields:
             case {"op": "input", "prompt": str(prompt)} if request and self._is_running(request):
                 return await self._prompts.input(request, prompt, password=bool(fields["password"]))
-            case {"op": "tools", "query": str(query)}:
-                return self._outlet.safe(await tools_table(self._parts.services, query))
-            case {"op": "calls"}:
-                return self._outlet.safe(self._parts.cells.calls(request))
+            case {"op": "table", "kind": str(kind), "query": str(query), "ticket": ticket}:
+                return self._outlet.safe(await self._parts.cells.table(kind, query, ticket))
         return None
 
     async def _execute(self, request: Request) -> Message:
@@ -109,7 +105,7 @@ class Relay(Responder):
         except HostError as error:
             return request.fail("KernelNotStarted", f"{error}\nMend that, and run the cell again.")
         self._remember(request)
-        if request.subshell is None:
+        if request.subshell not in kernel.subshells:
             kernel.drain_output()
             self._foreground = request
         return await parts.cells.run(kernel, request, self._lanes[request.subshell].under_way.set)
@@ -123,7 +119,7 @@ class Relay(Responder):
             if is_info:
                 banner = f"{parts.supply.info.get('banner')}%tools lists the tools.\n"
                 ours = kernel_info(banner)
-                names = ("implementation", "implementation_version", "banner")
+                names = ("protocol_version", "implementation", "implementation_version", "banner")
                 return {**ours, **parts.supply.info, **{name: ours[name] for name in names}}
             reply = await kernel.relay(request)
         except HostError as error:
@@ -149,7 +145,7 @@ class Relay(Responder):
                 self._outlet.redactor = services.redactor
                 desk = Desk(services)
                 supply = Supply(services, desk.handle, self, self._connection_file)
-                self._parts = _Parts(services, supply, Cells(services, desk, supply, self._prompts))
+                self._parts = _Parts(supply, Cells(services, desk, supply, self._prompts))
         return self._parts, await self._parts.supply.ready_kernel()
 
     def _is_running(self, request: Request) -> bool:

@@ -54,7 +54,7 @@ async def interrupt(kernel: NotebookKernel, request: Request, cell: Cell) -> Non
         await kernel.interrupt(request.id)
     finally:
         kernel.rpc.release_replies()
-    for question in questions:  # Not later ones: a debugger asks again after an interrupt.
+    for question in questions:  # Not later ones: the cell may catch it and ask again.
         question.cancel()
 
 

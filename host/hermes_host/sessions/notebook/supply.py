@@ -12,7 +12,7 @@ from hermes_host.sessions.rpc import Handler
 from hermes_host.sessions.services import Services
 
 # For a kernel to flush the files that cells left open. Jupyter waits 2.5 s for a shutdown.
-_EXIT_SECONDS = 1.5
+EXIT_SECONDS = 1.5
 
 
 class Supply:
@@ -56,7 +56,7 @@ class Supply:
 
     async def close(self) -> None:
         if self.kernel is not None:
-            await self.kernel.stop(_EXIT_SECONDS)
+            await self.kernel.stop(EXIT_SECONDS)
 
     async def _start(self) -> NotebookKernel:
         services = self._services

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from html import escape
+from weakref import WeakSet
 
 from hermes_host.errors import ConfigError
 from hermes_host.policy.budget import Ticket
 from hermes_host.policy.config import CodeExecution
+from hermes_host.sessions.cell import Cell
 from hermes_host.sessions.notebook.inert import NO_MATH, printable
 from hermes_host.sessions.services import Services
 from hermes_host.tools.finder import Finder
@@ -21,6 +23,30 @@ _SEARCH_BOX = (
     "for (const row of this.parentNode.querySelectorAll('tbody tr'))"
     ' row.hidden = !words.every(word => row.textContent.toLowerCase().includes(word));">'
 )
+
+
+class Tables:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._last: tuple[str, list[CallRecord], Ticket] | None = None
+        self._looking_back: WeakSet[Cell] = WeakSet()
+
+    def remember(self, cell: Cell, title: str = "The last cell") -> None:
+        """Call when a cell has ended. One that only showed `%calls` does not count."""
+        if cell.calls or cell not in self._looking_back:
+            self._last = title, cell.calls, cell.ticket
+
+    async def make(self, kind: str, query: str, cell: Cell | None) -> Bundle:
+        """`cell` is the one that asks."""
+        if kind == "tools":
+            return await tools_table(self._services, query)
+        shown = self._last
+        if cell is not None:
+            self._looking_back.add(cell)
+            shown = ("This cell", cell.calls, cell.ticket) if cell.calls else shown
+        if shown is None:
+            return {"text/plain": "No cell has run yet."}
+        return calls_table(*shown, self._services.settings())
 
 
 async def tools_table(services: Services, query: str) -> Bundle:
