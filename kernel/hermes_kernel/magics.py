@@ -2,19 +2,17 @@
 
 from typing import Any
 
-from IPython.display import publish_display_data
-
 from hermes_kernel import rpc
 
 
 def register(shell: Any, host: rpc.Client) -> None:
     def tools(line: str) -> None:
         """List the tools, and why each refused one is refused. `%tools WORDS` searches."""
-        publish_display_data(host.request("table", kind="tools", query=line))
+        shell.display_pub.publish(host.request("table", kind="tools", query=line))
 
     def calls(line: str) -> None:
         """List the last cell's tool calls, with their timings and what was left of the budget."""
-        publish_display_data(host.request("table", kind="calls", query=""))
+        shell.display_pub.publish(host.request("table", kind="calls", query=""))
 
     for magic in (tools, calls):
         shell.register_magic_function(magic)

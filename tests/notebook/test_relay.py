@@ -92,6 +92,7 @@ async def test_ipython_works_as_people_expect(rig, open_notebook):
     tooltip = await notebook.ask("inspect", code="tools.s.find(", cursor_pos=13, detail_level=0)
     assert "Finds things." in tooltip["data"]["text/plain"]
     assert "query" in tooltip["data"]["text/plain"]
+    assert "positional" not in tooltip["data"]["text/plain"]
     assert (await notebook.run("type(get_ipython()).__name__")).result == "'ZMQInteractiveShell'"
 
     ordered = await notebook.run("""

@@ -10,13 +10,16 @@ from types import TracebackType
 from typing import Any
 
 from ipykernel import zmqshell
+from IPython.core import oinspect
 from traitlets import Type
 
 from hermes_kernel import errors, magics, module, tickets, tracebacks
 from hermes_kernel.notebook import channel
+from hermes_kernel.stub import Stub
 
 _OUR_FOLDER = os.path.dirname(errors.__file__) + os.sep
 _REMEMBERED_CELLS = 1000
+_ABOUT_THE_CLASS = ("call_def", "type_name", "string_form", "file", "class_docstring")
 _RED, _PLAIN = "\x1b[31m", "\x1b[0m"
 
 
@@ -31,10 +34,20 @@ class Publisher(zmqshell.ZMQDisplayPublisher):
         """The shell keeps it."""
 
 
+class Inspector(oinspect.Inspector):
+    def info(self, obj: Any, *arguments: Any, **options: Any) -> Any:
+        """Shift-Tab on a stub is about the tool, not about the class that stands for it."""
+        facts: Any = super().info(obj, *arguments, **options)
+        if isinstance(obj, Stub):
+            facts.update(dict.fromkeys(_ABOUT_THE_CLASS))
+        return facts
+
+
 class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
     """Much code tells whether it runs in a notebook by this class's name."""
 
     display_pub_class = Type(Publisher)
+    inspector_class = Type(Inspector)
 
     def __init__(self, **options: Any) -> None:
         self._requests: dict[str | None, dict[str, Any]] = {}
