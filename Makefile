@@ -3,7 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: faults demo test test-slow test-all lint format bench clean
+.PHONY: demo test test-slow test-all lint format faults clean
+.PHONY: bench bench-peers bench-growth bench-context
 
 demo: $(READY)
 	$(BIN)/hermes-kernel demo
@@ -27,8 +28,16 @@ format: $(READY)
 	$(BIN)/ruff format .
 
 bench: $(READY)
-	$(BIN)/python -m tests.bench.tool_call
+	$(BIN)/python -m tests.bench.compare
+
+bench-peers: $(READY)
+	$(BIN)/python -m tests.bench.compare --peers $(VENV)/peers
+
+bench-growth: $(READY)
+	$(BIN)/python -m tests.bench.growth
 	$(BIN)/python -m tests.bench.many_tools
+
+bench-context: $(READY)
 	$(BIN)/python -m tests.bench.context_bytes
 
 faults: $(READY)

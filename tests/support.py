@@ -141,6 +141,9 @@ class Rig:
         self.path = folder / "config.json"
         self.servers = {}
         self.settings = {"expose_mcp_tools": True, "workspace": str(self.workspace)}
+        self.settings["spare_kernel"] = (
+            False  # It would cost most tests a kernel that they never use.
+        )
         self._host = None
         self._session = None
         self.save()

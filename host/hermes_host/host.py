@@ -48,8 +48,8 @@ class Host:
 
     `config` is a path, a dict, a `Config`, or None for the defaults. A file is read again whenever
     it changes. `read_only=True` holds whatever the config says. `approve` is asked about the calls
-    that `grants.ask` selects; without it they are refused. With `lazy`, no server is started until
-    a cell or a question needs it. Raises ConfigError.
+    that `grants.ask` selects; without it they are refused. With `lazy`, no server or kernel is
+    started until it is needed. Raises ConfigError.
     """
 
     def __init__(
@@ -94,6 +94,7 @@ class Host:
             Journal(self._catalog.source.redactor),
         )
         if not self._lazy:
+            services.spare.fill()
             self._catalog.follow_changes()
         pool = Pool(services)
         self._running = pool, services, asyncio.create_task(self._follow_changes())
@@ -299,7 +300,8 @@ class Host:
             try:
                 await self._lobby.close()
                 await asyncio.gather(pool.close(), self._apps.close(), self._catalog.close())
-                await asyncio.gather(self._launcher.close(), services.close())
+                await services.close()
+                await self._launcher.close()
             finally:
                 self._reaper.close()
                 services.runtime.close()

@@ -1,6 +1,7 @@
 """The kernel process. It reads its settings as one JSON line, and lives until stdin closes."""
 
 import atexit
+import gc
 import json
 import os
 import pkgutil
@@ -18,6 +19,7 @@ _EXIT_SECONDS = 3
 
 
 def main() -> None:
+    gc.disable()  # Importing makes many objects and no garbage.
     lifeline = _take_stdin()
     settings = json.loads(lifeline.readline())
     layers = settings.get("layers", [])
@@ -39,6 +41,8 @@ def main() -> None:
     nested_loops.allow_asyncio_run()
     # Last, so that a `random.py` in the workspace cannot replace the real one.
     sys.path.append(os.getcwd())
+    gc.freeze()
+    gc.enable()
     app.serve()
 
     # Flush the files that cells left open, but do not wait for their threads.

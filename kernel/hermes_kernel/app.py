@@ -10,11 +10,12 @@ from ipykernel.kernelapp import IPKernelApp
 from traitlets import Dict, Type
 from traitlets.config import Config
 
+from hermes_kernel.agent_kernel import AgentKernel
 from hermes_kernel.kernel import HermesKernel
 
 
 class HermesApp(IPKernelApp):
-    kernel_class = Type(HermesKernel)
+    kernel_class = Type(AgentKernel, HermesKernel)
     endpoints = Dict()
 
     @classmethod
@@ -34,6 +35,7 @@ class HermesApp(IPKernelApp):
         )
         os.environ["IPYTHONDIR"] = profile
         app.initialize([])
+        app.log.setLevel("ERROR")  # Or each debug record is made, and only then dropped.
         return app
 
     def init_sockets(self) -> None:

@@ -20,8 +20,11 @@ FAULTY = "from hermes_tools import tools\ntools.s.f()\nprint('ran')\ntools.s.fet
 
 
 @pytest.fixture
-def server(rig):
-    return rig.add_server(tools=[reading("f"), reading("fetch", inputSchema=SCHEMA)])
+async def server(rig):
+    """Listed already: a check waits only briefly for a server, and then passes the cell."""
+    server = rig.add_server(tools=[reading("f"), reading("fetch", inputSchema=SCHEMA)])
+    await (await rig.host()).tools()
+    return server
 
 
 async def test_a_refused_cell_has_run_nothing_and_its_reset_has_dropped_nothing(rig, server):
@@ -120,7 +123,7 @@ async def test_a_checker_that_is_late_or_missing_is_reported(rig, monkeypatch):
     assert (result.error_kind, "hermes-kernel[check]" in result.error) == ("check", True)
 
     rig.configure(check="syntax")
-    services = (await rig.session())._services
+    services = (await rig.host())._services()
     verdict = await check_file("1", services.catalog, services.runtime)
     assert (verdict.level, verdict.warnings) == ("syntax", [mypy_runner.MISSING])
 

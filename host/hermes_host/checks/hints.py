@@ -84,7 +84,8 @@ def _tool_as_module(match: re.Match[str], failure: Failure) -> str | None:
 def _missing_package(match: re.Match[str], _: Failure) -> str:
     return (
         f"{match['name']} is not installed for the kernel's Python. Use the standard library, or "
-        "ask the user to install its package for the interpreter that this prints: "
+        "install its package with %pip install, if code_execution.dependencies.allow lets you. "
+        "The user can also install it for the interpreter that this prints: "
         "`import sys; print(sys.executable)`"
     )
 

@@ -117,6 +117,8 @@ class Launched:
     """The kernel's own path to a folder for the session's files."""
     install: Callable[[Sequence[str]], Awaitable[str]] | None = None
     """Serves `%pip` with its arguments, and returns what to print. Raises LaunchError."""
+    is_current: Callable[[Site], bool] | None = None
+    """Whether a launch for a site would give the same now. It reads the disk."""
 
 
 class Launcher(Protocol):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from hermes_host.launchers.base import Confinement, Launched, LaunchError, LaunchRequest, Site
+from hermes_host.launchers.freshness import fingerprint, still_holds
 from hermes_host.launchers.python.packages import Packages
 from hermes_host.launchers.sandbox.choice import prepare
 from hermes_host.launchers.venue import open_venue
@@ -21,6 +22,7 @@ class LocalLauncher:
 
     async def launch(self, request: LaunchRequest) -> Launched:
         venue = await open_venue(request.site, request.scratch, request.sockets, self._reaper)
+        is_current = partial(still_holds, venue, await asyncio.to_thread(fingerprint, venue))
         packages = Packages(venue, self._reaper)
         await packages.provide()
         if packages.shared:
@@ -44,4 +46,4 @@ class LocalLauncher:
         child.write(json.dumps(settings).encode() + b"\n")
         confinement = venue.sandbox.confinement
         confinement = replace(confinement, advice=(*confinement.advice, *venue.notes))
-        return Launched(child, confinement, str(venue.temp), packages.install)
+        return Launched(child, confinement, str(venue.temp), packages.install, is_current)

@@ -69,7 +69,7 @@ async def open_venue(site: Site, scratch: Path, sockets: Path | None, reaper: Re
     """On the first interpreter that works. Raises LaunchError."""
     notes: list[str] = []
     for interpreter in interpreters.candidates(site):
-        venue = await asyncio.to_thread(_arrange, site, scratch, sockets, interpreter)
+        venue = await asyncio.to_thread(arrange, site, scratch, sockets, interpreter)
         site.redactor.learn_variables(venue.environment)
         found = venue.facts if interpreter.is_hosts else await _examine(venue, reaper)
         if isinstance(found, Facts):
@@ -81,7 +81,8 @@ async def open_venue(site: Site, scratch: Path, sockets: Path | None, reaper: Re
     raise AssertionError("The host's own interpreter is always the last.")
 
 
-def _arrange(site: Site, scratch: Path, sockets: Path | None, interpreter: Interpreter) -> Venue:
+def arrange(site: Site, scratch: Path, sockets: Path | None, interpreter: Interpreter) -> Venue:
+    """This reads the disk."""
     home, temp, shelf = (scratch / name for name in ("home", "tmp", _SHELF))
     for folder in (home, temp, shelf):
         folder.mkdir(parents=True, exist_ok=True)

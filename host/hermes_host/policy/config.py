@@ -164,6 +164,7 @@ class CodeExecution(Section):
     approval_timeout: Seconds = 300
     kernel_idle_timeout: Seconds = 1800
     max_session_kernels: Annotated[Count, Field(ge=1)] = 4
+    spare_kernel: bool = True
     workspace: Path | None = None
     state_dir: Path | None = None
     env: dict[Text, Text] = Field(default={}, repr=False)

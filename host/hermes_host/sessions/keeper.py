@@ -71,6 +71,11 @@ class Keeper:
     async def new_kernel(self) -> Kernel:
         """One that is not yet the session's: pass it to `adopt` or `dismiss`."""
         services = self._services
+        # A later kernel needs the session's own folders, which no spare can see.
+        if not self._scratch and (spare := await services.spare.take(services.site(self._setup))):
+            kernel, self._scratch = spare
+            kernel.assign(self._desk.handle, self._desk.on_output)
+            return kernel
         try:
             self._scratch = self._scratch or services.runtime.new_folder("s")
             folder = services.runtime.new_folder("k")

@@ -2,14 +2,16 @@
 
 import asyncio
 import codecs
+import json
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
+from hmac import compare_digest
 from pathlib import Path
 from typing import Any
 
 import zmq
+from jupyter_client.session import DELIM
 from jupyter_client.session import Session as JupyterSession
 
 from hermes_host.checks.namespace import Namespace
@@ -59,8 +61,8 @@ class Kernel:
         self._folder = folder
         self._on_output = on_output
         self._channels = {"rpc": self.rpc.socket}
-        self._shell = self._open_channel("shell", zmq.DEALER)
-        self._control = self._open_channel("control", zmq.DEALER)
+        self._shell = self._open_channel("shell")
+        self._control = self._open_channel("control")
         self._jupyter = JupyterSession(
             key=secrets.token_hex(16).encode(),
             packer="json",
@@ -92,6 +94,14 @@ class Kernel:
         match info:
             case {"language_info": {"version": str(version)}}:
                 self.namespace = Namespace(python=version)
+
+    async def is_as_if_new(self, site: Site) -> bool:
+        """Whether it lives, and a launch for this site would now give the same."""
+        check = self._launched.is_current
+        return check is not None and await asyncio.to_thread(check, site) and self.is_alive
+
+    def assign(self, handler: Handler, on_output: Callable[[StreamName, str], None]) -> None:
+        self.rpc.handler, self._on_output = handler, on_output
 
     @property
     def exited(self) -> asyncio.Future[int]:
@@ -161,15 +171,13 @@ class Kernel:
             if reply.get("status") != "ok":
                 raise KernelError(str(reply.get("evalue"))[:200])
 
-    async def read_file(self, path: str, size: int) -> AsyncIterator[memoryview]:
+    async def read_file(self, path: str, size: int) -> AsyncIterator[bytes]:
         """Take a file of this size from the kernel. Raises KernelError."""
         offset = 0
         while offset < size:
             content = {"path": path, "offset": offset}
             match await self._ask(self._control, "read_file_request", content, _CONTROL_SECONDS):
-                case {"buffers": [memoryview() as chunk]} if len(chunk) == min(
-                    CHUNK_BYTES, size - offset
-                ):
+                case {"buffers": [bytes(chunk)]} if len(chunk) == min(CHUNK_BYTES, size - offset):
                     offset += len(chunk)
                     yield chunk
                 case reply:
@@ -200,9 +208,8 @@ class Kernel:
             remove_folder(self._folder)
             await self.rpc.close()
 
-    def _open_channel(self, name: str, kind: zmq.SocketType) -> LoopSocket:
-        """Before `start`."""
-        socket = LoopSocket(kind, self._folder / name, partial(self._on_frames, name))
+    def _open_channel(self, name: str) -> LoopSocket:
+        socket = LoopSocket(zmq.DEALER, self._folder / name, self._on_reply)
         self._channels[name] = socket
         return socket
 
@@ -231,19 +238,16 @@ class Kernel:
         reply.add_done_callback(lambda _: self._replies.pop(message_id))
         return reply
 
-    def _on_frames(self, channel: str, frames: list[bytes]) -> None:
+    def _on_reply(self, frames: list[bytes]) -> None:
         # A cell can send anything on these sockets; none of it may hurt the host.
         with suppress(Exception):
-            message = self._jupyter.deserialize(self._jupyter.feed_identities(frames)[1])
-            self._on_message(channel, message)
-
-    def _on_message(self, channel: str, message: dict[str, Any]) -> None:
-        reply = self._replies[message["parent_header"]["msg_id"]]
-        content = {**message["content"]}
-        reply.set_result(
-            content | {"buffers": message["buffers"]} if message["buffers"] else content
-        )
-        self.namespace = self.namespace.updated(content.get("hermes_survey"))
+            signature, *parts = frames[frames.index(DELIM) + 1 :]
+            if compare_digest(signature, self._jupyter.sign(parts[:4])):
+                # Not `deserialize`, whose search for dates is a sixth of the host's cost of a cell.
+                parent, content = json.loads(parts[1]), {**json.loads(parts[3])}
+                buffers = {"buffers": parts[4:]} if parts[4:] else {}
+                self._replies[parent["msg_id"]].set_result(content | buffers)
+                self.namespace = self.namespace.updated(content.get("hermes_survey"))
 
     def _on_bytes(self, stream: StreamName, data: bytes, final: bool = False) -> None:
         text = self._decoders[stream].decode(data, final)

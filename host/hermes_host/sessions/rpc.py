@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 class RpcServer:
     def __init__(self, path: Path, handler: Handler, redactor: Redactor) -> None:
         self.socket = LoopSocket(zmq.ROUTER, path, self._on_message)
-        self._handler = handler
+        self.handler = handler
         self._redactor = redactor
         self._open: dict[_Key, tuple[asyncio.Task[None], str | None]] = {}
         self._open_bytes = 0
@@ -85,7 +85,7 @@ class RpcServer:
     async def _serve(self, key: _Key, request: messages.Request, size: int) -> None:
         failure: errors.ToolError
         try:
-            self._reply(key, {"ok": await self._handler(request)})
+            self._reply(key, {"ok": await self.handler(request)})
             return
         except errors.ToolError as error:
             failure = error

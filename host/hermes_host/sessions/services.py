@@ -1,12 +1,15 @@
 """What all the sessions of one host share."""
 
+import asyncio
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from hermes_host.launchers.base import Launcher, LaunchError, Setup, Site
 from hermes_host.policy.config import CodeExecution
 from hermes_host.policy.redaction import Redactor
 from hermes_host.sessions.journal import Journal
+from hermes_host.sessions.spare import Spare
 from hermes_host.tools.approvals import Approver
 from hermes_host.tools.broker import Broker
 from hermes_host.tools.catalog import Catalog
@@ -27,6 +30,10 @@ class Services:
     approve: Approver | None
     journal: Journal
     _snapshots: dict[Path, SnapshotStore] = field(default_factory=dict)
+
+    @cached_property
+    def spare(self) -> Spare:
+        return Spare(self.launcher, self.runtime, self.site)
 
     @property
     def redactor(self) -> Redactor:
@@ -60,7 +67,7 @@ class Services:
         """Call once the sessions have closed."""
         for store in self._snapshots.values():
             store.close()
-        await self.journal.close()
+        await asyncio.gather(self.spare.close(), self.journal.close())
 
     async def backend(self) -> str:
         """The sandbox that the next kernel would get."""

@@ -1,0 +1,49 @@
+"""Tells whether a kernel that was started earlier is still what a launch would give."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from hermes_host.launchers.base import LaunchError, Site
+from hermes_host.launchers.python import interpreters
+from hermes_host.launchers.venue import Venue, arrange
+
+
+def fingerprint(venue: Venue) -> object:
+    """This reads the disk. Take it before the kernel starts."""
+    sandbox, confinement = venue.sandbox, venue.sandbox.confinement
+    named = (
+        *sandbox.prefix,
+        *(p for paths in sandbox.limits.get("files", {}).values() for p in paths),
+    )
+    return (
+        interpreters.candidates(venue.site),
+        (sandbox.prefix, sandbox.limits, venue.environment, venue.cwd),
+        (confinement.gaps, confinement.advice),
+        # A mount or a rule holds for a file, not for another that has since been given its name.
+        [_status(path)[:2] for path in dict.fromkeys(named) if str(path).startswith("/")],
+        [_status(path) for path in _installation(venue)],
+    )
+
+
+def still_holds(venue: Venue, before: object, site: Site) -> bool:
+    with suppress(LaunchError, OSError):
+        now = arrange(site, venue.scratch, venue.sockets, venue.interpreter)
+        return fingerprint(now) == before
+    return False
+
+
+def _installation(venue: Venue) -> Iterator[Path]:
+    """A kernel reads a new `.pth` file, or an upgraded package, only when it starts."""
+    yield venue.interpreter.path
+    if (venv := venue.interpreter.venv) is not None:
+        yield from (venv / "pyvenv.cfg", *venv.glob("lib/python*/site-packages"))
+
+
+def _status(path: str | Path) -> tuple[int, ...]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ()
+    return status.st_dev, status.st_ino, status.st_mtime_ns

@@ -1,0 +1,30 @@
+"""The kernel as an agent has it: nobody listens on IOPub, and cells come by the thousand."""
+
+from typing import Any
+
+from hermes_kernel.kernel import HermesKernel
+
+# IPython keeps `_i7` and `_7` for ever, and each cell's survey would have to pass them all.
+REMEMBERED_CELLS = 100
+
+
+class AgentKernel(HermesKernel):
+    async def do_execute(  # type: ignore[override]
+        self, *, cell_meta: dict[str, Any] | None = None, **request: Any
+    ) -> dict[str, Any]:
+        assert self.shell is not None
+        number = self.shell.execution_count - REMEMBERED_CELLS
+        for name in (f"_i{number}", f"_{number}"):
+            value = self.shell.user_ns_hidden.pop(name, self)
+            if self.shell.user_ns.get(name) is value:
+                del self.shell.user_ns[name]
+        if (history := self.shell.history_manager) is not None:
+            for outputs in (history.output_hist, history.output_hist_reprs, history.outputs):
+                outputs.pop(number, None)
+        return await super().do_execute(cell_meta=cell_meta, **request)
+
+    def _publish_status(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def _publish_execute_input(self, *_: Any, **__: Any) -> None:
+        pass

@@ -1,0 +1,138 @@
+"""hermes-kernel beside its baselines, and with `--peers DIR` beside ipybox and FastMCP.
+
+Each contestant is a process of its own, and they take turns at each work in every round.
+"""
+
+import argparse
+import compileall
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+
+import uv
+
+HERE = Path(__file__).parent
+OURS = "host"
+WORKS = {
+    "call": ("a tool call, 1,000 in a row", "sdk", 1.25),
+    "cell": ("an empty cell", "ipykernel", 0.7),
+    "session": ("a new session's first result", "ipykernel", 0.05),
+    "sessions": ("20 fresh sessions in a row", "ipykernel", 0.8),
+    "start": ("process start to the first result", "ipykernel", 1.3),
+    "concurrent": ("50 concurrent 100 ms calls", "sdk", 1.15),
+    "text": ("a 10 MB result, as text", "sdk", 1.4),
+    "rows": ("a 10 MB result, as rows", "sdk", 1.4),
+    "memory": ("an idle session's PSS (MB)", "ipykernel", 1.1),
+}
+PEERS = {"ipybox": ["ipybox==0.9.2", "mcp<2"], "fastmcp": ["fastmcp[code-mode]==4.2.*"]}
+
+
+class Contestant:
+    def __init__(self, name, python, folder):
+        self.name = name
+        self._arguments = name, python, folder
+        places = {"XDG_STATE_HOME": f"{folder}/state", "IPYTHONDIR": f"{folder}/ipython"}
+        places["PATH"] = f"{Path(python).parent}{os.pathsep}{os.environ['PATH']}"
+        (workspace := Path(folder, name)).mkdir(exist_ok=True)
+        started = time.perf_counter()
+        self._process = subprocess.Popen(
+            [python, HERE / f"contestants/the_{name}.py"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=None if name == OURS else subprocess.DEVNULL,
+            text=True,
+            cwd=workspace,
+            env=os.environ | places,
+        )
+        self.works = self._read() + ([] if name == "sdk" else ["start"])
+        self._start_time = (time.perf_counter() - started) * 1000
+
+    def measure(self, work):
+        if work == "start":
+            with Contestant(*self._arguments) as another:
+                return [another._start_time]
+        print(work, file=self._process.stdin, flush=True)
+        return self._read()
+
+    def _read(self):
+        for line in self._process.stdout:
+            if line.startswith("@"):
+                return json.loads(line[1:])
+        sys.exit(f"the_{self.name}.py failed. Run it alone to see why.")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.communicate(timeout=60)
+
+
+def installed(name, folder):
+    python = folder.absolute() / name / "bin/python"
+    if not python.exists():
+        subprocess.check_call([uv.find_uv_bin(), "venv", "-q", "-p", sys.executable, folder / name])
+    install = [uv.find_uv_bin(), "pip", "install", "-q", "--compile-bytecode", "-p", python]
+    subprocess.check_call([*install, *PEERS[name]])
+    return python
+
+
+def figure(rounds):
+    samples = sorted(sample for one in rounds for sample in one)
+    return f"{statistics.median(samples):.4g} ({samples[(len(samples) * 95 + 99) // 100 - 1]:.4g})"
+
+
+def report(samples, works, peers):
+    print("Medians in ms, with the 95th percentile in brackets.\n")
+    print("| Work | hermes-kernel | Baseline | Ratio | Aim |", *(f"{name} |" for name in peers))
+    print("|---" * (5 + len(peers)) + "|")
+    for work in works:
+        title, baseline, aim = WORKS[work]
+        ours, theirs = samples[work, OURS], samples[work, baseline]
+        pairs = zip(ours, theirs, strict=True)
+        ratio = statistics.median(statistics.median(a) / statistics.median(b) for a, b in pairs)
+        others = [figure(samples[work, name]) if samples[work, name] else "" for name in peers]
+        cells = [
+            title,
+            figure(ours),
+            f"{baseline} {figure(theirs)}",
+            f"{ratio:.2g}x" if ratio < 0.1 else f"{ratio:.2f}x",
+            f"{aim}x",
+        ]
+        print("|", " | ".join([*cells, *others]), "|")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("works", nargs="*", default=list(WORKS), help=", ".join(WORKS))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--peers", type=Path, metavar="DIR", help="where their venvs are kept")
+    options = parser.parse_args()
+    for source in ("host", "kernel", "stubs"):  # As an install would.
+        compileall.compile_dir(HERE.parents[1] / source, quiet=1)
+    peers = {name: installed(name, options.peers) for name in PEERS if options.peers}
+    pythons = dict.fromkeys((OURS, "sdk", "ipykernel"), sys.executable) | peers
+    samples = defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        field = [stack.enter_context(Contestant(*entry, folder)) for entry in pythons.items()]
+        field[0].measure("idle")
+        for number in range(options.rounds + 1):
+            for work in options.works:
+                if number == 0 and work in ("sessions", "memory"):
+                    continue  # The first round only warms up.
+                for contestant in field[:: 1 if number % 2 else -1]:
+                    if work in contestant.works:
+                        samples[work, contestant.name] += [contestant.measure(work)][
+                            : min(number, 1)
+                        ]
+    report(samples, options.works, peers)
+
+
+if __name__ == "__main__":
+    main()

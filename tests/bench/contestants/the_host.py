@@ -1,0 +1,80 @@
+"""hermes-kernel with its defaults, so with the sandbox, validation, redaction and history."""
+
+import asyncio
+import json
+
+from harness import AT_ONCE, CALLS, CELLS, HELLO, SERVER, SESSIONS, pss, serve, timed
+
+from hermes_host import Host
+
+CONFIG = {
+    "mcp_servers": {"s": SERVER | {"env": {"API_TOKEN": "a-secret-to-look-for"}}},
+    "code_execution": {"expose_mcp_tools": True, "max_tool_calls": CALLS},
+}
+TIMED_CELL = """
+import time
+from hermes_tools import tools
+samples = []
+for _ in range({times}):
+    started = time.perf_counter()
+    {call}
+    samples.append(round((time.perf_counter() - started) * 1000, 4))
+print(samples)
+"""
+
+
+async def run(session, code):
+    result = await session.execute(code)
+    assert result.status == "success", result.error
+    assert result.kernel.sandbox != "none"
+    return result
+
+
+async def main():
+    async with Host(CONFIG) as host:
+        await run(session := await host.session(), "pass")
+
+        async def idle():
+            await host._services().spare.ready()
+
+        async def in_a_cell(call, times):
+            cell = TIMED_CELL.format(call=f"tools.s.{call}", times=times)
+            return json.loads((await run(session, cell)).output)
+
+        async def sessions(count):
+            """Closing is timed too when there are several, since a spare starts meanwhile."""
+            opened = []
+
+            async def begin():
+                if opened:
+                    await opened.pop().close()
+                opened.append(await host.session())
+                await run(opened[0], "pass")
+
+            total = sum(await timed(begin, count))
+            await opened.pop().close()
+            await idle()
+            return [total]
+
+        async def memory():
+            async with await host.session() as other:
+                await run(other, "pass")
+                await idle()
+                return pss(other._keeper.kernel._launched.process.pid)
+
+        await serve(
+            {
+                "idle": lambda: timed(idle),
+                "call": lambda: in_a_cell(f"echo(**{HELLO})", CALLS),
+                "cell": lambda: timed(lambda: run(session, "pass"), CELLS),
+                "session": lambda: sessions(1),
+                "sessions": lambda: sessions(SESSIONS),
+                "concurrent": lambda: in_a_cell(f"sleep.map([{HELLO}] * {AT_ONCE}, {AT_ONCE})", 3),
+                "text": lambda: in_a_cell(f"text(**{HELLO})", 3),
+                "rows": lambda: in_a_cell(f"rows(**{HELLO})", 1),
+                "memory": memory,
+            }
+        )
+
+
+asyncio.run(main())
