@@ -12,7 +12,7 @@ from IPython.core.compilerop import CachingCompiler
 from IPython.core.error import UsageError
 from traitlets import Type
 
-from hermes_kernel import display, tracebacks
+from hermes_kernel import display, magics, rpc, tracebacks
 
 
 class Compiler(CachingCompiler):
@@ -48,6 +48,10 @@ class Shell(ZMQInteractiveShell):
     def init_environment(self) -> None:
         os.environ.update(PAGER="cat", GIT_PAGER="cat")
         warnings.filterwarnings("ignore", message="To exit: use 'exit'")
+
+    def init_magics(self) -> None:
+        super().init_magics()
+        magics.register(self, rpc.host)  # For notebooks that are run as scripts or tests.
 
     def init_user_ns(self) -> None:
         super().init_user_ns()

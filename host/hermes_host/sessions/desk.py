@@ -13,6 +13,7 @@ from hermes_host.sessions.cell import Cell
 from hermes_host.sessions.deliveries import Delivery, deliver
 from hermes_host.sessions.events import Display
 from hermes_host.sessions.kernel import Kernel
+from hermes_host.sessions.notebook.tables import Tables
 from hermes_host.sessions.output import strip_ansi
 from hermes_host.sessions.scripts import Library
 from hermes_host.sessions.services import Services
@@ -31,6 +32,7 @@ class Desk:
         self._disk_turn = asyncio.Lock()
         self._running: tuple[Cell, Kernel] | None = None
         self._admitted: dict[str, tuple[Cell, Kernel | None]] = {}
+        self._tables = Tables(services)
         self._late = RedactedStream(services.redactor)
         self._late_text = ""
         self._late_length = 0
@@ -47,6 +49,7 @@ class Desk:
             self.dismiss(cell)
             kernel.drain_output(final=True)
             cell.end_output()
+            self._tables.remember(cell)
             self._running = None
 
     def admit(self, cell: Cell, kernel: Kernel | None) -> None:
@@ -97,6 +100,9 @@ class Desk:
                 return self._show(request)
             case messages.Install():
                 return await self._install(request)
+            case messages.GetTable():
+                cell = self._cell(request.ticket)
+                return await self._tables.make(request.kind, request.query, cell)
             case messages.GetScript():
                 return await self._script(request.name)
             case (

@@ -125,6 +125,12 @@ class GetScript(_Request):
     name: Name
 
 
+class GetTable(_Request):
+    op: Literal["table"]
+    kind: Literal["tools", "calls"]
+    query: Name
+
+
 Request = (
     CallTool
     | Afford
@@ -143,6 +149,7 @@ Request = (
     | BeginUpload
     | AddChunk
     | GetScript
+    | GetTable
 )
 _requests: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
 
