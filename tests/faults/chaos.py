@@ -1,0 +1,182 @@
+"""The faults. Each is real: a signal, a file that is rewritten, a disk with no block left."""
+
+import asyncio
+import json
+import os
+import random
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+WITNESS = str(Path(__file__).parents[1] / "servers" / "witness.py")
+SERVERS = {"a": "legacy", "b": "modern", "c": "legacy"}
+MAX_AGE = 1.0
+IDLE_SECONDS = 3.0
+CELLS_A_FAULT = 12
+# Dealt like cards, so that even a short run has every kind.
+DECK = [
+    *["rewrite the config"] * 8,
+    *["kill a kernel", "pause a kernel", "kill a server", "pause a server"] * 2,
+    *["freeze a kernel", "tear the config", "fill the disk"],
+]
+
+
+class Chaos:
+    def __init__(self, folder, seed, sessions, log):
+        self.config_path = folder / "config.json"
+        self._folder, self._seed, self._sessions, self._log = folder, seed, sessions, log
+        self._chance = random.Random(f"{seed} chaos")
+        self._deck = []
+        self._cells = 0
+        self._repairs = {}
+        self._frozen = []
+        self._policy = self._calm_policy()
+        self._write_config(self._policy)
+
+    def after_a_cell(self):
+        self._cells += 1
+        if self._cells % CELLS_A_FAULT == 0:
+            self._deck = self._deck or self._chance.sample(DECK, len(DECK))
+            fault = self._deck.pop()
+            # Seeded by itself, so that later choices do not depend on which processes were alive.
+            chance = random.Random(self._chance.random())
+            if getattr(self, "_" + fault.replace(" ", "_"))(chance) is not False:
+                self._log("fault", name=fault)
+
+    def calm(self):
+        for timer, repair in list(self._repairs.values()):
+            timer.cancel()
+            repair()
+        for process in self._frozen:
+            _signal(process, signal.SIGCONT)
+        self._write_config(self._calm_policy())
+
+    def _calm_policy(self):
+        return {
+            "untrusted": [],
+            "hidden": [],
+            "deny": [],
+            "allow": [f"{s}/write" for s in SERVERS],
+            "budget": 10,
+            "read_only": False,
+            "checkpoint": "on_stop",
+            "kernels": self._sessions,
+            "entry": 0,
+        }
+
+    def _rewrite_the_config(self, chance):
+        def some(items, odds):
+            return [item for item in items if chance.random() < odds]
+
+        self._policy = {
+            "untrusted": some(SERVERS, 0.15),
+            "hidden": some(SERVERS, 0.05),
+            "deny": some([f"{s}/{t}" for s in SERVERS for t in ("read", "flip", "write")], 0.1),
+            "allow": some([f"{s}/write" for s in SERVERS], 0.7),
+            "budget": chance.choice([3, 6, 10, 10]),
+            "read_only": chance.random() < 0.1,
+            "checkpoint": chance.choice(["on_stop"] * 5 + ["every_cell"] * 4 + ["off"]),
+            "kernels": max(self._sessions - chance.choice([0, 0, 0, 0, 1, 2]), 1),
+            "entry": self._policy["entry"] + (chance.random() < 0.05),
+        }
+        self._write_config(self._policy)
+
+    def _tear_the_config(self, chance):
+        self._write_config(None)
+        self._later("config", chance.uniform(0.05, 0.4), lambda: self._write_config(self._policy))
+
+    def _write_config(self, policy):
+        """The host's loop is this one, so the time in the log is exact."""
+        text = json.dumps(self._config(policy or self._policy))
+        self.config_path.write_text(text if policy else text[: len(text) // 2])
+        self._log("config", at=time.monotonic(), policy=policy)
+
+    def _config(self, policy):
+        log = str(self._folder / "servers.jsonl")
+        servers = {
+            name: {
+                "command": sys.executable,
+                "args": ["-I", "-S", WITNESS, name, era, f"{self._seed}{name}", log],
+                "env": {"ENTRY": str(policy["entry"] if name == "c" else 0)},
+                "trust": "untrusted" if name in policy["untrusted"] else "full",
+                "timeout": 2,
+            }
+            for name, era in SERVERS.items()
+        }
+        settings = {
+            "expose_mcp_tools": [name for name in SERVERS if name not in policy["hidden"]],
+            "grants": {"allow": policy["allow"], "deny": policy["deny"]},
+            "read_only": policy["read_only"],
+            "max_tool_calls": policy["budget"],
+            "checkpoint": policy["checkpoint"],
+            "max_session_kernels": policy["kernels"],
+            "catalog_max_age": MAX_AGE,
+            "kernel_idle_timeout": IDLE_SECONDS,
+            "timeout": 20,
+            "workspace": str(self._folder / "workspace"),
+            "state_dir": str(self._folder / "state"),
+            "history": {"max_size": "8MB"},
+            "artifacts": {"max_size": "1MB", "quota": "4MB"},
+        }
+        return {"mcp_servers": servers, "code_execution": settings}
+
+    def _kill_a_kernel(self, chance):
+        return _signal(_one_of("hermes_kernel", chance), signal.SIGKILL)
+
+    def _kill_a_server(self, chance):
+        return _signal(_one_of(WITNESS, chance), signal.SIGKILL)
+
+    def _pause_a_kernel(self, chance):
+        return self._pause(_one_of("hermes_kernel", chance), chance.uniform(0.1, 5))
+
+    def _pause_a_server(self, chance):
+        return self._pause(_one_of(WITNESS, chance), min(chance.expovariate(2), 3))
+
+    def _freeze_a_kernel(self, chance):
+        """For good: the host has to give up on it."""
+        process = _one_of("hermes_kernel", chance)
+        self._frozen = [each for each in (*self._frozen, process) if each and each.is_running()]
+        return _signal(process, signal.SIGSTOP)
+
+    def _pause(self, process, seconds):
+        self._later(process, seconds, lambda: _signal(process, signal.SIGCONT))
+        return _signal(process, signal.SIGSTOP)
+
+    def _fill_the_disk(self, chance):
+        filler = self._folder / "state" / "filler"
+        with suppress(OSError), filler.open("ab", buffering=0) as file:
+            while True:
+                file.write(bytes(1024 * 1024))
+        self._later("disk", chance.uniform(0.5, 3), filler.unlink)
+        return os.statvfs(filler).f_bavail == 0
+
+    def _later(self, key, seconds, repair):
+        def run():
+            del self._repairs[key]
+            repair()
+
+        if key in self._repairs:
+            self._repairs[key][0].cancel()
+        self._repairs[key] = asyncio.get_running_loop().call_later(seconds, run), run
+
+
+def _one_of(word, chance):
+    """A Python process that this host has started. A sandbox's wrapper has the same arguments."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            words = process.cmdline()
+            if word in words and Path(words[0]).name.startswith("python"):
+                found.append(process)
+    return chance.choice(found) if found else None
+
+
+def _signal(process, number):
+    try:
+        return process is not None and process.send_signal(number) is None
+    except psutil.NoSuchProcess:
+        return False

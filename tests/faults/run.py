@@ -1,0 +1,142 @@
+"""Runs the cells and the faults against one host, in this process, and logs all that happens."""
+
+import asyncio
+import gc
+import json
+import logging
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from hermes_host import Host
+from hermes_host.tools import broker
+from tests.faults.callers import Caller
+from tests.faults.chaos import Chaos
+from tests.support import is_gone, until
+
+MEMORY_SAMPLES = 40
+
+
+async def run(folder, seed, sessions, cells):
+    """Nothing is kept in memory, which is the host's too."""
+    with (folder / "run.jsonl").open("w", buffering=1) as file:
+
+        def log(event, **facts):
+            file.write(json.dumps({"event": event, **facts}) + "\n")
+
+        logging.getLogger().addHandler(_Complaints(log))
+        chaos = Chaos(folder, seed, sessions, log)
+        await _warm_up(chaos.config_path)
+        descriptors = await _once_settled()
+
+        started = time.monotonic()
+        async with Host(chaos.config_path) as host:
+            callers = [Caller(host, index, seed, log) for index in range(sessions)]
+            await _four_at_a_time(callers)
+            await _under_faults(callers, chaos, cells - 2 * sessions, log)
+            chaos.calm()
+            await _four_at_a_time(callers, must_succeed=True)
+        del callers, host
+        log("end", seconds=time.monotonic() - started)
+        for descriptor, target in (await _once_settled()).items():
+            if descriptor not in descriptors:
+                log("leftover", what=f"the descriptor {descriptor}, {target}")
+        for what in _leftovers(folder):
+            log("leftover", what=what)
+
+
+def break_the_gate_once():
+    """The first call to `wipe` that the gate refuses is let through."""
+    decide = broker._decide
+
+    def lenient(entry, *rest):
+        refusal = decide(entry, *rest)
+        if refusal is None or entry.subject.id.tool != "wipe":
+            return refusal
+        calls.append(entry)
+        if len(calls) == 2:  # A call that may write is decided again once it is in the history.
+            broker._decide = decide
+        return None
+
+    calls = []
+    broker._decide = lenient
+
+
+async def _warm_up(config_path):
+    """ZeroMQ opens descriptors for the whole process at its first small and large messages."""
+    async with Host(config_path) as host:
+        host.tool(lambda: "x" * 200_000, name="large", read_only=True)
+        await (await host.session()).execute("from hermes_tools import large\nlarge();")
+
+
+async def _four_at_a_time(callers, **marks):
+    turns = asyncio.Semaphore(4)
+
+    async def cell(caller):
+        async with turns:
+            await caller.plain_cell(**marks)
+
+    await asyncio.gather(*map(cell, callers))
+
+
+async def _under_faults(callers, chaos, cells, log):
+    numbers = iter(range(1, cells + 1))
+
+    async def work(caller):
+        for number in numbers:
+            await caller.any_cell()
+            chaos.after_a_cell()
+            if number % max(cells // MEMORY_SAMPLES, 1) == 0:
+                gc.collect()
+                size = psutil.Process().memory_info().rss
+                log("memory", progress=number / cells, bytes=size, blocks=sys.getallocatedblocks())
+                print(f"{number} of {cells} cells", end="\r", file=sys.stderr)
+
+    await asyncio.gather(*map(work, callers))
+
+
+async def _once_settled():
+    """The open descriptors, once ZeroMQ's own thread has closed what it was told to."""
+    with suppress(AssertionError):
+        await until(lambda: not _others(), seconds=10)
+    gc.collect()
+    await asyncio.sleep(1)
+    found = {}
+    for name in os.listdir("/proc/self/fd"):
+        with suppress(OSError):
+            found[name] = os.readlink(f"/proc/self/fd/{name}")
+    return found
+
+
+def _others():
+    """The run has a process-id namespace of its own, so even an orphan is found."""
+    return [pid for pid in psutil.pids() if pid not in (1, os.getpid()) and not is_gone(pid)]
+
+
+def _leftovers(folder):
+    for pid in _others():
+        yield f"the process {Path(f'/proc/{pid}/cmdline').read_text()!r}"
+    for thread in threading.enumerate():
+        if thread.name.startswith("hermes"):
+            yield f"the thread {thread.name}"
+    for task in asyncio.all_tasks() - {asyncio.current_task()}:
+        yield f"the task {task!r}"
+    drafts = [path for path in (folder / "state").rglob("*") if path.name.startswith((".", "tmp"))]
+    for path in [*(folder / "tmp").glob("*/*"), *drafts]:
+        yield f"the file {path.relative_to(folder)}"
+
+
+class _Complaints(logging.Handler):
+    """The host logs its own faults, and asyncio those of tasks and callbacks."""
+
+    def __init__(self, log):
+        super().__init__(logging.ERROR)
+        self._log = log
+
+    def emit(self, record):
+        self._log("complaint", text=self.format(record))
