@@ -270,3 +270,16 @@ async def test_a_snapshot_or_a_fork_does_not_cover_up_a_loss_that_nobody_has_hea
             await attempt()
     assert (await rig.run("y = 2")).kernel.state_reset
     await session.snapshot()
+
+
+async def test_a_checkpoint_does_not_outlive_a_cell_during_which_checkpoints_were_turned_off(rig):
+    (await rig.host()).tool(
+        lambda: rig.configure(checkpoint="on_stop"), name="edit", read_only=True
+    )
+    rig.configure(checkpoint="every_cell")
+    await rig.value("x = 1")
+    await rig.value("x = 2\ncall('edit')")
+    rig.configure(checkpoint="every_cell")
+    result = await rig.run("import os\nos._exit(3)")
+    assert result.kernel.state_reset
+    assert "Its variables are gone" in result.error

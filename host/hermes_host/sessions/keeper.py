@@ -110,7 +110,11 @@ class Keeper:
     async def checkpoint(self) -> None:
         """Call when a cell has run."""
         kernel = self.kernel
-        if kernel and kernel.is_alive and self._services.settings().checkpoint == "every_cell":
+        if kernel and kernel.is_alive:
+            if self._services.settings().checkpoint != "every_cell":
+                if self.vault.is_full:  # The setting changed during the cell.
+                    self.vault.empty()
+                return
             try:
                 skipped = (await self.vault.fill(kernel, _CHECKPOINT)).skipped
             except HostError as error:
