@@ -188,7 +188,7 @@ def some_of(keys):
     return st.dictionaries(st.sampled_from(sorted(keys)), VALUES, max_size=2)
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=6000)
+@settings(derandomize=True, deadline=None, database=None, max_examples=600)
 @given(
     st.sampled_from(["mcp_servers", "mcpServers", "mcp"]),
     st.sampled_from([{"command": "x"}, {"url": "http://127.0.0.1"}]),

@@ -40,7 +40,7 @@ def overlaid(
 
 def with_notebook_defaults(settings: CodeExecution, given: Mapping[str, Any]) -> CodeExecution:
     """The outer timeout and checks are for agents. A person can interrupt, and reads tracebacks."""
-    defaults = {"timeout": math.inf, "check": "off"}
+    defaults = {"timeout": math.inf, "check": "off", "spare_kernel": False}
     return settings.model_copy(update={k: v for k, v in defaults.items() if given.get(k) is None})
 
 
