@@ -41,15 +41,19 @@ def growth(before, count):
     return {key: (value - before[key]) / count for key, value in usage().items()}
 
 
+async def used_session(host):
+    session = await host.session()
+    result = await session.execute("import hermes_tools\nhermes_tools.tools.s.echo(text='')")
+    assert result.status == "success", result.error
+    return session
+
+
 async def measure(name, launcher):
     launcher |= {"resources": {"cpu": 0.1}} if name == "ray" else {}
     async with Host(config(launcher, max_session_kernels=SESSIONS + 1)) as host:
-        await from_a_cell(await host.session())
-        first, sessions = usage(), []
-        for _ in range(SESSIONS):
-            sessions.append(await host.session())
-            result = await sessions[-1].execute("import hermes_tools as h; h.tools.s.echo(text='')")
-            assert result.status == "success", result.error
+        await used_session(host)
+        first = usage()
+        sessions = [await used_session(host) for _ in range(SESSIONS)]
         each = growth(first, SESSIONS)
 
         before = usage()

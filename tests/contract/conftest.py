@@ -8,17 +8,17 @@ from tests.notebook.conftest import open_notebook, prefix  # noqa: F401
 SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("container", "ssh", "ray")]
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def sshd():
     yield from far_sides.started(far_sides.Sshd)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def podman():
     yield from far_sides.started(far_sides.Podman)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def ray_cluster():
     yield from far_sides.started(far_sides.RayCluster)
 

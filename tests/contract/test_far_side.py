@@ -155,12 +155,13 @@ async def test_what_is_missing_on_the_far_side_is_named(rig, temp, monkeypatch):
 
 @pytest.mark.slow
 async def test_a_login_that_prints_and_starts_at_home_gets_a_temporary_workspace(rig, temp):
+    others = psutil.Process().children(recursive=True)
     change(rig, argv=["sh", "-c", 'echo Welcome; cd; exec "$@"', "-"])
     result = await rig.run("import os\nopen('file', 'w').close()\nprint(os.getcwd())")
     assert result.output.startswith(str(temp))
     assert "launcher.workspace" in result.warning
     assert (await rig.run("open('file').read()", reset=True)).result == "''"
-    everything = psutil.Process().children(recursive=True)
+    everything = [p for p in psutil.Process().children(recursive=True) if p not in others]
     await rig.close()
     assert list(temp.glob("*/*")) == []
     await until(lambda: all(is_gone(process.pid) for process in everything))
