@@ -1,6 +1,7 @@
 """The record of what ran."""
 
 import asyncio
+import hashlib
 import json
 import shutil
 import sqlite3
@@ -50,6 +51,7 @@ async def test_each_cell_and_call_is_recorded_and_can_be_found(rig, server, stat
     [failed] = await host.history(status="error", whole=True)
     assert len(failed["output"]) <= 500
     assert [(c["outcome"], c["reason"]) for c in failed["calls"]] == [("denied", "not_approved")]
+    assert failed["calls"][0]["arguments_hash"] == hashlib.sha256(b"{}").hexdigest()
     for filters, count in [
         ({}, 2),
         ({"text": "IT'S %"}, 1),

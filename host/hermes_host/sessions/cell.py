@@ -88,12 +88,13 @@ class Cell:
             self._on_record.add(record)
             await self.page.before_writing(record, arguments)
 
-    def end_call(self, record: CallRecord) -> None:
+    def end_call(self, record: CallRecord, given: Any = None) -> None:
+        """`given` are the arguments as the cell passed them, for the history of a refusal."""
         # The budget bounds the calls that are sent, but refusals are free.
         self._unsent_records += not record.sent
         keep = record.sent or self._unsent_records <= MAX_UNSENT_RECORDS
         if self.page is not None:
-            self.page.end_call(record, keep=keep or record in self._on_record)
+            self.page.end_call(record, given, keep=keep or record in self._on_record)
             self._on_record.discard(record)
         if keep:
             self._tell(Call(record))

@@ -162,7 +162,7 @@ class Desk:
             )
         finally:
             if cell:
-                cell.end_call(record)
+                cell.end_call(record, request.arguments)
         spec = delivery.tool.spec
         self._services.discovery.observations.add(spec, record.arguments or {}, delivery.answer)
         result = delivery.answer.result if request.raw else delivery.answer.for_value()

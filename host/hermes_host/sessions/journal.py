@@ -12,6 +12,7 @@ from typing import Any
 from hermes_host.policy.config import Config
 from hermes_host.policy.redaction import Redactor
 from hermes_host.sessions.result import CellResult
+from hermes_host.tools.arguments import json_problem
 from hermes_host.tools.records import CallRecord
 from hermes_host.workspace.history.writer import Writer
 from hermes_kernel.errors import ToolUnavailable
@@ -115,10 +116,11 @@ class Page:
             why = f"it may write, and so must be recorded first. {self._writer.problem}"
             raise ToolUnavailable(f"The call to {record.name!r} did not run: {why}", record.name)
 
-    def end_call(self, record: CallRecord, *, keep: bool) -> None:
+    def end_call(self, record: CallRecord, given: Any, *, keep: bool) -> None:
         position = self._positions.pop(record)
         if keep:
-            self._put_call(record, position, record.arguments, sent=record.sent)
+            arguments = record.arguments if record.sent or json_problem(given) else given
+            self._put_call(record, position, arguments, sent=record.sent)
 
     def _put_call(
         self, record: CallRecord, position: int, arguments: Any, *, sent: bool | None
