@@ -13,6 +13,8 @@ from hermes_kernel.wire import MAX_REQUEST_BYTES
 MAX_FRAME_BYTES = 2 * MAX_REQUEST_BYTES
 # Then other work gets a turn, however fast the messages come.
 _MESSAGES_A_TURN = 32
+# ZeroMQ's default would stop a host at 341 kernels.
+_MAX_SOCKETS = 8192
 _READABLE, _WRITABLE = int(zmq.POLLIN), int(zmq.POLLOUT)
 
 
@@ -27,6 +29,7 @@ class LoopSocket:
         self._wanted = _READABLE
         self._scheduled = False
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
+        context.max_sockets = _MAX_SOCKETS  # It counts only before the first is made.
         self._socket = context.socket(kind)
         self._socket.linger = 0
         self._socket.maxmsgsize = MAX_FRAME_BYTES

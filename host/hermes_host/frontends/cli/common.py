@@ -1,8 +1,10 @@
 """What the commands share: options, exit statuses, and running a host until done or signalled."""
 
+import resource
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 FAILED = 1
 BAD_USAGE = 2
 TIMED_OUT = 124
+_DESCRIPTORS = 16384
 
 config_option = click.option(
     "--config",
@@ -42,6 +45,8 @@ def run_with_host(
     # The SDK logs tracebacks for faults that we report in a sentence.
     logging.getLogger("mcp").setLevel(logging.CRITICAL)
 
+    _allow_many_descriptors()
+
     async def run() -> int:
         async with Host.from_env(**options) if config is None else Host(config, **options) as host:
             task = asyncio.ensure_future(work(host))
@@ -61,6 +66,15 @@ def run_with_host(
         sys.exit(asyncio.run(run()))
     except HostError as error:
         raise BadUsage(str(error)) from None
+
+
+def _allow_many_descriptors() -> None:
+    """A kernel takes about 15 of the host's, so the usual 1,024 would stop it at 65 sessions."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
+    if 0 <= soft < wanted:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def run_remotely(work: Coroutine[Any, Any, int]) -> NoReturn:

@@ -31,6 +31,10 @@ async def sandbox(catalog: Catalog) -> Section:
             await launcher.close()
     network = "on" if found.network else "off"
     warnings = [*found.warnings, *filter(None, [note])]
-    summary = f"Backend: {found.backend}. Network: {network}. Workspace: {site.workspace}"
+    kind = site.config.code_execution.launcher.type
+    place = (
+        f"Workspace: {site.workspace}" if kind in ("local", "container") else f"Launcher: {kind}"
+    )
+    summary = f"Backend: {found.backend}. Network: {network}. {place}"
     facts = {"backend": found.backend, "network": found.network, "warnings": warnings}
     return Section("sandbox", "warning" if warnings else "ok", [summary, *warnings], facts)
