@@ -3,19 +3,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test test-slow test-all lint format faults clean
+.PHONY: demo test test-slow test-all lint format faults bytecode clean
 .PHONY: bench bench-peers bench-growth bench-context
 
 demo: $(READY)
 	$(BIN)/hermes-kernel demo
 
-test: $(READY)
+test: bytecode
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 8 -m 'not slow'
 
-test-slow: $(READY)
+test-slow: bytecode
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 -m slow
 
 test-all: test test-slow
+
+# A sandboxed kernel cannot write its own, and the tests start hundreds.
+bytecode: $(READY)
+	@$(BIN)/python -m compileall -q host kernel stubs
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -40,7 +44,7 @@ bench-growth: $(READY)
 bench-context: $(READY)
 	$(BIN)/python -m tests.bench.context_bytes
 
-faults: $(READY)
+faults: bytecode
 	$(BIN)/python -m tests.faults $(ARGS)
 
 clean:

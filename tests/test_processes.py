@@ -55,8 +55,9 @@ async def test_a_closed_host_leaves_no_process_descriptor_or_file(rig, server, t
         async with Host(rig.path) as host:
             code = SPAWNS_AND_HANGS.replace("ctypes.PyDLL(None).sleep(600)", "print('x' * 10**6)")
             assert (await (await host.session()).execute(code)).stdout_truncated
-            return psutil.Process().children(recursive=True)
+            return set(psutil.Process().children(recursive=True)) - others
 
+    others = set(psutil.Process().children(recursive=True))  # Of other tests' libraries.
     await use_a_host()  # ZeroMQ's context opens its descriptors once, and keeps them.
     descriptors = psutil.Process().num_fds()
     descendants = await use_a_host()

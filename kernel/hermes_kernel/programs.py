@@ -15,6 +15,8 @@ from typing import Any
 
 from hermes_kernel.tracebacks import Refused
 
+_CONTAINERS = (dict, list, tuple, set)
+
 
 @dataclass
 class Script:
@@ -52,12 +54,30 @@ async def run(program: dict[str, Any], namespace: dict[str, Any]) -> Any:
             if not (isinstance(error, SystemExit) and error.code in (None, 0)):
                 script.status, script.error = "error", error
                 await phase("on_error", namespace)
-                raise
+                if type(error) is not SystemExit:
+                    raise
+                raise _exited(error.code) from None
         script.status = "success"
         await phase("on_success", namespace)
     finally:
         await phase("suffix", namespace)
-    return script.result
+    return _Whole(script.result) if type(script.result) in _CONTAINERS else script.result
+
+
+class _Whole:
+    """IPython would show only the first thousand items, and no later cell can ask for the rest."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __repr__(self) -> str:
+        return repr(self._value)
+
+
+def _exited(code: object) -> Refused:
+    if isinstance(code, int):
+        return Refused(f"The script exited with status {code}.", code)
+    return Refused(str(code))
 
 
 async def _run_script(script: Script, program: dict[str, Any], namespace: dict[str, Any]) -> Any:

@@ -16,6 +16,7 @@ _LIBRARY_FOLDERS = (
     *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
     os.path.dirname(__file__) + os.sep,
     "<frozen ",
+    "zmq/backend/",  # As Cython names its frames.
 )
 
 

@@ -128,6 +128,7 @@ async def test_a_checker_that_is_late_or_missing_is_reported(rig, monkeypatch):
     assert (verdict.level, verdict.warnings) == ("syntax", [mypy_runner.MISSING])
 
 
+@pytest.mark.slow
 def test_the_command_checks_a_file_without_running_it(rig, server):
     def check(code, *options):
         (path := rig.folder / "job.py").write_text(code)

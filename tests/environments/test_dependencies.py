@@ -45,6 +45,15 @@ async def test_pip_installs_for_one_session_and_outlasts_its_kernel(project, bac
     assert "No module named 'alpha'" in (await project.once("import alpha")).error
 
 
+async def test_a_fork_gets_the_sessions_packages(project):
+    project.publish("alpha")
+    project.allow(["alpha"])
+    await project.run("%pip install alpha\nimport alpha")
+    twin = await (await project.session()).fork()
+    result = await twin.execute("alpha.__name__")
+    assert (result.result, result.warning) == ("'alpha'", None)
+
+
 async def test_pip_in_a_projects_venv_upgrades_reads_files_and_leaves_the_venv_alone(project):
     make_venv(venv := project.workspace / ".venv")
     before = snapshot(venv)

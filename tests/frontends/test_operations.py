@@ -70,7 +70,11 @@ async def on_the_command_line(endpoint, _, operation, arguments):
 
 
 @pytest.mark.parametrize(
-    "form", [over_http, over_mcp, pytest.param(on_the_command_line, marks=pytest.mark.slow)]
+    "form",
+    [
+        over_mcp,
+        *(pytest.param(f, marks=pytest.mark.slow) for f in (over_http, on_the_command_line)),
+    ],
 )
 @pytest.mark.timeout(400)
 async def test_every_operation_works_in_every_form(rig, server, form):
@@ -142,9 +146,10 @@ def test_the_command_line_needs_no_endpoint(rig, server):
     assert "status 3" in run("run-command", "exit 3", status=1)
     assert "either code or steps" in run("run-python", status=2)
     run("exec", "x = 5", "--session", "mine")
-    snapshot = run("session snapshot", "mine").strip()
+    assert run("session snapshot", "mine").startswith("snap-")
+    assert "no session 'mien'" in run("session snapshot", "mien", status=2)
     assert run("exec", "x += 1; x", "--session", "mine") == "6\n"
-    run("session restore", "mine", snapshot)
+    run("session restore", "mine")
     assert run("exec", "x", "--session", "mine") == "5\n"
 
     started = len(server.pids)

@@ -88,6 +88,7 @@ async def test_the_sdks_client_reads_a_real_repository_and_cannot_commit(rig, gi
     assert git("rev-list", "--count", "HEAD") == "3\n"
 
 
+@pytest.mark.slow
 def test_the_inspectors_cli_reads_a_real_repository_and_cannot_commit(rig, git):
     if not (inspector := shutil.which("mcp-inspector")):
         pytest.skip("mcp-inspector is not on PATH")

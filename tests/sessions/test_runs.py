@@ -105,6 +105,7 @@ async def test_scripts_are_found_from_the_nearest_folder_outward(rig, save):
         ("import sys\nprint(__name__, sys.argv[1:])", None, "__main__ ['a', '-b']\n", None),
         ("def main(argv):\n    return {'got': argv}", None, "", "{'got': ['a', '-b']}"),
         ("import asyncio\nasync def main():\n    return await asyncio.sleep(0, 7)", None, "", "7"),
+        ("def main():\n    return [0] * 1200", None, "", str([0] * 1200)),
         ("def main():\n    print(1)\nif __name__ == '__main__':\n    main()", None, "1\n", None),
         ("def f(x, y):\n    return x + y\nif __name__ == '__main__':\n    1/0", "f", "", "'a-b'"),
     ],
@@ -113,6 +114,13 @@ async def test_a_script_runs_once_by_its_entry_point(rig, save, source, export, 
     save("job.py", source)
     ran = await (await rig.host()).run_script("job", ["a", "-b"], export=export)
     assert (ran.status, ran.output, ran.result) == ("success", output, result)
+
+
+async def test_a_script_that_exits_gives_its_status_and_no_traceback(rig, save):
+    save("job.py", "import argparse\nargparse.ArgumentParser().parse_args()")
+    result = await (await rig.host()).run_script("job", ["--bad"])
+    assert (result.exit_code, result.error) == (2, "The script exited with status 2.")
+    assert "unrecognized arguments: --bad" in result.output
 
 
 async def test_phases_see_the_script_and_its_outcome(rig, save):

@@ -73,6 +73,40 @@ async def test_a_named_session_resumes_in_a_later_host_under_that_days_gate(rig,
     assert (failed.kernel.execution_count, '"<cell 4>"' in failed.error) == (4, True)
 
 
+async def test_models_cached_properties_and_decorated_functions_work_afterwards(rig):
+    await rig.value("""
+import abc, functools, threading, typing, pydantic
+class Line(pydantic.BaseModel):
+    count: int
+    @pydantic.field_validator("count")
+    @classmethod
+    def positive(cls, value):
+        return abs(value)
+class Order(pydantic.BaseModel):
+    lines: list[Line]
+class Shape(abc.ABC):
+    @functools.cached_property
+    def area(self):
+        return 3
+class Pair(typing.NamedTuple):
+    left: int
+@functools.singledispatch
+def kind(value):
+    return "other"
+kind.register(int, lambda value: "int")
+order, pair, lock = Order(lines=[{"count": 1}]), Pair(1), threading.RLock()
+""")
+    session = await rig.session()
+    await session.snapshot()
+    assert await session.restore() == {}
+    assert await rig.value(
+        "isinstance(order.lines[0], Line), order.model_dump(),"
+        "Order(lines=[{'count': '-2'}]).model_dump(),"
+        "Shape().area, pair.left, kind(1), kind(''), lock.acquire(blocking=False)",
+        timeout=60,
+    ) == (True, {"lines": [{"count": 1}]}, {"lines": [{"count": 2}]}, 3, 1, "int", "other", True)
+
+
 async def test_evicted_sessions_resume_and_leave_no_file_behind(rig):
     rig.configure(max_session_kernels=1)
     host = await rig.host()

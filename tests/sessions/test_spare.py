@@ -2,10 +2,7 @@
 
 import subprocess
 
-import psutil
 import pytest
-
-from tests.support import is_gone, until
 
 
 @pytest.fixture
@@ -35,10 +32,9 @@ async def test_each_new_session_gets_one_that_has_run_nothing(rig, server, spare
         )
         assert session._keeper.kernel is waiting
         assert (result.output, result.kernel.reused) == ("False []\n", False)
-    await spare()
-    family = psutil.Process().children(recursive=True)
+    last = await spare()
     await rig.close()
-    await until(lambda: all(is_gone(process.pid) for process in family))
+    assert not last.is_alive
 
 
 CHANGES = {

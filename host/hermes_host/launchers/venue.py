@@ -65,6 +65,11 @@ class Venue:
         return replace(self, sandbox=sandbox)
 
 
+def pip_layers(scratch: Path) -> list[Path]:
+    """The folders that hold what `%pip` has installed for a session."""
+    return [layer for layer in (scratch / _SHELF).glob("pip-*") if any(layer.iterdir())]
+
+
 async def open_venue(site: Site, scratch: Path, sockets: Path | None, reaper: Reaper) -> Venue:
     """On the first interpreter that works. Raises LaunchError."""
     notes: list[str] = []

@@ -1,6 +1,7 @@
 """Keeps one session supplied with a kernel, and its variables alive from one kernel to the next."""
 
 import asyncio
+import shutil
 import time
 from collections.abc import Coroutine
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 from hermes_host.errors import HostError
 from hermes_host.launchers.base import LaunchError, Setup
+from hermes_host.launchers.venue import pip_layers
 from hermes_host.processes.child import describe_exit
 from hermes_host.sessions.desk import Desk
 from hermes_host.sessions.kernel import Kernel
@@ -90,6 +92,17 @@ class Keeper:
                 raise LaunchError(f"The kernel could not be started: {error}") from None
             raise
         return kernel
+
+    async def take_packages_of(self, other: "Keeper") -> None:
+        """Before the first kernel. Raises HostError."""
+        try:
+            if other._scratch and (layers := await asyncio.to_thread(pip_layers, other._scratch)):
+                self._scratch = self._services.runtime.new_folder("s")
+                for layer in layers:
+                    copy = self._scratch / layer.relative_to(other._scratch)
+                    await asyncio.to_thread(shutil.copytree, layer, copy, symlinks=True)
+        except OSError as error:
+            raise HostError(f"its packages could not be copied ({error})") from None
 
     def adopt(self, kernel: Kernel) -> None:
         """Take a restored kernel in place of the running one, in the same slot."""

@@ -6,13 +6,12 @@ import json
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from hmac import compare_digest
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import zmq
-from jupyter_client.session import DELIM
-from jupyter_client.session import Session as JupyterSession
 
 from hermes_host.checks.namespace import Namespace
 from hermes_host.errors import HostError
@@ -27,11 +26,16 @@ from hermes_host.launchers.base import (
 )
 from hermes_host.policy.redaction import Redactor
 from hermes_host.processes.child import describe_exit
+from hermes_host.sessions import messages
 from hermes_host.sessions.rpc import Handler, RpcServer
 from hermes_host.sessions.sockets import LoopSocket
 from hermes_host.workspace.folders import remove_folder
 from hermes_kernel.wire import CHUNK_BYTES
 
+if TYPE_CHECKING:
+    from jupyter_client.session import Session as JupyterSession
+
+_DELIMITER = b"<IDS|MSG>"
 _START_SECONDS = 60.0
 _CONTROL_SECONDS = 30.0
 _INTERRUPT_SECONDS = 0.5
@@ -63,12 +67,7 @@ class Kernel:
         self._channels = {"rpc": self.rpc.socket}
         self._shell = self._open_channel("shell")
         self._control = self._open_channel("control")
-        self._jupyter = JupyterSession(
-            key=secrets.token_hex(16).encode(),
-            packer="json",
-            unpacker="json",
-            digest_history_size=0,
-        )
+        self._key = secrets.token_hex(16)
         self._replies: dict[str, asyncio.Future[Reply]] = {}
         decoder = codecs.getincrementaldecoder("utf-8")
         self._decoders: dict[StreamName, codecs.IncrementalDecoder] = {
@@ -81,11 +80,11 @@ class Kernel:
     async def start(self, launcher: Launcher, site: Site, scratch: Path, **options: Any) -> None:
         """Raises LaunchError. Call `stop` afterwards whether or not this succeeds."""
         endpoints = {channel: socket.endpoint for channel, socket in self._channels.items()}
-        key = self._jupyter.key.decode()
         request = LaunchRequest(
-            site, self._folder, scratch, endpoints, key, self._on_bytes, options
+            site, self._folder, scratch, endpoints, self._key, self._on_bytes, options
         )
         self._launched = await launcher.launch(request)
+        messages.prepare()
         try:
             info = await self._ask(self._shell, "kernel_info_request", {}, _START_SECONDS)
         except KernelError as error:
@@ -94,6 +93,14 @@ class Kernel:
         match info:
             case {"language_info": {"version": str(version)}}:
                 self.namespace = Namespace(python=version)
+
+    @cached_property
+    def _jupyter(self) -> "JupyterSession":
+        from jupyter_client.session import Session  # Slow to import, so while the kernel starts.
+
+        return Session(
+            key=self._key.encode(), packer="json", unpacker="json", digest_history_size=0
+        )
 
     async def is_as_if_new(self, site: Site) -> bool:
         """Whether it lives, and a launch for this site would now give the same."""
@@ -241,7 +248,7 @@ class Kernel:
     def _on_reply(self, frames: list[bytes]) -> None:
         # A cell can send anything on these sockets; none of it may hurt the host.
         with suppress(Exception):
-            signature, *parts = frames[frames.index(DELIM) + 1 :]
+            signature, *parts = frames[frames.index(_DELIMITER) + 1 :]
             if compare_digest(signature, self._jupyter.sign(parts[:4])):
                 # Not `deserialize`, whose search for dates is a sixth of the host's cost of a cell.
                 parent, content = json.loads(parts[1]), {**json.loads(parts[3])}

@@ -1,6 +1,7 @@
 """The RPC requests that a kernel may send. Each is untrusted until it has passed `parse`."""
 
 from collections.abc import Sized
+from functools import cache
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
@@ -16,7 +17,7 @@ Name = Annotated[str, Field(max_length=4096)]
 
 
 class _Request(BaseModel):
-    model_config = ConfigDict(strict=True, frozen=True)
+    model_config = ConfigDict(strict=True, frozen=True, defer_build=True)
 
     ticket: Name | None = None
 
@@ -151,7 +152,12 @@ Request = (
     | GetScript
     | GetTable
 )
-_requests: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
+
+
+@cache
+def prepare() -> TypeAdapter[Request]:
+    """This takes a while, which is best spent while the first kernel starts."""
+    return TypeAdapter(Annotated[Request, Field(discriminator="op")])
 
 
 def parse(body: memoryview) -> Request:
@@ -182,7 +188,7 @@ def check(fields: object) -> Request:
     if isinstance(fields, dict) and not isinstance(fields.get("op"), str):
         raise BadRequest("The request is malformed (it has no op).")  # pydantic would print it.
     try:
-        return _requests.validate_python(fields)
+        return prepare().validate_python(fields)
     except ValidationError as error:
         first = error.errors(include_input=False, include_context=False)[0]
         problem = f"{'.'.join(map(str, first['loc'])) or 'op'}: {first['type']}"

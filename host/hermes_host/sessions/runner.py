@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from dataclasses import replace
 
 from hermes_host.checks.namespace import Namespace
 from hermes_host.launchers.base import LaunchError, Setup
@@ -64,6 +65,8 @@ class Runner:
             ending = not_started(clean(str(error)))
         duration = time.monotonic() - started
         cell.detach()
+        if self._is_run and ending.status in ("timeout", "interrupted"):
+            ending = replace(ending, hint=None)  # It would speak of variables and a next cell.
         if ending.error_kind not in ("not_started", "check") and not self._is_run:
             await self.keeper.checkpoint()
         return await self._reporter.conclude(order, cell, kernel, ending, duration)

@@ -41,7 +41,6 @@ class Session:
         self._owner = owner
         self._turn = asyncio.Lock()
         self._orders: dict[asyncio.Task[Any], Order | None] = {}
-        self._latest_snapshot: Snapshot | None = None
         self._closing: asyncio.Task[None] | None = None
 
     @property
@@ -89,17 +88,14 @@ class Session:
 
     async def snapshot(self) -> Snapshot:
         """Save the variables as they are once the queued cells have run."""
-        self._latest_snapshot = await self._in_turn(lambda: time_travel.snapshot(self._runner))
-        return self._latest_snapshot
+        return await self._in_turn(lambda: time_travel.snapshot(self._runner))
 
     async def restore(self, snapshot: Snapshot | str | None = None) -> dict[str, str]:
         """Go back to a snapshot, by default this session's latest. If that fails, nothing changes.
 
         Returns the variables that could not be restored, each with why.
         """
-        if (chosen := snapshot or self._latest_snapshot) is None:
-            raise SessionError("This session has made no snapshot. Name one, or call snapshot().")
-        key = chosen.id if isinstance(chosen, Snapshot) else chosen
+        key = snapshot.id if isinstance(snapshot, Snapshot) else snapshot
         return await self._in_turn(lambda: time_travel.restore(self._runner, key))
 
     async def fork(self, name: str | None = None) -> "Session":
@@ -134,6 +130,11 @@ class Session:
             await self._runner.close(save=self.name is not None and not discard)
         finally:
             self._owner.forget(self)
+
+    def _has_past(self) -> bool:
+        """Whether an earlier host left a snapshot under its name, or the news of a loss."""
+        vault = self._keeper.vault
+        return vault.was_abandoned or bool(self._runner.services.snapshots().latest(vault.key))
 
     async def _consult(self, kind: str, content: dict[str, Any]) -> dict[str, Any] | None:
         """A completion or the like. None unless there is an idle kernel, and it answers."""

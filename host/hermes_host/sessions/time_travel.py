@@ -13,15 +13,17 @@ from hermes_host.workspace.snapshots import Saved, Snapshot
 
 async def snapshot(runner: Runner) -> Snapshot:
     with _explained(runner, "No snapshot was saved"):
-        path = runner.services.snapshots().new_path()
+        path = runner.services.snapshots().new_path(runner.keeper.vault.key)
         header = await runner.keeper.vault.save_to(path, await _kernel(runner), "on request")
     return Snapshot(path.name, header.size, runner.services.redactor.value(header.skipped))
 
 
-async def restore(runner: Runner, snapshot_id: str) -> dict[str, str]:
-    keeper = runner.keeper
+async def restore(runner: Runner, snapshot_id: str | None) -> dict[str, str]:
+    keeper, store = runner.keeper, runner.services.snapshots()
+    if (snapshot_id := snapshot_id or store.latest(keeper.vault.key)) is None:
+        raise SessionError("This session has no snapshot. Make one first, or give one's id.")
     with _explained(runner, "The snapshot was not restored, and the variables are as they were"):
-        path = runner.services.snapshots().of_id(snapshot_id)
+        path = store.of_id(snapshot_id)
         with closing(await asyncio.to_thread(Saved, path)) as saved:
             await keeper.hold_slot(runner.services.settings().timeout)
             kernel = await keeper.new_kernel()
@@ -38,6 +40,7 @@ async def restore(runner: Runner, snapshot_id: str) -> dict[str, str]:
 async def copy(source: Runner, target: Runner) -> None:
     with _explained(source, "The session was not forked"):
         await target.keeper.vault.fill(await _kernel(source), "when the session was forked")
+        await target.keeper.take_packages_of(source.keeper)
 
 
 async def _kernel(runner: Runner) -> Kernel:

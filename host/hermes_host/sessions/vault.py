@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -20,6 +21,7 @@ class Vault:
         self._lock = lock
         self._store = services.snapshots()
         self._path = self._store.of_name(lock.key) if lock else None
+        self.key = lock.key if lock else secrets.token_hex(4)
         self.is_full = self._path is not None and os.path.exists(self._path)
         self.was_abandoned = lock is not None and lock.has_unsaved_work
         """Whether an earlier host ended with work in this session that it had not saved."""

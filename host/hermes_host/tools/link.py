@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from hermes_host.processes.reaper import Reaper
 from hermes_host.tools.tool import Result
 
 _CONNECTION = "hermes_host.tools.connection"
+_SWITCH_SECONDS = 0.0001
+_importing = threading.Lock()
 
 
 class SessionExpired(Exception):
@@ -90,7 +93,18 @@ async def connect(endpoint: Endpoint) -> Link:
         # The SDK takes a second to import, during which a kernel can start and run cells. Should
         # that clash with an import in another thread, the statement below tries again.
         with suppress(Exception):
-            await asyncio.to_thread(import_module, _CONNECTION)
+            await asyncio.to_thread(_import_politely, _CONNECTION)
     from hermes_host.tools.connection import Connection
 
     return Connection(endpoint)
+
+
+def _import_politely(module: str) -> None:
+    """Or the loop would wait 5 ms for the interpreter after each of its system calls."""
+    with _importing:
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
+        try:
+            import_module(module)
+        finally:
+            sys.setswitchinterval(interval)

@@ -61,8 +61,15 @@ class SnapshotStore:
             raise NotFound(f"There is no snapshot {snapshot_id}. It may have passed {age}.")
         return path
 
-    def new_path(self) -> Path:
-        return self.folder / f"snap-{secrets.token_hex(12)}"
+    def new_path(self, key: str = "") -> Path:
+        """The id starts with a part of its session's key, if it has one, for `latest`."""
+        return self.folder / f"snap-{(key[:8] + secrets.token_hex(12))[:24]}"
+
+    def latest(self, key: str) -> str | None:
+        with suppress(OSError, ValueError):
+            found = self.folder.glob(f"snap-{key[:8]}*")
+            return max(found, key=lambda path: path.stat().st_mtime_ns).name
+        return None
 
     def temporary_path(self, config: Config) -> Path:
         """For a session with no name. If this host is killed, the next sweeps the file away."""

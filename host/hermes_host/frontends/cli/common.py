@@ -84,6 +84,10 @@ def run_remotely(work: Coroutine[Any, Any, int]) -> NoReturn:
         sys.exit(asyncio.run(work))
     except HostError as error:
         raise BadUsage(printable(str(error))) from None
+    except KeyboardInterrupt:  # Die of it, as a command with a host of its own does.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+        raise
 
 
 def warn(*warnings: str | None) -> None:

@@ -17,6 +17,10 @@ _GROUPS = {
 }
 _TYPES = {"integer": click.INT, "number": click.FLOAT}
 _FROM_STDIN = ("code", "command")
+_NOTES = {
+    "execute_code": " With --endpoint, --session is a handle, which --json shows.",
+    "run_script": " Put its arguments after --.",
+}
 _OUT = {
     "get_stubs": ("DIR", "The folder to write to. It is made if need be."),
     "get_artifact": ("FILE", "Where to write it, in place of stdout."),
@@ -59,10 +63,12 @@ def _command(name: str, operation: Operation) -> click.Command:
             ["--endpoint"],
             metavar="URL",
             required=operation.needs_live_host,
-            help="A host that runs `serve --http`. Its token is $HERMES_KERNEL_TOKEN.",
+            help="A host that runs `serve --http`. Paths start at its workspace. "
+            "Its token is $HERMES_KERNEL_TOKEN.",
         )
     )
-    about = operation.description
+    about = operation.description + _NOTES.get(operation.name, "")
+    about += "".join(f"\n\n{k.upper()}: {fields[k]['description']}" for k in positional)
     about += "".join(
         f" With - for {k.upper()}, read stdin." for k in positional if k in _FROM_STDIN
     )

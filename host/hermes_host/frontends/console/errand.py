@@ -15,7 +15,7 @@ from hermes_host.frontends.console import rendering
 from hermes_host.frontends.console.terminal import Terminal
 from hermes_host.frontends.operations.directory import Names
 from hermes_host.frontends.operations.handlers import Caller, Handlers, Json
-from hermes_host.frontends.operations.table import Operation
+from hermes_host.frontends.operations.table import OPERATIONS, Operation
 from hermes_host.host import Host
 from hermes_host.sessions.journal import Origin
 from hermes_host.sessions.result import to_json
@@ -56,10 +56,12 @@ class Errand:
             if not self._as_json:
                 await self._terminal.show(event)
 
-        arguments = dict(self._arguments)
-        return await self._finish(
-            await client.perform(endpoint, config, self._operation, arguments, show)
-        )
+        data = await client.perform(endpoint, config, self._operation, dict(self._arguments), show)
+        is_new = self._operation.name == "execute_code" and "session" not in self._arguments
+        if is_new and isinstance(data, dict) and not self._as_json:  # Nobody saw its handle.
+            closing = {"session": data["session"]}
+            await client.perform(endpoint, config, OPERATIONS["close_session"], closing, show)
+        return await self._finish(data)
 
     async def _finish(self, data: Json | bytes) -> int:
         try:
@@ -77,6 +79,8 @@ class Errand:
                 click.echo(to_json(data))
             else:
                 await self._terminal.conclude(data)
+            if (data["status"], data.get("error_kind")) == ("error", "not_started"):
+                return common.BAD_USAGE
             return {"success": 0, "timeout": common.TIMED_OUT}.get(data["status"], common.FAILED)
         if self._as_json or "notebook" in data:
             click.echo(json.dumps(self._essence(data), indent=2))

@@ -22,7 +22,7 @@ def lines(operation: str, data: Json) -> Iterable[str]:
         case "get_history", {"cells": [{"calls": _} as cell]}:
             return _record(cell)
         case "get_history", _:
-            return _table([_brief(cell) for cell in data["cells"]], "No cell is on record.")
+            return _table([_brief(cell) for cell in data["cells"]], "No recorded cell matches.")
         case "list_sessions", _:
             return _table([(s["session"], s["state"]) for s in data["sessions"]], "No sessions.")
         case _, {"session": handle}:
@@ -64,7 +64,7 @@ def _scripts(scripts: list[Json]) -> list[str]:
 def _brief(cell: Json) -> tuple[str, ...]:
     when = datetime.fromisoformat(cell["started_at"]).astimezone().strftime("%Y-%m-%d %H:%M:%S")
     about = cell["label"] or cell["preview"].strip().partition("\n")[0]
-    calls = f"{cell['tool_calls_made']} calls"
+    calls = f"calls: {cell['tool_calls_made']}"
     return cell["id"], when, cell["status"], cell["source"], cell["session"], calls, about[:60]
 
 

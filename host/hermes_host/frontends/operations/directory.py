@@ -40,11 +40,15 @@ class Names:
     async def for_cell(self, key: str | None) -> tuple[str | None, Session]:
         if self._one_cell and not key:
             return None, self._host._pool().for_run(Setup())
-        return key or None, await self.find(key)
+        return key or None, await (self._host.session(key) if key else self.find(None))
 
     async def find(self, key: str | None) -> Session:
         if key:
-            return await self._host.session(key)
+            was_open, session = key in self.all(), await self._host.session(key)
+            if was_open or session.state != "empty" or session._has_past():
+                return session
+            await session.close()
+            raise NotFound(f"There is no session {key!r} with variables in this workspace.")
         if self._one_cell:
             raise SessionError("session is needed: the default one ends with each command.")
         self._default = self._default or await self._host.session()

@@ -281,7 +281,7 @@ OPERATIONS = {
         Operation(
             "run",
             "Start an app in the background, and get its URL once it is ready. It has the network, "
-            "and lasts until run_stop. To run code once, use run_python or run_command.",
+            "and lasts until it is stopped. Not for code that should run once and end.",
             arguments(
                 {"path": _PATH, "command": text("A shell command. It finds its port in $PORT.")},
                 port={
@@ -299,7 +299,7 @@ OPERATIONS = {
         ),
         Operation(
             "run_stop",
-            "Stop the app that run started in a folder, if there is one.",
+            "Stop the app that was started in a folder, if there is one.",
             arguments({"path": _PATH}),
             shape({"stopped": BOOLEAN}),
             _ENDS,
@@ -309,7 +309,7 @@ OPERATIONS = {
         ),
         Operation(
             "run_logs",
-            "Get the end of the output of the app that run started in a folder.",
+            "Get the end of the output of the app that was started in a folder.",
             arguments({"path": _PATH}),
             shape(texts("text")),
             _READS,

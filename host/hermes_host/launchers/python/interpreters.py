@@ -45,7 +45,7 @@ def candidates(site: Site) -> list[Interpreter]:
     """The best first. Raises LaunchError."""
     configured = site.config.code_execution.python
     if (asked := site.setup.python) is not None:
-        return [Interpreter(_locate(asked, "python", site), "python", is_named=True)]
+        return [Interpreter(_locate(asked, "interpreter", site), "interpreter", is_named=True)]
     if configured is not None:
         key = "code_execution.python"
         path = _locate(configured, key, site)

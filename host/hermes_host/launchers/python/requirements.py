@@ -52,7 +52,7 @@ def from_header(metadata: str, facts: Facts) -> list[str]:
     if facts.version not in wanted:
         raise LaunchError(
             f"The script's requires-python is {wanted}, but the interpreter is {facts.version}. "
-            "Name another with `python`, or in code_execution.python."
+            "Name another with `interpreter`, or in code_execution.python."
         )
     match header:
         case {"tool": {"uv": dict(settings)}} if settings.keys() & _OTHER_SOURCES:

@@ -12,14 +12,15 @@ import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hermes_host.errors import HostError
-from hermes_host.sessions.notebook.attachment import Attachment
-from hermes_host.sessions.notebook.port import CHANNELS, Port
 from hermes_host.sessions.services import Services
 from hermes_host.sessions.session import Session
 from hermes_host.workspace.folders import remove_folder
+
+if TYPE_CHECKING:  # Slow to import, and most hosts are never attached to.
+    from hermes_host.sessions.notebook.attachment import Attachment
 
 VERSION = 1
 SOCKET, KEY = "lobby", "lobby.key"
@@ -121,13 +122,18 @@ class Lobby:
                 return session
         raise HostError("The session has ended. `hermes-kernel sessions` lists those that live.")
 
-    def _attach(self, session: Session, connection: dict[str, Any]) -> Attachment:
+    def _attach(self, session: Session, connection: dict[str, Any]) -> "Attachment":
+        from hermes_host.sessions.notebook.attachment import Attachment
+        from hermes_host.sessions.notebook.port import Port
+
         if not connection.get("key"):
             raise HostError("The connection file has no key, so anyone could run cells.")
         return Attachment(Port(connection), session, self._services)
 
     def _connection_file(self, session: Session) -> Path:
         """One for each session, which any number of frontends may use while it lives."""
+        from hermes_host.sessions.notebook.port import CHANNELS
+
         if session not in self._connection_files:
             folder = self._services.runtime.new_folder("j")
             connection = {
@@ -149,7 +155,10 @@ class Lobby:
         return self._connection_files[session]
 
     async def _attend(
-        self, session: Session, attachment: Attachment, visitor: asyncio.StreamReader | None = None
+        self,
+        session: Session,
+        attachment: "Attachment",
+        visitor: asyncio.StreamReader | None = None,
     ) -> None:
         """Until the session ends, or the `visitor` that Jupyter started leaves or is shut down."""
         ends = [attachment.finished.wait(), visitor.read(1)] if visitor else []

@@ -1,0 +1,173 @@
+"""dill, corrected where it would harm a file or bring back something that does not work.
+
+Stored snapshots call the functions here by name, so they must keep their names and their module.
+"""
+
+import enum
+import importlib
+import io
+import pickle
+import struct
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from itertools import islice
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    ModuleType,
+)
+from typing import IO, Any
+
+import dill
+
+_PROTOCOL = 4
+_SHORT = 256
+_STREAMS = ("stdin", "stdout", "stderr")
+_LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class Capped:
+    def __init__(self, file: IO[bytes], limit: int) -> None:
+        self._file = file
+        self._limit = limit
+
+    def write(self, data: bytes) -> int:
+        if self._file.tell() + len(data) > self._limit:
+            raise _TooLarge("it does not fit in code_execution.snapshots.max_size")
+        return self._file.write(data)
+
+
+class Pickler(dill.Pickler):  # type: ignore[misc]
+    def __init__(self, file: Capped) -> None:
+        super().__init__(file, _PROTOCOL, byref=False, recurse=False)
+        self.count = 0
+        self.filenames: set[str] = set()
+        self._in_two_steps = False
+
+    def memoize(self, value: object) -> None:
+        # Numbered outright. The usual implicit numbers would shift if one pickle failed to load.
+        self.write(pickle.LONG_BINPUT + struct.pack("<I", self.count))
+        self.memo[id(value)] = self.count, value
+        self.count += 1
+
+    def dump_variable(self, value: object, rewind: Callable[[], object]) -> None:
+        """dill gives up on a class that is reached again from its own body, as pydantic's are."""
+        try:
+            self._dump_alone(value)
+        except dill.PicklingWarning:
+            rewind()
+            self._in_two_steps = True
+            self._dump_alone(value)
+        finally:
+            self._in_two_steps = False
+
+    def _dump_alone(self, value: object) -> None:
+        """Leaves in the memo only what a later variable must share with this one."""
+        known, failed = len(self.memo), True
+        try:
+            self.dump(value)
+            failed = False
+        finally:
+            for key in list(islice(reversed(self.memo), len(self.memo) - known)):
+                if failed or _needs_no_sharing(self.memo[key][1]):
+                    del self.memo[key]
+            self.framer.current_frame = None
+            self._postproc.clear()
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is CodeType:
+            self.filenames.add(value.co_filename)
+        elif issubclass(kind, ModuleType) and sys.modules.get(name := value.__name__) is value:
+            return importlib.import_module, (name,)
+        elif issubclass(kind, io.IOBase) and kind not in (io.BytesIO, io.StringIO):
+            return _reduce_file(value)
+        elif issubclass(kind, threading.Thread | subprocess.Popen):
+            raise TypeError(f"a {kind.__name__} belongs to the process that started it")
+        elif issubclass(kind, enum.EnumMeta) and value.__module__ == "__main__":
+            return _reduce_enum(value)
+        elif self._in_two_steps and issubclass(kind, type) and value.__module__ == "__main__":
+            return _reduce_class(value)
+        elif kind in _LOCKS:  # dill's copy of an RLock can never be acquired.
+            return _LOCKS[kind], ()
+        return NotImplemented
+
+
+def _needs_no_sharing(value: Any) -> bool:
+    """Pickled again wherever it occurs, so that it ties no variable to another's fate."""
+    kind = type(value)
+    if kind is str or kind is bytes:
+        return len(value) < _SHORT
+    if kind is FunctionType or kind is BuiltinFunctionType or issubclass(kind, type):
+        home = sys.modules.get(value.__module__) if value.__module__ != "__main__" else None
+        return getattr(home, value.__name__, None) is value
+    return kind is ModuleType and sys.modules.get(value.__name__) is value
+
+
+def _reduce_file(file: Any) -> Any:
+    """dill would open it again by name, which empties a file that was opened for writing."""
+    for name in _STREAMS:
+        if file is getattr(sys, name):
+            return getattr, (sys, name)
+    if not file.closed:
+        raise TypeError("it holds an open file")
+    return _closed_file, ()
+
+
+def _closed_file() -> io.StringIO:
+    (file := io.StringIO()).close()
+    return file
+
+
+def _reduce_class(kind: Any) -> Any:
+    """First an empty class, so that its body can refer to it."""
+    own = vars(kind)
+    shell = {key: own[key] for key in ("__module__", "__slots__", "__orig_bases__") if key in own}
+    body = {
+        key: item
+        for key, item in own.items()
+        if key != "_abc_impl" and not isinstance(item, GetSetDescriptorType | MemberDescriptorType)
+    }
+    return type(kind), (kind.__name__, kind.__bases__, shell), body, None, None, _fill_class
+
+
+def _fill_class(kind: type, body: dict[str, Any]) -> None:
+    for key, item in body.items():
+        setattr(kind, key, item)
+
+
+def _reduce_enum(kind: Any) -> Any:
+    """dill can only refer to an enum by name."""
+    values = {name: member.value for name, member in kind.__members__.items()}
+    stock = vars(_make_enum(kind.__name__, kind.__bases__, values))
+    own = {key: item for key, item in vars(kind).items() if key not in stock or key == "__doc__"}
+    own |= {k: v for k, v in vars(kind).items() if getattr(v, "__module__", "") == "__main__"}
+    extras = {
+        name: {key: item for key, item in vars(member).items() if not key.endswith("_")}
+        for name, member in kind.__members__.items()
+    }
+    state = {key: item for key, item in own.items() if key not in values}, extras
+    return _make_enum, (kind.__name__, kind.__bases__, values), state, None, None, _fill_enum
+
+
+def _make_enum(name: str, bases: tuple[type, ...], values: dict[str, Any]) -> Any:
+    maker: Any = type(bases[-1])
+    body = maker.__prepare__(name, bases)
+    for key, value in {"__module__": "__main__", **values}.items():
+        body[key] = value
+    return maker(name, bases, body)
+
+
+def _fill_enum(kind: Any, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    _fill_class(kind, state[0])
+    for name, attributes in state[1].items():
+        vars(kind[name]).update(attributes)
