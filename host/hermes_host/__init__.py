@@ -1,5 +1,6 @@
 """Run Python in a persistent kernel whose tool calls this host checks one by one."""
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -69,9 +70,15 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name in __all__:
-            for module in _MODULES:
-                if value := getattr(import_module(f"{__name__}.{module}"), name, None):
-                    return value
+            was_collecting = gc.isenabled()
+            gc.disable()  # Importing makes many objects and no garbage.
+            try:
+                for module in _MODULES:
+                    if value := getattr(import_module(f"{__name__}.{module}"), name, None):
+                        return value
+            finally:
+                if was_collecting:
+                    gc.enable()
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

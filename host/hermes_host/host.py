@@ -93,14 +93,14 @@ class Host:
             self._approve,
             Journal(self._catalog.source.redactor),
         )
-        if not self._lazy:
-            services.spare.fill()
-            self._catalog.follow_changes()
         pool = Pool(services)
         self._running = pool, services, asyncio.create_task(self._follow_changes())
         self._apps = BackgroundServices(services.site, services.runtime, self._reaper)
         self._lobby = Lobby(services, lambda: pool.sessions)
         await self._lobby.open()
+        if not self._lazy:
+            await services.spare.head_start()
+            self._catalog.follow_changes()
 
     async def close(self) -> None:
         """End every kernel and server."""

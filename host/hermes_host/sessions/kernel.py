@@ -67,6 +67,7 @@ class Kernel:
         self._channels = {"rpc": self.rpc.socket}
         self._shell = self._open_channel("shell")
         self._control = self._open_channel("control")
+        self.spawned = asyncio.Event()
         self._key = secrets.token_hex(16)
         self._replies: dict[str, asyncio.Future[Reply]] = {}
         decoder = codecs.getincrementaldecoder("utf-8")
@@ -84,6 +85,7 @@ class Kernel:
             site, self._folder, scratch, endpoints, self._key, self._on_bytes, options
         )
         self._launched = await launcher.launch(request)
+        self.spawned.set()
         messages.prepare()
         try:
             info = await self._ask(self._shell, "kernel_info_request", {}, _START_SECONDS)

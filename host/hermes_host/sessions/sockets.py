@@ -16,6 +16,7 @@ _MESSAGES_A_TURN = 32
 # ZeroMQ's default would stop a host at 341 kernels.
 _MAX_SOCKETS = 8192
 _READABLE, _WRITABLE = int(zmq.POLLIN), int(zmq.POLLOUT)
+_NOW, _MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 
 
 class LoopSocket:
@@ -68,7 +69,12 @@ class LoopSocket:
     def _flush(self) -> None:
         while self._outbox:
             try:
-                self._socket.send_multipart(self._outbox[0], zmq.NOBLOCK, copy=False)
+                # Not `send_multipart`, which spends as long on its flags as on sending. Only the
+                # first frame can be refused.
+                *first, last = self._outbox[0]
+                for frame in first:
+                    self._socket.send(frame, _MORE, copy=False)
+                self._socket.send(last, _NOW, copy=False)
             except zmq.Again:
                 return
             self._outbox.popleft()
@@ -85,7 +91,7 @@ class LoopSocket:
             if self._outbox and events & _WRITABLE:
                 self._flush()
             elif events & self._wanted:
-                self._on_message(self._socket.recv_multipart(zmq.NOBLOCK))
+                self._on_message(self._socket.recv_multipart(_NOW))
             else:
                 return
         self._pump_soon()

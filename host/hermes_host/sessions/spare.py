@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hermes_host.launchers.base import Launcher, LaunchError, Site
+from hermes_host.errors import HostError
+from hermes_host.launchers.base import Launcher, Site
 from hermes_host.sessions.kernel import Kernel
 from hermes_host.workspace.folders import RuntimeFolder, remove_folder
 from hermes_kernel.errors import BadRequest
@@ -15,6 +16,7 @@ from hermes_kernel.errors import BadRequest
 _FIRST_REFILL_SECONDS = 2.0
 # So that the start does not compete with the session's first cell.
 _REFILL_SECONDS = 0.05
+_HEAD_START_SECONDS = 0.3
 
 Started = tuple[Kernel, Path]
 """With the scratch folder that its sandbox shows."""
@@ -32,12 +34,21 @@ class Spare:
         self._starting: asyncio.Task[Started | None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._leaving: set[asyncio.Task[None]] = set()
+        self._spawned = asyncio.Event()
         self._takers = 0
         self._is_closed = False
 
     def fill(self) -> None:
         if self._starting is None and not self._is_closed and _is_wanted(site := self._site()):
             self._starting = asyncio.create_task(self._start(site), name="hermes-spare")
+
+    async def head_start(self) -> None:
+        """Fill, and wait briefly for the process: importing the MCP SDK would hold its start up."""
+        self.fill()
+        if self._starting is not None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_HEAD_START_SECONDS):
+                    await self._spawned.wait()
 
     async def ready(self) -> None:
         self.fill()
@@ -79,11 +90,14 @@ class Spare:
 
     async def _start(self, site: Site) -> Started | None:
         """A failure is left for a session's own launch to meet and report."""
-        with suppress(OSError, LaunchError):
+        with suppress(OSError, HostError):
             scratch = self._runtime.new_folder("s")
             kernel = Kernel(self._runtime.new_folder("k"), _refuse, _ignore, site.redactor)
+            kernel.spawned = self._spawned
             try:
                 await kernel.start(self._launcher, site, scratch)
+                # It runs nothing, but has IPython compile the patterns that a first cell needs.
+                await kernel.consult("is_complete_request", {"code": "pass"})
             except BaseException:
                 await _stop((kernel, scratch))
                 raise

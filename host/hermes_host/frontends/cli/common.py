@@ -40,7 +40,7 @@ def run_with_host(
     import asyncio
     import logging
 
-    from hermes_host.host import Host
+    from hermes_host import Host
 
     # The SDK logs tracebacks for faults that we report in a sentence.
     logging.getLogger("mcp").setLevel(logging.CRITICAL)

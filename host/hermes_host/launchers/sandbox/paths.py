@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 _MAX_LINKS = 40
@@ -22,7 +23,7 @@ class Route:
         return any(inside(step, folders) for step in (self.real, *self.links))
 
 
-def _target_on_disk(path: Path) -> str | None:
+def _target_on_disk(path: Path | str) -> str | None:
     try:
         return os.readlink(path)
     except (OSError, ValueError):
@@ -31,7 +32,12 @@ def _target_on_disk(path: Path) -> str | None:
 
 def trace(path: Path | str, target_of: Callable[[Path], str | None] = _target_on_disk) -> Route:
     here, links = Path("/"), {}
-    steps = list(reversed(Path(path).absolute().parts))
+    steps = list(reversed((whole := Path(path).absolute()).parts))
+    if target_of is _target_on_disk and whole.root == "/" and ".." not in steps:
+        # Most paths have no link on them, and text is much quicker to walk than `Path`s.
+        prefixes = accumulate(whole.parts[1:], "{}/{}".format, initial="")
+        if not any(map(_target_on_disk, prefixes)):
+            return Route(whole, {})
     for _ in range(_MAX_LINKS):
         while steps:
             step = steps.pop()
