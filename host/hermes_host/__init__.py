@@ -61,8 +61,8 @@ _MODULES = (
     "tools.approvals",
     "sessions.result",
     "sessions.events",
-    "sessions.session",
     "host",
+    "sessions.session",
     "blocking",
 )
 

@@ -1,13 +1,14 @@
 """The host: owns the config, the servers and the sessions."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from hermes_host.errors import HostError
-from hermes_host.launchers.background import BackgroundServices, Service
 from hermes_host.launchers.base import Confinement, Setup
 from hermes_host.launchers.configured import ConfiguredLauncher
 from hermes_host.launchers.sandbox.choice import config_source
@@ -15,13 +16,8 @@ from hermes_host.policy.source import ConfigLike, find_config
 from hermes_host.processes.reaper import Reaper
 from hermes_host.sessions import definition
 from hermes_host.sessions.journal import Journal
-from hermes_host.sessions.notebook.lobby import Lobby
-from hermes_host.sessions.pool import Pool
 from hermes_host.sessions.result import CellResult
-from hermes_host.sessions.runs import RunOptions, Runs
-from hermes_host.sessions.scripts import Library, ScriptInfo
 from hermes_host.sessions.services import Services
-from hermes_host.sessions.session import Session
 from hermes_host.tools.approvals import Approver
 from hermes_host.tools.broker import Broker
 from hermes_host.tools.catalog import Catalog
@@ -33,14 +29,17 @@ from hermes_host.workspace.folders import RuntimeFolder
 from hermes_host.workspace.history.reading import Filter, find
 from hermes_kernel.errors import ToolError
 from hermes_kernel.helpers import SEARCH_LIMIT, check_search
-from hermes_stubs.standalone import standalone_module
-from hermes_stubs.typed_module import module_interface
+
+if TYPE_CHECKING:  # These are imported later, while the first kernel starts.
+    from hermes_host.launchers.background import Service
+    from hermes_host.running import Running
+    from hermes_host.sessions.pool import Pool
+    from hermes_host.sessions.runs import RunOptions, Runs
+    from hermes_host.sessions.scripts import ScriptInfo
+    from hermes_host.sessions.session import Session
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Steps = Sequence[Mapping[str, Any]]
-
-# Calls read the config themselves. This only keeps the description and the servers in step.
-_FOLLOW_SECONDS = 0.5
 
 
 class Host:
@@ -69,10 +68,9 @@ class Host:
         self._launcher = ConfiguredLauncher(self._reaper)
         self._discovery = Discovery(self._catalog)
         self._started_in = Path.cwd()
-        self._running: tuple[Pool, Services, asyncio.Task[None]] | None = None
+        self._started: Services | None = None
+        self._running: Running | None = None
         self._closing: asyncio.Task[None] | None = None
-        self._lobby: Lobby
-        self._apps: BackgroundServices
 
     @classmethod
     def from_env(cls, **options: Any) -> Self:
@@ -81,9 +79,9 @@ class Host:
 
     async def start(self) -> None:
         """Begin connecting to the exposed servers, without waiting for them."""
-        if self._running is not None or self._closing is not None:
+        if self._started is not None or self._closing is not None:
             raise HostError("A host can be started only once.")
-        services = Services(
+        self._started = services = Services(
             self._catalog,
             Broker(self._catalog),
             self._discovery,
@@ -93,14 +91,17 @@ class Host:
             self._approve,
             Journal(self._catalog.source.redactor),
         )
-        pool = Pool(services)
-        self._running = pool, services, asyncio.create_task(self._follow_changes())
-        self._apps = BackgroundServices(services.site, services.runtime, self._reaper)
-        self._lobby = Lobby(services, lambda: pool.sessions)
-        await self._lobby.open()
-        if not self._lazy:
-            await services.spare.head_start()
-            self._catalog.follow_changes()
+        try:
+            if not self._lazy:
+                await services.spare.head_start()
+            from hermes_host.running import Running
+
+            if self._closing is None:
+                self._running = Running(services, self._reaper)
+                await self._running.open(follow=not self._lazy)
+        except BaseException:
+            await self.close()
+            raise
 
     async def close(self) -> None:
         """End every kernel and server."""
@@ -189,7 +190,7 @@ class Host:
         return await self._runs().run_script(name, args, export, by_user=True, **options)
 
     async def scripts(self) -> list[ScriptInfo]:
-        return await asyncio.to_thread(Library(self._services().site()).listing)
+        return await self._parts().scripts()
 
     async def history(
         self, id: str | None = None, *, limit: int = 20, whole: bool = False, **filters: Any
@@ -210,39 +211,39 @@ class Host:
         self, path: str | Path, command: str, port: int | None = None
     ) -> Service:
         """Start an app in the folder `path`, and wait until it is ready."""
-        self._pool()
-        return await self._apps.start(path, command, port)
+        return await self._parts().apps.start(path, command, port)
 
     async def stop_service(self, path: str | Path) -> bool:
         """Whether there was one to stop."""
-        self._pool()
-        return await self._apps.stop(path)
+        return await self._parts().apps.stop(path)
 
     async def service_logs(self, path: str | Path) -> str:
-        self._pool()
-        return self._apps.logs(path)
+        return self._parts().apps.logs(path)
 
     async def tools(self) -> list[ToolStatus]:
         """Every tool, callable or not. This starts the servers that are not exposed, too."""
-        self._pool()
+        self._parts()
         return await self._discovery.statuses()
 
     async def search_tools(self, query: str, limit: int = SEARCH_LIMIT) -> list[dict[str, Any]]:
         """What `search_tools` gives in a cell."""
-        self._pool()
+        self._parts()
         with _as_host_error():
             check_search(query, limit)
             return await self._discovery.search(query, limit)
 
     async def describe(self, name: str) -> str:
         """What `describe` gives in a cell. Raises HostError if there is no such tool."""
-        self._pool()
+        self._parts()
         with _as_host_error():
             return self._catalog.source.redactor.text(await self._discovery.describe(name))
 
     async def stubs(self) -> dict[str, str]:
         """The text of `hermes_tools.py` and `hermes_tools.pyi`, by file name."""
-        self._pool()
+        from hermes_stubs.standalone import standalone_module
+        from hermes_stubs.typed_module import module_interface
+
+        self._parts()
         specs = await self._discovery.specs()
         redact = self._catalog.source.redactor.text
         return {
@@ -260,7 +261,7 @@ class Host:
 
     async def wait_for_servers(self) -> None:
         """Wait up to 10 s for the exposed servers to list their tools."""
-        self._pool()
+        self._parts()
         await self._discovery.settle()
 
     def tool_definition(self, form: definition.Form = "mcp") -> dict[str, Any]:
@@ -275,31 +276,25 @@ class Host:
         """What is odd about the config or the servers at present."""
         return self._discovery.notes()
 
-    def _pool(self) -> Pool:
+    def _parts(self) -> Running:
         if self._running is None or self._closing is not None:
             raise HostError("The host is not running. Use it inside `async with Host(...)`.")
-        return self._running[0]
+        return self._running
+
+    def _pool(self) -> Pool:
+        return self._parts().pool
 
     def _runs(self) -> Runs:
-        return Runs(self._services(), self._pool())
+        return self._parts().runs
 
     def _services(self) -> Services:
-        self._pool()
-        assert self._running is not None
-        return self._running[1]
-
-    async def _follow_changes(self) -> None:
-        while not self._lazy:
-            await asyncio.sleep(_FOLLOW_SECONDS)
-            self._catalog.follow_changes()
+        return self._parts().services
 
     async def _close(self) -> None:
-        if self._running is not None:
-            pool, services, follower = self._running
-            follower.cancel()
+        if (services := self._started) is not None:
             try:
-                await self._lobby.close()
-                await asyncio.gather(pool.close(), self._apps.close(), self._catalog.close())
+                if self._running is not None:
+                    await self._running.close()
                 await services.close()
                 await self._launcher.close()
             finally:

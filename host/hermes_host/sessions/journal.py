@@ -6,6 +6,7 @@ import json
 import secrets
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -120,7 +121,9 @@ class Page:
         position = self._positions.pop(record)
         if keep:
             arguments = record.arguments if record.sent or json_problem(given) else given
-            self._put_call(record, position, arguments, sent=record.sent)
+            # A turn later, when the cell has its answer and is busy with it.
+            put = partial(self._put_call, record, position, arguments, sent=record.sent)
+            asyncio.get_running_loop().call_soon(put)
 
     def _put_call(
         self, record: CallRecord, position: int, arguments: Any, *, sent: bool | None

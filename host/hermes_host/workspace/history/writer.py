@@ -23,6 +23,7 @@ _PRUNE_ROWS = 200
 # What waits for a disk that is full or stuck. Past it the oldest is dropped, and that is told.
 _MAX_WAITING_BYTES = 32 * 1024 * 1024
 _ROW_OVERHEAD = 500
+_ROWS_A_STATEMENT = 50
 
 Row = dict[str, Any]
 _Key = tuple[str, int | None]
@@ -105,10 +106,8 @@ class Writer:
         with connection:
             connection.execute("BEGIN IMMEDIATE")
             for table, rows in tables.items():
-                if rows:
-                    slots = ", ".join(f":{column}" for column in rows[0])
-                    statement = f"REPLACE INTO {table} ({', '.join(rows[0])}) VALUES ({slots})"
-                    connection.executemany(statement, rows)
+                for start in range(0, len(rows), _ROWS_A_STATEMENT):
+                    _replace(connection, table, rows[start : start + _ROWS_A_STATEMENT])
             self._prune(connection)
 
     def _show_life(self) -> int:
@@ -145,6 +144,14 @@ class Writer:
                 (self._folder / database.HOSTS_FOLDER / self.host_id).unlink()
             os.close(self._sign_of_life)
         self._database = self._sign_of_life = None
+
+
+def _replace(connection: sqlite3.Connection, table: str, rows: list[Row]) -> None:
+    """Not `executemany`, which competes with the loop for the interpreter at every row."""
+    columns = list(rows[0])
+    slots = ", ".join([f"({', '.join('?' * len(columns))})"] * len(rows))
+    values = [row[column] for row in rows for column in columns]
+    connection.execute(f"REPLACE INTO {table} ({', '.join(columns)}) VALUES {slots}", values)
 
 
 def _bytes_in_use(connection: sqlite3.Connection) -> int:
