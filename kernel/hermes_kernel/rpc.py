@@ -7,9 +7,9 @@ an interrupt reaches it directly. All tasks of one event loop share one borrowed
 import asyncio
 import itertools
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from queue import SimpleQueue
 from typing import Any
 
 import zmq
@@ -116,7 +116,10 @@ class Client:
     def _start_afresh(self) -> None:
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._idle: list[Exchange] = []
-        self._turns = threading.Semaphore(MAX_CONCURRENT_CALLS)
+        # As a semaphore, but written in C.
+        self._turns: SimpleQueue[None] = SimpleQueue()
+        for _ in range(MAX_CONCURRENT_CALLS):
+            self._turns.put(None)
         self._loops: dict[asyncio.AbstractEventLoop, _LoopExchange] = {}
 
     def request(self, op: str, **fields: Any) -> Any:
@@ -139,7 +142,9 @@ class Client:
     @contextmanager
     def exchange(self) -> Iterator[Exchange]:
         """Borrow a socket. Requests that are still open at the end are cancelled at the host."""
-        with self._turns:
+        turns = self._turns
+        turns.get()
+        try:
             exchange = self._borrow()
             try:
                 yield exchange
@@ -147,6 +152,8 @@ class Client:
                 for request_id in list(exchange.pending):
                     exchange.abandon(request_id)
                 self._idle.append(exchange)
+        finally:
+            turns.put(None)
 
     def _borrow(self) -> Exchange:
         try:

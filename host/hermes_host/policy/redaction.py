@@ -22,12 +22,14 @@ class Redactor:
 
     def __init__(self) -> None:
         self._spellings: tuple[str, ...] = ()
+        self._encoded: list[bytes] = []
 
     def learn(self, values: Iterable[str | None]) -> None:
         secrets = filter(None, map(as_secret, values))
         spellings = {spelling for secret in secrets for spelling in _spellings(secret)}
         # Longest first, since one secret may hold another.
         self._spellings = tuple(sorted({*self._spellings, *spellings}, key=len, reverse=True))
+        self._encoded = [spelling.encode(errors="surrogatepass") for spelling in self._spellings]
 
     def learn_variables(self, variables: Mapping[str, str]) -> None:
         self.learn(_in_variables(variables.items()))
@@ -58,7 +60,7 @@ class Redactor:
 
     def finds_any(self, data: bytes) -> bool:
         """A quick test, to spare a large value a walk through all its parts."""
-        return any(s.encode(errors="surrogatepass") in data for s in self._spellings)
+        return any(map(data.__contains__, self._encoded))
 
     def unfinished(self, text: str) -> int:
         """The length of the longest end of `text` that could grow into a secret."""

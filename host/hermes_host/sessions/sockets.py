@@ -37,7 +37,8 @@ class LoopSocket:
         self._socket.rcvhwm = _MESSAGES_A_TURN
         self._socket.sndhwm = 4096
         self._socket.bind(self.endpoint)
-        self._loop.add_reader(self._socket.fileno(), self._pump)
+        # One message first, so that its task starts before we look for another.
+        self._loop.add_reader(self._socket.fileno(), self._pump, 1)
 
     def send(self, frames: Sequence[bytes]) -> None:
         """Send now if there is a peer, and otherwise once there is one."""
@@ -82,11 +83,14 @@ class LoopSocket:
     def _pump_soon(self) -> None:
         if not self._scheduled:
             self._scheduled = True
-            self._loop.call_soon(self._pump)
+            self._loop.call_soon(self._pump_the_rest)
 
-    def _pump(self) -> None:
+    def _pump_the_rest(self) -> None:
         self._scheduled = False
-        for _ in range(_MESSAGES_A_TURN):
+        self._pump(_MESSAGES_A_TURN)
+
+    def _pump(self, most: int) -> None:
+        for _ in range(most):
             events = self._events()
             if self._outbox and events & _WRITABLE:
                 self._flush()

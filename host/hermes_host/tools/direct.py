@@ -68,6 +68,16 @@ class DirectCalls:
             )
         return True
 
+    def take_plain(self, document: Any) -> bool:
+        """The same for JSON that is plainly a result, which then needs no model made of it."""
+        match document:
+            case {"jsonrpc": "2.0", "id": int(number), "result": dict(result), **rest} if not rest:
+                if (answer := self._pending.pop(number, None)) is not None:
+                    if not answer.cancelled():
+                        answer.set_result(result)
+                    return True
+        return False
+
     def close(self) -> None:
         self._closed = True
         while self._pending:

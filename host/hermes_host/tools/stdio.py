@@ -122,7 +122,7 @@ class StdioServer:
             self._extend_line(data[start:end])
             line, overflowed = b"".join(self._pieces), self._size > MAX_RESULT_BYTES
             self._pieces, self._size, start = [], 0, end + 1
-            if message := _failure(line, TOO_LARGE) if overflowed else _parse(line):
+            if message := _failure(line, TOO_LARGE) if overflowed else _parse(line, self.calls):
                 self._deliver(message)
         if start < len(data):
             self._extend_line(data[start:])
@@ -146,13 +146,15 @@ class StdioServer:
             self._deliveries.send_nowait(SessionMessage(message))
 
 
-def _parse(line: bytes) -> mcp_types.JSONRPCMessage | None:
-    """None for a line that is no message: servers do print banners and logs to stdout."""
+def _parse(line: bytes, calls: DirectCalls) -> mcp_types.JSONRPCMessage | None:
+    """None if `calls` took it, or if it is no message: servers do print banners to stdout."""
     if (start := line.find(b"{")) < 0:
         return None
     line = line[start:]
     try:
-        return mcp_types.jsonrpc_message_adapter.validate_python(_decode(line), by_name=False)
+        if calls.take_plain(document := _decode(line)):
+            return None
+        return mcp_types.jsonrpc_message_adapter.validate_python(document, by_name=False)
     except (ValueError, RecursionError):
         return _failure(line, "the reply is not a valid MCP message")
 
