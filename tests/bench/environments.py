@@ -45,7 +45,8 @@ async def main(folder):
         cases["a bare venv of another Python"] = venv(sys.argv[1], workspace / "other"), "pass"
     settings = {"workspace": workspace, "state_dir": folder / "state"}
     settings = {key: str(path) for key, path in settings.items()}
-    async with Host({"code_execution": settings | {"dependencies": {"allow": True}}}) as host:
+    more = {"dependencies": {"allow": True}, "spare_kernel": False}
+    async with Host({"code_execution": settings | more}) as host:
         rounds = [
             [await seconds(host, *case) for case in cases.values()] for _ in range(ROUNDS + 1)
         ]

@@ -23,6 +23,8 @@ from hermes_kernel.relay import start
 from tests.far_sides import COMMAND, bare_packages, program, short_folder
 from tests.support import is_gone, until
 
+pytestmark = pytest.mark.slow
+
 WRITES = """
 def writes(path):
     try:
@@ -108,7 +110,6 @@ sys.executable, os.getcwd(), 'extra' in dill.__file__, *map(os.environ.get, name
     assert "HOST_TOKEN" not in relay().environ()
 
 
-@pytest.mark.slow
 async def test_a_far_env_file_is_not_loaded_if_it_is_the_configs_or_a_link(rig, temp, monkeypatch):
     (rig.folder / ".env").write_text("OF_THE_SERVERS=1")
     (rig.workspace / ".env").symlink_to(rig.folder / "elsewhere")
@@ -153,7 +154,6 @@ async def test_what_is_missing_on_the_far_side_is_named(rig, temp, monkeypatch):
     assert list(temp.glob("*/*")) == []
 
 
-@pytest.mark.slow
 async def test_a_login_that_prints_and_starts_at_home_gets_a_temporary_workspace(rig, temp):
     others = psutil.Process().children(recursive=True)
     change(rig, argv=["sh", "-c", 'echo Welcome; cd; exec "$@"', "-"])
@@ -167,7 +167,6 @@ async def test_a_login_that_prints_and_starts_at_home_gets_a_temporary_workspace
     await until(lambda: all(is_gone(process.pid) for process in everything))
 
 
-@pytest.mark.slow
 async def test_files_wait_for_an_evicted_session_and_go_once_it_is_closed(rig, temp):
     rig.configure(max_session_kernels=1)
     host = await rig.host()
@@ -183,7 +182,6 @@ async def test_files_wait_for_an_evicted_session_and_go_once_it_is_closed(rig, t
     assert not folder.exists()
 
 
-@pytest.mark.slow
 async def test_a_silent_link_is_given_up_but_a_busy_host_is_not(rig, server, temp):
     change(rig, heartbeat_timeout=3)
     await rig.value("x = 1")
@@ -253,7 +251,6 @@ def test_options_and_resources_are_read_as_people_write_them():
     assert networks == [False, False, "db"]
 
 
-@pytest.mark.slow
 async def test_a_notebook_runs_on_a_far_kernel(rig, server, temp, open_notebook):
     notebook = await open_notebook()
     asking = notebook.start(

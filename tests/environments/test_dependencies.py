@@ -21,6 +21,8 @@ from tests.notebook.frontend import Frontend, install
 from tests.sandbox.stage import write
 from tests.support import is_gone, until
 
+pytestmark = pytest.mark.slow
+
 
 def header(*dependencies):
     return f"dependencies = {list(dependencies)}"
@@ -197,7 +199,6 @@ async def test_a_script_gets_what_its_header_names(project):
     assert result.output == "alpha 1.0\n", result.error
 
 
-@pytest.mark.slow
 async def test_a_notebook_on_a_projects_venv_has_pip_too(project):
     make_venv(venv := project.workspace / ".venv")
     project.publish("alpha")
@@ -260,7 +261,6 @@ async def test_the_store_drops_what_is_long_unused_and_what_was_left_half_built(
     assert set(used.parent.iterdir()) == {used, new}
 
 
-@pytest.mark.slow
 async def test_a_real_package_is_installed_from_the_machines_index(project):
     project.configure(dependencies={"allow": ["humanize", "tabulate"]})
     code = "import humanize; print(humanize.ordinal(2), humanize.__file__)"

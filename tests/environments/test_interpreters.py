@@ -12,6 +12,8 @@ from hermes_host.launchers.python import interpreters
 from tests.environments.project import BACKENDS, make_venv, other_python, snapshot, wheel_files
 from tests.sandbox.stage import WORKS, write
 
+pytestmark = pytest.mark.slow
+
 PREFIX = "import sys; print(sys.prefix)"
 SAYS_IT_IS_OLD = '#!/bin/sh\necho \'{"version": "3.10.4", "abi": "cpython-310"}\'\n'
 
@@ -98,7 +100,7 @@ async def test_a_named_interpreter_that_is_unusable_is_an_error(project):
         "a\0b": "must name a Python program",
     }.items():
         error = await project.refused(python=python)
-        assert error.startswith("python")
+        assert error.startswith("interpreter")
         assert cause in error
     project.configure(python="old")
     assert (await project.refused()).startswith("code_execution.python: ")
@@ -156,7 +158,6 @@ async def test_a_venv_behind_a_link_in_the_workspace_is_passed_over_with_a_warni
     assert "Name its real path in code_execution.python" in result.warning
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("release", ["3.12", "3.13"])
 async def test_a_venv_of_another_version_works(project, release):

@@ -18,6 +18,8 @@ from tests.environments.project import BACKENDS
 from tests.sandbox.stage import write
 from tests.support import is_gone, until
 
+pytestmark = pytest.mark.slow
+
 SERVE = "python -m http.server $PORT --bind 127.0.0.1"
 ANNOUNCE = """echo '{"host": "0.0.0.0", "port": "1234"}'"""
 STUBBORN = """
@@ -230,7 +232,6 @@ async def test_an_announcement_is_an_address_or_is_ignored(project, line, url):
     assert output.announced == url
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("backend", BACKENDS)
 async def test_it_ends_with_a_host_that_is_killed(project, backend):
     project.use(backend)

@@ -13,6 +13,8 @@ from hermes_host.frontends.cli import main
 from hermes_host.policy.cures import Edit
 from tests.support import is_gone, reading, run_program, writing
 
+pytestmark = pytest.mark.slow
+
 
 def doctor(rig, *options):
     return CliRunner().invoke(main, ["doctor", "--config", str(rig.path), *options])

@@ -13,6 +13,8 @@ from hermes_host.frontends.operations import directory
 from tests.frontends.endpoint import TOKEN, Endpoint
 from tests.support import run_program, until
 
+pytestmark = pytest.mark.slow
+
 TALKS = """
 from hermes_tools import artifact, call, emit, log
 print("a\u2028b", end=".")

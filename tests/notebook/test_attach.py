@@ -16,6 +16,8 @@ from hermes_host.sessions.notebook.inert import inert_bundle
 from tests.notebook.frontend import Frontend
 from tests.support import PROGRAM, until
 
+pytestmark = pytest.mark.slow
+
 
 async def command(*arguments):
     return await asyncio.to_thread(CliRunner().invoke, main, arguments)
@@ -158,7 +160,6 @@ def test_only_bare_tags_are_left_of_an_attached_sessions_html(html):
     assert inner.startswith("a")
 
 
-@pytest.mark.slow
 async def test_the_console_opens_on_a_session_and_leaves_it_alive(rig):
     agent = await (await rig.host()).session("research")
     await agent.execute("answer = 6 * 7")

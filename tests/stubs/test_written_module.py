@@ -28,6 +28,8 @@ from tests.stubs.samples import (
 )
 from tests.support import reading, run_program
 
+pytestmark = pytest.mark.slow
+
 # Each line that a checker must report ends in the word that the report must hold.
 SCRIPT = """\
 from typing import assert_type

@@ -16,6 +16,8 @@ from hermes_host.frontends.cli import main
 from tests.servers.protected import ProtectedServer
 from tests.support import run_program
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def start(rig):
