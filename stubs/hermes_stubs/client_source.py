@@ -274,13 +274,25 @@ def _helper(name: str) -> Any:
     return globals().get(f"_{name}", local)
 
 
+def _absent(name: str) -> str:
+    return (
+        f"{name!r} was not callable when this module was written. `hermes-kernel tools` says why "
+        "a tool is withheld, and `hermes-kernel stubs` writes the module anew."
+    )
+
+
 class _Namespace:
     def __init__(self, members: dict[str, Any], originals: dict[str, Any]) -> None:
         vars(self).update(members)
         self.__members, self.__originals = list(members), originals
 
     def __getitem__(self, original_name: str) -> Any:
+        if original_name not in self.__originals:
+            raise KeyError(_absent(original_name))
         return self.__originals[original_name]
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(_absent(name))
 
     def __iter__(self) -> Any:
         return iter(self.__members)
@@ -288,7 +300,7 @@ class _Namespace:
 
 def __getattr__(name: str) -> Any:
     if name not in _stubs:
-        raise AttributeError(f"module 'hermes_tools' has no attribute {name!r}")
+        raise AttributeError(_absent(name))
     return _stubs[name]
 
 

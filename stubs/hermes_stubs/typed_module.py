@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
@@ -42,6 +43,13 @@ def module_interface(specs: Mapping[str, ToolSpec]) -> str:
     text = "\n".join(blocks)
     hidden = specs.keys() & _MODULE_OF.keys()
     return HEADER + (_qualify(text, hidden) if hidden else text)
+
+
+def in_public_names(message: str) -> str:
+    """A checker's message, with the interface's private classes named as a cell spells them."""
+    message = re.sub(r'"__call__" of (?="_mcp__)', "", message)
+    message = message.replace('"_Servers"', '"tools"').replace('"_Server_', '"tools.')
+    return message.replace('"_mcp__', '"mcp__')
 
 
 def members_by_server(specs: Mapping[str, ToolSpec]) -> dict[str, dict[str, str]]:

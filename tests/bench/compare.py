@@ -85,7 +85,8 @@ def installed(name, folder):
 
 def figure(rounds):
     samples = sorted(sample for one in rounds for sample in one)
-    return f"{statistics.median(samples):.4g} ({samples[(len(samples) * 95 + 99) // 100 - 1]:.4g})"
+    median, p95 = statistics.median(samples), samples[(len(samples) * 95 + 99) // 100 - 1]
+    return "{} ({})".format(*(f"{n:.3g}" if n < 100 else f"{n:,.0f}" for n in (median, p95)))
 
 
 def report(samples, works, peers):

@@ -139,6 +139,11 @@ def test_the_command_checks_a_file_without_running_it(rig, server):
     assert (faulty.returncode, finding["line"], finding["kind"]) == (1, 4, "arguments")
     mistyped = check(FAULTY.replace("fetch()", "fetch(path=1)"))
     assert (mistyped.returncode, "job.py:4: Argument" in mistyped.stdout) == (1, True)
+    both = check(f"{FAULTY.rstrip()}\ntools.s.fetch(path=1)\nif tools:\n  tools.s.absent", "--json")
+    scanned, mistyped, absent = json.loads(both.stdout)["findings"]
+    assert (scanned["kind"], mistyped["line"], absent["line"]) == ("arguments", 5, 7)
+    assert mistyped["message"].startswith('Argument "path" to "mcp__s__fetch" has')
+    assert absent["message"].startswith('"tools.s" has no attribute "absent"')
     rig.configure(expose_mcp_tools=False)
     unchecked = check(FAULTY)
     assert (unchecked.returncode, "not all calls were checked" in unchecked.stderr) == (0, True)

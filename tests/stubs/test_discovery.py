@@ -189,6 +189,8 @@ def test_the_tools_command_ranks_words_and_describes_a_full_name(rig, hidden):
     ]
     text = run_program("tools", "mail/send_mail", "--config", rig.path).stdout
     assert text.startswith("mcp__mail__send_mail(**kwargs: Any) -> Any\nWithheld (not_read_only)")
+    mistyped = run_program("tools", "mail/sned_mail", "--config", rig.path).stdout
+    assert mistyped.startswith("mcp__mail__send_mail  not_read_only")
 
 
 @pytest.mark.parametrize(

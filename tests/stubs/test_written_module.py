@@ -188,6 +188,14 @@ def test_an_exception_has_its_real_base_and_attributes_in_both_files(kind):
     assert set(re.findall(r"^    (\w+):", ast.unparse(node), re.MULTILINE)) == added
 
 
+@pytest.mark.parametrize("use", ["tools.s.gone", "tools['s']['gone']", "__getattr__('gone')"])
+def test_a_name_that_the_module_lacks_leads_to_the_reason(use):
+    module = {}
+    exec(standalone_module(by_stub_name([spec()])), module)
+    with pytest.raises((AttributeError, KeyError), match=r"'gone' was not.*hermes-kernel tools"):
+        eval(use, module)
+
+
 def test_a_long_name_is_declared_in_hermes_spelling_too():
     specs = by_stub_name([spec(record(a=TEXT), tool="x" * 80)])
     long, short = (name for name in declared(module_interface(specs)) if name.startswith("mcp__"))

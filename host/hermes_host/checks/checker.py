@@ -22,9 +22,12 @@ class Checker:
         self._types = TypeCheck(catalog, runtime)
 
     async def check(
-        self, code: str, level: Level, namespace: Namespace, patience: float
+        self, code: str, level: Level, namespace: Namespace, patience: float, *, whole: bool = False
     ) -> list[Finding]:
-        """Waits up to `patience` seconds for servers that the code names, and for no others."""
+        """Waits up to `patience` seconds for servers that the code names, and for no others.
+
+        The scan's findings spare a cell the wait for mypy, unless `whole` asks for all.
+        """
         if level == "off":
             return []
         try:
@@ -35,11 +38,14 @@ class Checker:
         if source is None:
             return []
         began = time.monotonic()
+        found: list[Finding] = []
         if not namespace.altered:
             uses = certain_uses(source.tree, namespace.names, tool_uses.helper_names(self._catalog))
-            if uses and (found := await tool_uses.judge(self._catalog, uses, patience)):
-                return found
-        if level == "syntax":
-            return []
+            found = await tool_uses.judge(self._catalog, uses, patience) if uses else []
+        if level == "syntax" or (found and not whole):
+            return found
         patience -= time.monotonic() - began
-        return await self._types.check(source, namespace, patience, strict=level == "strict")
+        typed = await self._types.check(source, namespace, patience, strict=level == "strict")
+        told = {finding.line for finding in found}
+        found += [finding for finding in typed if finding.line not in told]
+        return sorted(found, key=lambda finding: finding.line or 0)

@@ -36,7 +36,7 @@ async def check_file(code: str, catalog: Catalog, runtime: RuntimeFolder) -> Ver
     if level in ("off", "syntax"):
         level = "types" if mypy_runner.is_installed() else "syntax"
         warnings = [] if level == "types" else [mypy_runner.MISSING]
-    findings = await Checker(catalog, runtime).check(code, level, Namespace(), math.inf)
+    findings = await Checker(catalog, runtime).check(code, level, Namespace(), math.inf, whole=True)
     if findings and findings[0].kind == "checker":
         raise mypy_runner.CheckerError(findings[0].message)
     listed = {server.name for server in catalog.exposed_servers() if server.tools is not None}

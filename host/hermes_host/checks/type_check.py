@@ -17,7 +17,7 @@ from hermes_stubs.findings import Finding
 from hermes_stubs.scope import MODULE, ToolRef, may_bind_unseen_names
 from hermes_stubs.spec import ToolId
 from hermes_stubs.typed_cell import PRELUDE_LINES, as_module, is_due_to_async, may_name
-from hermes_stubs.typed_module import module_interface
+from hermes_stubs.typed_module import in_public_names, module_interface
 
 _UNTYPED_INTERFACE = "from typing import Any\ndef __getattr__(name: str) -> Any: ...\n"
 # Faults in a module, but the usual thing in a cell.
@@ -60,7 +60,7 @@ class TypeCheck:
         except CheckerError as error:
             return [Finding(None, "checker", str(error))]
         return [
-            Finding(line - PRELUDE_LINES, "type", f"{message} [{code}]")
+            Finding(line - PRELUDE_LINES, "type", f"{in_public_names(message)} [{code}]")
             for line, code, message in errors
             if line > PRELUDE_LINES and code not in ignored and not is_due_to_async(message, source)
         ]

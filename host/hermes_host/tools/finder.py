@@ -1,9 +1,11 @@
 """Searches among tools' statuses."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from hermes_host.tools.records import ToolStatus
+from hermes_stubs.names import nearest
 from hermes_stubs.search import Document, Index, summary
 
 
@@ -18,6 +20,13 @@ class Finder:
     def search(self, query: str) -> list[ToolStatus]:
         """The rows that match, the best first."""
         return [self._rows[position] for position in self._index.search(query)]
+
+    def search_name_or_words(self, query: str) -> list[ToolStatus]:
+        """As `search`, but a mistyped `server/tool` or stub name gives the nearest names."""
+        by_name = {row.name: row for row in self._rows if row.tool}
+        is_name = re.fullmatch(r"\S+/\S+|mcp__\S+__\S+", query)
+        close = nearest(query, by_name) if is_name else []
+        return [by_name[name] for name in close] or self.search(query)
 
 
 def brief(row: ToolStatus) -> dict[str, Any]:

@@ -34,7 +34,7 @@ def command(config: Path | None, as_json: bool) -> None:
     elif not rows:
         click.echo("No session is live. If a host has its own state_dir, give its --config.")
     else:
-        texts = [[str(row[key]) for key in _COLUMNS] for row in rows]
+        texts = [["-" if row[key] is None else str(row[key]) for key in _COLUMNS] for row in rows]
         table = [list(_COLUMNS.values()), *texts]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         for line in table:

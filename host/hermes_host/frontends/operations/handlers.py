@@ -113,7 +113,7 @@ class Handlers:
         every = await (self._host.tools() if caller.is_user else self._host._discovery.visible())
         query = query.strip()
         named = [r for r in every if r.tool and query in (r.name, f"{r.server}/{r.tool}")]
-        rows = named or (Finder(every).search(query) if query else every)
+        rows = named or (Finder(every).search_name_or_words(query) if query else every)
         signature = {"signature": await self._host.describe(query)} if len(named) == 1 else {}
         return {"tools": list(map(asdict, rows)), "total": len(every), **signature}
 

@@ -111,7 +111,7 @@ class Lobby:
             "id": session.id,
             "name": session.name,
             "state": session.state,
-            "execution_count": kernel.execution_count if kernel else 0,
+            "execution_count": kernel.execution_count if kernel else None,
             "pid": os.getpid(),
             "workspace": str(self._services.workspace()[0]),
         }
