@@ -17,7 +17,7 @@ test-slow: bytecode
 
 test-all: test test-slow
 
-# A sandboxed kernel cannot write its own, and the tests start hundreds.
+# A sandboxed kernel cannot write its own, and the tests start hundreds. An install has it too.
 bytecode: $(READY)
 	@$(BIN)/python -m compileall -q host kernel stubs
 
@@ -31,13 +31,13 @@ format: $(READY)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: $(READY)
+bench: bytecode
 	$(BIN)/python -m tests.bench.compare
 
-bench-peers: $(READY)
+bench-peers: bytecode
 	$(BIN)/python -m tests.bench.compare --peers $(VENV)/peers
 
-bench-growth: $(READY)
+bench-growth: bytecode
 	$(BIN)/python -m tests.bench.growth
 	$(BIN)/python -m tests.bench.many_tools
 

@@ -4,7 +4,6 @@ Each contestant is a process of its own, and they take turns at each work in eve
 """
 
 import argparse
-import compileall
 import json
 import os
 import statistics
@@ -115,8 +114,6 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peers", type=Path, metavar="DIR", help="where their venvs are kept")
     options = parser.parse_args()
-    for source in ("host", "kernel", "stubs"):  # As an install would.
-        compileall.compile_dir(HERE.parents[1] / source, quiet=1)
     peers = {name: installed(name, options.peers) for name in PEERS if options.peers}
     pythons = dict.fromkeys((OURS, "sdk", "ipykernel"), sys.executable) | peers
     samples = defaultdict(list)
@@ -129,9 +126,9 @@ def main():
                     continue  # The first round only warms up.
                 for contestant in field[:: 1 if number % 2 else -1]:
                     if work in contestant.works:
-                        samples[work, contestant.name] += [contestant.measure(work)][
-                            : min(number, 1)
-                        ]
+                        measured = contestant.measure(work)
+                        if number:
+                            samples[work, contestant.name].append(measured)
     report(samples, options.works, peers)
 
 

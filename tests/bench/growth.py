@@ -11,8 +11,7 @@ import psutil
 
 from hermes_host import Host
 from tests.bench.contestants.harness import timed
-from tests.bench.many_tools import tool
-from tests.support import RawServer
+from tests.bench.many_tools import server_with
 
 ROUNDS = 7
 CALLS = """
@@ -31,7 +30,7 @@ async def prepared(stack, *, sessions=1, tools=100, cells=100):
     """A session on a host of its own, with this much around it."""
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     (folder / "workspace").mkdir()
-    server = RawServer(folder / "server", tools=[tool(number) for number in range(tools)])
+    server = server_with(tools, folder / "server")
     settings = {"expose_mcp_tools": True, "max_tool_calls": 200, "max_session_kernels": sessions}
     settings |= {"workspace": str(folder / "workspace"), "state_dir": str(folder / "state")}
     host = Host({"mcp_servers": {"s": server.entry}, "code_execution": settings})

@@ -41,6 +41,10 @@ def tool(number):
     )
 
 
+def server_with(count, folder):
+    return RawServer(folder, tools=[*map(tool, range(count))], fixed=True)
+
+
 async def measure(config):
     started = time.perf_counter()
     async with Host(config) as host:
@@ -73,7 +77,7 @@ def main(rounds=7):
     runs = {count: [] for count in COUNTS}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        servers = {n: RawServer(folder / str(n), tools=[*map(tool, range(n))]) for n in COUNTS}
+        servers = {count: server_with(count, folder / str(count)) for count in COUNTS}
         for _ in range(rounds):
             for count, server in servers.items():
                 runs[count].append(measure_in_a_new_process(server, folder))
