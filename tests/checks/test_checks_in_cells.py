@@ -76,6 +76,7 @@ async def test_a_check_that_waits_for_a_server_can_be_interrupted(rig):
     assert ((await running).status, (await rig.run("x")).result) == ("interrupted", "1")
 
 
+@pytest.mark.slow
 async def test_types_are_checked_against_the_stubs_and_earlier_names(rig, server):
     await rig.run("from hermes_tools import mcp__s__fetch as g, tools\ncount = 1")
     for name in ("mypy.py", "mine.py", "hermes_tools.pyi"):

@@ -5,7 +5,7 @@ import pytest
 from tests import far_sides
 from tests.notebook.conftest import open_notebook, prefix  # noqa: F401
 
-SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("container", "ssh", "ray")]
+FAR = ("command", "container", "ssh", "ray")
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def on_ray(ray_cluster, rig):
         yield ray_cluster
 
 
-@pytest.fixture(params=["local", "command", *SLOW])
+@pytest.fixture(params=["local", *(pytest.param(name, marks=pytest.mark.slow) for name in FAR)])
 def launcher(request, rig):
     """Configures the rig, and gives the launcher's type."""
     if request.param == "ray":

@@ -69,14 +69,9 @@ async def on_the_command_line(endpoint, _, operation, arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize(
-    "form",
-    [
-        over_mcp,
-        *(pytest.param(f, marks=pytest.mark.slow) for f in (over_http, on_the_command_line)),
-    ],
-)
+@pytest.mark.parametrize("form", [over_mcp, over_http, on_the_command_line])
 @pytest.mark.timeout(400)
+@pytest.mark.slow
 async def test_every_operation_works_in_every_form(rig, server, form):
     (scripts := rig.workspace / ".hermes/scripts").mkdir(parents=True)
     (scripts / "greet.py").write_text("# Greets.\ndef main(argv):\n    return 'hello ' + argv[0]")

@@ -141,6 +141,7 @@ async def test_sessions_images_odd_text_and_bad_arguments(rig):
 
 
 @in_each_era
+@pytest.mark.slow
 async def test_a_silent_cell_reports_progress_and_stops_when_the_caller_cancels(rig, server, mode):
     progressed = asyncio.Event()
 
@@ -160,6 +161,7 @@ async def test_a_silent_cell_reports_progress_and_stops_when_the_caller_cancels(
 
 
 @in_each_era
+@pytest.mark.slow
 async def test_a_change_of_the_callable_tools_is_announced(rig, server, mode):
     announced = asyncio.Event()
 
@@ -200,6 +202,7 @@ async def test_the_read_only_flag_outranks_the_config(rig, server):
 
 
 @pytest.mark.parametrize("ending", ["stdin closes", "SIGTERM"])
+@pytest.mark.slow
 async def test_a_client_that_goes_away_mid_cell_leaves_nothing_running(rig, server, ending):
     code = "from hermes_tools import call\nwhile True: call('s/f', {'sleep': 600})"
     info = {"name": "test", "version": "1"}

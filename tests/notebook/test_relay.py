@@ -149,6 +149,7 @@ raise ValueError(secret[:9] + "\\x1b[0m" + secret[9:])
     assert unable.reply["ename"] == "StdinNotImplementedError"
 
 
+@pytest.mark.slow
 async def test_refusals_hints_tables_and_progress(rig, open_notebook):
     markup = "<img src=x onerror=alert(1)>"
     rig.add_server(tools=[reading("f", description=f"Reads {markup}"), writing("w")])
@@ -275,6 +276,7 @@ attempt(tools.s.w)
     assert len(server.calls) == 4
 
 
+@pytest.mark.slow
 async def test_interrupts_timeouts_deaths_and_restarts(rig, server, open_notebook):
     rig.configure(grants={"ask": ["s/w"]})
     notebook = await with_prelude(await open_notebook())
@@ -336,6 +338,7 @@ outcome, kept
     assert (fresh.result, fresh.reply["execution_count"]) == ("False", 1)
 
 
+@pytest.mark.slow
 async def test_widgets_callbacks_share_a_budget_and_subshells_have_their_own(
     rig, server, open_notebook
 ):
@@ -407,6 +410,7 @@ hermes_tools.budget()["used"]
     assert sum(cell["label"] == "widgets' callbacks" for cell in history) == 5
 
 
+@pytest.mark.slow
 async def test_a_fault_at_the_start_is_shown_in_the_cell_and_can_be_mended(rig, open_notebook):
     notebook = await open_notebook(after_install=lambda: rig.path.write_text("{broken"))
     assert str(rig.path) in (await notebook.run("1")).traceback
@@ -416,6 +420,7 @@ async def test_a_fault_at_the_start_is_shown_in_the_cell_and_can_be_mended(rig, 
     assert (await notebook.run("1")).result == "1"
 
 
+@pytest.mark.slow
 async def test_a_cell_cannot_read_the_key_even_if_it_lies_in_the_workspace(rig, open_notebook):
     path = rig.workspace / "connection.json"
     notebook = await open_notebook(connection_file=str(path), transport_encryption="required")

@@ -59,6 +59,7 @@ def test_plain_and_async_tests_get_a_host_that_ignores_the_developers_files(
     assert not (pytester.path / "note").exists()
 
 
+@pytest.mark.slow
 def test_markers_are_laid_over_the_projects_config_with_the_nearest_last(pytester, run):
     pytester.makeini("[pytest]\nhermes_config = deploy/config.yaml")
     (pytester.mkdir("deploy") / "config.yaml").write_text("""
@@ -151,6 +152,7 @@ def notebook(*cells, language="python"):
     return json.dumps({"nbformat": 4, "nbformat_minor": 4, "metadata": metadata, "cells": cells})
 
 
+@pytest.mark.slow
 def test_each_notebook_is_a_test_and_each_of_its_cells_has_a_budget(pytester, run):
     spend = "[call('s/f') for _ in range(2)]"
     start = ["from hermes_tools import call\n", "assert open('data.txt').read() == 'beside'"]

@@ -65,6 +65,7 @@ def test_never_recorded(hermes_session): ...
 """
 
 
+@pytest.mark.slow
 def test_a_recording_is_readable_redacted_and_replayed_through_the_gate(
     pytester, run, monkeypatch, tmp_path
 ):

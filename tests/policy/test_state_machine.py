@@ -200,6 +200,7 @@ def make_machine(rig, server, host, session, threads, outcomes):
 
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])
+@pytest.mark.slow
 def test_no_dispatch_happens_that_the_gates_table_forbids(tmp_path, era):
     rig, outcomes = Rig(tmp_path), set()
     server = rig.add_server(era=era)

@@ -96,6 +96,7 @@ def test_any_bytes_give_a_request_or_a_short_refusal(body):
     assert isinstance(outcome, messages.Request) or len(outcome) < 300
 
 
+@pytest.mark.slow
 def test_a_message_of_very_many_values_is_refused_before_they_are_all_made():
     def parse(value):
         body = wire.pack({"op": "call", "target": "s/f", "arguments": {"x": value}})

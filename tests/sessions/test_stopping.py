@@ -116,6 +116,7 @@ async def test_a_cancelled_caller_stops_the_cell_and_its_calls(rig, server):
     await until(lambda: server.received("notifications/cancelled"))
 
 
+@pytest.mark.slow
 async def test_a_loss_that_a_cancelled_caller_never_heard_of_is_told_to_the_next(rig):
     session = await rig.session()
     events = session.stream("import signal; signal.signal(2, signal.SIG_IGN); print()\nwhile 1: 0")

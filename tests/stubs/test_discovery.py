@@ -179,6 +179,7 @@ def test_serve_refuses_a_name_that_it_does_not_know():
     assert "no 'serach_tools'. Use all, or some of execute_code, search_tools" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_tools_command_ranks_words_and_describes_a_full_name(rig, hidden):
     rows = json.loads(
         run_program("tools", "read", "secrets", "--json", "--config", rig.path).stdout

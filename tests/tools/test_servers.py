@@ -79,6 +79,7 @@ async def test_a_call_past_the_servers_timeout_is_cancelled_and_not_sent_again(r
 
 
 @pytest.mark.parametrize(("transport", "protocol"), OVER_HTTP)
+@pytest.mark.slow
 async def test_an_http_server_that_restarts_is_renewed(rig, start_http_server, transport, protocol):
     server = start_http_server(transport)
     rig.configure_server(**server.entry, protocol=protocol, headers={"X-Team": "blue"})
