@@ -15,7 +15,7 @@ async def spare(rig):
 
     async def ready():
         await keeper.ready()
-        return keeper._starting.result()[0]
+        return keeper._next.kernel
 
     return ready
 
@@ -57,6 +57,15 @@ async def test_it_is_discarded_if_a_launch_would_now_differ(rig, spare, change):
     assert (await rig.run("1")).status == "success"
     assert (await rig.session())._keeper.kernel is not waiting
     await waiting.exited
+
+
+@pytest.mark.parametrize("colour", ["red", "blue"])
+async def test_one_that_is_still_starting_is_held_to_the_same(rig, spare, colour):
+    starting = (await rig.host())._services().spare._next
+    assert await starting.spawned
+    (rig.workspace / "cell.env").write_text(f"COLOUR={colour}")
+    assert await rig.value("__import__('os').environ['COLOUR']") == colour
+    assert ((await rig.session())._keeper.kernel is starting.kernel) == (colour == "red")
 
 
 async def test_one_that_has_died_is_passed_over(rig, spare):

@@ -3,7 +3,8 @@
 import asyncio
 import json
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from hermes_host.launchers.base import Confinement, Launched, LaunchError, LaunchRequest, Site
 from hermes_host.launchers.freshness import fingerprint, still_holds
@@ -11,6 +12,9 @@ from hermes_host.launchers.python.packages import Packages
 from hermes_host.launchers.sandbox.choice import prepare
 from hermes_host.launchers.venue import open_venue
 from hermes_host.processes.reaper import Reaper
+
+if TYPE_CHECKING:
+    from hermes_host.launchers.python.supplier import Supplier
 
 
 class LocalLauncher:
@@ -23,8 +27,10 @@ class LocalLauncher:
     async def launch(self, request: LaunchRequest) -> Launched:
         venue = await open_venue(request.site, request.scratch, request.sockets, self._reaper)
         is_current = partial(still_holds, venue, await asyncio.to_thread(fingerprint, venue))
-        packages = Packages(venue, self._reaper)
-        await packages.provide()
+        packages = Packages(venue)
+        supplier = cache(partial(self._supplier, packages))
+        if packages.are_needed_at_the_start:
+            await supplier().provide()
         if packages.shared:
             venue = await asyncio.to_thread(venue.showing, packages.shared)
         try:
@@ -46,4 +52,12 @@ class LocalLauncher:
         child.write(json.dumps(settings).encode() + b"\n")
         confinement = venue.sandbox.confinement
         confinement = replace(confinement, advice=(*confinement.advice, *venue.notes))
-        return Launched(child, confinement, str(venue.temp), packages.install, is_current)
+        return Launched(
+            child, confinement, str(venue.temp), lambda words: supplier().install(words), is_current
+        )
+
+    def _supplier(self, packages: Packages) -> "Supplier":
+        # Late, since most kernels need nothing installed and should not wait for its imports.
+        from hermes_host.launchers.python.supplier import Supplier
+
+        return Supplier(packages, self._reaper)

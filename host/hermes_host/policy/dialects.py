@@ -5,8 +5,6 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-import json5
-
 from hermes_host.policy import restrictions
 from hermes_host.policy.clients import Dialect, RawEntry
 from hermes_host.policy.config import OAuthConfig, ServerConfig
@@ -102,6 +100,8 @@ def _with_plain_command(data: dict[str, Any], variables: Variables) -> dict[str,
 
 
 def _words(key: str, text: str) -> list[Any]:
+    import json5
+
     try:
         return list(json5.loads(text)) if text.lstrip().startswith("[") else shlex.split(text)
     except ValueError:

@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dotenv.parser import parse_stream
-
 from hermes_host.policy.documents import decode
 
 Read = Callable[[Path], bytes]
@@ -49,6 +47,8 @@ def looks_secret(name: str) -> bool:
 
 def parse_env_file(content: bytes) -> dict[str, str]:
     """Raises ValueError."""
+    from dotenv.parser import parse_stream
+
     lines = parse_stream(io.StringIO(decode(content)))
     return {line.key: line.value for line in lines if line.key and line.value is not None}
 

@@ -67,7 +67,6 @@ class Kernel:
         self._channels = {"rpc": self.rpc.socket}
         self._shell = self._open_channel("shell")
         self._control = self._open_channel("control")
-        self.spawned = asyncio.Event()
         self._key = secrets.token_hex(16)
         self._replies: dict[str, asyncio.Future[Reply]] = {}
         decoder = codecs.getincrementaldecoder("utf-8")
@@ -80,12 +79,17 @@ class Kernel:
 
     async def start(self, launcher: Launcher, site: Site, scratch: Path, **options: Any) -> None:
         """Raises LaunchError. Call `stop` afterwards whether or not this succeeds."""
+        await self.spawn(launcher, site, scratch, **options)
+        await self.wait_until_started()
+
+    async def spawn(self, launcher: Launcher, site: Site, scratch: Path, **options: Any) -> None:
         endpoints = {channel: socket.endpoint for channel, socket in self._channels.items()}
         request = LaunchRequest(
             site, self._folder, scratch, endpoints, self._key, self._on_bytes, options
         )
         self._launched = await launcher.launch(request)
-        self.spawned.set()
+
+    async def wait_until_started(self) -> None:
         messages.prepare()
         try:
             info = await self._ask(self._shell, "kernel_info_request", {}, _START_SECONDS)

@@ -22,6 +22,47 @@ Started = tuple[Kernel, Path]
 """With the scratch folder that its sandbox shows."""
 
 
+class _Candidate:
+    """A kernel that is starting or has started. A failure is left for a session's own launch."""
+
+    def __init__(self, launcher: Launcher, runtime: RuntimeFolder, site: Site) -> None:
+        self.scratch = runtime.new_folder("s")
+        self.kernel = Kernel(runtime.new_folder("k"), _refuse, _ignore, site.redactor)
+        self.spawned = asyncio.create_task(self._spawn(launcher, site), name="hermes-spare")
+        self.ready = asyncio.create_task(self._warm_up(), name="hermes-spare")
+
+    async def fits(self, site: Site) -> bool:
+        """The disk is compared while the kernel is still importing."""
+        return (
+            await asyncio.shield(self.spawned)
+            and await self.kernel.is_as_if_new(site)
+            and await asyncio.shield(self.ready)
+            and self.kernel.is_alive
+        )
+
+    async def discard(self) -> None:
+        self.spawned.cancel()
+        self.ready.cancel()
+        await asyncio.wait([self.spawned, self.ready])
+        await self.kernel.stop(grace=0)
+        await asyncio.to_thread(remove_folder, self.scratch)
+
+    async def _spawn(self, launcher: Launcher, site: Site) -> bool:
+        with suppress(OSError, HostError):
+            await self.kernel.spawn(launcher, site, self.scratch)
+            return True
+        return False
+
+    async def _warm_up(self) -> bool:
+        with suppress(HostError):
+            if await asyncio.shield(self.spawned):
+                await self.kernel.wait_until_started()
+                # It runs nothing, but has IPython compile the patterns that a first cell needs.
+                await self.kernel.consult("is_complete_request", {"code": "pass"})
+                return True
+        return False
+
+
 class Spare:
     """The kernel has run no code, and goes to one session only."""
 
@@ -31,78 +72,58 @@ class Spare:
         self._launcher = launcher
         self._runtime = runtime
         self._site = site
-        self._starting: asyncio.Task[Started | None] | None = None
+        self._next: _Candidate | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._leaving: set[asyncio.Task[None]] = set()
-        self._spawned = asyncio.Event()
         self._takers = 0
         self._is_closed = False
 
     def fill(self) -> None:
-        if self._starting is None and not self._is_closed and _is_wanted(site := self._site()):
-            self._starting = asyncio.create_task(self._start(site), name="hermes-spare")
+        if self._next is None and not self._is_closed and _is_wanted(site := self._site()):
+            with suppress(OSError, HostError):
+                self._next = _Candidate(self._launcher, self._runtime, site)
 
     async def head_start(self) -> None:
         """Fill, and wait briefly for the process: importing the MCP SDK would hold its start up."""
         self.fill()
-        if self._starting is not None:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_HEAD_START_SECONDS):
-                    await self._spawned.wait()
+        if self._next is not None:
+            await asyncio.wait([self._next.spawned], timeout=_HEAD_START_SECONDS)
 
     async def ready(self) -> None:
         self.fill()
-        if self._starting is not None:
-            await asyncio.wait([self._starting])
+        if self._next is not None:
+            await asyncio.wait([self._next.ready])
 
     async def take(self, site: Site) -> Started | None:
         """None unless it is just what a launch for this site would give now."""
         if site.setup.python or site.setup.metadata or site.setup.dir:
             return None
-        starting, self._starting = self._starting, None
+        candidate, self._next = self._next, None
         self._takers += 1
         if self._takers == 1:
             self._timer = asyncio.get_running_loop().call_later(_FIRST_REFILL_SECONDS, self.fill)
-        elif starting is None or not starting.done():
+        elif candidate is None or not candidate.ready.done():
             self.fill()  # Sessions come faster than kernels start, so start two at a time.
         else:
             asyncio.get_running_loop().call_later(_REFILL_SECONDS, self.fill)
-        if starting is None:
+        if candidate is None:
             return None
+        fits = False
         try:
-            started = await asyncio.shield(starting)
-            if started and _is_wanted(site) and await started[0].is_as_if_new(site):
-                starting = None
-                return started
-            return None
+            fits = _is_wanted(site) and await candidate.fits(site)
         finally:
-            if starting is not None:
-                self._in_background(_discard(starting))
+            if not fits:
+                self._in_background(candidate.discard())
+        return (candidate.kernel, candidate.scratch) if fits else None
 
     async def close(self) -> None:
         self._is_closed = True
         if self._timer is not None:
             self._timer.cancel()
-        if self._starting is not None:
-            self._in_background(_discard(self._starting))
+        if self._next is not None:
+            self._in_background(self._next.discard())
         if self._leaving:
             await asyncio.wait(self._leaving)
-
-    async def _start(self, site: Site) -> Started | None:
-        """A failure is left for a session's own launch to meet and report."""
-        with suppress(OSError, HostError):
-            scratch = self._runtime.new_folder("s")
-            kernel = Kernel(self._runtime.new_folder("k"), _refuse, _ignore, site.redactor)
-            kernel.spawned = self._spawned
-            try:
-                await kernel.start(self._launcher, site, scratch)
-                # It runs nothing, but has IPython compile the patterns that a first cell needs.
-                await kernel.consult("is_complete_request", {"code": "pass"})
-            except BaseException:
-                await _stop((kernel, scratch))
-                raise
-            return kernel, scratch
-        return None
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         self._leaving.add(task := asyncio.create_task(work))
@@ -113,18 +134,6 @@ def _is_wanted(site: Site) -> bool:
     """Elsewhere it would hold a container or a cluster's share for nobody."""
     settings = site.config.code_execution
     return settings.spare_kernel and settings.launcher.type == "local"
-
-
-async def _discard(starting: asyncio.Task[Started | None]) -> None:
-    starting.cancel()
-    await asyncio.wait([starting])
-    if not starting.cancelled() and (started := starting.result()):
-        await _stop(started)
-
-
-async def _stop(started: Started) -> None:
-    await started[0].stop(grace=0)
-    await asyncio.to_thread(remove_folder, started[1])
 
 
 async def _refuse(_: object) -> None:

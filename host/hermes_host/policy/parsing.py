@@ -1,0 +1,39 @@
+"""What the parsers of the config's formats have in common."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Repeated:
+    """Stands for the values of a key that is given twice, of which parsers keep only the last."""
+
+
+def line_and_column(before: str) -> str:
+    lines = before.split("\n")
+    return f"(line {len(lines)}, column {len(lines[-1]) + 1})"
+
+
+def exact(convert: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Converts only where nothing is lost: `1.10`, `007` and `no` may be meant as text.
+
+    Where a number or a boolean is wanted, the config's models make one from the text.
+    """
+
+    def read(text: str) -> Any:
+        try:
+            value = convert(text)
+        except ValueError:
+            return text
+        return value if json.dumps(value) == text else text
+
+    return read
+
+
+def keyed(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    mapping: dict[Any, Any] = {}
+    for key, value in pairs:
+        mapping[key] = Repeated() if key in mapping and mapping[key] != value else value
+    return mapping
