@@ -32,10 +32,10 @@ format: $(READY)
 	$(BIN)/ruff format .
 
 bench: bytecode
-	$(BIN)/python -m tests.bench.compare
+	$(BIN)/python -m tests.bench.compare $(ARGS)
 
 bench-peers: bytecode
-	$(BIN)/python -m tests.bench.compare --peers $(VENV)/peers
+	$(BIN)/python -m tests.bench.compare --peers $(VENV)/peers $(ARGS)
 
 bench-growth: bytecode
 	$(BIN)/python -m tests.bench.growth

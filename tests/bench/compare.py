@@ -88,21 +88,26 @@ def figure(rounds):
     return "{} ({})".format(*(f"{n:.3g}" if n < 100 else f"{n:,.0f}" for n in (median, p95)))
 
 
+def spread(ratios):
+    figures = statistics.median(ratios), min(ratios), max(ratios)
+    return "{}x ({} to {})".format(*(f"{n:.3f}" if n < 0.1 else f"{n:.2f}" for n in figures))
+
+
 def report(samples, works, peers):
-    print("Medians in ms, with the 95th percentile in brackets.\n")
+    print("Medians in ms, with the 95th percentile in brackets. A ratio has its rounds' range.\n")
     print("| Work | hermes-kernel | Baseline | Ratio | Aim |", *(f"{name} |" for name in peers))
     print("|---" * (5 + len(peers)) + "|")
     for work in works:
         title, baseline, aim = WORKS[work]
         ours, theirs = samples[work, OURS], samples[work, baseline]
         pairs = zip(ours, theirs, strict=True)
-        ratio = statistics.median(statistics.median(a) / statistics.median(b) for a, b in pairs)
+        ratios = [statistics.median(a) / statistics.median(b) for a, b in pairs]
         others = [figure(samples[work, name]) if samples[work, name] else "" for name in peers]
         cells = [
             title,
             figure(ours),
             f"{baseline} {figure(theirs)}",
-            f"{ratio:.2g}x" if ratio < 0.1 else f"{ratio:.2f}x",
+            spread(ratios),
             f"{aim}x",
         ]
         print("|", " | ".join([*cells, *others]), "|")
@@ -111,7 +116,7 @@ def report(samples, works, peers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("works", nargs="*", default=list(WORKS), help=", ".join(WORKS))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--peers", type=Path, metavar="DIR", help="where their venvs are kept")
     options = parser.parse_args()
     peers = {name: installed(name, options.peers) for name in PEERS if options.peers}
