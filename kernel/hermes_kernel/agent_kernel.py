@@ -1,5 +1,6 @@
 """The kernel as an agent has it: nobody listens on IOPub, and cells come by the thousand."""
 
+import threading
 from typing import Any
 
 from hermes_kernel.kernel import HermesKernel
@@ -8,7 +9,21 @@ from hermes_kernel.kernel import HermesKernel
 REMEMBERED_CELLS = 100
 
 
+class _NoThread:
+    parent_thread = threading.main_thread()
+
+    def __bool__(self) -> bool:
+        return False
+
+
 class AgentKernel(HermesKernel):
+    _supports_kernel_subshells = False
+
+    def start(self) -> None:
+        super().start()
+        # ipykernel reads this for each cell that awaits, even when there is no such thread.
+        self.shell_channel_thread = _NoThread()
+
     async def do_execute(  # type: ignore[override]
         self, *, cell_meta: dict[str, Any] | None = None, **request: Any
     ) -> dict[str, Any]:

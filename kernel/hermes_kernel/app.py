@@ -44,6 +44,11 @@ class HermesApp(IPKernelApp):
         for socket, channel in ((self.shell_socket, "shell"), (self.control_socket, "control")):
             socket.connect(self.endpoints[channel])
 
+    def init_kernel(self) -> None:
+        if self.kernel_class is AgentKernel:
+            self.shell_channel_thread = None  # It only sorts messages for subshells.
+        super().init_kernel()
+
     def _bind_socket(self, s: zmq.Socket[bytes], port: int) -> int:
         s.linger = 0
         return port

@@ -57,7 +57,7 @@ raw_call("s/f")"""
 async def test_junk_on_the_jupyter_channels_is_ignored(rig):
     code = """
 kernel = get_ipython().kernel
-stream = kernel.shell_channel_thread.manager.get_subshell_to_shell_channel_socket(None)
+stream = kernel.shell_stream
 [sender] = kernel._parent_ident["shell"]
 stream.send_multipart([sender, b"junk"])
 stream.send_multipart([sender, b"<IDS|MSG>", b"bad signature", b"{}", b"{}", b"{}", b"{}"])
