@@ -28,7 +28,7 @@ from mcp import Client, StdioServerParameters
 from tests.support import PROGRAM
 
 SERVERS = {
-    name: {"command": sys.executable, "args": ["-m", f"mcp_server_{name}"]}
+    name: {"command": sys.executable, "args": ["-P", "-m", f"mcp_server_{name}"]}
     for name in ("git", "time")
 }
 REPOSITORIES = [f"service-{letter}" for letter in "abcdef"]
@@ -161,11 +161,12 @@ async def connect(stack, entries, folder):
     return clients, definitions
 
 
-async def main(folder):
+async def main(root):
+    (folder := root / "workspace").mkdir()
     for name in REPOSITORIES:
         make_repository(folder / name)
     servers = {name: {**entry, "cwd": str(folder)} for name, entry in SERVERS.items()}
-    config = folder / "config.json"
+    config = root / "config.json"  # In the workspace it would earn the first job a warning.
     config.write_text(
         json.dumps({"mcp_servers": servers, "code_execution": {"expose_mcp_tools": True}})
     )
