@@ -43,8 +43,10 @@ class Lab:
         return self.cell(number).locator(".jp-Cell-outputArea")
 
     async def run(self, number):
+        """By the toolbar: a key that is pressed straight after the click is sometimes lost."""
         await self.cell(number).locator(".jp-InputPrompt").click()
-        await self.page.keyboard.press("Control+Enter")
+        await expect(self.cell(number)).to_contain_class("jp-mod-active", timeout=PATIENCE_MS)
+        await self.press("notebook:run-cell-and-select-next")
 
     async def shows(self, number, text):
         await expect(self.output(number)).to_contain_text(text, timeout=PATIENCE_MS)
@@ -144,7 +146,7 @@ async def test_a_person_calls_is_refused_approves_interrupts_and_restarts(tmp_pa
         await lab.shows(3, "hermes-kernel: allow?")
         await lab.photograph("approval")
         await lab.output(3).locator(".jp-Stdin-input").fill("y")
-        await lab.page.keyboard.press("Enter")
+        await lab.output(3).locator(".jp-Stdin-input").press("Enter")
         await lab.shows(3, "'status': 'refunded'")
 
         await lab.run(4)
@@ -159,11 +161,13 @@ async def test_a_person_calls_is_refused_approves_interrupts_and_restarts(tmp_pa
         await lab.run(6)
         await lab.shows(6, "20")
 
-        await lab.cell(7).locator(".cm-content").click()
-        await lab.page.keyboard.press("End")
-        await lab.page.keyboard.press("Tab")
+        await lab.is_idle()
+        await (editor := lab.cell(7).locator(".cm-content")).click()
+        await expect(editor).to_be_focused(timeout=PATIENCE_MS)
+        await editor.press("End")
+        await editor.press("Tab")
         await lab.page.locator(".jp-Completer-item", has_text="get_order").click()
-        await lab.page.keyboard.press("Shift+Tab")
+        await editor.press("Shift+Tab")
         tooltip = lab.page.locator(".jp-Tooltip")
         await expect(tooltip).to_contain_text("One order.", timeout=PATIENCE_MS)
         await lab.photograph("tooltip")
