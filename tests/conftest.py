@@ -3,15 +3,42 @@ import subprocess
 import sys
 
 import pytest
+import pytest_asyncio
 
 from tests.servers.handle import SERVERS
+from tests.shared_kernel import SharedKernel
 from tests.support import Rig
+
+NEXT_TEST = pytest.StashKey()
+HAS_FAILED = pytest.StashKey()
+
+
+def shares_a_kernel(test):
+    return test is not None and test.get_closest_marker("shared_kernel") is not None
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "shared_kernel: its `rig` has a kernel that is not new")
+
+
+def pytest_collection_modifyitems(items):
+    """The tests that share a kernel run one after another, on the event loop of its host."""
+    items.sort(key=shares_a_kernel)
+    for test in filter(shares_a_kernel, items):
+        test.add_marker(pytest.mark.asyncio(loop_scope="session"), append=False)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown(item, nextitem):
+    item.stash[NEXT_TEST] = nextitem
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    """.ci/run installs every optional part, so there a skip means that something is broken."""
+def pytest_runtest_makereport(item):
     report = yield
+    if report.failed:
+        item.stash[HAS_FAILED] = True
+    # .ci/run installs every optional part, so there a skip means that something is broken.
     if report.skipped and os.environ.get("HERMES_TESTS_MAY_NOT_SKIP"):
         report.outcome, report.longrepr = "failed", f"May not skip here: {report.longrepr[2]}"
     return report
@@ -25,10 +52,31 @@ def _keep_away_from_the_users_files(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-async def rig(tmp_path):
+def rig(request):
+    return request.getfixturevalue("_shared_rig" if shares_a_kernel(request.node) else "_own_rig")
+
+
+@pytest.fixture
+async def _own_rig(tmp_path):
     rig = Rig(tmp_path)
     yield rig
     await rig.close()
+
+
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
+async def _shared_kernel(tmp_path_factory):
+    shared = SharedKernel(lambda: tmp_path_factory.mktemp("shared"))
+    yield shared
+    await shared.close()
+
+
+@pytest_asyncio.fixture(loop_scope="session")
+async def _shared_rig(request, _shared_kernel, tmp_path):
+    """The kernel ends before any test that does not share it, since some count processes."""
+    yield await _shared_kernel.lend(tmp_path)
+    stash = request.node.stash
+    is_wanted = shares_a_kernel(stash.get(NEXT_TEST, None))
+    await _shared_kernel.take_back(keep=is_wanted and HAS_FAILED not in stash)
 
 
 @pytest.fixture

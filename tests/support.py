@@ -203,5 +203,8 @@ class Rig:
     async def close(self):
         if self._host is not None:
             await self._host.close()
+        self.close_servers()
+
+    def close_servers(self):
         while self._raw_servers:
             self._raw_servers.pop().close()

@@ -58,6 +58,7 @@ async def test_an_error_shows_the_users_own_frames_only(rig):
     assert result.error.splitlines()[5].startswith("json.decoder.JSONDecodeError")
 
 
+@pytest.mark.shared_kernel
 async def test_odd_errors_are_reported_and_leave_the_session_working(rig):
     rig.configure(check="off")
     cells = {
@@ -78,6 +79,7 @@ async def test_odd_errors_are_reported_and_leave_the_session_working(rig):
         assert not result.kernel.state_reset
 
 
+@pytest.mark.shared_kernel
 async def test_prompts_and_exits_neither_hang_nor_end_the_session(rig):
     await rig.run("x = 1")
     assert (await rig.run("input()")).status == "error"
@@ -90,6 +92,7 @@ async def test_prompts_and_exits_neither_hang_nor_end_the_session(rig):
     assert await rig.value("x") == 1
 
 
+@pytest.mark.shared_kernel
 async def test_cells_queued_behind_a_failing_one_still_run_in_order(rig):
     session = await rig.session()
     cells = ["log = [1]", "1 / 0", "log.append(2)", "log"]
@@ -165,6 +168,7 @@ async def test_a_kernel_that_cannot_start_says_why_and_a_later_one_can(rig):
     assert await rig.value("1") == 1
 
 
+@pytest.mark.shared_kernel
 async def test_events_come_in_order_and_while_the_cell_runs(rig, server):
     go = asyncio.Event()
     (await rig.host()).tool(go.wait, name="pause", read_only=True)

@@ -14,6 +14,7 @@ from hermes_host.cells import deliverables
 IMPORTS = "from hermes_tools import artifact, emit, log\n"
 
 
+@pytest.mark.shared_kernel
 async def test_they_stream_in_order_cost_no_budget_and_are_in_the_result(rig):
     rig.configure(max_tool_calls=0)
     code = """
@@ -43,6 +44,7 @@ artifact("table.csv", "a,b\\n")["size"]
     )
 
 
+@pytest.mark.shared_kernel
 async def test_bad_input_names_its_fault(rig):
     messages = await rig.value(f"""{IMPORTS}
 def fault(work):
@@ -67,6 +69,7 @@ def fault(work):
         assert part in message
 
 
+@pytest.mark.shared_kernel
 async def test_artifacts_are_refused_whole_past_their_limits_and_expire(rig):
     rig.configure(artifacts={"max_size": "40MB", "quota": "50MB", "max_age": 3600})
     outcomes = await rig.value(f"""{IMPORTS}
@@ -93,6 +96,7 @@ store(40_000_001, b"a"), store(40_000_000, b"b"), store(20_000_000, b"c"), store
     assert not path.exists()
 
 
+@pytest.mark.shared_kernel
 async def test_a_flood_leaves_the_reply_bounded_and_every_emit_reachable(rig, monkeypatch):
     monkeypatch.setattr(deliverables, "MAX_EMITS", 300)
     monkeypatch.setattr(deliverables, "MAX_LOGS", 100)
@@ -116,6 +120,7 @@ async def test_a_flood_leaves_the_reply_bounded_and_every_emit_reachable(rig, mo
     assert len(huge.to_json()) < 4000
 
 
+@pytest.mark.shared_kernel
 async def test_work_left_by_an_earlier_cell_delivers_nothing(rig):
     await rig.value(f"""{IMPORTS}
 import threading

@@ -1,3 +1,7 @@
+import pytest
+
+
+@pytest.mark.shared_kernel
 async def test_a_notebooks_magics_work_in_any_session(rig, server):
     listing = await rig.run("%tools")
     assert "1 of 2 tools can be called." in listing.output, listing.error

@@ -4,6 +4,7 @@ import asyncio
 import json
 import tracemalloc
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,6 +14,7 @@ from hermes_host.cells.output import OutputBuffer
 from hermes_host.config.redaction import Redactor
 
 
+@pytest.mark.shared_kernel
 async def test_no_line_is_lost_however_many_or_however_late(rig):
     rig.configure(max_output_bytes=100_000)
     result = await rig.run("for n in range(10_000): print(n, flush=True)")
@@ -21,6 +23,7 @@ async def test_no_line_is_lost_however_many_or_however_late(rig):
         assert (await rig.run(f"print({n}, end='')")).output == str(n)
 
 
+@pytest.mark.shared_kernel
 async def test_a_flood_gives_a_bounded_reply_flat_memory_and_a_clean_next_cell(rig):
     await rig.run("1")
     tracemalloc.start()
@@ -38,6 +41,7 @@ async def test_a_flood_gives_a_bounded_reply_flat_memory_and_a_clean_next_cell(r
     assert (await rig.run("print('clean')")).output == "clean\n"
 
 
+@pytest.mark.shared_kernel
 async def test_a_cut_keeps_head_and_tail_and_the_next_cell_can_read_it_all(rig):
     rig.configure(max_output_bytes=10_000)
     code = "import sys\nfor n in range(9000): print('é', n)\nprint('trouble', file=sys.stderr)"
@@ -58,6 +62,7 @@ async def test_the_output_of_a_kernel_that_died_can_be_read_from_its_successor(r
     assert await rig.value(f"len(open({result.stdout_spill_path!r}).read())") == 100_001
 
 
+@pytest.mark.shared_kernel
 async def test_only_the_latest_spill_files_are_kept(rig):
     rig.configure(max_output_bytes=1000)
     paths = [(await rig.run("print('x' * 2000)")).stdout_spill_path for _ in range(12)]
@@ -82,6 +87,7 @@ print("\ud800", "\x1b[1;31mred\x1b[0m", "\x1b]8;;url\x1b\\link")""")
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.shared_kernel
 async def test_c_code_that_holds_the_interpreter_can_write_more_than_a_pipe_holds(rig):
     code = "import ctypes\nctypes.PyDLL(None).write(1, 'é'.encode() * 500_000, 1_000_000)"
     result = await rig.run(code)
@@ -96,6 +102,7 @@ async def test_a_cell_that_closes_or_replaces_the_streams_does_not_silence_the_n
     assert result.output == "seen\n--- stderr ---\nERROR:root:too\n"
 
 
+@pytest.mark.shared_kernel
 async def test_an_earlier_cells_thread_is_reported_apart_from_this_cells_output(rig):
     await rig.run("""
 import threading
@@ -107,6 +114,7 @@ thread.start()""")
     assert "Work left by an earlier cell printed: from cell 1" in result.warning
 
 
+@pytest.mark.shared_kernel
 async def test_a_megabyte_in_the_result_or_the_exception_leaves_the_reply_bounded(rig):
     for code, key in (("'é' * 10**6", "result"), ("raise OSError(chr(0) * 10**6)", "error")):
         text = (await rig.run(f"print('x' * 10**6)\n{code}")).to_json()
@@ -122,12 +130,14 @@ async def test_a_plot_is_an_image_and_never_text(rig):
     assert "iVBOR" not in result.to_json()
 
 
+@pytest.mark.shared_kernel
 async def test_images_past_the_limit_are_left_out_with_a_warning(rig):
     result = await rig.run("for _ in range(25): display({'image/png': b'x'}, raw=True)")
     assert len(result.images) == 20
     assert "Images were left out" in result.warning
 
 
+@pytest.mark.shared_kernel
 async def test_a_slow_consumer_of_events_slows_the_cell_and_misses_nothing(rig):
     code = "for _ in range(200): print('x' * 99_999)\nopen('finished', 'w').close()"
     received = 0

@@ -58,6 +58,7 @@ async def test_every_way_to_run_a_coroutine_and_a_pool_of_processes(rig, server)
     assert (pooled.result, pooled.output, pooled.kernel.state_reset) == ("[1, 4, 9]", "", False)
 
 
+@pytest.mark.shared_kernel
 async def test_a_progress_bar_leaves_its_last_drawing(rig):
     result = await rig.run(r"""
 import subprocess
@@ -77,6 +78,7 @@ def test_redraws_do_not_depend_on_how_the_text_arrives(size):
     assert redraws.feed("\rg\rh\n") == "\nh\n"
 
 
+@pytest.mark.shared_kernel
 async def test_the_file_functions_take_hermes_agents_arguments(rig):
     code = """
 import os

@@ -54,6 +54,7 @@ def test_a_pasted_session_or_an_indented_block_still_runs(pasted):
     assert value_of(Transformer().transform_cell(pasted)) == 2
 
 
+@pytest.mark.shared_kernel
 async def test_cells_runs_and_writefile_get_the_text_as_it_was_written(rig):
     text = "a\nIn [4]: x\n>>> 1 + 1\n   \nb\n"
     code = f's = """{text}"""\ns'
@@ -63,6 +64,7 @@ async def test_cells_runs_and_writefile_get_the_text_as_it_was_written(rig):
     assert (rig.workspace / "notes.txt").read_text() == text
 
 
+@pytest.mark.shared_kernel
 async def test_generated_programs_give_in_a_real_cell_what_python_gives(rig):
     programs = []
 

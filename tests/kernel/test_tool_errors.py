@@ -1,8 +1,11 @@
 """`tool_errors: return`."""
 
+import pytest
+
 FAILING = {"reply": {"content": [{"type": "text", "text": "no luck"}], "isError": True}}
 
 
+@pytest.mark.shared_kernel
 async def test_every_way_to_call_returns_its_failure_and_the_result_lists_it_once(rig, server):
     await rig.value("from hermes_tools import read_file")
     rig.configure(tool_errors="return")
@@ -22,6 +25,7 @@ async def test_every_way_to_call_returns_its_failure_and_the_result_lists_it_onc
         assert [error["reason"] for error in result.to_dict()["tool_errors"]] == [reason]
 
 
+@pytest.mark.shared_kernel
 async def test_a_batch_goes_on_after_a_failure_and_the_setting_holds_from_the_next_cell(
     rig, server
 ):

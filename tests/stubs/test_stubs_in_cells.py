@@ -2,6 +2,8 @@
 
 from random import Random
 
+import pytest
+
 from hermes_stubs.parameters import parameters
 from tests.stubs.samples import AWKWARD, RECEIPT, TEXT, TICKET, any_text, record
 from tests.support import reading
@@ -9,6 +11,7 @@ from tests.support import reading
 OPEN = reading("open", description="Open a ticket.", inputSchema=TICKET, outputSchema=RECEIPT)
 
 
+@pytest.mark.shared_kernel
 async def test_help_the_question_mark_and_inspect_show_the_real_signature(rig):
     rig.add_server("desk", [OPEN])
     await rig.run("from hermes_tools import mcp__desk__open as f, tools")
@@ -32,6 +35,7 @@ import inspect, pickle, typing
     assert (item, is_async, survives) == (["priority", "title"], True, True)
 
 
+@pytest.mark.shared_kernel
 async def test_tab_completes_servers_tools_methods_and_arguments(rig):
     rig.add_server("desk", [OPEN])
     expected = {
@@ -52,6 +56,7 @@ offered""")
     assert offered == [[text] for text in expected.values()]
 
 
+@pytest.mark.shared_kernel
 async def test_bad_arguments_are_answered_with_the_signature_and_its_dicts(rig):
     server = rig.add_server("desk", [OPEN])
     code = "import hermes_tools\nhermes_tools.tools.desk.open(title='t', priority='low', owner={})"
@@ -61,6 +66,7 @@ async def test_bad_arguments_are_answered_with_the_signature_and_its_dicts(rig):
     assert server.calls == []
 
 
+@pytest.mark.shared_kernel
 async def test_awkward_parameters_reach_the_server_under_their_original_names(rig):
     names = ["from", "from_", "X-Version", "$top", "2fa", "self", "kwargs"]
     schema = record(["kwargs", "undescribed"], **dict.fromkeys(names, TEXT))
@@ -75,6 +81,7 @@ tools.s.f(**{sent})""")
     assert server.arguments == [sent] * 5
 
 
+@pytest.mark.shared_kernel
 async def test_awkward_tools_are_callable_and_a_bad_one_hides_no_other(rig):
     names = ["send-email", "a.b", "import", "Dict", "搜索"]
     schemas = [{}, None, "text", {"properties": 3, "required": 4}, record(a={"$ref": "#/none"})]
@@ -88,6 +95,7 @@ mine.send_email(), mine.a_b(), mine.import_(), mine.Dict(), mine.__()""")
     assert server.calls == ["send-email", "import", "搜索", *names]
 
 
+@pytest.mark.shared_kernel
 async def test_any_names_import_under_strict_warnings_and_go_out_as_the_server_spelt_them(rig):
     random = Random(0)
 
