@@ -21,7 +21,7 @@ from hermes_kernel.survey import installed_packages, survey
 from hermes_kernel.temp_files import TempFiles
 
 if TYPE_CHECKING:
-    from hermes_kernel.carried.exchange import ValueExchange
+    from hermes_kernel.codec.exchange import ValueExchange
 
 
 class HermesKernel(IPythonKernel):
@@ -171,7 +171,7 @@ class HermesKernel(IPythonKernel):
 
     @cached_property
     def _exchange(self) -> "ValueExchange":
-        from hermes_kernel.carried.exchange import ValueExchange
+        from hermes_kernel.codec.exchange import ValueExchange
 
         return ValueExchange()
 

@@ -14,8 +14,10 @@ import pytest
 
 from hermes_host import NotFound, SessionError
 from hermes_host.kernels.connection import KernelConnection
-from hermes_kernel import carried
-from hermes_kernel.carried import frames, tagged
+from hermes_kernel.codec import frames
+from hermes_kernel.codec import variables as codec
+from hermes_kernel.codec.encoder import tagged
+from hermes_kernel.codec.errors import UnsupportedValue
 
 PARIS = ZoneInfo("Europe/Paris")
 COLUMNS = {
@@ -41,13 +43,13 @@ FRAME = pd.DataFrame(COLUMNS)
 
 
 def encoded(value):
-    parts = carried.encode({"v": value}, 2**40)
-    (data := carried.room_for(parts.size))[:] = b"".join(parts.chunks())
+    parts = codec.encode({"v": value}, 2**40)
+    (data := codec.allocate(parts.size))[:] = b"".join(parts.chunks())
     return data
 
 
 def crossed(value):
-    return carried.decode(encoded(value))["v"]
+    return codec.decode(encoded(value))["v"]
 
 
 @pytest.mark.parametrize(
@@ -117,8 +119,8 @@ def forged(value, buffers=bytes(64)):
     ],
 )
 def test_what_a_kernel_forges_is_refused(value):
-    with pytest.raises(carried.NotCarried):
-        carried.decode(forged(value))
+    with pytest.raises(UnsupportedValue):
+        codec.decode(forged(value))
 
 
 def test_damage_gives_a_value_or_the_one_error():
@@ -127,8 +129,8 @@ def test_damage_gives_a_value_or_the_one_error():
         damaged = bytearray(whole)
         damaged[chance.randrange(len(whole))] = chance.randrange(256)
         try:
-            carried.decode(memoryview(damaged))
-        except carried.NotCarried:
+            codec.decode(memoryview(damaged))
+        except UnsupportedValue:
             refused += 1
     assert refused > 50
 
@@ -162,9 +164,9 @@ async def test_a_late_request_of_one_get_takes_nothing_from_the_next(rig, monkey
 async def test_a_value_that_arrives_in_part_is_not_filled_with_zeros(rig):
     session = await rig.session()
     await session.execute("""
-import itertools, hermes_kernel.carried as carried
-whole = carried.Encoded.chunks
-carried.Encoded.chunks = lambda self: itertools.islice(whole(self), 2)
+import itertools, hermes_kernel.codec.variables as codec
+whole = codec.Encoded.chunks
+codec.Encoded.chunks = lambda self: itertools.islice(whole(self), 2)
 data = b'x' * 3_000_000""")
     with pytest.raises(SessionError, match="less than it had announced"):
         await session.get("data")

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from hermes_host.errors import SessionError
 from hermes_host.policy.budget import Spending
 from hermes_host.tools.questions import Approver
-from hermes_kernel.carried import Encoded
+from hermes_kernel.codec.variables import Encoded
 
 MAX_CODE_BYTES = 4 * 1024 * 1024
 

@@ -15,7 +15,8 @@ from hermes_host.kernels.connection import KernelConnection, KernelError
 from hermes_host.kernels.request import Reply
 from hermes_host.storage.quota import QuotaFolder
 from hermes_host.storage.snapshots import Header, Saved, Saving
-from hermes_kernel import carried
+from hermes_kernel.codec import variables as codec
+from hermes_kernel.codec.errors import UnsupportedValue
 from hermes_kernel.text import clip
 
 SNAPSHOT_SECONDS = 120.0
@@ -52,7 +53,7 @@ async def load(kernel: KernelConnection, saved: Saved) -> dict[str, str]:
     return saved.header.skipped | _skipped(reply)
 
 
-async def give(kernel: KernelConnection, inputs: carried.Encoded) -> None:
+async def give(kernel: KernelConnection, inputs: codec.Encoded) -> None:
     """Set all of these variables, or none. Raises HostError with a clause."""
 
     def requests() -> Iterator[Awaitable[bytes]]:
@@ -73,7 +74,7 @@ async def fetch(kernel: KernelConnection, name: str, max_size: int) -> dict[str,
     reply = await _perform(kernel, {"action": "get", "name": name, "max_size": max_size, **this})
     if type(size := reply.get("size")) is not int or not 0 < size <= max_size:
         raise KernelError("the kernel announced a size that cannot be")
-    data, end, deadline = carried.room_for(size), 0, time.monotonic() + SNAPSHOT_SECONDS
+    data, end, deadline = codec.allocate(size), 0, time.monotonic() + SNAPSHOT_SECONDS
     async with aclosing(_overlapped(kernel.exchange_chunk(this) for _ in count())) as chunks:
         # The last request finds nothing, and so has the kernel let go of the value.
         while chunk := await anext(chunks):
@@ -83,8 +84,8 @@ async def fetch(kernel: KernelConnection, name: str, max_size: int) -> dict[str,
     if end < size:  # The rest would be read as zeros.
         raise KernelError("the kernel sent less than it had announced")
     try:
-        return await asyncio.to_thread(carried.decode, data)
-    except carried.NotCarried as error:
+        return await asyncio.to_thread(codec.decode, data)
+    except UnsupportedValue as error:
         raise KernelError(clip(str(error), 300)) from None
 
 

@@ -137,7 +137,7 @@ class Session(ToolMethods):
     async def get(self, name: str) -> Any:
         """A copy of a variable, as it is once the queued cells have run.
 
-        Raises NotFound if there is none, and SessionError if its type or size cannot be carried.
+        Raises NotFound if there is none, and SessionError if its type or size cannot be encoded.
         """
         return await self._in_turn(lambda: variables.get(self._runner, name))
 

@@ -9,11 +9,12 @@ from hermes_host.errors import NotFound, SessionError
 from hermes_host.kernels import transfer
 from hermes_host.sessions.runner import Runner
 from hermes_host.sessions.snapshots import explained, kernel_with_variables
-from hermes_kernel import carried
+from hermes_kernel.codec import variables as codec
+from hermes_kernel.codec.errors import UnsupportedValue
 from hermes_stubs.names import nearest
 
 
-def encode_inputs(inputs: Mapping[str, Any] | None, context: HostContext) -> carried.Encoded | None:
+def encode_inputs(inputs: Mapping[str, Any] | None, context: HostContext) -> codec.Encoded | None:
     """Raises SessionError."""
     if inputs is None:
         return None
@@ -22,8 +23,8 @@ def encode_inputs(inputs: Mapping[str, Any] | None, context: HostContext) -> car
     for name in inputs:
         _check_name(name)
     try:
-        return carried.encode(inputs, context.settings().max_value_size) if inputs else None
-    except carried.NotCarried as error:
+        return codec.encode(inputs, context.settings().max_value_size) if inputs else None
+    except UnsupportedValue as error:
         raise SessionError(f"inputs: {error}.") from None
 
 

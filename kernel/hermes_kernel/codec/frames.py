@@ -1,4 +1,7 @@
-"""pandas' frames, series and indexes, column by column, so that neither side needs Arrow."""
+"""Encodes and decodes pandas' frames, series and indexes.
+
+A frame is written column by column, so that neither side needs Arrow.
+"""
 
 import datetime
 import decimal
@@ -11,14 +14,15 @@ from typing import Any
 import numpy
 import pandas
 
-from hermes_kernel.carried import MAX_VALUES, Encoder, not_carried, tagged
+from hermes_kernel.codec.encoder import MAX_VALUES, Encoder, tagged
+from hermes_kernel.codec.errors import cannot_encode
 
 _MASKED = (pandas.arrays.IntegerArray, pandas.arrays.FloatingArray, pandas.arrays.BooleanArray)
 _MAX_DECIMAL_LENGTH = 1000
 
 
 def convert(value: Any, encoder: Encoder) -> Any:
-    """None if it is not pandas'."""
+    """Return the tagged list for a pandas value, or None for any other value."""
     if isinstance(value, pandas.DataFrame):
         columns = [_column(column.array, encoder) for _, column in value.items()]
         return tagged("frame", columns, value.columns, value.index, value.attrs)
@@ -30,8 +34,8 @@ def convert(value: Any, encoder: Encoder) -> Any:
         return tagged("levels", list(value.levels), list(value.codes), list(value.names))
     if isinstance(value, pandas.Index):
         is_timed = isinstance(value, pandas.DatetimeIndex | pandas.TimedeltaIndex)
-        step = value.freqstr if is_timed else None
-        return tagged("index", _column(value.array, encoder), value.name, step)
+        frequency = value.freqstr if is_timed else None
+        return tagged("index", _column(value.array, encoder), value.name, frequency)
     if value is pandas.NA or value is pandas.NaT:
         return tagged("missing", value is pandas.NA)
     if isinstance(value, pandas.Timestamp | pandas.Timedelta | pandas.Period | pandas.Interval):
@@ -50,8 +54,9 @@ def _column(values: Any, encoder: Encoder) -> Any:
         return tagged("categories", values.codes, dtype.categories, dtype.ordered)
     if isinstance(dtype, pandas.DatetimeTZDtype):
         zone = getattr(dtype.tz, "key", None) or getattr(dtype.tz, "zone", None)
-        if (zone := zone or dtype.tz.utcoffset(None)) is None:
-            raise not_carried(f"a column in the time zone {dtype.tz}")
+        zone = zone or dtype.tz.utcoffset(None)
+        if zone is None:
+            raise cannot_encode(f"a column in the time zone {dtype.tz}")
         return tagged("zoned", values.tz_convert(None).to_numpy(), zone)
     if isinstance(dtype, pandas.PeriodDtype):
         return tagged("periods", values.asi8, str(dtype))
@@ -62,17 +67,19 @@ def _column(values: Any, encoder: Encoder) -> Any:
         return tagged("masked", filled, values.isna())
     if isinstance(dtype, pandas.ArrowDtype):
         return _arrow_column(values)
-    if not isinstance(dtype := getattr(dtype, "numpy_dtype", dtype), numpy.dtype):
-        raise not_carried(f"a column of the type {dtype}")
+    dtype = getattr(dtype, "numpy_dtype", dtype)
+    if not isinstance(dtype, numpy.dtype):
+        raise cannot_encode(f"a column of the type {dtype}")
     array = numpy.asarray(values)
-    if dtype.kind == "O" and decimal.Decimal in set(map(type, array)):  # As from a database.
+    # Database drivers give columns of Decimal objects.
+    if dtype.kind == "O" and decimal.Decimal in set(map(type, array)):
         items = [tagged("decimal", str(v)) if type(v) is decimal.Decimal else v for v in array]
         return tagged("objects", items, [len(items)], "O")
     return array
 
 
 def _arrow_texts(values: Any, encoder: Encoder) -> list[Any]:
-    """Each chunk as its offsets, its UTF-8 and the places that are missing."""
+    """Return, for each Arrow chunk, its offsets, its UTF-8 and a mask of its missing items."""
     import pyarrow
 
     chunks = []
@@ -80,28 +87,31 @@ def _arrow_texts(values: Any, encoder: Encoder) -> list[Any]:
         _, offsets, data = chunk.buffers()
         if len(chunk):
             ends = numpy.frombuffer(offsets, "int64")[chunk.offset :][: len(chunk) + 1]
-            text = encoder.buffer(memoryview(data or b"")[ends[0] : ends[-1]])
-            gaps = chunk.is_null().to_numpy(zero_copy_only=False) if chunk.null_count else None
-            chunks.append([ends - ends[0] if ends[0] else ends, text, gaps])
+            text = encoder.add_buffer(memoryview(data or b"")[ends[0] : ends[-1]])
+            is_missing = (
+                chunk.is_null().to_numpy(zero_copy_only=False) if chunk.null_count else None
+            )
+            chunks.append([ends - ends[0] if ends[0] else ends, text, is_missing])
     return chunks
 
 
 def _arrow_column(values: Any) -> Any:
     import pyarrow
 
+    kind = values.dtype.pyarrow_dtype
+    alias = str(kind)
     try:
-        alias = str(kind := values.dtype.pyarrow_dtype)
         pyarrow.type_for_alias(alias)
     except ValueError:
-        raise not_carried(f"a column of the type {values.dtype}") from None
-    items, gaps = values.__arrow_array__(), values.isna()
+        raise cannot_encode(f"a column of the type {values.dtype}") from None
+    items, is_missing = values.__arrow_array__(), values.isna()
     if pyarrow.types.is_integer(kind) or pyarrow.types.is_floating(kind):
-        return tagged("arrow", items.fill_null(0).to_numpy(), gaps, alias)
+        return tagged("arrow", items.fill_null(0).to_numpy(), is_missing, alias)
     return tagged("arrow", items.to_pylist(), None, alias)
 
 
 def _text_type(has_nan: bool) -> Any:
-    """Before pandas 3, text with NaN for what is missing is a column of objects."""
+    """Return the dtype for text. Before pandas 3, text that uses NaN has the object dtype."""
     return pandas.api.types.pandas_dtype("str" if has_nan else "string")
 
 
@@ -117,8 +127,8 @@ def _from_arrow_texts(chunks: list[Any], has_nan: bool) -> Any:
         import pyarrow
 
         arrays = []
-        for ends, text, gaps in chunks:
-            present = None if gaps is None else numpy.packbits(~gaps, bitorder="little")
+        for ends, text, is_missing in chunks:
+            present = None if is_missing is None else numpy.packbits(~is_missing, bitorder="little")
             buffers = [b if b is None else pyarrow.py_buffer(b) for b in (present, ends, text)]
             arrays.append(
                 pyarrow.Array.from_buffers(pyarrow.large_string(), len(ends) - 1, buffers)
@@ -126,24 +136,24 @@ def _from_arrow_texts(chunks: list[Any], has_nan: bool) -> Any:
             arrays[-1].validate(full=True)
         return kind.__from_arrow__(pyarrow.chunked_array(arrays, pyarrow.large_string()))
     items: list[str | None] = []
-    for ends, text, gaps in chunks:
+    for ends, text, is_missing in chunks:
         if ends[0] < 0 or (numpy.diff(ends) < 0).any():
             raise ValueError("texts overlap")
         found = [str(text[start:end], "utf-8") for start, end in pairwise(ends.tolist())]
-        missing = [False] * len(found) if gaps is None else gaps.tolist()
+        missing = [False] * len(found) if is_missing is None else is_missing.tolist()
         items += (None if gap else each for each, gap in zip(found, missing, strict=True))
     return _texts(numpy.array(items, dtype=object), has_nan)
 
 
-def _from_arrow(items: Any, gaps: Any, alias: str) -> Any:
+def _from_arrow(items: Any, is_missing: Any, alias: str) -> Any:
     import pyarrow
 
-    array = pyarrow.array(items, pyarrow.type_for_alias(alias), mask=gaps)
+    array = pyarrow.array(items, pyarrow.type_for_alias(alias), mask=is_missing)
     return pandas.arrays.ArrowExtensionArray(array)
 
 
 def _series(values: Any, index: Any, name: Any = None) -> Any:
-    # Anything else would be repeated for an index of any length.
+    # pandas would repeat a scalar for each row, so a few bytes could fill all memory.
     if not isinstance(values, numpy.ndarray | pandas.api.extensions.ExtensionArray):
         raise TypeError("a column is not an array")
     if values.shape != (len(index),):
@@ -165,11 +175,11 @@ def _range(start: int, stop: int, step: int, name: Any) -> Any:
     return pandas.RangeIndex(start, stop, step, name=name)
 
 
-def _index(values: Any, name: Any, step: str | None) -> Any:
+def _index(values: Any, name: Any, frequency: str | None) -> Any:
     index = pandas.Index(values, values.dtype, name=name, copy=False, tupleize_cols=False)
     try:
-        return type(index)(index, freq=step) if step else index
-    except ValueError:  # Its name does not say all of it, as with a calendar of holidays.
+        return type(index)(index, freq=frequency) if frequency else index
+    except ValueError:  # The name does not describe every frequency, such as one with holidays.
         return index
 
 
@@ -178,11 +188,11 @@ def _zoned(moments: Any, zone: Any) -> Any:
     return pandas.array(moments, copy=False).tz_localize("UTC").tz_convert(zone)
 
 
-def _masked(values: Any, gaps: Any) -> Any:
-    return _MASKED[{"i": 0, "u": 0, "f": 1, "b": 2}[values.dtype.kind]](values, gaps)
+def _masked(values: Any, is_missing: Any) -> Any:
+    return _MASKED[{"i": 0, "u": 0, "f": 1, "b": 2}[values.dtype.kind]](values, is_missing)
 
 
-MAKERS: dict[str, Callable[..., Any]] = {
+DECODERS: dict[str, Callable[..., Any]] = {
     "frame": _frame,
     "series": _series,
     "range": _range,
