@@ -80,9 +80,9 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name in __all__:
-            from hermes_kernel.collection import no_collection
+            from hermes_host.interpreter import pause_gc_if_owned
 
-            with no_collection():
+            with pause_gc_if_owned():
                 for module in _MODULES:
                     if value := getattr(import_module(f"{__name__}.{module}"), name, None):
                         return value

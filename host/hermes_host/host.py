@@ -24,7 +24,7 @@ from hermes_host.storage.artifacts import Artifact, ArtifactStore, find_anyones
 from hermes_host.storage.folders import RuntimeFolder
 from hermes_host.storage.history.reading import NOBODY, Filter, find
 from hermes_host.storage.names import NameIsClosing
-from hermes_host.tasks import in_turn_off_the_loop
+from hermes_host.tasks import run_cpu_bound
 from hermes_host.tools.catalog import Catalog
 from hermes_host.tools.discovery import Discovery
 from hermes_host.tools.methods import ToolMethods
@@ -262,7 +262,7 @@ class Host(ToolMethods):
                 "hermes_tools.pyi": redact(module_interface(specs)),
             }
 
-        return await in_turn_off_the_loop(write)
+        return await run_cpu_bound(write)
 
     async def sandbox(self) -> Confinement:
         """The `backend` that the next kernel gets, with `warnings` on what it does not enforce.

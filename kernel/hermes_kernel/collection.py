@@ -1,4 +1,4 @@
-"""Keeps the garbage collector out of work that makes many objects and no garbage."""
+"""Pauses the garbage collector during work that makes many objects and no garbage."""
 
 import gc
 from collections.abc import Iterator
@@ -8,7 +8,10 @@ from contextlib import contextmanager
 @contextmanager
 def no_collection() -> Iterator[None]:
     was_collecting = gc.isenabled()
-    gc.disable()
+    # If another thread has paused it, that thread may resume it at any moment. Pausing it again
+    # here would then leave it off for good.
+    if was_collecting:
+        gc.disable()
     try:
         yield
     finally:

@@ -4,10 +4,13 @@ import ast
 import keyword
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 MAX_CHARACTERS = 200_000
+_FILE_NAME = "<hermes cell>"
 # IPython reads the whole cell again for each magic.
 _MAX_CHARACTERS_REREAD = 1_000_000
 _AUTOMAGIC = re.compile(r"\s*([\w.]+)[ \t]+[^=\s].*\s*")
@@ -27,7 +30,7 @@ def read_cell(code: str, *, automagic: bool = True) -> Source | None:
     """None if only a kernel can tell what the cell means. Raises SyntaxError."""
     if len(code) > MAX_CHARACTERS or (automagic and _LIKE_A_COMMAND.fullmatch(code)):
         return None
-    with warnings.catch_warnings(action="ignore"):  # The kernel will give them.
+    with _cell_warnings_ignored():
         try:
             return _read(code, automagic)
         # Python 3.11 raises SystemError if a thread parses while another is part of the way.
@@ -35,9 +38,26 @@ def read_cell(code: str, *, automagic: bool = True) -> Source | None:
             return None
 
 
+@contextmanager
+def _cell_warnings_ignored() -> Iterator[None]:
+    """Ignore the compiler's warnings about the cell, which the kernel will give when it runs it.
+
+    `warnings.catch_warnings` would replace the filters of all threads of an application that
+    embeds the host. This adds one filter, which matches only the cell, and then removes it.
+    """
+    filters: Any = warnings.filters
+    only_the_cell = ("ignore", None, Warning, re.compile(_FILE_NAME), 0)
+    filters.insert(0, only_the_cell)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # The application has reset its filters in the meantime.
+            filters.remove(only_the_cell)
+
+
 def _read(code: str, automagic: bool) -> Source | None:
     try:
-        source = Source(code, ast.parse(code, "<cell>"))
+        source = Source(code, ast.parse(code, _FILE_NAME))
     except SyntaxError:
         # A cell of one line may leave out the percent sign, as in `pip list`.
         bare = _AUTOMAGIC.fullmatch(code) if automagic else None
@@ -45,12 +65,12 @@ def _read(code: str, automagic: bool) -> Source | None:
             return None
         if (text := _without_magics(code)) is None:
             return None
-        source = Source(text, ast.parse(text, "<cell>"))
+        source = Source(text, ast.parse(text, _FILE_NAME))
     # IPython compiles a statement only when its turn comes, so it finds a stray `return` late.
     if not re.search(r"exit|quit|Exit", code):
         for statement in source.tree.body:
             unit = ast.Module([statement], [])
-            compile(unit, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+            compile(unit, _FILE_NAME, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     return source
 
 
@@ -91,7 +111,7 @@ def _without_timing(line: str) -> str:
         try:
             statement = ast.literal_eval(timed[2])
             # A dash starts an option, and IPython fills in what has braces or a dollar sign.
-            if not re.search(r"^-|[{$]", statement) and ast.parse(statement).body:
+            if not re.search(r"^-|[{$]", statement) and ast.parse(statement, _FILE_NAME).body:
                 return f"{timed[1]}{statement}\n"
         except SyntaxError:
             pass

@@ -15,7 +15,7 @@ from hermes_host.config.models import Config
 from hermes_host.config.redaction import Redactor
 from hermes_host.network.proxy import ProxiedConnection
 from hermes_host.storage.history.writer import Writer
-from hermes_host.tasks import in_turn_off_the_loop
+from hermes_host.tasks import run_cpu_bound
 from hermes_host.tools.arguments import json_problem
 from hermes_host.tools.records import CallRecord
 from hermes_kernel.errors import ToolUnavailable
@@ -118,9 +118,7 @@ class CellRecord:
     async def prepare(self, record: CallRecord, arguments: Any) -> None:
         """For large arguments: work out their record now, off the loop."""
         mode = self._writer.limits.arguments
-        facts = await in_turn_off_the_loop(
-            partial(self._facts_of, arguments, mode, is_checked=False)
-        )
+        facts = await run_cpu_bound(partial(self._facts_of, arguments, mode, is_checked=False))
         self._prepared[record] = arguments, facts
 
     def begin_call(self, record: CallRecord) -> None:

@@ -6,11 +6,11 @@ from typing import Any, Literal, TypeVar
 
 from hermes_host.checks import tool_uses
 from hermes_host.checks.type_check import TypeCheck
+from hermes_host.interpreter import pause_gc_if_owned
 from hermes_host.kernels.namespace import Namespace
 from hermes_host.storage.folders import RuntimeFolder
-from hermes_host.tasks import in_turn_off_the_loop
+from hermes_host.tasks import run_cpu_bound
 from hermes_host.tools.catalog import Catalog
-from hermes_kernel.collection import no_collection
 from hermes_stubs import findings
 from hermes_stubs.cell_source import read_cell
 from hermes_stubs.findings import Finding
@@ -37,7 +37,7 @@ class Checker:
         if level == "off":
             return []
         try:
-            source = await _by_size(code, no_collection()(read_cell), code)
+            source = await _by_size(code, pause_gc_if_owned()(read_cell), code)
         except SyntaxError as error:
             is_certain = namespace.has_our_syntax and not namespace.altered
             return [findings.syntax_error(error)] if is_certain else []
@@ -60,4 +60,4 @@ class Checker:
 
 async def _by_size(code: str, work: Callable[..., T], *arguments: Any) -> T:
     is_quick = len(code) <= _QUICK_CHARACTERS
-    return work(*arguments) if is_quick else await in_turn_off_the_loop(work, *arguments)
+    return work(*arguments) if is_quick else await run_cpu_bound(work, *arguments)

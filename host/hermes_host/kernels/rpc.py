@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from hermes_host.config.redaction import Redactor
 from hermes_host.kernels import messages
 from hermes_host.kernels.sockets import Chunk, LoopSocket
-from hermes_host.tasks import Tasks, in_turn_off_the_loop, is_large_request
+from hermes_host.tasks import Tasks, is_large_request, run_cpu_bound
 from hermes_kernel import errors, wire
 
 MAX_OPEN_REQUESTS = 1024
@@ -110,7 +110,7 @@ class RpcServer:
     async def _read_slowly(self, key: _Key, body: memoryview) -> None:
         try:
             try:
-                request = await in_turn_off_the_loop(messages.parse, body)
+                request = await run_cpu_bound(messages.parse, body)
             finally:
                 self._open_bytes -= len(body)
                 is_wanted = key in self._unread

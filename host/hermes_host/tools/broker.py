@@ -14,7 +14,7 @@ from hermes_host.policy.budget import Cost, Spending, Ticket
 from hermes_host.policy.gate import Decision
 from hermes_host.policy.matching import Proposal
 from hermes_host.policy.refusal import Refusal
-from hermes_host.tasks import in_turn_off_the_loop, is_large_request
+from hermes_host.tasks import is_large_request, run_cpu_bound
 from hermes_host.tools.approvals import Approvals, Batch, Consent, Item
 from hermes_host.tools.catalog import Catalog, Entry
 from hermes_host.tools.link import SessionExpired
@@ -246,7 +246,7 @@ class Broker:
                 attempt.place = None
             if attempt.checked is None or attempt.checked.tool is not entry.tool:
                 if is_large_request.get():
-                    attempt.checked = await in_turn_off_the_loop(_Checked.of, entry.tool, arguments)
+                    attempt.checked = await run_cpu_bound(_Checked.of, entry.tool, arguments)
                     continue
                 attempt.checked = _Checked.of(entry.tool, arguments)
             decision = self._decide(entry, ticket, arguments, attempt.consent, attempt.checked)

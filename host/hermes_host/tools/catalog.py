@@ -16,7 +16,7 @@ from hermes_host.policy import gate
 from hermes_host.policy.standing import Subject
 from hermes_host.processes.child import Child
 from hermes_host.processes.reaper import Reaper
-from hermes_host.tasks import Tasks, in_turn_off_the_loop
+from hermes_host.tasks import Tasks, run_cpu_bound
 from hermes_host.tools import targets
 from hermes_host.tools.inventory import Inventory
 from hermes_host.tools.likeness import Likeness
@@ -161,7 +161,7 @@ class Catalog:
     async def _judge_many_off_the_loop(self) -> None:
         inventory = self.inventory()
         if len(inventory.tools) > QUICK_TOOLS and "callable_specs" not in vars(inventory):
-            await in_turn_off_the_loop(lambda: inventory.callable_specs)
+            await run_cpu_bound(lambda: inventory.callable_specs)
 
     def follow_changes(self) -> None:
         """Start listing new exposed servers, and connected ones that have announced a change."""

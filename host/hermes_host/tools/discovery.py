@@ -4,7 +4,7 @@ from typing import Any
 
 from hermes_host.errors import ConfigError
 from hermes_host.policy import gate
-from hermes_host.tasks import in_turn_off_the_loop
+from hermes_host.tasks import run_cpu_bound
 from hermes_host.tools.catalog import Catalog, Entry
 from hermes_host.tools.finder import Finder, brief
 from hermes_host.tools.inventory import Inventory
@@ -80,7 +80,7 @@ class Discovery:
             return inventory.finder.search(query, likeness), inventory.finder.unmatched(query)
 
         is_quick = len(inventory.tools) <= QUICK_TOOLS
-        found, unmatched = rank() if is_quick else await in_turn_off_the_loop(rank)
+        found, unmatched = rank() if is_quick else await run_cpu_bound(rank)
         found = [row for row in found if row.server not in unseen]
         named = Finder(unseen.values()).search(query)
         # The tool may be on any of them, but a server that is switched off is not missed.

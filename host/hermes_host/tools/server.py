@@ -9,7 +9,7 @@ from contextvars import Context
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hermes_host.tasks import Tasks, in_turn_off_the_loop
+from hermes_host.tasks import Tasks, run_cpu_bound
 from hermes_host.tools.backoff import Backoff
 from hermes_host.tools.link import (
     BadAnswer,
@@ -177,7 +177,7 @@ class Server:
 
     async def _adopt(self, offer: Offer, listing: _Listing) -> None:
         is_quick = len(offer.tools) <= QUICK_TOOLS
-        tools = self._read(offer) if is_quick else await in_turn_off_the_loop(self._read, offer)
+        tools = self._read(offer) if is_quick else await run_cpu_bound(self._read, offer)
         if tools is not self.tools:
             self.tools = tools
             self._on_change()

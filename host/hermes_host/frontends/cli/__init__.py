@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from hermes_host import interpreter
 from hermes_host.errors import HostError
 from hermes_host.frontends.cli import common, derived
 
@@ -21,6 +22,7 @@ class _Group(click.Group):
     def invoke(self, context: click.Context) -> Any:
         import logging
 
+        interpreter.take_ownership()
         # The SDK logs tracebacks for faults that we report in a sentence.
         logging.getLogger("mcp").setLevel(logging.CRITICAL)
         try:

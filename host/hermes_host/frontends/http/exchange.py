@@ -14,7 +14,7 @@ from hermes_host.cells.request import Origin
 from hermes_host.cells.result import to_json
 from hermes_host.errors import HostError
 from hermes_host.frontends.http.guard import MAX_BODY_BYTES, TOO_LARGE
-from hermes_host.tasks import in_turn_off_the_loop
+from hermes_host.tasks import run_cpu_bound
 from hermes_kernel.text import encode
 
 T = TypeVar("T")
@@ -52,7 +52,7 @@ async def json_body(request: Request, most: int = MAX_VALUES) -> dict[str, Any]:
     body = await read_body(request, most) or b"{}"
     try:
         if len(body) > _PART_BYTES:  # The hook lets other threads run.
-            fields = await in_turn_off_the_loop(partial(json.loads, body, object_hook=lambda d: d))
+            fields = await run_cpu_bound(partial(json.loads, body, object_hook=lambda d: d))
         else:
             fields = json.loads(body)
     except (ValueError, RecursionError) as error:

@@ -6,10 +6,9 @@ import threading
 from contextlib import suppress
 from importlib import import_module
 
-from hermes_host.tasks import politely
+from hermes_host.interpreter import pause_gc_if_owned
 from hermes_host.tools.link import Endpoint, Link
 from hermes_host.tools.mcp.process import ServerProcess
-from hermes_kernel.collection import no_collection
 
 _CONNECTION = f"{__package__}.connection"
 _importing = threading.Lock()
@@ -40,9 +39,9 @@ async def import_in_a_thread(module: str) -> None:
     Follow it with an import statement, which tries again should this clash with another thread.
     """
     with suppress(Exception):
-        await asyncio.to_thread(politely, _import, module)
+        await asyncio.to_thread(_import, module)
 
 
 def _import(module: str) -> None:
-    with _importing, no_collection():
+    with _importing, pause_gc_if_owned():
         import_module(module)

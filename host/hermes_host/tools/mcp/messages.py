@@ -9,7 +9,7 @@ from typing import Any
 import mcp_types
 from pydantic_core import from_json
 
-from hermes_kernel.collection import no_collection
+from hermes_host.interpreter import pause_gc_if_owned
 
 MAX_RESULT_BYTES = 64 * 1024 * 1024
 TOO_LARGE = f"the reply is larger than the limit of {MAX_RESULT_BYTES:,} bytes; ask for less"
@@ -62,7 +62,7 @@ class LineReader:
 def decode(data: bytes) -> tuple[Any, bool]:
     """The JSON value, and whether the SDK can read it too. Raises ValueError and RecursionError."""
     # JSON has no cycles, yet looking for them takes over half the time of reading many rows.
-    with no_collection():
+    with pause_gc_if_owned():
         try:
             return from_json(data, cache_strings="keys"), True
         except ValueError:  # It halves the time of a large call, but refuses bad Unicode and depth.
