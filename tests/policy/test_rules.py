@@ -21,8 +21,44 @@ def fit(when, arguments, schema=None):
 @pytest.mark.parametrize(
     ("test", "fitting", "other", "doubtful"),
     [
-        ("acme", ["acme"], ["Acme", "acme ", "acme\n", ""], [1, None, {}, True]),
-        ("site-*", ["site-", "site-a/b\nc"], ["my-site-a"], [5]),
+        ("acme", ["acme"], ["acme ", "acme\n", ""], ["Acme", 1, None, {}, True]),
+        ("site-*", ["site-", "site-a/b, c"], ["my-site-a"], [5, "SITE-a"]),
+        ("a*", [], [], [f"a{end}b" for end in "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"]),
+        ("a?b", ["a b"], ["ab"], ["a\nb"]),
+        ("a[!x]b", ["ayb", "a[!x]b"], ["axb"], ["a\nb"]),
+        ("a\n*", ["a\nb"], ["a b"], ["a\nb\nc"]),
+        ("*", ["a\n../b", ""], [], [1]),
+        ("app/[slug]/page.tsx", ["app/[slug]/page.tsx"], ["app/[id]/page.tsx"], []),
+        ("app/[slug]/*", ["app/[slug]/a"], ["app/[id]/a"], ["APP/[Slug]/a", "app/[slug]/../a"]),
+        ("caf\xe9*", ["cafe\u0301 noir", "caf\xe9"], ["cafe"], ["CAFE\u0301"]),
+        ("cafe\u0301", ["caf\xe9"], ["cafe"], ["CAF\xc9"]),
+        ("stra\xdfe", [], ["strase"], ["STRASSE"]),
+        ("*>*", ["a>b"], ["a\u226fb"], ["a>\u0338b"]),
+        (
+            "*@example.com",
+            ["a.b+c@example.com"],
+            ["a@else.test"],
+            [f"a@else.test{between}b@example.com" for between in (", ", *",; \t\n\xa0")],
+        ),
+        ("* <*@example.com>", ["Al <a@example.com>"], [], ["e@else.test, Al <a@example.com>"]),
+        (
+            "docs/*",
+            ["docs/a/b.md", "docs/a..b", "docs/.../a", "docs/..a", "docs/./a"],
+            ["src/app.py"],
+            [
+                *("docs/../src/app.py", "docs/..", "docs/a\\..\\..\\b", "docs/%2e%2E/a"),
+                *("docs/..%2fa", "docs/.\t./a", "docs/..?a", "src/../docs/a", "./docs/a"),
+            ],
+        ),
+        ("docs/.?/*", ["docs/.a/b"], [], ["docs/../b"]),
+        ("../docs/*", ["../docs/a"], [], ["../docs/../a"]),
+        ("git log *", ["git log a..b", "git log main.."], [], ["git log ../other"]),
+        ("*a*a*a*a*b", [], ["a" * 100_000, "\xe9a" * 100_000], ["a" + "\u0301\u0316" * 200_000]),
+        ({"regex": ".*DELETE.*"}, ["a DELETE b"], ["a\nb"], ["BEGIN;\nDELETE FROM t"]),
+        ({"regex": "(?s)a.*"}, ["a\nb"], ["A"], []),
+        ({"regex": "caf\xe9"}, ["cafe\u0301"], ["cafe"], []),
+        ({"regex": "cafe\u0301"}, ["caf\xe9"], ["cafe"], []),
+        ({"regex": "[^>]*"}, ["a"], ["a>b"], ["a>\u0338b"]),
         (1, [1, 1.0], [2], [True, "1"]),
         (True, [True], [False], [1, "true"]),
         (None, [None], [], [0, ""]),
@@ -168,6 +204,14 @@ def test_max_calls_counts_the_calls_that_fit_and_max_write_calls_all_writes():
     judged = config(grants={"allow": ["s/w", capped]}, max_write_calls=3)
     calls = [*((WRITES, {"n": n}) for n in (1, 1, 2, 2, 2)), (READS, {})]
     assert list(spend(judged, calls, Ticket())) == [None, "budget", None, None, "budget", None]
+
+
+@pytest.mark.parametrize("doubtful", [{"n": "7"}, {}, {"n": [7, 1]}])
+def test_max_calls_counts_a_call_for_which_its_rule_cannot_tell(doubtful):
+    capped = {"tool": "s/w", "when": {"n": {"min": 5}}, "max_calls": 1}
+    calls = [(WRITES, arguments) for arguments in (doubtful, doubtful, {"n": 7}, {"n": 1})]
+    judged = config(grants={"allow": ["s/w", capped]})
+    assert list(spend(judged, calls, Ticket())) == [None, "budget", "budget", None]
 
 
 def test_rewriting_a_rule_where_cells_can_gives_no_new_calls():

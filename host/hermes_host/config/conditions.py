@@ -14,16 +14,16 @@ from fnmatch import translate
 from pathlib import PurePath
 from typing import Any, Protocol
 
-from pydantic_core import SchemaError, SchemaValidator, core_schema
-
 from hermes_host.config.fields import CURLY_QUOTES
 from hermes_host.config.keys import shape, shown
 from hermes_host.config.parsing import Unquoted
+from hermes_host.config.text_patterns import Glob, Regex
 
 RealPath = Callable[[str], PurePath | None]
 """An absolute path with its links followed. None if a server could be led elsewhere by it."""
 
 _MAX_PATH_LENGTH = 4096
+_ONE_ITEM = "a single line, path or address, with no .. in it"
 _KINDS = {str: "text", int: "a number", float: "a number", bool: "true or false"}
 # With no user's name, backslash, escape or space before the path: parsers differ on those.
 _URL = re.compile(
@@ -63,12 +63,11 @@ class _Exactly:
 @dataclass(frozen=True)
 class _Pattern:
     words: str
-    matches: Callable[[str], object] = field(compare=False, repr=False)
-    start: str = ""
+    pattern: Glob | Regex = field(compare=False, repr=False)
     wants = "text"
 
     def fits(self, value: Any, real_path: RealPath) -> bool | None:
-        return bool(self.matches(value)) if type(value) is str else None
+        return self.pattern.fits(value) if type(value) is str else None
 
 
 @dataclass(frozen=True)
@@ -170,9 +169,8 @@ def read_test(written: Any) -> Test:
     if isinstance(written, str):
         if written.startswith(CURLY_QUOTES):
             raise ValueError("is in curly quotes; use straight ones, or ? for each that is meant")
-        start = re.split(r"[*?\[]", written)[0]
-        words = "like " * (start != written) + _quoted(written)
-        return _Pattern(words, re.compile(translate(written)).match, start)
+        has_wildcards = any(character in written for character in "*?[")
+        return _Pattern("like " * has_wildcards + _quoted(written), Glob(written))
     if written is None or type(written) in _KINDS:
         return _Exactly(_KINDS.get(type(written), "null"), written)
     if isinstance(written, list | tuple) and written:
@@ -196,10 +194,24 @@ def read_test(written: Any) -> Test:
 
 
 def starts_of(test: Test) -> tuple[str, ...]:
-    """A text that begins with none of these certainly does not fit."""
+    """A text whose `comparable_start` begins with none of these certainly does not fit."""
     if isinstance(test, _AnyOf):
         return tuple(start for each in test.tests for start in starts_of(each))
-    return (test.start if isinstance(test, _Pattern) else "",)
+    return (test.pattern.ascii_start if isinstance(test, _Pattern) else "",)
+
+
+def wanted_instead(test: Test, value: Any, real_path: RealPath) -> list[str]:
+    """The kinds of value that the test could judge, if it cannot judge this one."""
+    if test.fits(value, real_path) is not None:
+        return []
+    if isinstance(test, _Not):
+        return wanted_instead(test.test, value, real_path)
+    if isinstance(test, _AnyOf):
+        return [kind for each in test.tests for kind in wanted_instead(each, value, real_path)]
+    if isinstance(test, _Pattern) and type(value) is str:
+        # A difference in letter case is plain to see from the rule, and needs no advice.
+        return [_ONE_ITEM] if test.pattern.needs_a_wider_wildcard(value) else []
+    return [test.wants]
 
 
 def _between(bounds: dict[str, Any]) -> Test:
@@ -238,17 +250,7 @@ def _on_host(written: str) -> Test:
 
 
 def _regex(pattern: str) -> Test:
-    """Rust's engine, which pydantic brings, takes linear time. Python's does not."""
-    try:
-        # Alone first, or `a)|(b` would escape the anchors.
-        for text in (pattern, rf"\A(?:{pattern})\z"):
-            whole = SchemaValidator(core_schema.str_schema(pattern=text, regex_engine="rust-regex"))
-    except SchemaError as error:
-        why = str(error).rpartition("error: ")[2].partition("\n")[0]
-        raise ValueError(f"has a regex that cannot be used ({why})") from None
-    return _Pattern(
-        f"text that the regex {_quoted(pattern)} matches whole", whole.isinstance_python
-    )
+    return _Pattern(f"text that the regex {_quoted(pattern)} matches whole", Regex(pattern))
 
 
 _READERS: dict[str, Callable[[Any], Test]] = {

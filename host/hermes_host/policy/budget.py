@@ -15,7 +15,7 @@ class Cost(NamedTuple):
     is_mcp: bool
     may_write: bool
     caps: frozenset[Rule] = frozenset()
-    """The `allow` rules that it fits, and that have a `max_calls`."""
+    """The `allow` rules that it fits or may fit, and that have a `max_calls`."""
 
 
 @dataclass(eq=False)

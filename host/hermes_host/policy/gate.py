@@ -175,15 +175,15 @@ def _apply_rules(layer: Standing, tool: Subject, call: Proposal, caps: list[Rule
             words = f"grants.deny: {rule.words}"
             why = f"code_execution.grants.deny refuses {rule.words}{_advice(call, [rule])}."
             return Decision(blocked("denied", tool.name, why, words), words)
-    allowing = [rule for rule in call.candidates(layer.allow) if call.passes(rule)]
-    caps += [rule for rule in allowing if rule.max_calls is not None]
+    candidates = call.candidates(layer.allow)
+    caps += [rule for rule in candidates if rule.max_calls is not None and call.is_caught_by(rule)]
     for rule in call.candidates(layer.ask):
         if call.is_caught_by(rule):
             what = rule.words + _advice(call, [rule]) if rule.when else "it"
             because = f"code_execution.grants.ask selects {what}"
             return Decision(None, f"grants.ask: {rule.words}", asks_because=because)
-    if allowing:
-        return Decision(None, f"grants.allow: {allowing[0].words}")
+    if allowing := next(filter(call.passes, candidates), None):
+        return Decision(None, f"grants.allow: {allowing.words}")
     if layer.ungranted is None:
         return Decision(None, layer.vouched_by and f"read_only_tools: {layer.vouched_by}")
     shown = layer.allow[:_RULES_SHOWN]

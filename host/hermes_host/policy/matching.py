@@ -7,8 +7,9 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from hermes_host.config.conditions import RealPath, Test, starts_of
+from hermes_host.config.conditions import RealPath, starts_of, wanted_instead
 from hermes_host.config.rules import Rule
+from hermes_host.config.text_patterns import comparable_start
 from hermes_stubs.schemas import Schema, alternatives, keyword, parts_of, properties_of
 
 _OMITTED: Any = object()
@@ -42,8 +43,10 @@ class Proposal:
             return rules
         positions: list[int] = []
         for name, together, each in rules.by_argument:
-            values = self._values_of(name) if name else ()
-            if len(values) != 1 or type(text := values[0]) is not str:
+            values = self._values_of(name) if name else []
+            is_one_text = len(values) == 1 and type(values[0]) is str
+            text = comparable_start(values[0]) if is_one_text else None
+            if text is None:
                 positions += each
             elif text.startswith(together):
                 positions += [n for n, starts in each.items() if text.startswith(starts)]
@@ -60,7 +63,7 @@ class Proposal:
         return True
 
     def is_caught_by(self, rule: Rule) -> bool:
-        """For `ask` and `deny`: each argument has a value that may fit."""
+        """For `ask`, `deny` and `max_calls`: each argument has a value that may fit."""
         for name, test in rule.when:
             for value in self._values_of(name):
                 if test.fits(value, self.real_path) is not False:
@@ -71,10 +74,12 @@ class Proposal:
 
     def doubts(self, rule: Rule) -> list[str]:
         """What to spell out, so that the rule can be judged."""
-        return [f"{name!r} as {test.wants}" for name, test in rule.when if self._doubt(name, test)]
-
-    def _doubt(self, name: str, test: Test) -> bool:
-        return any(test.fits(value, self.real_path) is None for value in self._values_of(name))
+        doubts = []
+        for name, test in rule.when:
+            each = (wanted_instead(test, value, self.real_path) for value in self._values_of(name))
+            if kinds := next(filter(None, each), None):
+                doubts.append(f"{name!r} as {' or '.join(dict.fromkeys(kinds))}")
+        return doubts
 
     def _values_of(self, name: str) -> list[Any]:
         if (values := self._values.get(name)) is None:
