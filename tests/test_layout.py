@@ -53,7 +53,8 @@ def test_no_two_public_classes_share_a_name():
     names = Counter(
         node.name
         for top in ("host", "kernel", "stubs")
-        for _, node in nodes(ROOT / top, ast.ClassDef)
+        for path, node in nodes(ROOT / top, ast.ClassDef)
+        if path.parent.name != "templates"
     )
     del names["HermesCode"]  # One thing, under one name for each framework.
     assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []

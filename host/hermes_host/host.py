@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import copy
-import inspect
 import os
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -249,6 +248,7 @@ class Host(ToolMethods):
 
     async def stubs(self) -> dict[str, str]:
         """The text of `hermes_tools.py` and `hermes_tools.pyi`, by file name."""
+        from hermes_host.tools import templates
         from hermes_stubs.standalone import standalone_module
         from hermes_stubs.typed_module import module_interface
 
@@ -258,8 +258,10 @@ class Host(ToolMethods):
 
         def write() -> dict[str, str]:
             return {
-                "hermes_tools.py": redact(standalone_module(specs, inspect.getsource(encoding))),
-                "hermes_tools.pyi": redact(module_interface(specs)),
+                "hermes_tools.py": redact(
+                    standalone_module(specs, templates.client(), templates.argument_encoder())
+                ),
+                "hermes_tools.pyi": redact(module_interface(specs, templates.fixed_interface())),
             }
 
         return await run_cpu_bound(write)

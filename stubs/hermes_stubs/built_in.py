@@ -12,6 +12,7 @@ _BY_HAND = {
     'Call a tool by its name, as in call("server/tool", {"key": "value"}).',
     "tools": "tools.SERVER.TOOL(**arguments)\n"
     'Every tool, by server. tools["server"]["tool"] takes the original names.',
+    "OUT": "OUT: Path\nA folder that every cell can write.",
     "map": "TOOL.map(items: Iterable[dict], concurrency=8, return_exceptions=False) -> list\n"
     "Make many calls at once, in parallel, one for each dict of arguments in a batch.\n"
     "Results come in order. After a failure, the exception's .results has those that finished.",
@@ -21,10 +22,12 @@ _BY_HAND = {
 
 
 @cache
-def entries() -> dict[str, tuple[str, str]]:
+def entries(template: str) -> dict[str, tuple[str, str]]:
     """Each name's signature and help."""
-    found = {name: (name + each.signature, each.help) for name, each in fixed.HELPERS.items()}
-    for node in ast.parse(fixed.CLASSES).body:
+    found = {
+        name: (name + each.signature, each.help) for name, each in fixed.helpers(template).items()
+    }
+    for node in ast.parse(template).body:
         if isinstance(node, ast.ClassDef) and node.name in fixed.NAMES:
             fields = [ast.unparse(each) for each in node.body if isinstance(each, ast.AnnAssign)]
             has = f"\nIt has {'; '.join(fields)}." if fields else ""
@@ -33,13 +36,13 @@ def entries() -> dict[str, tuple[str, str]]:
     return found | {name: text.partition("\n")[::2] for name, text in _BY_HAND.items()}
 
 
-def matching(query: str) -> list[str]:
+def matching(query: str, template: str) -> list[str]:
     """Only those whose name or first line has every word, so that they crowd out no tool."""
     wanted = set(terms(query))
-    by_name = [name for name in entries() if wanted <= set(terms(name))]
+    by_name = [name for name in entries(template) if wanted <= set(terms(name))]
     by_help = [
         name
-        for name, (_, about) in entries().items()
+        for name, (_, about) in entries(template).items()
         if len(wanted) > 1 and wanted <= set(terms(f"{name} {about.splitlines()[0]}"))
     ]
     found = sorted(dict.fromkeys(by_name + by_help), key=lambda name: name != query.strip())

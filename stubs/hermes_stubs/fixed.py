@@ -1,196 +1,58 @@
-"""The part of `hermes_tools` that is the same whatever the tools are, as a checker sees it."""
+"""The names that `hermes_tools` has whatever the tools are.
 
-import re
-from typing import NamedTuple
-
-IMPORTS = """\
-import typing as _typing
-from collections.abc import Callable, Iterable, Mapping
-from os import PathLike
-from typing import Any, Literal, NotRequired, TypedDict, overload
+`render/templates/fixed.pyi` declares them. The host reads that file and passes in its text.
 """
 
-CLASSES = '''\
-_T = _typing.TypeVar("_T")
-_Path: _typing.TypeAlias = str | PathLike[str]
-
-class ToolError(Exception):
-    """A tool call did not give a result."""
-    tool: str
-    results: list[Any]
-    finished: list[int]
-    def __init__(self, message: str, tool: str = ...) -> None: ...
-
-class ToolFailed(ToolError):
-    """The tool ran and reported an error."""
-
-class ToolUnavailable(ToolError):
-    """The server is down or gave no answer."""
-    may_have_run: bool
-    def __init__(self, message: str, tool: str = ..., may_have_run: bool = ...) -> None: ...
-
-class InvalidArguments(ToolError):
-    """The arguments cannot be sent, or do not fit the tool's schema."""
-
-class ToolDenied(ToolError):
-    """The host's gate refused the call."""
-    reason: str
-    def __init__(self, message: str, tool: str = ..., reason: str = ...) -> None: ...
-
-class BudgetExceeded(ToolDenied):
-    """The cell has spent its calls."""
-
-class Media:
-    """An image, a sound or another binary block."""
-    data: bytes
-    mime_type: str
-    uri: str | None
-    def __init__(self, data: bytes, mime_type: str, uri: str | None = ...) -> None: ...
-    def __bytes__(self) -> bytes: ...
-
-class _Tool:
-    __name__: str
-
-class _Namespace:
-    def __getitem__(self, original_name: str, /) -> Any: ...
-    def __iter__(self) -> _typing.Iterator[str]: ...
-
-def call(name: str, arguments: Mapping[str, Any] | None = ..., /, **more: Any) -> Any:
-    """Call a tool by `server/tool` or by its stub name."""
-'''
+import ast
+import re
+from dataclasses import dataclass
+from functools import cache
 
 NAMES = (
-    *("call", "tools", "Media", "ToolError", "ToolFailed", "ToolUnavailable", "InvalidArguments"),
-    *("ToolDenied", "BudgetExceeded"),
+    *("call", "tools", "OUT", "Media", "ToolError", "ToolFailed", "ToolUnavailable"),
+    *("InvalidArguments", "ToolDenied", "BudgetExceeded"),
 )
-"""Those that no tool may replace."""
+"""The names that no tool may replace."""
+
+HELPERS = (
+    *("artifact", "budget", "connect", "describe", "emit", "get_history", "json_parse"),
+    *("last_results", "list_scripts", "log", "patch", "read_file", "retry", "search_files"),
+    *("search_tools", "shell_quote", "terminal", "variables", "write_file"),
+)
+"""The functions that a tool registered on the host may replace."""
 
 
-class Helper(NamedTuple):
+@dataclass(frozen=True)
+class Helper:
+    """The declaration of one of the `HELPERS`."""
+
     typed_signature: str
+    """Its parameters and result, as the `.pyi` file spells them."""
     help: str
-    """The docstring of the kernel's function, which the host must not import."""
 
     @property
     def signature(self) -> str:
-        """Without the module's private names."""
+        """The signature for a reader, without the private names of the `.pyi` file."""
         text = self.typed_signature.replace("_Path", "str | PathLike[str]")
         return re.sub(r"\b_(typing\.)?", "", text)
 
 
-HELPERS = {
-    "artifact": Helper(
-        "(name: _Path, data: bytes | str | Media | None = None, mime_type: str | None = None) "
-        "-> dict[str, Any]",
-        "Store `data`, or else the file `name`. The caller gets a reference, and so do you.",
-    ),
-    "budget": Helper(
-        "() -> dict[str, int]",
-        "This cell's calls: `limit`, `used`, `remaining` and `mcp_remaining`.",
-    ),
-    "connect": Helper(
-        "(endpoint: str | None = None, token: str | None = None, *, label: str | None = None, "
-        "timeout: float | None = None) -> _typing.ContextManager[Any]",
-        "Does nothing in a cell, which has a host already. So a program can run here too.",
-    ),
-    "describe": Helper(
-        "(name: str | _Tool) -> str",
-        "A tool's signature and description, what it has returned, and why it is withheld if it"
-        " is.",
-    ),
-    "emit": Helper(
-        "(value: Any) -> None",
-        "Send a JSON value to the caller at once. It is in the result's `emits` too.",
-    ),
-    "get_history": Helper(
-        "(id: str | None = None, text: str | None = None, limit: int = 20) -> list[dict[str, Any]]",
-        "This session's earlier cells, the newest first; or those with `text` in code or label.\n"
-        "\n"
-        "Each has `id`, `started_at`, `status`, `label` and `preview`. With an `id`, that one cell "
-        "has\n"
-        "`code`, `output`, `result` and `error`.",
-    ),
-    "json_parse": Helper(
-        "(text: str) -> Any",
-        "Parse JSON, allowing a byte-order mark, and raw tabs and newlines inside strings.",
-    ),
-    "last_results": Helper(
-        "() -> list[dict[str, Any]]",
-        "What the last earlier cell that called tools had fetched, even if that cell failed.\n"
-        "\n"
-        "Each has `tool`, `arguments` and `result`, in the order of the calls. Up to 32 MiB are "
-        "kept.",
-    ),
-    "list_scripts": Helper(
-        "() -> list[dict[str, Any]]",
-        "The saved scripts, each with `name`, `path` and `summary`.\n"
-        "\n"
-        "Import one with `from hermes_scripts import NAME`. Save one as .hermes/scripts/NAME.py.",
-    ),
-    "log": Helper(
-        "(message: str, /, level: str = 'info', **fields: Any) -> None",
-        'Record a message, as in log("read {rows} rows", rows=3). The fields are kept as data.',
-    ),
-    "patch": Helper(
-        "(path: _Path = '', old_string: str = '', new_string: str | None = None, replace_all: "
-        "bool = False, mode: Literal['replace', 'patch'] = 'replace', patch: str | None = None, "
-        "cross_profile: bool = False) -> dict[str, Any]",
-        "Replace `old_string`, which must occur exactly once unless `replace_all` is set.\n"
-        "\n"
-        "Returns {success, diff, files_modified}.",
-    ),
-    "read_file": Helper(
-        "(path: _Path, offset: int = 1, limit: int = 2000) -> dict[str, Any]",
-        "Read `limit` lines from line `offset`. Each line of `content` starts with `NUMBER|`.\n"
-        "\n"
-        "Returns {content, total_lines, file_size, truncated, is_binary}.",
-    ),
-    "retry": Helper(
-        "(fn: Callable[[], _T], max_attempts: int = 3, delay: float = 2) -> _T",
-        "Call `fn()` until it does not raise. The wait starts at `delay` seconds and doubles.",
-    ),
-    "search_files": Helper(
-        "(pattern: str, target: Literal['content', 'files'] = 'content', path: _Path = '.', "
-        "file_glob: str | None = None, limit: int = 50, offset: int = 0, output_mode: "
-        "Literal['content', 'files_only', 'count'] = 'content', context: int = 0, order: "
-        "Literal['discovery', 'modified'] = 'discovery') -> dict[str, Any]",
-        'Find lines by regular expression, or with target="files" file names by glob.\n'
-        "\n"
-        "Returns {total_count, matches: [{path, line, content}]}; `files` takes the place of "
-        "`matches`\n"
-        'for target="files" or output_mode="files_only", and `counts` for output_mode="count".\n'
-        "Hidden files and folders are skipped, unless `path` names one.",
-    ),
-    "search_tools": Helper(
-        "(query: str, limit: int = 8) -> list[dict[str, Any]]",
-        "The tools that best match some words, each with `name`, `summary` and `callable`.\n"
-        "\n"
-        "One that is withheld has `reason` and `detail` too. A name that ends in `*` stands for"
-        " a whole\n"
-        "server whose tools cannot be seen.\n"
-        "The first has `unmatched_words` if no tool has some word of the query.",
-    ),
-    "shell_quote": Helper(
-        "(s: str) -> str",
-        "Quote text so that a shell reads it as one word.",
-    ),
-    "terminal": Helper(
-        "(command: str, timeout: float | None = None, workdir: _Path | None = None) -> "
-        "dict[str, Any]",
-        "Run a command in a new shell. Returns {output, exit_code, error}, whatever its status."
-        "\n"
-        "\n"
-        "`output` is stdout and stderr together. After `timeout` seconds the command is killed,"
-        "\n"
-        "`exit_code` is 124 and `error` says so; otherwise `error` is None.",
-    ),
-    "variables": Helper(
-        "() -> list[dict[str, Any]]",
-        "The session's variables, each with `name`, `type` and `size`: a length, a shape or None.",
-    ),
-    "write_file": Helper(
-        "(path: _Path, content: str, cross_profile: bool = False) -> dict[str, Any]",
-        "Write a file as UTF-8, making its folders. Returns {bytes_written, dirs_created}.",
-    ),
-}
-"""The functions that a tool registered on the host may replace."""
+def declarations(template: str) -> str:
+    """Return the part of `fixed.pyi` between its opening comment and its helpers."""
+    return template.partition("\n\n")[2].partition("\n# HELPERS")[0]
+
+
+@cache
+def helpers(template: str) -> dict[str, Helper]:
+    """Return the helpers that the text of `fixed.pyi` declares, by name."""
+    return {
+        node.name: Helper(_signature(node), ast.get_docstring(node) or "")
+        for node in ast.parse(template).body
+        if isinstance(node, ast.FunctionDef) and node.name in HELPERS
+    }
+
+
+def _signature(function: ast.FunctionDef) -> str:
+    assert function.returns is not None
+    parameters = ast.unparse(function.args).replace("=", " = ")
+    return f"({parameters}) -> {ast.unparse(function.returns)}"

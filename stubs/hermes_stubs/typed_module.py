@@ -17,7 +17,16 @@ from hermes_stubs.text import docstring
 
 HEADER = "# Written by `hermes-kernel stubs`. Run that again when the tools change.\n"
 
-_FIXED_PRIVATE_NAMES = ("_builtins", "_typing", "_os", "_T", "_Path", "_Tool", "_Namespace")
+_FIXED_PRIVATE_NAMES = (
+    "_builtins",
+    "_typing",
+    "_os",
+    "_pathlib",
+    "_T",
+    "_Path",
+    "_Tool",
+    "_Namespace",
+)
 _MODULE_OF = {
     **dict.fromkeys(dir(builtins), "_builtins"),
     **dict.fromkeys(("Callable", "Iterable", "Mapping", "Any", "Literal"), "_typing"),
@@ -26,20 +35,22 @@ _MODULE_OF = {
 }
 
 
-def module_interface(specs: Mapping[str, ToolSpec]) -> str:
-    """The text of `hermes_tools.pyi` for tools keyed by stub name. Their order does not matter."""
+def module_interface(specs: Mapping[str, ToolSpec], template: str) -> str:
+    """Return the text of `hermes_tools.pyi` for tools keyed by stub name, in any order.
+
+    `template` is the text of `render/templates/fixed.pyi`.
+    """
     members = members_by_server(specs)
     attributes = [attribute for tools in members.values() for attribute in tools]
     namer = Namer([*_FIXED_PRIVATE_NAMES, *members, *attributes])
     classes = {name: namer.take(f"_{name}") for name in sorted(specs)}
     helpers = [
         f"def {name}{helper.typed_signature}: ...\n"
-        for name, helper in fixed.HELPERS.items()
+        for name, helper in fixed.helpers(template).items()
         if name not in specs
     ]
     blocks = [
-        fixed.IMPORTS,
-        fixed.CLASSES,
+        fixed.declarations(template),
         "".join(helpers),
         *(_ToolWriter(specs[name], name, classes[name], namer).write() for name in classes),
         *_namespaces(members, classes, namer),

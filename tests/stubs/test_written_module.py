@@ -10,7 +10,8 @@ from random import Random
 
 import pytest
 
-from hermes_kernel import arguments, errors
+from hermes_host.tools import templates
+from hermes_kernel import errors
 from hermes_kernel.helpers import HELPERS
 from hermes_kernel.module import FIXED
 from hermes_stubs import fixed
@@ -29,7 +30,8 @@ from tests.stubs.samples import (
 )
 from tests.support import reading, run_program
 
-ARGUMENTS = inspect.getsource(arguments)
+CLIENT = templates.client(), templates.argument_encoder()
+INTERFACE = templates.fixed_interface()
 
 pytestmark = pytest.mark.slow
 
@@ -37,11 +39,12 @@ pytestmark = pytest.mark.slow
 SCRIPT = """\
 from typing import assert_type
 from hermes_tools import ToolError, mcp__desk__open as open_, mcp__git__git_log, retry, tools
-from hermes_tools import describe, read_file
+from hermes_tools import OUT, describe, read_file
 
 assert_type(open_(title="t", priority="low", from_="me")["id"], int)
 assert_type(tools.desk.open.map([{"title": "t", "priority": "low", "from": "me"}])[0]["id"], int)
 assert_type(tools.time.get_current_time(timezone="UTC")["is_dst"], bool)
+assert_type((OUT / "a.txt").read_text(), str)
 assert_type(retry(lambda: describe(open_)), str)
 open_(title="t", priority="low", parts=[{"name": "a", "part": {"name": "b"}}], labels={"any": 1})
 mcp__git__git_log.raw(repo_path=read_file("f")["content"], end_timestamp=None)["content"]
@@ -102,7 +105,7 @@ def test_the_command_replaces_its_own_files_and_no_others(rig, server, tmp_path)
     assert "was not written by this command" in done.stderr
     assert not (tmp_path / "hermes_tools.py").exists()
 
-    mine.write_text(module_interface({}))
+    mine.write_text(module_interface({}, INTERFACE))
     rig.configure_server("down", command=str(tmp_path / "missing"))
     done = run_program("stubs", "--out", tmp_path, "--config", rig.path)
     assert done.returncode == 0
@@ -121,8 +124,8 @@ def test_the_files_for_any_tools_import_and_pass_strict_mypy(tmp_path):
     tools, functions = seeded_specs()
     for name, chosen in {"plain": tools, "hiding": tools[:20] + functions, "empty": []}.items():
         specs = by_stub_name(chosen)
-        (tmp_path / f"{name}.pyi").write_bytes(module_interface(specs).encode())
-        module = run_strictly(standalone_module(specs, ARGUMENTS))
+        (tmp_path / f"{name}.pyi").write_bytes(module_interface(specs, INTERFACE).encode())
+        module = run_strictly(standalone_module(specs, *CLIENT))
         for stub_name, tool in specs.items():
             stub = module["tools"][tool.id.server][tool.id.tool]
             assert stub is module["__getattr__"](stub_name)
@@ -135,7 +138,7 @@ import hashlib, random
 from tests.stubs.test_written_module import *
 specs = list(by_stub_name(sum(seeded_specs(), [])).items())
 random.shuffle(specs)
-text = module_interface(dict(specs)) + standalone_module(dict(specs), ARGUMENTS)
+text = module_interface(dict(specs), INTERFACE) + standalone_module(dict(specs), *CLIENT)
 print(hashlib.sha256(text.encode()).hexdigest())
 """
     root = __file__.removesuffix("tests/stubs/test_written_module.py")
@@ -164,8 +167,8 @@ async def test_both_files_have_the_same_names_as_the_module_in_a_cell(rig, serve
     files = await host.stubs()
     real = await rig.value("dir(hermes_tools)")
     assert {"mcp__s__f", "search_tools", "read_file", "ToolDenied"} < set(real)
-    assert sorted(declared(files["hermes_tools.pyi"])) == real
-    assert run_strictly(files["hermes_tools.py"])["__dir__"]() == real
+    assert sorted(declared(files["hermes_tools.pyi"])) == sorted({*real, "OUT"})
+    assert run_strictly(files["hermes_tools.py"])["__dir__"]() == sorted({*real} - {"OUT"})
     assert "def terminal" not in files["hermes_tools.pyi"]
     assert await rig.value("hermes_tools.describe('terminal')") == "terminal(*, line: int) -> str"
 
@@ -176,15 +179,15 @@ def test_a_helper_is_declared_with_its_real_parameters(name):
         found = inspect.signature(function).parameters.values()
         return [(each.name, each.kind, each.default is each.empty) for each in found]
 
-    source = ast.unparse(declared(module_interface({}))[name])
+    source = ast.unparse(declared(module_interface({}, INTERFACE))[name])
     stand_in = run_strictly(f"from __future__ import annotations\n{source}")[name]
     assert outline(stand_in) == outline((HELPERS | FIXED)[name])
 
 
 @pytest.mark.parametrize("kind", errors.PUBLIC)
 def test_an_exception_has_its_real_base_and_attributes_in_both_files(kind):
-    stand_in = run_strictly(standalone_module({}, ARGUMENTS))[kind.__name__]
-    node = declared(module_interface({}))[kind.__name__]
+    stand_in = run_strictly(standalone_module({}, *CLIENT))[kind.__name__]
+    node = declared(module_interface({}, INTERFACE))[kind.__name__]
     assert stand_in.__base__.__name__ == node.bases[0].id == kind.__base__.__name__
     assert vars(stand_in("m")) == vars(kind("m"))
     added = vars(kind("m")).keys() - vars(kind.__base__("m")).keys()
@@ -194,26 +197,35 @@ def test_an_exception_has_its_real_base_and_attributes_in_both_files(kind):
 @pytest.mark.parametrize("use", ["tools.s.gone", "tools['s']['gone']", "__getattr__('gone')"])
 def test_a_name_that_the_module_lacks_leads_to_the_reason(use):
     module = {}
-    exec(standalone_module(by_stub_name([spec()]), ARGUMENTS), module)
+    exec(standalone_module(by_stub_name([spec()]), *CLIENT), module)
     with pytest.raises((AttributeError, KeyError), match=r"'gone' was not.*hermes-kernel tools"):
         eval(use, module)
 
 
+def test_outside_a_cell_the_output_folder_is_unavailable():
+    module = run_strictly(standalone_module({}, *CLIENT))
+    with pytest.raises(module["ToolUnavailable"], match="OUT"):
+        module["__getattr__"]("OUT")
+
+
 def test_a_long_name_is_declared_in_hermes_spelling_too():
     specs = by_stub_name([spec(record(a=TEXT), tool="x" * 80)])
-    long, short = (name for name in declared(module_interface(specs)) if name.startswith("mcp__"))
-    find = run_strictly(standalone_module(specs, ARGUMENTS))["__getattr__"]
+    long, short = (
+        name for name in declared(module_interface(specs, INTERFACE)) if name.startswith("mcp__")
+    )
+    find = run_strictly(standalone_module(specs, *CLIENT))["__getattr__"]
     assert len(short) == 64
     assert find(short) is find(long)
 
 
 def test_the_hosts_table_of_built_in_names_is_true_of_the_kernel():
-    assert (set(fixed.NAMES), set(fixed.HELPERS)) == (set(FIXED), set(HELPERS))
+    assert (set(fixed.NAMES), set(fixed.HELPERS)) == ({*FIXED, "OUT"}, set(HELPERS))
+    helpers = fixed.helpers(INTERFACE)
     for name, function in HELPERS.items():
-        assert fixed.HELPERS[name].help == inspect.getdoc(function)
+        assert helpers[name].help == inspect.getdoc(function)
         defaults = [
             p for p in inspect.signature(function).parameters.values() if p.default is not p.empty
         ]
-        tree = ast.parse(f"def f{fixed.HELPERS[name].signature}: ...").body[0].args
+        tree = ast.parse(f"def f{helpers[name].signature}: ...").body[0].args
         stated = map(ast.literal_eval, filter(None, [*tree.defaults, *tree.kw_defaults]))
         assert list(stated) == [parameter.default for parameter in defaults]

@@ -1,51 +1,33 @@
-"""For frameworks whose model writes bare code: tools are globals, and one gives the answer."""
+"""Runs code for frameworks whose model writes plain Python, such as smolagents and DSPy.
+
+In that code each tool is a global function, and one more function gives the final answer.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from hermes_host import CellResult, SessionError
 from hermes_host.adapters.runs import Adapter, AgentTool
 
 _HAS_ANSWER = "hermes: the answer is ready"
-_PRELUDE = f"""
-def _hermes_define(tools, answer):
-    from hermes_tools import call, emit
-
-    def define(name, target, parameters):
-        def tool(*values, **keywords):
-            given = dict(zip(parameters, values))
-            if len(values) > len(parameters) or given.keys() & keywords.keys():
-                raise TypeError(f"{{name}}() takes these, once each: {{parameters}}")
-            return call(f"host/{{target}}", given | keywords)
-
-        tool.__name__ = tool.__qualname__ = name
-        globals()[name] = tool
-
-    def finish(*values, **keywords):
-        globals()["_hermes_answer"] = values, keywords
-        emit({_HAS_ANSWER!r})
-        raise SystemExit  # Which `except Exception` lets through.
-
-    for each in tools:
-        define(*each)
-    globals()[answer] = finish
-
-_hermes_define(*_hermes_tools)
-"""
+_PRELUDE = Path(__file__).with_name("scripted_prelude.py").read_text(encoding="utf-8")
 
 
 @dataclass(frozen=True)
 class StepResult:
+    """The outcome of one piece of the model's code."""
+
     result: CellResult
     answer: tuple[tuple[Any, ...], dict[str, Any]] | None = None
     """The values and the keywords that the code gave to the function that ends the run."""
     error: str | None = None
-    """For the model."""
+    """What went wrong, in words for the model."""
 
 
 class ScriptedRun:
-    """Its methods block."""
+    """One run of an agent, whose steps share a session. Its methods block."""
 
     def __init__(self, adapter: Adapter, answer: str) -> None:
         """`answer` names the function that ends the run."""
@@ -71,8 +53,9 @@ class ScriptedRun:
         names = await self._run.offer(tools)
         wanted = [[t.name, names[t.name], list(t.schema.get("properties", ()))] for t in tools]
         if wanted != self._defined:
-            given = {"_hermes_tools": [wanted, self._answer]}
-            if (result := await self._run.execute(_PRELUDE, tools, given)).status != "success":
+            given = {"_hermes_tools": [wanted, self._answer, _HAS_ANSWER]}
+            result = await self._run.execute(_PRELUDE, tools, given)
+            if result.status != "success":
                 return StepResult(result, error=result.error)
             self._defined = wanted
         result = await self._run.execute(code, tools, inputs)

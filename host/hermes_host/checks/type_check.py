@@ -12,6 +12,7 @@ from hermes_host.kernels.namespace import Namespace
 from hermes_host.storage.folders import RuntimeFolder
 from hermes_host.tools.catalog import Catalog
 from hermes_host.tools.inventory import Inventory
+from hermes_host.tools.templates import fixed_interface
 from hermes_stubs.cell_source import Source
 from hermes_stubs.findings import Finding
 from hermes_stubs.scope import MODULE, ToolRef, may_bind_unseen_names
@@ -91,5 +92,5 @@ async def _interface(inventory: Inventory) -> str:
         specs = {name: inventory.tools[tool].spec for tool, name in inventory.table.names.items()}
         if inventory.config.code_execution.tool_errors == "return":  # Any result may be an error.
             specs = {name: replace(spec, output_schema=None) for name, spec in specs.items()}
-        _interfaces[inventory] = await asyncio.to_thread(module_interface, specs)
+        _interfaces[inventory] = await asyncio.to_thread(module_interface, specs, fixed_interface())
     return _interfaces[inventory]

@@ -12,6 +12,7 @@ from hermes_host.tools.records import ToolStatus
 from hermes_host.tools.refusals import GateRefusal, WithheldTool, enforce
 from hermes_host.tools.server import QUICK_TOOLS
 from hermes_host.tools.targets import Member, Target, servers_named, target_named
+from hermes_host.tools.templates import fixed_interface
 from hermes_kernel.errors import ToolDenied
 from hermes_stubs import built_in, description, signatures
 from hermes_stubs.fixed import HELPERS
@@ -55,8 +56,8 @@ class Discovery:
         try:
             entry = await self._locate(target_named(name))
         except GateRefusal as refusal:
-            if name in built_in.entries():
-                return "\n".join(built_in.entries()[name])
+            if name in built_in.entries(fixed_interface()):
+                return "\n".join(built_in.entries(fixed_interface())[name])
             why = refusal.why
             if refusal.reason == "not_exposed":
                 return f"{name}\nWithheld (not_exposed): {why}"
@@ -86,8 +87,10 @@ class Discovery:
         # The tool may be on any of them, but a server that is switched off is not missed.
         others = [r for r in unseen.values() if r not in named and r.reason != "unknown_tool"]
         ours = [
-            ToolStatus(name, HOST, name, True, description=built_in.entries()[name][1])
-            for name in built_in.matching(query)
+            ToolStatus(
+                name, HOST, name, True, description=built_in.entries(fixed_interface())[name][1]
+            )
+            for name in built_in.matching(query, fixed_interface())
             if not inventory.table.claimants(name)
         ]
         is_asked_for = bool(ours) and ours[0].name == query.strip()
@@ -188,7 +191,7 @@ class Discovery:
         try:
             return await self._catalog.locate(target)
         except ToolDenied as refusal:
-            if refusal.reason != "unknown_tool" or target in built_in.entries():
+            if refusal.reason != "unknown_tool" or target in built_in.entries(fixed_interface()):
                 raise
         if any(server.tools is None for server in self._catalog.exposed_servers()):
             await self._catalog.settle(_SUGGESTION_SECONDS)

@@ -1,38 +1,26 @@
-"""What an interpreter says of itself, when asked inside the sandbox."""
+"""The version, ABI and packages that an interpreter reports from inside the sandbox."""
 
 import sys
 import sysconfig
 from functools import cache
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
 OLDEST = (3, 11)
-"""IPython's lower limit, and so the kernel's."""
+"""The oldest Python that IPython supports, and so the oldest that can run a kernel."""
 
-# In a syntax that Python 2 reads too, so that one that is too old can say so.
-PROBE = """
-import json, os, sys, sysconfig
-packages = {}
-for folder in reversed(sys.path):
-    try:
-        entries = os.listdir(folder)
-    except OSError:
-        continue
-    for entry in entries:
-        if entry.endswith(".dist-info"):
-            name, _, version = entry[:-10].rpartition("-")
-            packages[name] = version
-print(json.dumps({
-    "version": "%d.%d.%d" % sys.version_info[:3],
-    "abi": sysconfig.get_config_var("SOABI") or "unknown",
-    "packages": packages,
-}))
-"""
+PROBE = Path(__file__).with_name("facts_program.py").read_text(encoding="utf-8")
+"""The program that prints an interpreter's `Facts`."""
 
 
 class Facts(BaseModel, frozen=True):
-    """Untrusted, as a cell may have written the interpreter. Parts go into paths and commands."""
+    """What an interpreter reports about itself.
+
+    A cell may have written the interpreter, and the version and ABI go into paths and commands,
+    so both are checked strictly.
+    """
 
     version: Annotated[str, Field(pattern=r"^[23]\.[0-9]{1,2}\.[0-9]{1,3}$")]
     abi: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,80}$")]
@@ -46,6 +34,6 @@ class Facts(BaseModel, frozen=True):
 
 @cache
 def hosts_facts() -> Facts:
-    """Without the packages, which only an install needs."""
+    """Return the facts of this interpreter, without the packages, which only an install needs."""
     version = ".".join(map(str, sys.version_info[:3]))
     return Facts(version=version, abi=sysconfig.get_config_var("SOABI"))

@@ -1,6 +1,3 @@
-"""The fixed part of `hermes_tools.py`: a client for the HTTP API, in the standard library alone."""
-
-SOURCE = '''\
 """The host's tools. Outside a cell, call them in a `with connect():` block."""
 
 import asyncio as _asyncio
@@ -290,6 +287,8 @@ class _Namespace:
 
 
 def __getattr__(name: str) -> Any:
+    if name == "OUT":  # It is a folder in a kernel's workspace, which this program does not have.
+        raise ToolUnavailable("OUT exists only in a hermes-kernel cell.", name)
     if name not in _stubs:
         raise AttributeError(_absent(name))
     return _stubs[name]
@@ -298,4 +297,30 @@ def __getattr__(name: str) -> Any:
 def __dir__() -> list[str]:
     return [*_stubs["__all__"]]
 
-'''
+
+# BEGIN GENERATED: `standalone_module` replaces these placeholders.
+_encode_arguments: Any = None
+_HELPERS: list[str] = []
+_DOCS: dict[str, str] = {}
+_ALIASES: dict[str, str] = {}
+_MEMBERS: dict[str, dict[str, str]] = {}
+_SERVERS: dict[str, tuple[str, dict[str, str]]] = {}
+# END GENERATED
+
+_stubs: dict[str, Any] = {name: _helper(name) for name in _HELPERS}
+_stubs |= {
+    name: _Tool(name, _DOCS[name], [server, tool])
+    for server, (_, originals) in _SERVERS.items()
+    for tool, name in originals.items()
+}
+_stubs |= {alias: _stubs[name] for alias, name in _ALIASES.items()}
+_servers = {
+    server: _Namespace(
+        {key: _stubs[name] for key, name in _MEMBERS.get(attribute, {}).items()},
+        {key: _stubs[name] for key, name in originals.items()},
+    )
+    for server, (attribute, originals) in _SERVERS.items()
+}
+tools = _Namespace({_SERVERS[server][0]: found for server, found in _servers.items()}, _servers)
+_fixed = ("Media", "ToolError", "call", "tools")
+_stubs["__all__"] = sorted({*_fixed, *_ERRORS, *_HELPERS, *_DOCS})

@@ -1,0 +1,1 @@
+"""Writes signatures, descriptions and modules for tools."""
