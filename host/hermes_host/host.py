@@ -59,7 +59,9 @@ class Host(ToolMethods):
     `config` is a path, a dict, a `Config`, or None for the defaults. A file is read again whenever
     it changes. `read_only=True` holds whatever the config says. `approve` is asked about the calls
     that need a yes; without it they are refused, or wait in the inbox if that is on. With `lazy`,
-    no server or kernel is started until it is needed. Raises ConfigError.
+    no server or kernel is started until it is needed. `for_a_person` gives cells the defaults of a
+    notebook in place of an agent's: they can write the workspace and read its `.env` files.
+    Raises ConfigError.
     """
 
     def __init__(
@@ -69,13 +71,13 @@ class Host(ToolMethods):
         read_only: bool = False,
         approve: Approver | None = None,
         lazy: bool = False,
+        for_a_person: bool = False,
     ) -> None:
         self._approve = checked_approver(approve)
         self._lazy = lazy
         self._reaper = Reaper()
-        self._catalog = Catalog(
-            config_source(config, read_only=read_only), self._reaper, _confine_server
-        )
+        source = config_source(config, read_only=read_only, for_a_person=for_a_person)
+        self._catalog = Catalog(source, self._reaper, _confine_server)
         self._discovery = Discovery(self.catalog)
         self.started_in = Path.cwd()
         self._started: HostContext | None = None

@@ -47,6 +47,11 @@ SYSTEM_CALLS = {
 _AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
 _SET_SECCOMP, _SET_NO_NEW_PRIVS = 22, 38
 
+# From linux/sched.h, linux/mount.h and linux/fcntl.h.
+_NEW_MOUNT_AND_USER_NAMESPACES = 0x20000 | 0x10000000
+_BIND_RECURSIVELY, _MOUNT_SETATTR, _AT_RECURSIVE = 0x1000 | 0x4000, 442, 0x8000
+_READ_ONLY, _NO_DEVICES = 1, 4
+
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -64,6 +69,9 @@ def landlock_abi() -> int:
 def main(command: list[str]) -> None:
     settings = json.loads(_read_exactly(int.from_bytes(_read_exactly(LENGTH_BYTES))))
     limits = settings["limits"]
+    if limits.get("mounts"):
+        _enter_namespaces()
+        _mount(limits["mounts"])
     os.chdir(settings["cwd"])
     if os.getpgrp() != os.getpid():
         os.setpgid(0, 0)  # So that an interrupt can reach the command's children, and only them.
@@ -121,6 +129,50 @@ def _call(function: Any, *arguments: int | bytes) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+def _enter_namespaces() -> None:
+    """Gives this process mounts of its own, under the same user and group."""
+    user, group = os.geteuid(), os.getegid()
+    _call(_libc.unshare, _NEW_MOUNT_AND_USER_NAMESPACES)
+    maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
+    for name, content in maps.items():
+        with open(f"/proc/self/{name}", "w") as file:
+            file.write(content)
+
+
+def _mount(rules: dict[str, str]) -> None:
+    """Gives each path the access `none`, `read` or `write`. Landlock then forbids any change."""
+    # All are opened first, since a mount may cover the paths that follow it.
+    sources = {path: os.open(path, os.O_PATH) for path in rules}
+    covered_folders = []
+    for path, access in rules.items():
+        source, target = f"/proc/self/fd/{sources[path]}", os.fsencode(path)
+        if os.readlink(source) != path:
+            raise OSError(errno.ELOOP, "It has become a link", path)
+        is_folder = os.path.isdir(source)
+        if not os.path.exists(path):  # It lies in a folder that has been covered.
+            os.makedirs(path if is_folder else os.path.dirname(path), exist_ok=True)
+            if not is_folder:
+                os.mknod(path)
+        if access != "none":
+            _call(_libc.mount, source.encode(), target, 0, _BIND_RECURSIVELY, 0)
+            if access == "read":
+                _restrict_mount(target, _READ_ONLY, _AT_RECURSIVE)
+        elif is_folder:
+            _call(_libc.mount, b"tmpfs", target, b"tmpfs", 0, 0)
+            covered_folders.append(target)
+        else:
+            _call(_libc.mount, os.devnull.encode(), target, 0, _BIND_RECURSIVELY, 0)
+            _restrict_mount(target, _READ_ONLY | _NO_DEVICES, 0)  # Now it cannot be opened.
+        os.close(sources[path])
+    for target in covered_folders:
+        _restrict_mount(target, _READ_ONLY, 0)
+
+
+def _restrict_mount(target: bytes, attributes: int, flags: int) -> None:
+    change = struct.pack("QQQQ", attributes, 0, 0, 0)
+    _call(_libc.syscall, _MOUNT_SETATTR, -1, target, flags, change, len(change))
 
 
 def _drop_privileges() -> None:

@@ -16,6 +16,7 @@ from hermes_kernel.edited_modules import EditedModules
 from hermes_kernel.failures import failures
 from hermes_kernel.interrupts import Interrupts, interruptible
 from hermes_kernel.kept_results import kept
+from hermes_kernel.out_folder import keep_out_of_git
 from hermes_kernel.streams import Streams, are_usable
 from hermes_kernel.survey import installed_packages, survey
 from hermes_kernel.temp_files import TempFiles
@@ -45,6 +46,7 @@ class HermesKernel(IPythonKernel):
         self._first_path = [*sys.path, os.getcwd()]
         self.edited_modules = EditedModules(os.getcwd())
         self.temp_files = TempFiles()
+        keep_out_of_git()
 
     async def do_execute(  # type: ignore[override]
         self, *, cell_meta: dict[str, Any] | None = None, **request: Any
@@ -95,6 +97,7 @@ class HermesKernel(IPythonKernel):
             return {"status": "error", "ename": "", "evalue": why, "traceback": []}
 
     def _news(self) -> dict[str, Any]:
+        keep_out_of_git()
         before, self._survey = self._survey, survey(self.shell)
         changed = {} if self._survey == before else {"hermes_survey": self._survey}
         temp_files = self.temp_files.new()

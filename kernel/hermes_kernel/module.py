@@ -15,6 +15,7 @@ from hermes_kernel import errors, rpc, saved_scripts
 from hermes_kernel.calling import call
 from hermes_kernel.helpers import HELPERS
 from hermes_kernel.namespaces import MissingTool, Tools, is_probe, look_up
+from hermes_kernel.out_folder import out_folder
 from hermes_kernel.values import Media
 
 NAME = "hermes_tools"
@@ -32,12 +33,14 @@ def install() -> None:
 
 
 def _public_names() -> list[str]:
-    return sorted({*FIXED, *HELPERS, *rpc.host.request("names")})
+    return sorted({"OUT", *FIXED, *HELPERS, *rpc.host.request("names")})
 
 
 def _attribute(name: str) -> Any:
     if name == "__all__":
         return _public_names()
+    if name == "OUT":
+        return out_folder()
     if is_probe(name):
         raise AttributeError(name)
     try:

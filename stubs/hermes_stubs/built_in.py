@@ -12,7 +12,8 @@ _BY_HAND = {
     'Call a tool by its name, as in call("server/tool", {"key": "value"}).',
     "tools": "tools.SERVER.TOOL(**arguments)\n"
     'Every tool, by server. tools["server"]["tool"] takes the original names.',
-    "OUT": "OUT: Path\nA folder that every cell can write.",
+    "OUT": "OUT: Path\nThe folder in which to save results, such as a plot or a CSV file.\n"
+    "Every cell can write it, and git ignores it. Commands know it as $HERMES_OUT.",
     "map": "TOOL.map(items: Iterable[dict], concurrency=8, return_exceptions=False) -> list\n"
     "Make many calls at once, in parallel, one for each dict of arguments in a batch.\n"
     "Results come in order. After a failure, the exception's .results has those that finished.",

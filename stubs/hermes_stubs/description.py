@@ -55,7 +55,8 @@ def instructions(limits: Limits) -> str:
         '`from hermes_tools import describe, search_tools; print(search_tools("list files")); '
         'print(describe("search_tools"))`\n'
         "The module also has read_file, write_file, patch, search_files, terminal, log, emit, "
-        "artifact, variables, get_history and list_scripts.\n"
+        "artifact, variables, get_history and list_scripts. Save files under its Path OUT; edit "
+        "the project only with write_file or patch.\n"
         f"Each cell gets {_budget(limits)}, {limits.timeout:g} s and {limits.max_output_bytes} "
         f"bytes of output. A timeout keeps variables. {_mode(limits)}"
     )

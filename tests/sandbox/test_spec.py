@@ -16,6 +16,7 @@ def test_a_spec_crosses_as_json_whole():
     paths, labelled = (Path("~/a"), Path("/b")), ((Path("/c"), "c"),)
     spec = SandboxSpec(
         *(Path("/w"), paths, paths, True, Network.OPEN, 1, "landlock", "sub"),
+        *(False, Path("/w/out"), ("*.pem",), paths, True),
         *(paths, labelled, labelled, labelled, ("gap",), True),
         *(paths, Path("/s"), paths, paths, paths, Path("/t")),
     )
@@ -28,7 +29,7 @@ def test_one_row_of_the_table_gives_another_system_a_sandbox_and_narrowing(tmp_p
     monkeypatch.setattr(sys, "platform", "darwin")
     assert backends.config_in_reach(spec) == []
 
-    other = SimpleNamespace(PLATFORM="darwin", USES_MOUNTS=False, problem=lambda _: None)
+    other = SimpleNamespace(PLATFORM="darwin", problem=lambda _: None)
     other.confine = lambda *_: Sandbox(Confinement("other"), {})
     monkeypatch.setattr(backends, "BACKENDS", {"other": other})
     assert backends.config_in_reach(spec) == list(spec.config_files)

@@ -139,7 +139,7 @@ def _in_the_sandboxes_tmp(paths: list[object]) -> str:
     names = ", ".join(repr(str(path)[:200]) for path in paths[:5])
     return (
         f"Written to the sandbox's own /tmp, which no other program sees and which ends with the "
-        f"session's variables: {names}. To keep a file, write it in the workspace."
+        f"session's variables: {names}. To keep a file, save it in hermes_tools.OUT."
     )
 
 

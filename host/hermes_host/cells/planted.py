@@ -9,10 +9,10 @@ from hermes_host.cells.cell import Cell
 from hermes_host.cells.host_context import HostContext
 from hermes_host.launchers.sandbox_spec import opened_by
 from hermes_host.sandbox.confinement import Confinement
-from hermes_host.sandbox.watch import FolderWatch, Stamps, is_our_placeholder
+from hermes_host.sandbox.paths import TIMESTAMP_GRAIN_NS
+from hermes_host.sandbox.watch import FolderWatch, Stamps
 
 _MAX_NAMED = 10
-_GRAIN_NS = 20_000_000
 
 
 class PlantedFiles:
@@ -32,7 +32,7 @@ class PlantedFiles:
             watches = [context.watches.setdefault(top, FolderWatch(top)) for top in tops]
             self._seen = {w: self._seen.get(w) or await _look(w) for w in watches}
             self._config = config
-        self._began_at = time.time_ns() - _GRAIN_NS
+        self._began_at = time.time_ns() - TIMESTAMP_GRAIN_NS
 
     async def after_cell(self, cell: Cell, confinement: Confinement) -> None:
         changed = []
@@ -46,7 +46,6 @@ class PlantedFiles:
                 # What a client does to its own guarded files between cells is no news.
                 if before.get(path) != stamp
                 and (stamp[0] >= self._began_at or confinement.can_write(Path(path)))
-                and not is_our_placeholder(path)
             ]
         if changed:
             cell.alert(_in_words(sorted(changed), self._context.workspace()[0]))

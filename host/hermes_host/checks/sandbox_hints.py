@@ -7,8 +7,9 @@ from pathlib import Path
 from hermes_host.checks.hints import Hint
 from hermes_host.network.proxy import ProxiedConnection, entry_for
 from hermes_host.sandbox.confinement import Confinement
-from hermes_host.sandbox.plan import READ_ONLY_WORKSPACE
-from hermes_host.sandbox.protected import OBEYED_FILES
+from hermes_host.sandbox.hiding import ENV_FILES, HIDDEN_FILES
+from hermes_host.sandbox.plan import AGENTS_WORKSPACE, READ_ONLY_WORKSPACE
+from hermes_host.sandbox.protected import OBEYED_FILES, REPOSITORIES
 
 _NETWORK = re.compile(
     r"Network is unreachable|Temporary failure in name resolution|Name or service not known"
@@ -18,7 +19,10 @@ _NETWORK = re.compile(
 _MEMORY = re.compile(r"MemoryError|Cannot allocate memory|can't start new thread")
 _PIP = re.compile(r"pip3?: (command )?not found|No module named pip\b|No matching distribution")
 _MISSING = "No such file or directory"
-_READ_ONLY = re.compile(r"Read-only file system|Device or resource busy|a readonly database")
+_READ_ONLY = re.compile(
+    r"Read-only file system|Device or resource busy|a readonly database"
+    r"|unable to open database file"
+)
 _REFUSED = re.compile(rf"Permission denied|{_MISSING}|{_READ_ONLY.pattern}")
 # Such an error names no path, so the line of code above it has to tell.
 _SOCKET = re.compile(
@@ -29,8 +33,11 @@ _PATH = re.compile(
     r"""['"\u2018](?P<quoted>[^'"\u2019]+)['"\u2019]|(?P<bare>[^\s:]+): [A-Z][^:]*$"""
     r"|(?:denied|system|busy|directory): (?P<last>[^\s'\"].*)$"
 )
-_ALWAYS = (
-    "The config, secrets, git's config and hooks, and servers' code stay protected regardless."
+_ALWAYS = "The config, secrets, git's repositories and servers' code stay protected regardless."
+_OUT = "Save results in the folder OUT (`from hermes_tools import OUT`)"
+_WRITE_FILE = (
+    "To change a file of the project, call write_file(path, content) or patch(path, old_string, "
+    "new_string) from hermes_tools, which need the user's permission."
 )
 _LAST_CHARACTERS = 4000
 
@@ -96,36 +103,65 @@ def _file_hint(line: str, confinement: Confinement) -> Hint | None:
     is_refusal = is_write or _MISSING not in line
     # An error that names no path is most often about the working folder.
     kept = [confinement.kept_as(path) for path in paths or [Path()] * is_write]
-    if is_refusal and READ_ONLY_WORKSPACE in kept:
-        return _with_edit(
-            "write",
-            "This host is read-only, so cells cannot write in the workspace. Write in $TMPDIR, or",
-            "turn code_execution.read_only and --read-only off, or add a folder to "
-            "code_execution.sandbox.write.",
-        )
-    if is_refusal and OBEYED_FILES in kept:
-        return _with_edit(
-            "protected",
-            f"The sandbox protects {OBEYED_FILES}. Write elsewhere, or",
-            "name that very file or folder in code_execution.sandbox.write.",
-        )
     if is_refusal and (what := next(filter(None, kept), None)):
-        opening = f"The sandbox protects {what} from cells, whatever sandbox.write opens around it:"
-        outside = "do that outside the sandbox."
-        return Hint("protected", f"{opening} ask the user to {outside}", f"{opening} {outside}")
+        return _guarded_file_hint(what)
+    if is_refusal and any(map(confinement.is_in_a_fixed_folder, paths)):
+        return Hint.for_both(
+            "write",
+            "Under Landlock, a cell cannot add a file beside one that is guarded, and can read a "
+            f"new one there only from the next cell on. {_OUT}. {_WRITE_FILE}",
+        )
     if not all(map(confinement.can_read, paths)):
         return _with_edit(
             "read",
-            "The sandbox hides that path. Work in the workspace or in $TMPDIR, or",
+            "The sandbox hides that path. Work in the workspace, in OUT or in $TMPDIR, or",
             f"add it to code_execution.sandbox.read or sandbox.write. {_ALWAYS}",
         )
     if is_write or (is_refusal and not all(map(confinement.can_write, paths))):
         return _with_edit(
             "write",
-            "The sandbox keeps that path read-only. Write in the workspace or in $TMPDIR, or",
+            f"The sandbox keeps that path read-only. {_OUT}, or",
             "add its folder to code_execution.sandbox.write.",
         )
     return None
+
+
+def _guarded_file_hint(what: str) -> Hint:
+    """`what` is the plan's name for the file that the cell could not read or change."""
+    if what == AGENTS_WORKSPACE:
+        return Hint.for_both(
+            "write", f"The workspace is read-only for cells. {_OUT}. {_WRITE_FILE}"
+        )
+    if what == READ_ONLY_WORKSPACE:
+        return _with_edit(
+            "write",
+            f"This host is read-only, so cells cannot write in the workspace. {_OUT}, or",
+            "turn code_execution.read_only and --read-only off, or add a folder to "
+            "code_execution.sandbox.write.",
+        )
+    if what == OBEYED_FILES:
+        return _with_edit(
+            "protected",
+            f"The sandbox protects {what}. Call write_file from hermes_tools, which asks first, or",
+            "name that very file or folder in code_execution.sandbox.write.",
+        )
+    if what == REPOSITORIES:
+        return _with_edit(
+            "protected",
+            "Cells can read a repository, but not change it. Use the tools of a git server, or",
+            "add its .git folder to code_execution.sandbox.write.",
+        )
+    if what == ENV_FILES:
+        return _with_edit(
+            "hidden",
+            "The sandbox hides .env files, since they hold secrets. Do without it, or",
+            "name that file in code_execution.env_files or code_execution.sandbox.read.",
+        )
+    if what == HIDDEN_FILES:
+        return Hint.for_both("hidden", "code_execution.sandbox.hide hides that path from cells.")
+    opening = f"The sandbox protects {what} from cells, whatever sandbox.write opens around it:"
+    outside = "do that outside the sandbox."
+    return Hint("protected", f"{opening} ask the user to {outside}", f"{opening} {outside}")
 
 
 def _with_edit(kind: str, opening: str, edit: str) -> Hint:

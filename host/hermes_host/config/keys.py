@@ -24,7 +24,7 @@ _RESTRICTING = {
         *("includeTools", "excludeTools", "enabledTools", "disabledTools", "allowedTools"),
         *("grants", "deny", "ask", "read_only", "max_tool_calls", "max_mcp_tool_calls"),
         *("catalog_max_age", "sandbox", "backend", "memory", "launcher", "code_execution"),
-        *("notebook", "max_write_calls", "max_concurrency", "rate_limit"),
+        *("notebook", "max_write_calls", "max_concurrency", "rate_limit", "hide"),
     )
 }
 _SOUNDS_RESTRICTING = re.compile(

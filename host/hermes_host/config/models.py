@@ -12,12 +12,14 @@ from hermes_host.config.fields import (
     Age,
     AnyCase,
     Count,
+    Name,
     Paths,
     Seconds,
     Section,
     Selectors,
     Text,
     Texts,
+    one_or_many,
     truth,
     word,
 )
@@ -42,6 +44,12 @@ def _enough_memory(size: int) -> int:
     if size < MIN_MEMORY_BYTES:
         raise ValueError("is too little for a kernel. Give a unit, as in 2GiB, and at least 256MB")
     return int(size)
+
+
+def _path_as_text(value: Any) -> Any:
+    if isinstance(value, str) and not value.strip():
+        raise ValueError("is empty. Give a path or a glob")
+    return str(value) if isinstance(value, Path) else value
 
 
 Size = Annotated[ByteSize, AfterValidator(int)]
@@ -135,6 +143,9 @@ class SandboxConfig(Section):
     network: NetworkAccess = False
     read: Paths = ()
     write: Paths = ()
+    hide: Annotated[
+        tuple[Annotated[Name, BeforeValidator(_path_as_text)], ...], BeforeValidator(one_or_many)
+    ] = ()
     memory: Annotated[ByteSize, AfterValidator(_enough_memory)] | None = None
 
 
@@ -253,6 +264,8 @@ class Config(Section):
     """Those that a session's policy adds, which a call must pass too."""
     identity: str | None = None
     """Whose sessions it is for."""
+    is_for_a_person: bool = False
+    """Whether a person writes the cells, as in a notebook. An agent's get safer defaults."""
 
     @property
     def state_folder(self) -> Path:

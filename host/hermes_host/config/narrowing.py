@@ -92,6 +92,7 @@ def _narrowed_sandbox(before: SandboxConfig, edited: SandboxConfig) -> SandboxCo
             "network": narrower(before.network, edited.network),
             "read": tuple(path for path in before.read if path in edited.read),
             "write": tuple(path for path in before.write if path in edited.write),
+            "hide": tuple(dict.fromkeys((*before.hide, *edited.hide))),
             "memory": _smaller(before.memory, edited.memory),
         }
     )

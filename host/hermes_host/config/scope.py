@@ -19,7 +19,8 @@ POLICY_KEYS = (
     *("expose_mcp_tools", "grants", "read_only", "max_tool_calls", "max_mcp_tool_calls"),
     *("max_write_calls", "timeout", "max_output_bytes", "max_value_size", "approval_timeout"),
     *("approval_inbox", "kernel_idle_timeout", "tool_errors", "check", "check_on_error"),
-    *("sandbox.network", "sandbox.read", "sandbox.write", "sandbox.memory", "dependencies.allow"),
+    *("sandbox.network", "sandbox.read", "sandbox.write", "sandbox.hide", "sandbox.memory"),
+    "dependencies.allow",
 )
 
 

@@ -100,7 +100,12 @@ class ConfigSource:
     """Gives the config in force. The same `Config` object comes back until something changes."""
 
     def __init__(
-        self, config: ConfigLike, *, read_only: bool = False, in_reach: InReach | None = None
+        self,
+        config: ConfigLike,
+        *,
+        read_only: bool = False,
+        for_a_person: bool = False,
+        in_reach: InReach | None = None,
     ) -> None:
         """`in_reach` picks the files that cells can write. Edits to those can only narrow."""
         self.redactor = Redactor()
@@ -112,6 +117,7 @@ class ConfigSource:
         self.path: Path | None = None
         self._given: Mapping[str, Any] = {}
         self._read_only = read_only
+        self._for_a_person = for_a_person
         self._started_in = Path.cwd()
         self._watched: dict[Path, WatchedFile] = {}
         self._had_content: set[Path] = set()
@@ -203,6 +209,8 @@ class ConfigSource:
 
     def _adopt(self, config: Config) -> Config:
         self.redactor.learn_config(config)
+        if self._for_a_person:
+            config = config.model_copy(update={"is_for_a_person": True})
         if not self._read_only:
             return config
         settings = config.code_execution.model_copy(update={"read_only": True})

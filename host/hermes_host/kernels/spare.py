@@ -9,6 +9,7 @@ from hermes_host.errors import HostError
 from hermes_host.kernels.connection import KernelConnection
 from hermes_host.kernels.start import KernelStarter
 from hermes_host.launchers.base import LaunchContext
+from hermes_host.launchers.out_folder import must_make_out_first
 from hermes_host.storage.folders import remove_folder
 from hermes_host.tasks import Tasks
 
@@ -125,6 +126,7 @@ class Spare:
 
 
 def _is_wanted(context: LaunchContext) -> bool:
-    """Elsewhere it would hold a container or a cluster's share for nobody."""
     settings = context.config.code_execution
-    return settings.spare_kernel and settings.launcher.type == "local"
+    # On a remote machine it would hold a container or a cluster's share for nobody.
+    is_local = settings.launcher.type == "local"
+    return settings.spare_kernel and is_local and not must_make_out_first(context)

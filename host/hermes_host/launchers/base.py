@@ -48,6 +48,8 @@ class LaunchContext:
     """More that this kernel must not read."""
     keeps_packages: bool = False
     """Whether what `%pip` installs stays with the workspace, as it does for a notebook."""
+    out: Path | None = None
+    """The folder for `hermes_tools.OUT`, once it has been chosen for a cell."""
 
     def config_now(self) -> Config:
         return self.config if self.current_config is None else self.current_config()

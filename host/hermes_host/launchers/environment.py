@@ -11,8 +11,10 @@ from hermes_host.launchers.base import LaunchContext
 from hermes_host.launchers.python.interpreters import Interpreter
 from hermes_host.launchers.sandbox_spec import ever_writable
 from hermes_host.sandbox.confinement import Confinement
+from hermes_host.sandbox.hiding import not_loaded
 from hermes_host.sandbox.paths import read_without_links, trace
 from hermes_host.sandbox.plan import refuse_planted_links
+from hermes_host.sandbox.spec import SandboxSpec
 from hermes_host.sandbox.variables import passed_on
 from hermes_kernel.confine import PROXY
 
@@ -85,7 +87,7 @@ def configured_variables(
 
 
 def workspace_variables(
-    context: LaunchContext, confinement: Confinement, cwd: Path
+    context: LaunchContext, spec: SandboxSpec, confinement: Confinement, cwd: Path
 ) -> tuple[dict[str, str], tuple[str, ...]]:
     """From the `.env` of the workspace and of the working folder; and why any was left out."""
     found: dict[str, str] = {}
@@ -99,6 +101,9 @@ def workspace_variables(
                 f"{path} was not loaded, since the config reads it for servers' secrets. "
                 "Keep cells' variables in another file, and name it in code_execution.env_files."
             )
+            continue
+        if spec.hides(path):
+            notes.append(not_loaded(path))
             continue
         try:
             found |= _read_env_file(context, confinement.can_read, path)

@@ -9,6 +9,7 @@ from hermes_host.errors import LaunchError
 from hermes_host.launchers.base import LaunchContext
 from hermes_host.launchers.local_launch import LocalLaunch, arrange
 from hermes_host.launchers.python import interpreters
+from hermes_host.sandbox.paths import file_identity
 
 
 def fingerprint(launch: LocalLaunch) -> object:
@@ -16,6 +17,7 @@ def fingerprint(launch: LocalLaunch) -> object:
     sandbox, confinement = launch.sandbox, launch.sandbox.confinement
     named = (
         *sandbox.prefix,
+        *sandbox.limits.get("mounts", ()),
         *(p for paths in sandbox.limits.get("files", {}).values() for p in paths),
     )
     return (
@@ -23,7 +25,7 @@ def fingerprint(launch: LocalLaunch) -> object:
         (sandbox.prefix, sandbox.limits, launch.environment, launch.cwd),
         (confinement.gaps, confinement.advice),
         # A mount or a rule holds for a file, not for another that has since been given its name.
-        [_status(path)[:2] for path in dict.fromkeys(named) if str(path).startswith("/")],
+        [file_identity(Path(path)) for path in dict.fromkeys(named) if str(path).startswith("/")],
         [_status(path) for path in _installation(launch)],
     )
 

@@ -26,7 +26,7 @@ class LocalLauncher:
         self._reaper = reaper
 
     async def survey(self, context: LaunchContext) -> Confinement:
-        sandbox = await asyncio.to_thread(lambda: prepare(spec_for(context), only_to_look=True))
+        sandbox = await asyncio.to_thread(lambda: prepare(spec_for(context)))
         return sandbox.confinement
 
     async def launch(self, request: LaunchRequest) -> Launched:

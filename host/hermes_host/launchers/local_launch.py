@@ -21,6 +21,7 @@ from hermes_host.sandbox.backends import prepare, working_folder
 from hermes_host.sandbox.paths import trace
 from hermes_host.sandbox.process import Sandbox, run_to_the_end
 from hermes_host.sandbox.spec import SandboxSpec
+from hermes_kernel import out_folder
 
 _PROBE_SECONDS = 30
 # By this name, tracebacks tell a library's frames from the user's.
@@ -114,8 +115,10 @@ def arrange(
     )
     sandbox = prepare(spec)
     cwd = working_folder(spec, sandbox.confinement)
-    found, notes = workspace_variables(context, sandbox.confinement, cwd)
+    found, notes = workspace_variables(context, spec, sandbox.confinement, cwd)
     environment = cell_environment(context, sandbox.confinement, interpreter, home, temp, found)
+    can_use_out = spec.out is not None and sandbox.confinement.can_write(spec.out)
+    environment[out_folder.VARIABLE] = str(spec.out if can_use_out else temp)
     facts = hosts_facts()
     return LocalLaunch(
         context, scratch, sockets, interpreter, spec, sandbox, environment, cwd, facts, notes

@@ -1,5 +1,6 @@
 """Reads the config for the sandbox, which knows only a `SandboxSpec`."""
 
+import hashlib
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -11,24 +12,42 @@ from hermes_host.config.source import ConfigLike, ConfigSource
 from hermes_host.launchers.base import LaunchContext
 from hermes_host.launchers.server_files import python_module, runs_git, server_files
 from hermes_host.sandbox.backends import config_in_reach
+from hermes_host.sandbox.paths import trace
 from hermes_host.sandbox.spec import Network, SandboxSpec
-from hermes_host.storage.folders import users_workspace
+from hermes_host.sandbox.workspace import usual_out
+from hermes_host.storage.folders import is_temporary, users_workspace
 
 _NETWORKS: dict[object, Network] = {True: Network.OPEN, False: Network.OFF}
 
 
 def opened_by(config: Config, workspace: Path) -> SandboxSpec:
-    """Only what the user has opened, which takes no look at the disk. It guards nothing."""
-    sandbox = config.code_execution.sandbox
+    """Only what the config opens and hides. It guards nothing of the host's."""
+    settings, sandbox = config.code_execution, config.code_execution.sandbox
+    is_writable = (
+        config.is_for_a_person or settings.workspace is not None or is_temporary(workspace)
+    )
     return SandboxSpec(
         workspace,
         read=sandbox.read,
         write=sandbox.write,
-        read_only=config.code_execution.read_only,
+        read_only=settings.read_only,
         network=_NETWORKS.get(sandbox.network, Network.LISTED),
         memory=sandbox.memory,
         backend=sandbox.backend,
+        workspace_is_writable=is_writable and not settings.read_only,
+        out=out_in_the_state_folder(config, workspace)
+        if settings.read_only
+        else usual_out(workspace),
+        hide=sandbox.hide,
+        env_files=settings.env_files,
+        for_agent=not config.is_for_a_person,
     )
+
+
+def out_in_the_state_folder(config: Config, workspace: Path) -> Path:
+    """The real path of `hermes_tools.OUT` where the host cannot or may not write the workspace."""
+    name = hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
+    return trace(config.own_folder / "out" / name).real
 
 
 def ever_writable(context: LaunchContext) -> list[Path]:
@@ -40,11 +59,11 @@ def spec_for(context: LaunchContext) -> SandboxSpec:
     config, here = context.config, context.started_in
     spec, servers = opened_by(config, context.workspace), config.mcp_servers
     runs = dict.fromkeys(path for server in servers.values() for path in server_files(server, here))
-    env_files = spec.anchored(config.code_execution.env_files)
     lines = [" ".join(server.args) for server in servers.values()]
     return replace(
         spec,
         dir=context.options.dir,
+        out=context.out or spec.out,
         config_files=tuple(context.config_files),
         hidden=(
             (config.state_folder, "the state folder"),
@@ -52,10 +71,7 @@ def spec_for(context: LaunchContext) -> SandboxSpec:
             (context.runtime_base, "other sessions' files"),
             *context.hidden,
         ),
-        protected=(
-            *((path, "files that a server runs") for path in runs),
-            *((path, "the cells' env files") for path in env_files),
-        ),
+        protected=tuple((path, "files that a server runs") for path in runs),
         imported_from=tuple(
             (server.cwd or here, f"the server {name!r} imports (put -P before its -m)")
             for name, server in servers.items()
@@ -73,7 +89,9 @@ def spec_for(context: LaunchContext) -> SandboxSpec:
     )
 
 
-def config_source(config: ConfigLike, *, read_only: bool = False) -> ConfigSource:
+def config_source(
+    config: ConfigLike, *, read_only: bool = False, for_a_person: bool = False
+) -> ConfigSource:
     """A source that distrusts edits to a file that cells can write. Raises ConfigError."""
     started_in = Path.cwd()
 
@@ -83,4 +101,4 @@ def config_source(config: ConfigLike, *, read_only: bool = False) -> ConfigSourc
         spec = replace(opened_by(config, workspace), config_files=tuple(files))
         return config_in_reach(spec)
 
-    return ConfigSource(config, read_only=read_only, in_reach=in_reach)
+    return ConfigSource(config, read_only=read_only, for_a_person=for_a_person, in_reach=in_reach)

@@ -155,10 +155,10 @@ class NotebookCells:
         supervisor = self._supervisor
         notes = self._notes.fresh([*supervisor.warnings, *self._router.context.notes()])
         for note in filter(
-            None, [supervisor.loss, self._router.take_late_output(), *notes, *warnings]
+            None, [*supervisor.news, self._router.take_late_output(), *notes, *warnings]
         ):
             request.write("stderr", f"Warning: {note}\n")
-        supervisor.loss = None
+        supervisor.news = []
 
 
 def _show(request: Request, event: Event) -> None:

@@ -162,7 +162,8 @@ class NotebookProxy(Responder):
 
     async def _execute(self, request: Request) -> Message:
         try:
-            parts, kernel = await self._ready()
+            # A subshell's cell runs beside the main shell's, which must keep its kernel.
+            parts, kernel = await self._ready(for_a_cell=request.subshell is None)
         except HostError as error:
             return request.fail("KernelNotStarted", f"{error}\nMend that, and run the cell again.")
         self._remember(request)
@@ -199,7 +200,7 @@ class NotebookProxy(Responder):
         self._remember(request)
         await parts.cells.run_callback(kernel, request)
 
-    async def _ready(self) -> tuple[_Parts, NotebookConnection]:
+    async def _ready(self, *, for_a_cell: bool = False) -> tuple[_Parts, NotebookConnection]:
         async with self._starting:
             if self._parts is None:
                 context = await self._start_host()
@@ -208,7 +209,7 @@ class NotebookProxy(Responder):
                 supervisor = NotebookSupervisor(context, self, self._connection_file)
                 cells = NotebookCells(router, supervisor, self._prompts, self._spec_name)
                 self._parts = _Parts(router, supervisor, cells)
-        return self._parts, await self._parts.supervisor.ready_kernel()
+        return self._parts, await self._parts.supervisor.ready_kernel(for_a_cell=for_a_cell)
 
     def _is_running(self, request: Request) -> bool:
         return any(lane.waiting[0] is request for lane in self._lanes.values())

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from hermes_host.errors import LaunchError
 from hermes_host.sandbox import bubblewrap, landlock, seatbelt
 from hermes_host.sandbox.confinement import Confinement
+from hermes_host.sandbox.expiry import Expiry
 from hermes_host.sandbox.paths import trace
 from hermes_host.sandbox.plan import Access, Plan, make_plan
 from hermes_host.sandbox.process import Sandbox
@@ -21,7 +22,6 @@ class Backend(Protocol):
 
     PLATFORM: str
     """As `sys.platform` names it."""
-    USES_MOUNTS: bool
 
     def problem(self, spec: SandboxSpec) -> str | None:
         """Why it cannot be used here, as a clause."""
@@ -39,18 +39,18 @@ BACKENDS: dict[str, Backend] = {
 
 _NO_LIST = "Only bubblewrap can enforce a list in sandbox.network, so cells have no network."
 _WITHOUT_A_SANDBOX = (
-    "read the home folder, the config, secrets, the host's and servers' environment and other "
-    "sessions' files",
+    "read the home folder, the config, secrets, hidden files, the host's and servers' environment "
+    "and other sessions' files",
     "change the config, the host's installed code, git's config and hooks, and files that a server "
     "runs",
-    "change files that clients, editors and shells obey",
+    "change the workspace, git's repositories, and files that clients, editors and shells obey",
     "signal the host",
     "connect to Unix sockets outside its session",
     "open network connections",
 )
 
 
-def prepare(spec: SandboxSpec, *, only_to_look: bool = False) -> Sandbox:
+def prepare(spec: SandboxSpec) -> Sandbox:
     """This reads the disk. Raises LaunchError."""
     if not spec.workspace.is_dir():
         raise LaunchError(
@@ -60,6 +60,8 @@ def prepare(spec: SandboxSpec, *, only_to_look: bool = False) -> Sandbox:
     backend, problems = _first_usable(spec)
     passed_over = [f"A better sandbox was not used: {', and '.join(problems)}."] if problems else []
     if backend is None:
+        if spec.for_agent and spec.backend != "none":
+            raise LaunchError(_no_backend(problems))
         gaps = (*_WITHOUT_A_SANDBOX, *(["write files despite read_only"] if spec.read_only else []))
         if spec.memory is not None and sys.platform == "darwin":
             gaps += ("use more memory than sandbox.memory, which macOS does not enforce",)
@@ -70,18 +72,22 @@ def prepare(spec: SandboxSpec, *, only_to_look: bool = False) -> Sandbox:
         advice = (*passed_over, *([_NO_LIST] if is_cut_off else []))
         return Sandbox(Confinement("none", gaps, advice, not is_cut_off, spec.memory), limits)
 
-    plan = make_plan(spec, backend.USES_MOUNTS and not only_to_look)
+    plan = make_plan(spec)
     sandbox, cwd = backend.confine(spec, plan), spec.allowed_folder(spec.dir or ".", "dir")
-    gaps = tuple(dict.fromkeys([*plan.gaps, *sandbox.confinement.gaps]))
+    own = sandbox.confinement
+    gaps = tuple(dict.fromkeys([*plan.gaps, *own.gaps]))
     confinement = replace(
-        sandbox.confinement,
+        own,
         gaps=gaps,
-        advice=(*(passed_over if gaps else []), *_advice(spec, sandbox.confinement)),
+        advice=(*own.advice, *(passed_over if gaps or own.advice else []), *_advice(spec, own)),
         network=spec.network == Network.OPEN,
         memory=spec.memory,
         can_read=plan.allows(Access.READ, cwd),
         can_write=plan.allows(Access.WRITE, cwd),
         kept_as=plan.kept_as(cwd),
+        is_in_a_fixed_folder=lambda path: (cwd / path).parent in own.fixed_folders,
+        hide=spec.hide,
+        changed_path=Expiry(spec, plan, own.fixed_folders).changed_path,
     )
     return replace(sandbox, confinement=confinement, plan=plan)
 
@@ -121,6 +127,17 @@ def _first_usable(spec: SandboxSpec) -> tuple[Backend | None, list[str]]:
             )
         problems.append(problem)
     return None, problems
+
+
+def _no_backend(problems: list[str]) -> str:
+    cure = (
+        "Install bubblewrap (apt install bubblewrap), or set" if sys.platform == "linux" else "Set"
+    )
+    return (
+        f"An agent's cells are refused, because no sandbox works here: "
+        f"{', and '.join(problems) or 'this system has none'}. "
+        f"{cure} code_execution.sandbox.backend: none to run them with all your rights."
+    )
 
 
 def _can_filter_sockets() -> bool:

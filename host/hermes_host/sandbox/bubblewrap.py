@@ -17,7 +17,6 @@ from hermes_host.sandbox.spec import Network, SandboxSpec
 from hermes_kernel.confine import SCOPE_ABI, UNIX_SOCKET_ABI
 
 PLATFORM = "linux"
-USES_MOUNTS = True
 
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")
 _TMP, _SHARED = Path("/tmp"), Path("/dev/shm")
@@ -43,12 +42,16 @@ def problem(spec: SandboxSpec) -> str | None:
 
 def confine(spec: SandboxSpec, plan: Plan) -> Sandbox:
     program, network = str(find_program(spec.ever_writable())), spec.network == Network.OPEN
-    gaps = tuple(_socket_gaps(plan, landlock.abi_version(), network=network))
+    socket_gaps = tuple(_socket_gaps(plan, landlock.abi_version(), network=network))
     has_proxy = spec.network == Network.LISTED
     tmp = spec.tmp if plan.access(_TMP) == Access.NONE else None
     return Sandbox(
         Confinement(
-            "bubblewrap", gaps, unix_sockets=bool(gaps), has_proxy=has_proxy, has_own_tmp=bool(tmp)
+            "bubblewrap",
+            (*plan.gaps_of_mounts(), *socket_gaps),
+            unix_sockets=bool(socket_gaps),
+            has_proxy=has_proxy,
+            has_own_tmp=bool(tmp),
         ),
         # With a proxy, its sockets reach a loopback of its own and nothing else.
         landlock.limits(spec, plan) | {"network": network or has_proxy},

@@ -28,6 +28,13 @@ class Confinement:
     has_proxy: bool = False
     """Whether it reaches the hosts that sandbox.network lists. `network` is then false."""
     has_own_tmp: bool = False
+    fixed_folders: tuple[Path, ...] = ()
+    """The folders that Landlock opens entry by entry, so that a cell cannot use a new one."""
+    is_in_a_fixed_folder: Callable[[Path], bool] = lambda _: False
+    hide: tuple[str, ...] = ()
+    """The entries of `sandbox.hide` that it was made with."""
+    changed_path: Callable[[], Path | None] = lambda: None
+    """A file that has changed so that a new sandbox is needed, if any. This reads the disk."""
 
     @property
     def warnings(self) -> list[str]:

@@ -1,28 +1,45 @@
-"""The Landlock backend: rules that the process puts on itself. They can only add access."""
+"""The Landlock backend: rules that the process puts on itself.
+
+A rule opens a folder with all that is in it, and none can take access away. So a guarded file
+inside an open folder needs one of two other means:
+
+- Where the system allows user namespaces, the process first covers the file with a mount.
+- Elsewhere, the folders above the file are opened entry by entry. They are then fixed: a cell can
+  add nothing to them, and can read a new entry only in its next sandbox.
+
+A person's workspace is not fixed for the sake of a protected file, and a warning names that gap.
+"""
 
 import os
 import platform
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from hermes_host.sandbox import protected
 from hermes_host.sandbox.confinement import Confinement
+from hermes_host.sandbox.hiding import HIDDEN_FILES
+from hermes_host.sandbox.paths import inside
 from hermes_host.sandbox.plan import Access, Plan
-from hermes_host.sandbox.process import Sandbox
+from hermes_host.sandbox.process import CONFINE, Sandbox, loader_variables
 from hermes_host.sandbox.spec import Network, SandboxSpec
 from hermes_kernel.confine import (
     SCOPE_ABI,
     SYSTEM_CALLS,
     TRUNCATE_ABI,
     UNIX_SOCKET_ABI,
+    encode_settings,
     landlock_abi,
 )
 
 PLATFORM = "linux"
-USES_MOUNTS = False
 
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+_TRIAL_SECONDS = 20
 
 
 def abi_version() -> int:
@@ -34,11 +51,47 @@ def problem(spec: SandboxSpec) -> str | None:
     return None if abi_version() else "this system has no Landlock"
 
 
+@cache
+def can_mount() -> bool:
+    """Containers and hardened systems often forbid the namespaces that a mount needs."""
+    trial = {"memory": None, "mounts": {os.path.dirname(CONFINE[-1]): "read"}}
+    try:
+        subprocess.run(
+            [*CONFINE, sys.executable, "-I", "-S", "-c", ""],
+            input=encode_settings(loader_variables(), trial, "/"),
+            env=loader_variables(),
+            capture_output=True,
+            timeout=_TRIAL_SECONDS,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return False
+    return True
+
+
 def confine(spec: SandboxSpec, plan: Plan) -> Sandbox:
-    abi = abi_version()
-    gaps = tuple(_gaps(spec, plan, abi))
-    confinement = Confinement("landlock", gaps, unix_sockets=abi < UNIX_SOCKET_ABI)
-    return Sandbox(confinement, limits(spec, plan) | {"files": _file_rules(plan)})
+    abi, exceptions = abi_version(), plan.exceptions()
+    # Landlock lets a cell change the mode of any file, and a read-only mount does not.
+    to_mount = [*exceptions, *plan.withheld]
+    mounted = to_mount if to_mount and can_mount() else []
+    unguarded = [
+        path
+        for path in exceptions
+        if not (mounted or spec.for_agent or plan.guarded[path] == HIDDEN_FILES)
+        and inside(path, plan.paths(Access.WRITE))
+    ]
+    left_out = [path for path in exceptions if path not in unguarded and not mounted]
+    above = {folder for path in left_out for folder in path.parents}
+    fixed = tuple(sorted(folder for folder in above if plan.access(folder) > Access.NONE))
+    confinement = Confinement(
+        "landlock",
+        (*_gaps(spec, plan, unguarded, abi), *plan.gaps_of_mounts()),
+        tuple(_advice(plan, fixed)),
+        unix_sockets=abi < UNIX_SOCKET_ABI,
+        fixed_folders=fixed,
+    )
+    rules = {"files": _file_rules(plan, left_out), "mounts": _mounts(plan, mounted)}
+    return Sandbox(confinement, limits(spec, plan) | rules)
 
 
 def limits(spec: SandboxSpec, plan: Plan) -> dict[str, Any]:
@@ -51,14 +104,23 @@ def limits(spec: SandboxSpec, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _file_rules(plan: Plan) -> dict[str, Any]:
+def _mounts(plan: Plan, tops: list[Path]) -> dict[str, str]:
+    """The access to give each path by a mount, with a folder before what is in it."""
+    rules = {path: access for path, access in plan.rules.items() if inside(path, tops)}
+    for folder, access in plan.folders_to_pin().items() if tops else ():
+        if plan.access(folder.parent) == Access.WRITE:  # No other can be renamed.
+            rules[folder] = access
+    return {str(path): rules[path].name.lower() for path in sorted(rules)}
+
+
+def _file_rules(plan: Plan, left_out: list[Path]) -> dict[str, Any]:
     """Lists of paths, by the right that `confine` gives beneath them."""
-    hidden = [path for path in plan.paths(Access.NONE) if path not in plan.guarded]
-    readable = [*plan.paths(Access.READ), Path("/proc")]
+    hidden = [p for p in plan.paths(Access.NONE) if p not in plan.guarded or p in left_out]
+    readable, writable = [*plan.paths(Access.READ), Path("/proc")], plan.paths(Access.WRITE)
     return {
         "read": [str(part) for path in readable for part in _around(path, hidden)],
-        "list": list(map(str, readable)),
-        "write": list(map(str, plan.paths(Access.WRITE))),
+        "list": list(map(str, (*readable, *writable))),
+        "write": [str(part) for path in writable for part in _around(path, left_out)],
         "devices": _DEVICES,
         # For the semaphores of `multiprocessing`. Without listing, others' names are not found.
         "shared_memory": [os.path.realpath("/dev/shm")],
@@ -77,9 +139,20 @@ def _around(path: Path, holes: list[Path]) -> Iterator[Path]:
                     yield from _around(child, beneath)
 
 
-def _gaps(spec: SandboxSpec, plan: Plan, abi: int) -> Iterator[str]:
+def _advice(plan: Plan, fixed: tuple[Path, ...]) -> Iterator[str]:
+    for folder in [folder for folder in fixed if plan.access(folder) == Access.WRITE][:1]:
+        yield (
+            f"Without user namespaces, Landlock can guard files in {folder} only by keeping cells "
+            "from adding or removing entries there. Save files in OUT or in a subfolder, or use "
+            "write_file."
+        )
+
+
+def _gaps(spec: SandboxSpec, plan: Plan, unguarded: list[Path], abi: int) -> Iterator[str]:
     """What a cell can do that the plan forbids."""
-    guarded = {what: path for path, what in reversed(plan.guarded.items())}
+    guarded = {plan.guarded[path]: path for path in reversed(unguarded)}
+    if protected.REPOSITORIES in guarded:  # Their config and hooks have no rule of their own.
+        guarded.setdefault(protected.GITS_CONFIG_AND_HOOKS, guarded[protected.REPOSITORIES])
     for what, path in sorted(guarded.items()):
         verbs = "read and change" if plan.rules[path] == Access.NONE else "change"
         yield f"{verbs} {what} ({path})"

@@ -1,8 +1,10 @@
 """Paths as the operating system resolves them, with the links that it meets on the way."""
 
+import ctypes
 import errno
 import os
 import stat
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -10,6 +12,12 @@ from pathlib import Path
 
 _MAX_LINKS = 40
 _PLACE_ONLY = getattr(os, "O_PATH", os.O_RDONLY)
+TIMESTAMP_GRAIN_NS = 20_000_000
+"""Two changes this close together may have one timestamp."""
+
+# Python's `os.stat` gives no time of birth on Linux. The numbers are from linux/stat.h.
+_statx = getattr(ctypes.CDLL(None), "statx", None)
+_STATX_BYTES, _STATX_BIRTH_TIME, _BIRTH_TIME_BYTES = 256, 0x800, slice(80, 92)
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,33 @@ def read_without_links(real: Path, limit: int) -> bytes:
     if len(content) > limit:
         raise ValueError(f"it is over {limit:,} bytes")
     return content
+
+
+def settled_change_time(path: str) -> int | None:
+    """The time of change, or None if it is missing or could change again under that time."""
+    try:
+        changed_at = os.lstat(path).st_ctime_ns
+    except OSError:
+        return None
+    return changed_at if time.time_ns() - changed_at >= TIMESTAMP_GRAIN_NS else None
+
+
+def file_identity(path: Path) -> object:
+    """Tells a file from any that takes its name later. None if there is no file.
+
+    The inode alone would not, since a file system gives a freed one to the next file. Where the
+    time of birth is not known, an edit in place changes the identity too.
+    """
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    born: object = getattr(status, "st_birthtime", status.st_ctime_ns)
+    result = ctypes.create_string_buffer(_STATX_BYTES)
+    has_result = _statx and _statx(-1, os.fsencode(path), 0, _STATX_BIRTH_TIME, result) == 0
+    if has_result and ctypes.c_uint32.from_buffer(result).value & _STATX_BIRTH_TIME:
+        born = result.raw[_BIRTH_TIME_BYTES]
+    return status.st_dev, status.st_ino, born
 
 
 def inside(path: Path, folders: Iterable[Path]) -> bool:

@@ -10,10 +10,12 @@ from pathlib import Path
 
 from hermes_host.errors import LaunchError
 from hermes_host.sandbox import protected, system
+from hermes_host.sandbox.file_search import FileSearch
 from hermes_host.sandbox.paths import inside, trace
 from hermes_host.sandbox.spec import SandboxSpec
 
 READ_ONLY_WORKSPACE = "the workspace of a read-only host"
+AGENTS_WORKSPACE = "an agent's workspace"
 
 
 class Access(IntEnum):
@@ -31,9 +33,14 @@ class Plan:
     sockets: list[Path] = field(default_factory=list)
     """Where Unix sockets that were made outside the sandbox may be connected to."""
     guarded: dict[Path, str] = field(default_factory=dict)
-    """The paths inside writable folders that a cell must not change, each with what it is."""
+    """The paths in the user's folders that a cell must not change, each with what it is."""
     withheld: dict[Path, str] = field(default_factory=dict)
-    """The workspace of a read-only host."""
+    """The workspace, if it is read-only, with which kind it is."""
+    hidden: list[Path] = field(default_factory=list)
+    """The `.env` files, and what `sandbox.hide` fits, as they were found."""
+    reserved: list[Path] = field(default_factory=list)
+    """Files of git's that do not exist, and that a cell should not make."""
+    users_folders: list[Path] = field(default_factory=list)
     guarded_links: dict[Path, str] = field(default_factory=dict)
     """The links on the way to what a cell must not change. A link cannot be made read-only."""
     gaps: list[str] = field(default_factory=list)
@@ -55,10 +62,29 @@ class Plan:
 
         def find(path: Path) -> str | None:
             real = trace(cwd / path, self.links.get).real
-            ruled = next((each for each in (real, *real.parents) if each in self.rules), real)
-            return self.guarded.get(ruled) or self.withheld.get(ruled)
+            for step in (real, *real.parents):
+                if step in self.guarded or step in self.rules:
+                    return self.guarded.get(step) or self.withheld.get(step)
+            return None
 
         return find
+
+    def exceptions(self) -> list[Path]:
+        """The guarded paths that have less access than some folder above them."""
+        return sorted(
+            path
+            for path in self.guarded.keys() & self.rules.keys()
+            if any(self.rules.get(folder, 0) > self.rules[path] for folder in path.parents)
+        )
+
+    def gaps_of_mounts(self) -> list[str]:
+        """What a backend leaves open if it can guard only files that exist."""
+        repositories = dict.fromkeys(path.parent for path in self.reserved)
+        return [
+            f"add a commondir or hooks to {git}, which sandbox.write opens, and so have git run a "
+            "command"
+            for git in list(repositories)[:1]
+        ]
 
     def folders_to_pin(self) -> dict[Path, Access]:
         """A mount point cannot be renamed. Any other folder could, with a guarded file in it."""
@@ -80,21 +106,26 @@ class Plan:
                     self.rules[route.real] = Access.READ
 
     def restrict(self, paths: Iterable[Path], access: Access, what: str) -> None:
-        writable = self.paths(Access.WRITE)
+        """Lowers the access to these paths, and records them as `what`."""
+        within = [*self.paths(Access.WRITE), *self.users_folders]
         for route in map(trace, paths):
             self.guarded_links |= dict.fromkeys(route.links, what)
             present = self.access(route.real)
             # A folder that was opened for writing on purpose stays so.
             is_opened = self.rules.get(route.real) == Access.WRITE
-            if present > access and os.path.exists(route.real) and not is_opened:
+            if is_opened or not os.path.exists(route.real):
+                continue
+            if present > access:
                 self.rules[route.real] = access
                 self.guarded.pop(route.real, None)
-            if self.rules.get(route.real) == access and inside(route.real, writable):
+            # In a read-only workspace it needs no rule, but `write_file` must know what it is.
+            is_kept = self.rules.get(route.real) == access or present == access == Access.READ
+            if is_kept and inside(route.real, within) and route.real not in self.withheld:
                 self.guarded.setdefault(route.real, what)
 
 
-def make_plan(spec: SandboxSpec, for_mounts: bool = False) -> Plan:
-    """This reads the disk. `for_mounts` also makes the files of git's that a mount must cover."""
+def make_plan(spec: SandboxSpec) -> Plan:
+    """This reads the disk, and changes nothing in the workspace. Raises LaunchError."""
     reads, writes, reach = spec.anchored(spec.read), spec.anchored(spec.write), spec.ever_writable()
     for path in reads:
         refuse_planted_links(path, reach)
@@ -109,19 +140,31 @@ def make_plan(spec: SandboxSpec, for_mounts: bool = False) -> Plan:
     plan.restrict(system.root_only_files(), Access.NONE, "the system's secrets")
     installed = [*system.installation(), *system.editable_packages()]
     plan.show([*installed, *reads])
-    plan.open([spec.workspace], Access.READ if spec.read_only else Access.WRITE)
+    workspace = trace(spec.workspace).real
+    is_writable = inside(workspace, spec.writable()) and not spec.read_only
+    plan.open([spec.workspace], Access.WRITE if is_writable else Access.READ)
     plan.open(writes, Access.WRITE)
-    if plan.access(workspace := trace(spec.workspace).real) == Access.READ:
-        plan.withheld[workspace] = READ_ONLY_WORKSPACE
+    if plan.access(workspace) == Access.READ:
+        plan.withheld[workspace] = READ_ONLY_WORKSPACE if spec.read_only else AGENTS_WORKSPACE
+    # A link in its place, which a cloned repository could hold, must open nothing.
+    out = [path for path in [spec.out] if path is not None and trace(path).real == path]
+    plan.open([path for path in out if plan.access(path) == Access.READ], Access.WRITE)
     holes = [path for path in spec.not_shown if plan.access(trace(path).real) == Access.NONE]
     plan.show(spec.shown)
     plan.restrict(holes, Access.NONE, "another interpreter's packages")
 
+    plan.users_folders = spec.users_folders()
+    found = FileSearch(spec).run()
     plan.restrict(installed, Access.READ, system.INSTALLED_CODE)
-    _guard_obeyed_files(plan, spec, for_mounts)
+    _hide_files(plan, found.hidden)  # First, or a guard would show a part of a hidden folder.
+    _guard_obeyed_files(plan, spec, found.checkouts)
     _guard_servers(plan, spec)
     _hide_host(plan, spec)
-    plan.restrict(plan.paths(Access.READ), Access.READ, "files that are opened for reading only")
+    writable = plan.paths(Access.WRITE)
+    for path in plan.paths(Access.READ):
+        if inside(path, writable):
+            plan.guarded.setdefault(path, "files that are opened for reading only")
+    plan.open([path for path in out if plan.access(path) != Access.WRITE], Access.WRITE)
     plan.open(spec.private, Access.WRITE)
     for link, what in plan.guarded_links.items():
         if plan.access(link) == Access.WRITE:
@@ -147,21 +190,46 @@ def refuse_planted_links(
     return route.real
 
 
-def _guard_obeyed_files(plan: Plan, spec: SandboxSpec, for_mounts: bool) -> None:
-    for folder, names in (each for top in spec.writable() for each in protected.near_the_top(top)):
+def _guard_obeyed_files(plan: Plan, spec: SandboxSpec, checkouts: list[Path]) -> None:
+    """Guards repositories, and the files that other programs obey. OUT holds only a cell's own."""
+    folders = {checkout: {".git"} for checkout in checkouts}
+    for top in dict.fromkeys(spec.ever_writable()):
+        folders |= protected.near_the_top(top) if top != spec.out else ()
+    writable = plan.paths(Access.WRITE)
+    for folder, names in folders.items():
+        if spec.out is not None and folder.is_relative_to(spec.out):
+            continue
         obeyed = (folder / name for name in sorted(names & protected.OBEYED))
         plan.restrict(obeyed, Access.READ, protected.OBEYED_FILES)
         for checkout, git in protected.repositories(folder, names):
-            real = trace(git).real
-            if plan.access(real) == Access.WRITE and os.path.isfile(real / "HEAD"):
-                if for_mounts:
-                    protected.add_placeholders(real)
-                if not protected.can_have_commondir(real):
-                    plan.gaps.append(f"add a commondir to {real}, and so have git run a command")
-            plan.restrict(protected.git_files(checkout, git), Access.READ, "git's config and hooks")
+            if protected.is_repository(git) or git.name == ".git":
+                _guard_repository(plan, git, writable)
+            files = protected.git_files(checkout, git)
+            plan.restrict(files, Access.READ, protected.GITS_CONFIG_AND_HOOKS)
+
+
+def _guard_repository(plan: Plan, git: Path, writable: list[Path]) -> None:
+    """It is read-only as a whole, unless sandbox.write names it or the one that it is part of."""
+    real = trace(git).real
+    parts = [folder / name for folder in writable for name in ("modules", "worktrees")]
+    if real in writable or (inside(real, parts) and real.name != ".git"):
+        files = (real / name for name in protected.GIT_FILES)
+        if plan.access(real) == Access.WRITE:
+            plan.reserved += [path for path in files if not os.path.lexists(path)]
+    else:
+        plan.restrict([git], Access.READ, protected.REPOSITORIES)
+
+
+def _hide_files(plan: Plan, hidden: dict[Path, str]) -> None:
+    plan.hidden = list(hidden)
+    for path, what in sorted(hidden.items()):
+        if plan.rules.get(path) == Access.WRITE:  # Hiding wins, even over sandbox.write.
+            plan.rules[path] = Access.READ
+        plan.restrict([path], Access.NONE, what)
 
 
 def _guard_servers(plan: Plan, spec: SandboxSpec) -> None:
+    plan.restrict(spec.anchored(spec.env_files), Access.READ, "the cells' env files")
     for path, what in spec.protected:
         plan.restrict([path], Access.READ, what)
     plan.gaps += spec.gaps

@@ -17,7 +17,7 @@ from hermes_host.sandbox.paths import open_without_links
 from hermes_host.sandbox.plan import Plan
 from hermes_kernel import confine
 
-_CONFINE = (sys.executable, "-I", "-S", os.path.realpath(confine.__file__))
+CONFINE = (sys.executable, "-I", "-S", os.path.realpath(confine.__file__))
 _OUTPUT_BYTES, _COMPLAINT_BYTES = 1_000_000, 3000
 
 
@@ -53,7 +53,7 @@ class Sandbox:
                 stack.callback(os.close, opened[path])
             entry = cgroups.entry(self.limits["memory"])
             child = Child(
-                [*entry, *(str(opened.get(w, w)) for w in self.prefix), *_CONFINE, *command],
+                [*entry, *(str(opened.get(w, w)) for w in self.prefix), *CONFINE, *command],
                 env=loader_variables(),
                 cwd=Path("/"),
                 reaper=reaper,

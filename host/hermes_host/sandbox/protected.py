@@ -3,12 +3,9 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
-from functools import partial
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-
-from hermes_host.sandbox.paths import open_without_links
 
 OBEYED = frozenset(
     (
@@ -23,8 +20,10 @@ OBEYED = frozenset(
 """Files and folders that clients, editors, shells and git's hooks obey without being asked to."""
 OBEYED_FILES = "files that clients, editors and shells obey"
 GIT_FILES = ("config", "config.worktree", "commondir", "hooks")
-COMMONDIR = b"./\n"
-"""Not ".", which libgit2 would look for in its working folder."""
+REPOSITORIES = "git's repositories"
+GITS_CONFIG_AND_HOOKS = "git's config and hooks"
+PACKAGE_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__"})
+"""These are large and hold no file of the user's own, so no search enters them."""
 
 _REPOSITORY_DEPTH = 2
 _MAX_INCLUDES = 50
@@ -37,7 +36,6 @@ _COMMAND_IN_GIT_CONFIG = re.compile(
     re.I | re.M,
 )
 _WORKTREE = re.compile(r'^\s*worktree\s*=\s*"?([^"\n]+)', re.I | re.M)
-_BARE_OR_ELSEWHERE = re.compile(r"^\s*(worktree\s*=|bare\b(?!\s*=\s*false))", re.I | re.M)
 
 
 def near_the_top(top: Path) -> list[tuple[Path, set[str]]]:
@@ -50,6 +48,12 @@ def near_the_top(top: Path) -> list[tuple[Path, set[str]]]:
             found.append((folder, {entry.name for entry in entries}))
             level += _subfolders(entries, but={".git", "node_modules", *OBEYED})
     return found
+
+
+def is_repository(folder: Path) -> bool:
+    """Whether git keeps a repository's files in this folder, as it does in a `.git`."""
+    has_objects = os.path.isdir(folder / "objects") or os.path.isfile(folder / "commondir")
+    return has_objects and os.path.isfile(folder / "HEAD")
 
 
 def repositories(folder: Path, names: set[str]) -> Iterator[tuple[Path, Path]]:
@@ -82,25 +86,6 @@ def git_files(checkout: Path, git: Path) -> Iterator[Path]:
         yield from _repository_files(git, checkout)
         if common := _text(git / "commondir").strip():
             yield from _repository_files(git / common, checkout)
-
-
-def can_have_commondir(git: Path) -> bool:
-    """With one, git ignores core.bare and core.worktree, on which some repositories rely."""
-    return os.path.isfile(git / "commondir") or not _BARE_OR_ELSEWHERE.search(_text(git / "config"))
-
-
-def add_placeholders(git: Path) -> None:
-    """Only what exists can be guarded, so make what git would obey, in forms that say nothing."""
-    files = {"commondir": COMMONDIR} if can_have_commondir(git) else {}
-    files |= {"config.worktree": b""} if "worktreeconfig" in _text(git / "config").lower() else {}
-    with suppress(OSError), ExitStack() as stack:
-        stack.callback(os.close, folder := open_without_links(git))
-        with suppress(FileExistsError):
-            os.mkdir("hooks", dir_fd=folder)
-        for name, content in files.items():
-            opener = partial(os.open, mode=0o644, dir_fd=folder)
-            with suppress(FileExistsError), open(name, "xb", opener=opener) as file:
-                file.write(content)
 
 
 def _repository_files(git: Path, checkout: Path) -> Iterator[Path]:

@@ -16,8 +16,6 @@ from hermes_host.sandbox.process import Sandbox
 from hermes_host.sandbox.spec import Network, SandboxSpec
 
 PLATFORM = "darwin"
-USES_MOUNTS = True
-"""Its rules are by name, but the plan guards only what exists, so it needs the placeholders too."""
 
 PROGRAM = "/usr/bin/sandbox-exec"
 _TRIAL_SECONDS = 60
@@ -91,6 +89,7 @@ def profile(spec: SandboxSpec, plan: Plan) -> tuple[str, dict[str, str]]:
     def rules() -> Iterator[str]:
         for path in sorted(plan.rules):  # The last rule that fits wins, so the deepest come last.
             yield from (rule.format(at("subpath", path)) for rule in _RULES[plan.rules[path]])
+        yield from (f"(deny file-write* {at('subpath', path)})" for path in plan.reserved)
         # A rename would carry a guarded file out from under its rule.
         pinned = {*plan.folders_to_pin(), *plan.paths(Access.WRITE), *plan.guarded_links}
         yield from (f"(deny file-write-unlink {at('literal', path)})" for path in sorted(pinned))

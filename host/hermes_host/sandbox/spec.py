@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from hermes_host.errors import LaunchError
+from hermes_host.sandbox.hiding import Hiding, Pattern
 from hermes_host.sandbox.paths import inside, trace
 
 Labelled = tuple[tuple[Path, str], ...]
@@ -33,6 +34,16 @@ class SandboxSpec:
     backend: str = "auto"
     dir: str | None = None
     """The working folder."""
+    workspace_is_writable: bool = True
+    """`read_only` overrides this."""
+    out: Path | None = None
+    """The real path of `hermes_tools.OUT`, which cells can write once it exists."""
+    hide: tuple[str, ...] = ()
+    """The paths and globs of `sandbox.hide`."""
+    env_files: tuple[Path, ...] = ()
+    """The files whose variables cells get. They can be read, but not changed."""
+    for_agent: bool = False
+    """An agent's cells see no `.env`, and are refused if no backend works."""
 
     # What of the host's lies there, and must be kept from a cell.
     config_files: tuple[Path, ...] = ()
@@ -66,9 +77,11 @@ class SandboxSpec:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        readers: dict[str, Any] = {"workspace": Path, "network": Network, "gaps": tuple}
-        readers["sockets"] = readers["tmp"] = lambda path: path and Path(path)
-        for name in ("read", "write", "config_files", "private", "shown", "not_shown", "lent"):
+        readers: dict[str, Any] = {"workspace": Path, "network": Network}
+        readers["gaps"] = readers["hide"] = tuple
+        readers["sockets"] = readers["tmp"] = readers["out"] = lambda path: path and Path(path)
+        opened = ("read", "write", "env_files", "private", "shown", "lent")
+        for name in (*opened, "config_files", "not_shown"):
             readers[name] = lambda paths: tuple(map(Path, paths))
         for name in ("hidden", "protected", "imported_from"):
             readers[name] = lambda pairs: tuple((Path(path), what) for path, what in pairs)
@@ -79,19 +92,38 @@ class SandboxSpec:
 
     def writable(self) -> list[Path]:
         """The real paths of the user's folders that cells may write in."""
-        chosen = [] if self.read_only else [self.workspace]
-        return [trace(path).real for path in (*chosen, *self.anchored(self.write))]
+        chosen = [self.workspace] if self.workspace_is_writable and not self.read_only else []
+        folders = [trace(path).real for path in (*chosen, *self.anchored(self.write))]
+        return folders if self.out is None or inside(self.out, folders) else [*folders, self.out]
 
     def ever_writable(self) -> list[Path]:
-        """Where a cell may have left something, under this host or one that was not read-only."""
+        """Where a cell may have left something, under this host or one with other settings."""
         return [trace(self.workspace).real, *self.writable()]
+
+    def users_folders(self) -> list[Path]:
+        """The real paths of the workspace, and of what `read` and `write` name."""
+        named = (self.workspace, *self.anchored((*self.read, *self.write)))
+        return [trace(path).real for path in named]
+
+    def hiding(self) -> Hiding:
+        workspace = trace(self.workspace).real
+        named = self.anchored((*self.read, *self.write, *self.env_files))
+        return Hiding(
+            tuple(Pattern.parse(text, workspace) for text in self.hide),
+            workspace if self.for_agent else None,
+            frozenset(trace(path.parent).real / path.name for path in named),
+            self.out,
+        )
+
+    def hides(self, real_path: Path) -> bool:
+        """Whether it is a `.env` or fits `sandbox.hide`, even if there is no such file yet."""
+        return self.hiding().hides(real_path)
 
     def allowed_folder(self, name: str, key: str) -> Path:
         """The real path of a folder to work in. Raises LaunchError, which names `key`."""
-        roots = [self.workspace, *self.anchored((*self.read, *self.write))]
         real = trace(self.workspace / os.path.expanduser(name.replace("\0", "?"))).real
         # The same answer whether or not it exists: that is not for a cell's author to learn.
-        if not inside(real, [trace(root).real for root in roots]):
+        if not inside(real, self.users_folders()):
             raise LaunchError(
                 f"{key} must lie inside the workspace ({self.workspace}), or in a folder that "
                 f"code_execution.sandbox.read or sandbox.write names. {name!r} does not."

@@ -4,9 +4,7 @@ It keeps each folder's time of change, and reads again only those whose time has
 """
 
 import os
-import stat
 import threading
-import time
 from collections import deque
 from contextlib import suppress
 from enum import Enum
@@ -14,8 +12,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_host.sandbox.paths import read_without_links
-from hermes_host.sandbox.protected import COMMONDIR, GIT_FILES, OBEYED
+from hermes_host.sandbox.paths import settled_change_time
+from hermes_host.sandbox.protected import GIT_FILES, OBEYED, PACKAGE_FOLDERS
 
 MAX_FOLDERS = 3000
 """At the first look. As many again may be added later."""
@@ -23,9 +21,6 @@ MAX_FOLDERS = 3000
 _MAX_ENTRIES = 100_000
 _MAX_FILES_A_FOLDER = 200
 _QUICK_LOOK_PATHS = 100
-# Two changes this close together may have one timestamp.
-_GRAIN_NS = 20_000_000
-_PASSED_OVER = frozenset({"node_modules", "site-packages", "__pycache__"})
 _IN_GIT = frozenset({*GIT_FILES, "git-rebase-todo"})
 _UNDER_A_REPOSITORY = frozenset({"modules", "worktrees", "rebase-merge"})
 
@@ -46,7 +41,8 @@ class _Folder(NamedTuple):
 
 class FolderWatch:
     def __init__(self, top: Path) -> None:
-        self._folders = {str(top): _Folder(_Kind.PLAIN, None, ())}
+        self._top = str(top)
+        self._folders = {self._top: _Folder(_Kind.PLAIN, None, ())}
         self._left_out: set[str] = set()
         self._stamps: Stamps = {}
         self._room = MAX_FOLDERS
@@ -84,17 +80,13 @@ class FolderWatch:
 
     def _read(self, path: str) -> list[str]:
         """Returns the folders in it that are new."""
-        kind, entries, changed_at = self._folders[path].kind, [], None
-        with suppress(OSError):
-            if stat.S_ISDIR((status := os.lstat(path)).st_mode):
-                changed_at = status.st_ctime_ns
-                with os.scandir(path) as listing:
-                    entries = list(islice(listing, _MAX_ENTRIES))
-        if changed_at is None and len(self._folders) > 1:
+        kind, entries, changed_at = self._folders[path].kind, [], settled_change_time(path)
+        if os.path.isdir(path) and not os.path.islink(path):
+            with suppress(OSError), os.scandir(path) as listing:
+                entries = list(islice(listing, _MAX_ENTRIES))
+        elif path != self._top:
             del self._folders[path]
             return []
-        if changed_at is not None and time.time_ns() - changed_at < _GRAIN_NS:
-            changed_at = None
         names, files, new = {entry.name for entry in entries}, [], []
         is_repository = "HEAD" in names and (kind is _Kind.GIT or {"objects", "refs"} <= names)
         for entry in entries:
@@ -128,7 +120,7 @@ def _kind_of(name: str, above: _Kind, is_in_a_repository: bool) -> _Kind | None:
             return _Kind.OBEYED
         if above is _Kind.GIT or name in _UNDER_A_REPOSITORY or name in ("objects", "refs"):
             return _Kind.GIT if name in _UNDER_A_REPOSITORY or not is_in_a_repository else None
-    if name in _PASSED_OVER:
+    if name in PACKAGE_FOLDERS:
         return None
     if name == ".git":
         return _Kind.GIT
@@ -143,10 +135,3 @@ def _stamp(path: str) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_ctime_ns, status.st_ino
-
-
-def is_our_placeholder(path: str) -> bool:
-    expected = {"commondir": COMMONDIR, "config.worktree": b""}.get(os.path.basename(path))
-    with suppress(OSError, ValueError):
-        return expected is not None and read_without_links(Path(path), len(COMMONDIR)) == expected
-    return False

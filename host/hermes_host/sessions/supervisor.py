@@ -10,9 +10,11 @@ from hermes_host.cells.router import RequestRouter
 from hermes_host.config.models import Config
 from hermes_host.errors import HostError, LaunchError
 from hermes_host.kernels.connection import KernelConnection
+from hermes_host.kernels.outdated import new_sandbox_warning, why_outdated
 from hermes_host.kernels.slots import Slots
 from hermes_host.launchers.base import KernelOptions
 from hermes_host.launchers.local_launch import own_tmp, pip_layers
+from hermes_host.launchers.out_folder import with_workspace_prepared
 from hermes_host.processes.child import describe_exit
 from hermes_host.sessions.checkpoint import Checkpoint, name_skipped
 from hermes_host.storage import kept_files
@@ -81,13 +83,15 @@ class KernelSupervisor:
 
     async def new_kernel(self) -> KernelConnection:
         """One that is not yet the session's: pass it to `adopt` or `dismiss`."""
-        starter, context = self._context.starter, self._context.launch_context
+        starter, context = self._context.starter, self._context.launch_context(self._options)
+        context, warnings = await asyncio.to_thread(with_workspace_prepared, context)
+        self.news += warnings
         # A later kernel needs the session's own folders, which no spare can see.
-        if not self.scratch and (spare := await self._context.spare.take(context(self._options))):
+        if not self.scratch and (spare := await self._context.spare.take(context)):
             kernel, self.scratch = spare
         else:
             self.scratch = self.scratch or starter.new_scratch()
-            kernel = await starter.start(KernelConnection, context(self._options), self.scratch)
+            kernel = await starter.start(KernelConnection, context, self.scratch)
         kernel.assign(self._router)
         return kernel
 
@@ -169,6 +173,14 @@ class KernelSupervisor:
             self.kernel, self.has_been_evicted = None, True
             self._leaving.start(self._save_and_stop(kernel, why))
         self._slots.release(self)
+
+    async def replace_outdated_sandbox(self) -> None:
+        """Call before a cell. If its sandbox no longer covers a file, the kernel is evicted."""
+        kernel = self.kernel
+        why = await why_outdated(kernel.confinement, self._context.settings()) if kernel else None
+        if why is not None and self.kernel is kernel:
+            self.evict(f"when {why}")
+            self.news.append(new_sandbox_warning(why))
 
     def mark_busy(self) -> None:
         self.idle_since = None

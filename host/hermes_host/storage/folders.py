@@ -12,6 +12,8 @@ from hermes_host.config.models import CodeExecution
 
 _PREFIX = "host-"
 _ON_DISK = "/var/tmp"
+_BASE_PREFIX = "hermes-kernel-"
+_WORKSPACE = "workspace"
 # A Unix socket's path may take about 100 bytes, and ours add up to 60 to this.
 _MAX_TEMP_BYTES = 40
 
@@ -62,7 +64,7 @@ def _base_folder() -> Path:
     temp = temp if len(os.fsencode(temp)) <= _MAX_TEMP_BYTES else os.path.realpath("/tmp")
     if "TMPDIR" not in os.environ and _is_in_memory(temp) and os.access(_ON_DISK, os.W_OK):
         temp = os.path.realpath(_ON_DISK)  # Cells' temporary files would count against no limit.
-    base = Path(temp, f"hermes-kernel-{os.geteuid()}")
+    base = Path(temp, f"{_BASE_PREFIX}{os.geteuid()}")
     with suppress(FileExistsError):
         base.mkdir(mode=0o700)
     status = base.lstat()
@@ -72,7 +74,7 @@ def _base_folder() -> Path:
         and not status.st_mode & 0o077
     ):
         return base
-    return Path(tempfile.mkdtemp(prefix="hermes-kernel-", dir=temp))  # Another user has the name.
+    return Path(tempfile.mkdtemp(prefix=_BASE_PREFIX, dir=temp))  # Another user has the name.
 
 
 def _is_in_memory(folder: str) -> bool:
@@ -100,13 +102,18 @@ def users_workspace(settings: CodeExecution, started_in: Path) -> Path | None:
     return None if Path.home().resolve().is_relative_to(started_in.resolve()) else started_in
 
 
+def is_temporary(workspace: Path) -> bool:
+    """Whether it is one that `choose_workspace` has made, which holds nothing of the user's."""
+    return workspace.match(f"{_BASE_PREFIX}*/{_PREFIX}*/{_WORKSPACE}")
+
+
 def choose_workspace(
     settings: CodeExecution, started_in: Path, runtime: RuntimeFolder
 ) -> tuple[Path, str | None]:
     """The folder that cells run in, and a warning if it is not the one a user would expect."""
     if (workspace := users_workspace(settings, started_in)) is not None:
         return workspace, None
-    scratch = runtime.path / "workspace"
+    scratch = runtime.path / _WORKSPACE
     scratch.mkdir(exist_ok=True)
     return scratch, (
         "The host was started in the home folder or above it, so cells run in a temporary "

@@ -76,7 +76,7 @@ class ScriptFinder:
     def read(self, path: Path, *, trusted: bool) -> str:
         """`trusted` says that the user chose the path, though a cell may have laid links on it."""
         route = trace(path)
-        writable = self._spec.writable()
+        writable = self._spec.ever_writable()
         is_own = trusted and not route.crosses(writable)
         if not is_own and self._plan.access(route.real) == Access.NONE:
             raise HostError(f"{path} leads outside what the sandbox lets cells read.")
@@ -95,7 +95,7 @@ class ScriptFinder:
 
     def _by_name(self) -> dict[str, list[Path]]:
         found: dict[str, list[Path]] = {}
-        writable = self._spec.writable()
+        writable = self._spec.ever_writable()
         for folder in dict.fromkeys(self.folders()):
             route = trace(folder)
             if not (route.crosses(writable) and self._plan.access(route.real) == Access.NONE):

@@ -41,6 +41,8 @@ class NotebookKernel(HermesKernel):
         self, *, cell_meta: dict[str, Any] | None = None, **request: Any
     ) -> dict[str, Any]:
         meta = dict(cell_meta or {})
+        if "hermes_snapshot" in meta:
+            return self._do_snapshot(meta["hermes_snapshot"], meta["hermes_ticket"]) | self._news()
         ticket = meta.pop("hermes_ticket", None)
         failures.begin(ticket, are_returned=meta.pop("hermes_tool_errors", None) == "return")
         is_main = threading.current_thread() is threading.main_thread()

@@ -36,6 +36,7 @@ def run_with_host(
     work: Callable[["Host"], Awaitable[int]],
     *,
     starts: bool = True,
+    for_a_person: bool = True,
     **options: Any,
 ) -> NoReturn:
     """Exit with the status that `work` returns, once the host has closed.
@@ -45,11 +46,14 @@ def run_with_host(
     import asyncio
 
     from hermes_host import Host
+    from hermes_host.config.source import find_config
 
     _allow_many_descriptors()
 
     async def run() -> int:
-        host = Host.from_env(**options) if config is None else Host(config, **options)
+        host = Host(
+            find_config() if config is None else config, for_a_person=for_a_person, **options
+        )
         try:
             if starts:
                 await host.start()

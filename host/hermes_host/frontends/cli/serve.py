@@ -100,7 +100,7 @@ def command(
             is_closing.set()
         return 0
 
-    common.run_with_host(config, work, starts=False, read_only=read_only)
+    common.run_with_host(config, work, starts=False, for_a_person=False, read_only=read_only)
 
 
 async def _serve_http(

@@ -31,7 +31,7 @@ async def serve_notebook(
     async with AsyncExitStack() as stack:
 
         async def start_host() -> HostContext:
-            host = Host(ForNotebook(config or find_config(), flags))
+            host = Host(ForNotebook(config or find_config(), flags), for_a_person=True)
             return (await stack.enter_async_context(host)).context
 
         proxy = NotebookProxy(

@@ -72,7 +72,7 @@ class Settings(ConfigSource):
         self._paths: set[Path] = set()
         self.latest = self._build(self._changes)
         self._adopted = self.latest
-        super().__init__(self.latest)
+        super().__init__(self.latest, for_a_person=True)
 
     @property
     def files(self) -> list[Path]:

@@ -78,6 +78,15 @@ class ContainerRoute:
         remove = [runtime, "rm", "--force", *(["--time", "0"] if is_podman else []), name]
         env = host_environment() | {"PATH": safe_search_path(context)}
         inside = SandboxSpec(Path(mounts.WORKSPACE), backend="none", memory=settings.sandbox.memory)
+        # The mounts hide files. The container needs to know them only to load none as variables.
+        inside = replace(
+            inside,
+            for_agent=not context.config.is_for_a_person,
+            hide=settings.sandbox.hide,
+            read_only=settings.read_only,
+            env_files=settings.env_files,
+            read=settings.sandbox.read,
+        )
         order = {
             "workspace": str(mounts.WORKSPACE),
             "scratch": str(mounts.SCRATCH),

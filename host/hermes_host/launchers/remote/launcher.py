@@ -103,6 +103,7 @@ class RemoteLauncher:
         names = list(map(orders.session_name, closed))
         try:
             order = await asyncio.to_thread(orders.first_order, context, scratch, names)
+            order["is_for_a_cell"] = bool(endpoints)  # A survey must leave the workspace alone.
             is_ssh = context.config.code_execution.launcher.type == "ssh"
             connect = partial(self._connect, context, scratch, endpoints, on_output, order)
             stream, trip, report = await (self._logins.run(connect) if is_ssh else connect())

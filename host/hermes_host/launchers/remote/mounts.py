@@ -12,8 +12,11 @@ from hermes_host.errors import LaunchError
 from hermes_host.launchers.base import LaunchContext
 from hermes_host.launchers.sandbox_spec import spec_for
 from hermes_host.sandbox.confinement import Confinement
+from hermes_host.sandbox.expiry import Expiry
 from hermes_host.sandbox.paths import trace
 from hermes_host.sandbox.plan import Access, Plan, make_plan
+from hermes_host.sandbox.spec import SandboxSpec
+from hermes_host.sandbox.workspace import usual_out
 
 WORKSPACE = PurePosixPath("/workspace")
 SCRATCH = PurePosixPath("/hermes-session")
@@ -29,11 +32,13 @@ class Layout:
 
 def lay_out(context: LaunchContext, scratch: Path, *, network: bool) -> Layout:
     """This reads the disk. Raises LaunchError."""
-    wanted = _wanted(context)
     spec = spec_for(context)
+    wanted = _wanted(context, spec)
     read = (*spec.read, *(mount.source for mount in wanted[1:] if not mount.writable))
     write = (*spec.write, *(mount.source for mount in wanted[1:] if mount.writable))
-    plan = make_plan(replace(spec, read=read, write=write), for_mounts=True)
+    spec = replace(spec, read=read, write=write)
+    plan = make_plan(spec)
+    expiry = Expiry(spec, plan)
     own, empty = scratch / "container", scratch / "empty"
     for folder in (own, empty):
         folder.mkdir(exist_ok=True)
@@ -51,16 +56,26 @@ def lay_out(context: LaunchContext, scratch: Path, *, network: bool) -> Layout:
             mounts[target] = Mount(path, target, is_writable)
             access[Path(target)] = Access.WRITE if is_writable else min(rule, Access.READ)
 
+    labels = plan.withheld | plan.guarded
+    workspace = trace(context.workspace).real
     inside = Plan(rules=access)
+    inside.guarded = {
+        Path(WORKSPACE / path.relative_to(workspace)): what
+        for path, what in labels.items()
+        if path.is_relative_to(workspace)
+    }
 
     confinement = Confinement(
         "container",
-        tuple(plan.gaps),
+        (*plan.gaps, *plan.gaps_of_mounts()),
         advice=tuple(_advice(context, plan, network=network)),
         network=network,
         memory=context.config.code_execution.sandbox.memory,
         can_read=inside.allows(Access.READ, Path(WORKSPACE)),
         can_write=inside.allows(Access.WRITE, Path(WORKSPACE)),
+        kept_as=inside.kept_as(Path(WORKSPACE)),
+        hide=spec.hide,
+        changed_path=expiry.changed_path,
     )
     arguments = [word for _, mount in sorted(mounts.items()) for word in _arguments(mount)]
     return Layout(arguments, confinement, list(_inner_mounts(sorted(mounts.values()))))
@@ -74,10 +89,11 @@ def _inner_mounts(mounts: list[Mount]) -> Iterator[tuple[str, str, str]]:
             yield str(mount.target), str(outer.target), str(mount.source.relative_to(outer.source))
 
 
-def _wanted(context: LaunchContext) -> list[Mount]:
+def _wanted(context: LaunchContext, spec: SandboxSpec) -> list[Mount]:
     """The workspace comes first."""
     settings = context.config.code_execution
-    mounts = [Mount(context.workspace, WORKSPACE, not settings.read_only)]
+    is_writable = trace(context.workspace).crosses(spec.writable())
+    mounts = [Mount(context.workspace, WORKSPACE, is_writable)]
     mounts += [m._replace(source=context.workspace / m.source) for m in settings.launcher.mounts]
     for mount in mounts:
         if not mount.source.exists():
@@ -89,6 +105,8 @@ def _wanted(context: LaunchContext) -> list[Mount]:
         for path in (context.workspace / path.expanduser() for path in paths):
             if path.exists() and not trace(path).real.is_relative_to(trace(context.workspace).real):
                 mounts.append(Mount(path, PurePosixPath(os.path.normpath(path)), writable))
+    if spec.out is not None and spec.out != usual_out(context.workspace) and spec.out.is_dir():
+        mounts.append(Mount(spec.out, SCRATCH / "out", True))
     return mounts
 
 
@@ -110,7 +128,8 @@ def _arguments(mount: Mount) -> list[str]:
 
 
 def _advice(context: LaunchContext, plan: Plan, *, network: bool) -> list[str]:
-    exposed = [path for path in context.config_files if trace(path).real in plan.guarded]
+    files = filter(os.path.exists, context.config_files)
+    exposed = [path for path in files if trace(path).crosses(plan.paths(Access.WRITE))]
     advice = [
         f"{path} lies in a folder that cells can write, where no mount fully protects it. "
         "Move it out."

@@ -129,4 +129,5 @@ def confinement_of(report: Report, context: LaunchContext, name: str) -> Confine
         can_write,
         report.unix_sockets,
         plan.kept_as(cwd),
+        hide=settings.sandbox.hide,
     )

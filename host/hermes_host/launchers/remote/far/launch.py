@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,8 @@ from hermes_host.processes.reaper import Reaper
 from hermes_host.sandbox.backends import prepare, working_folder
 from hermes_host.sandbox.paths import trace
 from hermes_host.sandbox.spec import SandboxSpec
+from hermes_host.sandbox.workspace import make_out, remove_placeholders, usual_out
+from hermes_kernel import out_folder
 from hermes_kernel.relay import start
 from hermes_kernel.relay.serve import OnOutput
 
@@ -44,9 +47,13 @@ class FarLaunch:
         workspace = workspace or private[-1]
         self._python = _interpreter(order["python"], workspace)
         spec = SandboxSpec.from_json(order["sandbox"])
+        is_writable = spec.workspace_is_writable or order["workspace"] is not None
+        spec = replace(spec, workspace=workspace, out=None)
+        self._warnings = remove_placeholders(spec) if order["is_for_a_cell"] else []
         self._spec = spec = replace(
             spec,
-            workspace=workspace,
+            workspace_is_writable=is_writable or self._is_temporary,
+            out=_out_folder(spec, scratch) if order["is_for_a_cell"] else None,
             read=(*spec.read, *_installation_of(self._python, workspace)),
             private=tuple(private),
             sockets=sockets,
@@ -66,11 +73,11 @@ class FarLaunch:
         """Sent before any cell runs."""
         confinement, workspace = self._sandbox.confinement, trace(self._spec.workspace).real
         folders = [workspace, self._cwd] if self._order["workspace_env"] else []
-        env_files, notes = variables.env_files(folders, self._spec.config_files)
+        env_files, notes = variables.env_files(folders, self._spec)
         report = {
             "backend": confinement.backend,
             "gaps": confinement.gaps,
-            "advice": (*confinement.advice, *notes),
+            "advice": (*confinement.advice, *self._warnings, *notes),
             "network": confinement.network,
             "unix_sockets": confinement.unix_sockets,
             "workspace": str(workspace),
@@ -89,6 +96,7 @@ class FarLaunch:
         confinement = self._sandbox.confinement
         environment = variables.inherited(self._order["inherit"], self._python, confinement)
         environment["TMPDIR"] = str(self._temp)
+        environment[out_folder.VARIABLE] = str(self._spec.out)
         # A container's user may have no home folder.
         if confinement.backend != "none" or self._order["scratch"]:
             environment["HOME"] = str(self._home)
@@ -117,6 +125,17 @@ def _users_workspace(order: dict[str, Any]) -> Path | None:
     if not order["starts_in_workspace"] or Path.home().resolve().is_relative_to(Path.cwd()):
         return None
     return Path.cwd()
+
+
+def _out_folder(spec: SandboxSpec, scratch: Path) -> Path:
+    """The folder for `hermes_tools.OUT`. A person's kernel makes it when a cell asks for it."""
+    if not spec.read_only:
+        if not spec.for_agent:
+            return usual_out(spec.workspace)
+        with suppress(OSError):
+            return make_out(spec.workspace)
+    (scratch / "out").mkdir(exist_ok=True)
+    return trace(scratch / "out").real
 
 
 def _interpreter(name: str | None, workspace: Path) -> str:

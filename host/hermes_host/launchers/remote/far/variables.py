@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hermes_host.sandbox.confinement import Confinement
+from hermes_host.sandbox.hiding import not_loaded
 from hermes_host.sandbox.paths import read_without_links, trace
+from hermes_host.sandbox.spec import SandboxSpec
 from hermes_host.sandbox.variables import passed_on
 
 _HARMLESS = (
@@ -28,12 +30,15 @@ def inherited(patterns: Sequence[str], python: str, confinement: Confinement) ->
     return environment | {"PYTHONUNBUFFERED": "1"}
 
 
-def env_files(folders: Sequence[Path], secret: Sequence[Path]) -> tuple[list[str], list[str]]:
+def env_files(folders: Sequence[Path], spec: SandboxSpec) -> tuple[list[str], list[str]]:
     """Each folder's `.env`, for the host to parse and learn secrets from; and why any is not."""
     contents, notes = [], []
     for path in filter(Path.is_file, dict.fromkeys(folder / ".env" for folder in folders)):
+        if spec.hides(path):
+            notes.append(not_loaded(path))
+            continue
         try:
-            if any(map(path.samefile, secret)):
+            if any(map(path.samefile, spec.config_files)):
                 raise ValueError("the config reads it for servers' secrets")
             # A cell may have left a link to a file that it cannot read itself.
             contents.append(read_without_links(path, _MAX_ENV_FILE_BYTES).decode("latin-1"))

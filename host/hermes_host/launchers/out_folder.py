@@ -1,0 +1,39 @@
+"""Makes `hermes_tools.OUT`, the folder in which every cell can save its results."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from hermes_host.launchers.base import LaunchContext
+from hermes_host.launchers.sandbox_spec import opened_by, out_in_the_state_folder
+from hermes_host.sandbox.workspace import make_out, remove_placeholders
+from hermes_host.storage.folders import make_private
+
+
+def with_workspace_prepared(context: LaunchContext) -> tuple[LaunchContext, list[str]]:
+    """Call before a kernel starts for a cell. Returns warnings too. This writes to the disk."""
+    if context.config.code_execution.launcher.type not in ("local", "container"):
+        return context, []  # A remote machine prepares its own workspace.
+    warnings = remove_placeholders(opened_by(context.config, context.workspace))
+    return replace(context, out=_made_out(context)), warnings
+
+
+def must_make_out_first(context: LaunchContext) -> bool:
+    """Whether a kernel that starts before the first cell would be unable to write in OUT."""
+    spec = opened_by(context.config, context.workspace)
+    return not (spec.workspace_is_writable or (spec.out and spec.out.is_dir()))
+
+
+def _made_out(context: LaunchContext) -> Path | None:
+    """None if none was made. The kernel then makes it when it is asked for, or uses $TMPDIR."""
+    config = context.config
+    if not config.code_execution.read_only:
+        if config.is_for_a_person:  # Few of a person's notebooks and tests ever use it.
+            return None
+        with suppress(OSError):
+            return make_out(context.workspace)
+    folder = out_in_the_state_folder(config, context.workspace)
+    with suppress(OSError):
+        make_private(folder)
+        return folder
+    return None

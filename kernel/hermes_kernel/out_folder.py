@@ -1,0 +1,30 @@
+"""`hermes_tools.OUT`, the folder in which every cell can save its results."""
+
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+VARIABLE = "HERMES_OUT"
+"""Names the folder, to the kernel and to the commands that cells run."""
+
+_chosen = os.environ.get(VARIABLE)
+
+
+def out_folder() -> Path:
+    """The folder, which is made if need be. One in $TMPDIR stands in if that fails."""
+    if _chosen is not None:
+        with suppress(OSError):
+            os.makedirs(_chosen, exist_ok=True)
+            keep_out_of_git()
+            return Path(_chosen)
+    return Path(tempfile.gettempdir())
+
+
+def keep_out_of_git() -> None:
+    """Has git ignore the folder, if it exists. A cell that empties it removes this file too."""
+    if _chosen is not None:
+        ignore = f"{_chosen}/.gitignore"
+        with suppress(OSError):
+            if not (os.path.exists(ignore) and os.path.getsize(ignore)):
+                Path(ignore).write_text("*\n")
