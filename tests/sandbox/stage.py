@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from hermes_host import Host
 from hermes_host.sandbox import bubblewrap, landlock
 from hermes_kernel import confine
 from tests.support import Rig
@@ -17,7 +18,10 @@ from tests.support import Rig
 # A number is the Landlock ABI to force. These are the first ABI, and the last before each right.
 BACKENDS = ["bubblewrap", "landlock"]
 OLDER = ["bubblewrap-0", "landlock-1", "landlock-5", "landlock-8"]
-EVERY = [*BACKENDS, *(pytest.param(name, marks=pytest.mark.slow) for name in OLDER)]
+UNMOUNTED = "landlock-unmounted"
+"""Landlock where the system forbids user namespaces."""
+EACH_MEANS = [*BACKENDS, UNMOUNTED]
+EVERY = [*EACH_MEANS, *(pytest.param(name, marks=pytest.mark.slow) for name in OLDER)]
 
 # For cells: whether the operating system lets a statement through.
 WORKS = """
@@ -39,13 +43,26 @@ def connect(address, family=socket.AF_UNIX):
 
 def git(folder, *words):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    subprocess.run(["git", "-C", folder, *identity, *words], check=True, capture_output=True)
+    command = ["git", "-C", folder, *identity, *words]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
 def write(path, text=""):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
     return path
+
+
+def save_as_an_editor(path, text):
+    """Twice by rename, so that the last file may well have the inode that the first had."""
+    for _ in range(2):
+        write(path.with_name("saving"), text).replace(path)
+
+
+def contents(folder):
+    """Each path in a project, but for `.hermes`, with its mode and its bytes."""
+    paths = (path for path in folder.rglob("*") if ".hermes" not in path.relative_to(folder).parts)
+    return {path: (path.lstat().st_mode, path.is_file() and path.read_bytes()) for path in paths}
 
 
 class Stage(Rig):
@@ -61,6 +78,11 @@ class Stage(Rig):
 
     def use(self, name, **sandbox):
         backend, _, abi = name.partition("-")
+        if name == UNMOUNTED:
+            self.monkeypatch.setattr(landlock, "can_mount", lambda: False)
+            abi = ""
+        elif backend == "landlock" and confine.landlock_abi() and not landlock.can_mount():
+            pytest.skip("this system forbids user namespaces")
         program = bubblewrap.find_program([])
         if backend == "bubblewrap" and (program is None or bubblewrap.problem_with(program)):
             pytest.skip("bubblewrap does not work here")
@@ -69,6 +91,16 @@ class Stage(Rig):
         if abi:
             self.monkeypatch.setattr(landlock, "abi_version", lambda: int(abi))
         self.configure(sandbox={"backend": backend, **sandbox})
+
+    def name_no_workspace(self):
+        """As when a client starts the host in a project."""
+        del self.settings["workspace"]
+        self.save()
+        self.monkeypatch.chdir(self.workspace)
+
+    async def be_a_person(self):
+        self._host = Host(self.path, for_a_person=True)
+        await self._host.start()
 
     def short_folder(self):
         """For sockets, whose paths have a limit."""
