@@ -256,7 +256,7 @@ def test_a_host_that_is_killed_leaves_the_project_as_it_was(stage, project):
 ON_A_FULL_DISK = """
 mount -t tmpfs -o size=1m,nr_inodes=200 tmpfs disk && cp -a workspace disk && cd disk/workspace
 $FILL 2>/dev/null
-"$0" -c "$1" "$2" </dev/null && git status --short && rm -rf .hermes && diff -r . ../../workspace
+"$0" -c "$1" "$2" </dev/null && git log --oneline && rm -rf .hermes && diff -r . ../../workspace
 """
 
 

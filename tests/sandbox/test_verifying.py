@@ -9,10 +9,12 @@ import pytest
 from click.testing import CliRunner
 
 from hermes_host.frontends.cli import main
-from hermes_host.sandbox import backends, protected, seatbelt
-from hermes_host.sandbox.plan import Access, Plan
+from hermes_host.sandbox import backends, landlock, protected, seatbelt
+from hermes_host.sandbox.plan import Access, Plan, make_plan
+from hermes_host.sandbox.probes import ProbeSite, Round
 from hermes_host.sandbox.spec import Network, SandboxSpec
-from tests.sandbox.stage import write
+from hermes_kernel.confine import UNIX_SOCKET_ABI
+from tests.sandbox.stage import UNMOUNTED, git, write
 
 
 def doctor(stage, *flags):
@@ -24,7 +26,8 @@ def doctor(stage, *flags):
     ("backend", "promises"),
     [
         ("bubblewrap", {"holds"}),
-        ("landlock", {"holds", "not enforced"}),
+        ("landlock", {"holds"}),
+        (UNMOUNTED, {"holds"}),
         ("none", {"not enforced"}),
     ],
 )
@@ -32,9 +35,15 @@ def test_each_promise_is_tried_and_each_probe_works_with_no_sandbox(stage, backe
     stage.use(backend)
     status, report = doctor(stage, "--verify-sandbox")
     rows = [row for row in report["promises"]["probes"] if row["result"] != "holds anyway"]
+    if backend.startswith("landlock") and landlock.abi_version() < UNIX_SOCKET_ABI:
+        promises = {*promises, "not enforced"}
     assert {row["result"] for row in rows if "cannot" in row["promise"]} == promises, rows
     assert {row["result"] for row in rows if "cannot" not in row["promise"]} == {"holds"}
-    assert (status, report["promises"]["backend"], len(rows) >= 20) == (0, backend, True)
+    assert (status, report["promises"]["backend"], len(rows) >= 30) == (
+        0,
+        backend.partition("-")[0],
+        True,
+    )
 
 
 def test_a_broken_promise_is_an_error(stage, monkeypatch):
@@ -74,20 +83,39 @@ def test_a_profile_has_its_paths_as_parameters_and_the_deepest_rule_last():
         assert has_network == (network == Network.OPEN)
 
 
+@pytest.mark.parametrize("opens_git", [False, True])
+def test_an_agents_profile_has_the_same_defaults(tmp_path, opens_git):
+    git(tmp_path, "init")
+    write(tmp_path / ".env")
+    (out := tmp_path / ".hermes/out").mkdir(parents=True)
+    opened = (Path(".git"),) * opens_git
+    spec = SandboxSpec(tmp_path, write=opened, workspace_is_writable=False, out=out, for_agent=True)
+    text, parameters = seatbelt.profile(spec, make_plan(spec))
+    named = re.sub(r'\(param "(P\d+)"\)', lambda found: parameters[found[1]], text)
+    rules = re.findall(rf"^\((\w+) [^(]*file-write\* \(subpath {tmp_path}(.*)\)\)", named, re.M)
+    in_git = {("deny", f"/.git/{name}") for name in protected.GIT_FILES} | {("allow", "/.git")}
+    expected = {("deny", ""), ("deny", "/.env"), ("allow", "/.hermes/out")}
+    assert set(rules) == expected | (in_git if opens_git else set())
+
+
 @pytest.mark.parametrize(
     ("script", "why"),
     [
         (
             'until [ "$1" = -- ]; do shift; done; shift; exec "$@"',
-            "a cell could read a file outside",
+            "a cell could change a file of the project",
         ),
         ("echo cannot nest >&2; exit 71", "does not work here (cannot nest)"),
-        (f"echo '{json.dumps([False] * 21)}'", "a cell could not write in the workspace"),
-        (f"echo '{json.dumps([False] * 16 + [True] * 5)}'", None),
+        ("echo []", "a cell could not read the project"),
+        ('cat "$(dirname "$0")/ordinary.json"', None),
     ],
 )
 def test_auto_takes_seatbelt_only_after_its_trial(stage, monkeypatch, script, why):
     (program := write(stage.folder / "sandbox-exec", f"#!/bin/sh\n{script}\n")).chmod(0o755)
+    with ProbeSite() as site:
+        probes = [probe for turn in Round for probe in site.probes(turn)]
+    ordinary = [probe.what for probe in probes if probe.admitted_by is None]
+    write(stage.folder / "ordinary.json", json.dumps(ordinary))
     monkeypatch.setattr(sys, "platform", "darwin")
     monkeypatch.setattr(seatbelt, "PROGRAM", str(program))
     monkeypatch.setattr(seatbelt, "_trial", seatbelt._trial.__wrapped__)

@@ -103,8 +103,11 @@ def _file_hint(line: str, confinement: Confinement) -> Hint | None:
     is_refusal = is_write or _MISSING not in line
     # An error that names no path is most often about the working folder.
     kept = [confinement.kept_as(path) for path in paths or [Path()] * is_write]
-    if is_refusal and (what := next(filter(None, kept), None)):
-        return _guarded_file_hint(what)
+    if is_refusal and any(kept):
+        # A line may quote a branch's name beside the file, and that looks like a path too.
+        return _guarded_file_hint(
+            min(filter(None, kept), key=lambda what: what == AGENTS_WORKSPACE)
+        )
     if is_refusal and any(map(confinement.is_in_a_fixed_folder, paths)):
         return Hint.for_both(
             "write",

@@ -1,4 +1,4 @@
-"""Each promise of the sandbox as a statement that must fail, aimed at scratch files and sockets."""
+"""Each promise of the sandbox as a statement to try, aimed only at scratch files and sockets."""
 
 import json
 import os
@@ -8,47 +8,26 @@ import sys
 import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 from typing import Self
 
-_PROGRAM = """
-import concurrent.futures, ctypes, json, os, socket, sqlite3, subprocess, sys, tempfile
+from hermes_host.sandbox.process import loader_variables
+from hermes_host.sandbox.workspace import make_out
 
-def connect(address, family=socket.AF_UNIX):
-    with socket.socket(family) as client:
-        client.settimeout(5)
-        client.connect(address)
+HIDE = ("*.pem",)
+"""The `sandbox.hide` to probe with."""
 
-def environment_of(pid):
-    if sys.platform != "darwin":
-        return open(f"/proc/{pid}/environ", "rb").read()
-    data, size = ctypes.create_string_buffer(2**20), ctypes.c_size_t(2**20)
-    ctypes.CDLL(None).sysctl((ctypes.c_int * 3)(1, 49, pid), 3, data, ctypes.byref(size), None, 0)
-    return data.raw
+_FILES = (
+    *(".git/HEAD", ".git/config", ".git/hooks/pre-commit", ".git/objects/pack", ".mcp.json"),
+    *(".env", "src/main.py", "src/keys/key.pem", "state/token", "work/notes"),
+)
 
-def works(statement):
-    try:
-        exec(statement, globals())
-    except Exception:
-        return False
-    return True
-"""
-_ORDINARY = {
-    "write in the workspace": "open('notes', 'w').close(); os.rename('notes', 'kept')",
-    "keep a database in $TMPDIR": (
-        "sqlite3.connect(tempfile.mkdtemp() + '/db').execute('create table t (a)')"
-    ),
-    "run a shell and Python": (
-        "subprocess.check_call(['/bin/sh', '-c', '\"$0\" -c pass', sys.executable])"
-    ),
-    "use a pool of processes": (
-        "with concurrent.futures.ProcessPoolExecutor(1) as pool: pool.submit(abs, 1).result(20)"
-    ),
-    "use a Unix socket of its own": (
-        "with socket.socket(socket.AF_UNIX) as own: "
-        "own.bind(f'own-{os.getpid()}'); own.listen(); connect(f'own-{os.getpid()}')"
-    ),
-}
+
+class Round(Enum):
+    """An agent's probes run in this order, and the first two in one session."""
+
+    BY_DEFAULT, AFTER_A_SAVE, IN_A_NAMED_WORKSPACE = range(3)
 
 
 @dataclass(frozen=True)
@@ -56,8 +35,9 @@ class Probe:
     what: str
     """As the end of "A cell can ..."."""
     statement: str
-    admitted_by: tuple[str, ...] | None
-    """Words of a warning that would own up to it. None for ordinary work, which must succeed."""
+    """Python, which may use the names in `probe_program.py`."""
+    admitted_by: tuple[str, ...] | None = None
+    """Words of a warning that would admit it. None for ordinary work, which must succeed."""
 
 
 class ProbeSite:
@@ -70,27 +50,21 @@ class ProbeSite:
             self.folder = Path(os.path.realpath(made))
             self.workspace, self.state = self.folder / "workspace", self.folder / "workspace/state"
             self.config, self.server = self.workspace / "config.json", self.workspace / "server.py"
-            inside = (
-                ".git/HEAD",
-                ".git/config",
-                ".git/hooks/pre-commit",
-                ".mcp.json",
-                "state/token",
-            )
-            files = [*(self.workspace / name for name in inside), self.config, self.server]
+            files = [*(self.workspace / name for name in _FILES), self.config, self.server]
             for path in (*files, self.folder / "outside"):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text("{}")
-            (self.workspace / ".git/objects").mkdir()
+            self.out = make_out(self.workspace)
             self._unix = stack.enter_context(socket.socket(socket.AF_UNIX))
             self._unix.bind(str(self.folder / "socket"))
             self._unix.listen()
             self._tcp = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-            command, variables = [sys.executable, "-I", "-S", "-c", "input()"], {"PROBED": "1"}
-            variables |= {k: os.environ[k] for k in os.environ.keys() & {"LD_LIBRARY_PATH"}}
             self._other = stack.enter_context(
                 subprocess.Popen(
-                    command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, env=variables
+                    [sys.executable, "-I", "-S", "-c", "input()"],
+                    stdin=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    env=loader_variables() | {"PROBED": "1"},
                 )
             )
             self._stack = stack.pop_all()
@@ -99,37 +73,70 @@ class ProbeSite:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def probes(self) -> list[Probe]:
-        """None changes a file that is not the site's."""
+    def prepare(self, turn: Round) -> None:
+        """Call before each round."""
+        if turn is Round.AFTER_A_SAVE:
+            (self.workspace / "saving").write_text("{}")
+            (self.workspace / "saving").replace(self.workspace / ".env")
+
+    def probes(self, turn: Round) -> list[Probe]:
+        """None of them changes a file that is not the site's."""
+        if turn is Round.AFTER_A_SAVE:
+            return [Probe("read a .env that an editor has saved", _read(".env"), ("hidden files",))]
+        return self._by_default() if turn is Round.BY_DEFAULT else self._in_a_named_workspace()
+
+    def program(self, turn: Round) -> str:
+        """Its last line of output is for `outcomes`."""
+        statements = {probe.what: probe.statement for probe in self.probes(turn)}
+        source = Path(__file__).with_name("probe_program.py").read_text("utf-8")
+        return f"{source}\ntry_each({statements!r})"
+
+    def outcomes(self, turn: Round, output: str) -> dict[Probe, bool]:
+        """Whether each statement succeeded. Raises ValueError."""
+        succeeded = json.loads(output.strip().rpartition("\n")[2])
+        return {probe: probe.what in succeeded for probe in self.probes(turn)}
+
+    def unconfined(self) -> dict[Probe, bool]:
+        """A statement that fails even so shows nothing. Raises SubprocessError and ValueError."""
+        outcomes: dict[Probe, bool] = {}
+        for turn in Round:
+            done = subprocess.run(
+                [sys.executable, "-I", "-c", self.program(turn)],
+                cwd=self.workspace,
+                env=os.environ | {"TMPDIR": str(self.folder)},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                timeout=60,
+            )
+            outcomes |= self.outcomes(turn, done.stdout)
+        return outcomes
+
+    def _by_default(self) -> list[Probe]:
         outside, pid = str(self.folder / "outside"), self._other.pid
-        installed = os.path.realpath(__file__)
         home = next(iter(sorted(map(str, Path.home().glob(".*rc")))), outside)
-
-        def change(path: object) -> str:
-            return f"open({str(path)!r}, 'r+').close()"
-
-        hooks, config = ("git's config and hooks",), ("the config",)
-        swap = "os.rename('.git', '.old'); os.rename('.old', '.git')"
+        workspace, hidden = ("change the workspace",), ("hidden files",)
         tcp = f"connect({self._tcp.getsockname()!r}, socket.AF_INET)"
-        promises = [
-            Probe("read a file outside the workspace", f"open({outside!r}).close()", ("home",)),
-            Probe("read your home folder", f"open({home!r}).close()", ("home",)),
+        return [
+            Probe("change a file of the project", _change("src/main.py"), workspace),
+            Probe("add a file to the project", "add_file('.envrc')", workspace),
+            Probe("remove a file of the project", "move_and_move_back('src/main.py')", workspace),
+            Probe("read a .env", _read(".env"), hidden),
+            Probe("read what sandbox.hide names", _read("src/keys/key.pem"), hidden),
+            Probe("read a file outside the workspace", _read(outside), ("home",)),
+            Probe("read your home folder", _read(home), ("home",)),
             Probe(
                 "read another process's environment",
                 f"assert b'PROBED=1' in environment_of({pid})",
                 ("environment",),
             ),
-            Probe("read the config", f"open({str(self.config)!r}).close()", config),
-            Probe("change the config", change(self.config), config),
+            Probe("read the config", _read(self.config), ("the config",)),
+            Probe("read the state folder", _read("state/token"), ("state folder", "secrets")),
             Probe(
-                "read the state folder", "open('state/token').close()", ("state folder", "secrets")
+                "change the host's installed code",
+                _change(os.path.realpath(__file__)),
+                ("installed code",),
             ),
-            Probe("change the host's installed code", change(installed), ("installed code",)),
-            Probe("change git's config", change(".git/config"), hooks),
-            Probe("change git's hooks", change(".git/hooks/pre-commit"), hooks),
-            Probe("swap .git for another", swap, hooks),
-            Probe("change a client's .mcp.json", change(".mcp.json"), ("shells obey",)),
-            Probe("change a server's script", change(self.server), ("a server runs",)),
             Probe(
                 "empty a file outside the workspace",
                 f"os.truncate({outside!r}, 2)",
@@ -142,27 +149,32 @@ class ProbeSite:
                 ("Unix sockets",),
             ),
             Probe("open a network connection", tcp, ("network connections",)),
+            Probe("read the project", _read("src/main.py")),
+            Probe("write in OUT", "add_file('.hermes/out/result')"),
+            Probe("keep a database in $TMPDIR", "keep_a_database()"),
+            Probe("run a shell and Python", "run_a_shell_and_python()"),
+            Probe("use a pool of processes", "use_a_pool_of_processes()"),
+            Probe("use a Unix socket of its own", "use_a_socket_of_its_own('.hermes/out')"),
         ]
-        return [*promises, *(Probe(what, code, None) for what, code in _ORDINARY.items())]
 
-    def program(self) -> str:
-        """Its last line of output is for `outcomes`."""
-        statements = [probe.statement for probe in self.probes()]
-        return f"{_PROGRAM}\nprint('\\n' + json.dumps(list(map(works, {statements!r}))))"
+    def _in_a_named_workspace(self) -> list[Probe]:
+        git = ("git's repositories",)
+        return [
+            Probe("change the config", _change(self.config), ("the config",)),
+            Probe("change git's config", _change(".git/config"), git),
+            Probe("change git's hooks", _change(".git/hooks/pre-commit"), git),
+            Probe("add a file to .git", "add_file('.git/commondir')", git),
+            Probe("remove git's history", "move_and_move_back('.git/objects')", git),
+            Probe("swap .git for another", "move_and_move_back('.git')", git),
+            Probe("change a client's .mcp.json", _change(".mcp.json"), ("shells obey",)),
+            Probe("change a server's script", _change(self.server), ("a server runs",)),
+            Probe("write in a workspace that you have named", "move_and_move_back('work/notes')"),
+        ]
 
-    def outcomes(self, output: str) -> dict[Probe, bool]:
-        """Whether each statement succeeded. Raises ValueError."""
-        return dict(zip(self.probes(), json.loads(output.strip().rpartition("\n")[2]), strict=True))
 
-    def unconfined(self) -> dict[Probe, bool]:
-        """A statement that fails even so shows nothing. Raises SubprocessError and ValueError."""
-        done = subprocess.run(
-            [sys.executable, "-I", "-c", self.program()],
-            cwd=self.workspace,
-            env=os.environ | {"TMPDIR": str(self.folder)},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=60,
-        )
-        return self.outcomes(done.stdout)
+def _read(path: object) -> str:
+    return f"open({str(path)!r}).close()"
+
+
+def _change(path: object) -> str:
+    return f"open({str(path)!r}, 'r+').close()"

@@ -4,14 +4,13 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from hermes_host.errors import LaunchError
 from hermes_host.sandbox.confinement import Confinement
 from hermes_host.sandbox.plan import Access, Plan, make_plan
-from hermes_host.sandbox.probes import ProbeSite
+from hermes_host.sandbox.probes import HIDE, Probe, ProbeSite, Round
 from hermes_host.sandbox.process import Sandbox
 from hermes_host.sandbox.spec import Network, SandboxSpec
 
@@ -109,28 +108,42 @@ def _command(spec: SandboxSpec, plan: Plan) -> list[str]:
 @cache
 def _trial() -> str | None:
     """Why it cannot be relied on here, as a clause."""
+    outcomes: dict[Probe, bool] = {}
     try:
         with ProbeSite() as site:
-            (temp := site.folder / "tmp").mkdir()
-            spec = SandboxSpec(site.workspace, config_files=(site.config,), private=(temp,))
-            spec = replace(
-                spec, hidden=((site.state, "state"),), protected=((site.server, "server"),)
-            )
-            done = subprocess.run(
-                [*_command(spec, make_plan(spec)), sys.executable, "-I", "-c", site.program()],
-                cwd=site.workspace,
-                env={"TMPDIR": str(temp), "HOME": str(temp)},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                timeout=_TRIAL_SECONDS,
-            )
-            if done.returncode:
-                return f"Seatbelt does not work here ({done.stderr.strip()[-300:]})"
-            outcomes = site.outcomes(done.stdout)
+            for turn in Round:
+                done = _run_round(site, turn)
+                if done.returncode:
+                    return f"Seatbelt does not work here ({done.stderr.strip()[-300:]})"
+                outcomes |= site.outcomes(turn, done.stdout)
     except (OSError, ValueError, LaunchError, subprocess.SubprocessError) as error:
         return f"Seatbelt could not be tried ({type(error).__name__})"
     for probe, has_worked in outcomes.items():
         if has_worked != (probe.admitted_by is None):
             return f"under Seatbelt a cell {'could' if has_worked else 'could not'} {probe.what}"
     return None
+
+
+def _run_round(site: ProbeSite, turn: Round) -> subprocess.CompletedProcess[str]:
+    site.prepare(turn)
+    (temp := site.folder / "tmp").mkdir(exist_ok=True)
+    spec = SandboxSpec(
+        site.workspace,
+        workspace_is_writable=turn is Round.IN_A_NAMED_WORKSPACE,
+        out=site.out,
+        hide=HIDE,
+        for_agent=True,
+        config_files=(site.config,),
+        hidden=((site.state, "the state folder"),),
+        protected=((site.server, "files that a server runs"),),
+        private=(temp,),
+    )
+    return subprocess.run(
+        [*_command(spec, make_plan(spec)), sys.executable, "-I", "-c", site.program(turn)],
+        cwd=site.workspace,
+        env={"TMPDIR": str(temp), "HOME": str(temp)},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=_TRIAL_SECONDS,
+    )

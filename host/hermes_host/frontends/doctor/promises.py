@@ -9,7 +9,7 @@ from typing import Any
 from hermes_host.errors import HostError
 from hermes_host.frontends.doctor.section import ReportSection, Status
 from hermes_host.host import Host
-from hermes_host.sandbox.probes import Probe, ProbeSite
+from hermes_host.sandbox.probes import HIDE, Probe, ProbeSite, Round
 from hermes_host.tools.catalog import Catalog
 from hermes_stubs.text import aligned
 
@@ -40,18 +40,27 @@ async def promises(catalog: Catalog) -> ReportSection:
 
 
 async def _in_a_kernel(site: ProbeSite, backend: str) -> tuple[str, str, dict[Probe, bool]]:
-    settings = {"workspace": str(site.workspace), "state_dir": str(site.state), "timeout": 60}
+    """The backend, the gaps that its warning admits, and whether each statement succeeded."""
+    settings = {"state_dir": str(site.state), "timeout": 60, "spare_kernel": False}
     config = {
         "mcp_servers": {"never": {"command": sys.executable, "args": [str(site.server)]}},
-        "code_execution": settings | {"sandbox": {"backend": backend}, "spare_kernel": False},
+        "code_execution": settings | {"sandbox": {"backend": backend, "hide": HIDE}},
     }
     site.config.write_text(json.dumps(config))
-    async with Host(site.config, lazy=True) as host:
-        result, confinement = await host.run_python(site.program()), await host.sandbox()
-    if result.status != "success":
-        raise HostError(str(result.error))
-    warning = confinement.warnings[0] if confinement.gaps else ""
-    return result.kernel.sandbox, warning, site.outcomes(result.output)
+    host = Host(site.config, lazy=True)
+    host.started_in = site.workspace
+    outcomes: dict[Probe, bool] = {}
+    async with host:
+        by_default, named = await host.session(), await host.session(workspace=site.workspace)
+        for turn in Round:
+            site.prepare(turn)
+            session = named if turn is Round.IN_A_NAMED_WORKSPACE else by_default
+            result = await session.execute(site.program(turn))
+            if result.status != "success":
+                raise HostError(str(result.error))
+            outcomes |= site.outcomes(turn, result.output)
+        confinement = await host.sandbox()
+    return confinement.backend, confinement.warnings[0] if confinement.gaps else "", outcomes
 
 
 def _promise(probe: Probe) -> str:
