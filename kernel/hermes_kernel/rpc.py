@@ -1,154 +1,165 @@
-"""The kernel's end of the RPC channel.
+"""The kernel's end of the RPC channel, which carries tool calls and other requests to the host.
 
-A caller borrows a socket and waits on it itself, so a call needs no hand-over between threads and
-an interrupt reaches it directly. All tasks of one event loop share one borrowed socket.
+The host binds one ZeroMQ ROUTER socket. A `Client` keeps a pool of DEALER sockets that connect to
+it, each inside an `Exchange` that remembers which of its requests still await a reply.
+
+- **Threads.** A caller borrows an exchange, waits on it itself, and gives it back. So one thread
+  uses a socket at a time, as ZeroMQ requires, and Ctrl-C reaches the caller directly.
+- **Tasks.** All tasks of one event loop share one borrowed exchange.
+- **Ctrl-C.** A message is one frame that is sent or received in one call, so an interrupt cannot
+  split it. The host is not told when a caller stops waiting, so the caller sends `cancel` for each
+  open request. A reply that comes later is recognised by its id and dropped.
+- **A lost connection.** A socket never reconnects, and nothing is sent twice. Each open request
+  fails with `ToolUnavailable(may_have_run=True)`, and the next caller gets a new socket.
+- **Fork.** A child makes its own context and sockets, and does not use its parent's.
 """
 
 import asyncio
 import itertools
 import os
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
-from time import perf_counter, sleep
+
+# These are imported by name, so that a cell which mocks `select` or `time` does not affect calls.
+from select import POLLIN, poll
+from time import sleep
 from typing import Any
 
-from hermes_kernel import errors, tickets, wire, zmtp
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from hermes_kernel import errors, tickets, wire
 from hermes_kernel.kept_results import kept
 
-# Each socket costs descriptors at both ends. Further callers wait their turn.
 MAX_CONCURRENT_CALLS = 128
+"""Further callers wait their turn, because each socket costs file descriptors at both ends."""
 _RETRY_SECONDS = 0.1
-_POLL_SECONDS = 0.0015
 _LOST = "The channel to the host was lost. A call that had been sent may have run."
-# A cell may replace the class, to send its own traffic elsewhere.
-_Socket = socket.socket
+# Plain integers, because arithmetic on pyzmq's enums is slow.
+_READABLE, _WRITABLE = int(zmq.POLLIN), int(zmq.POLLOUT)
 
 Reply = dict[str, Any]
-_numbers = itertools.count()
+_Socket = zmq.Socket[bytes]
+_Context = zmq.Context[_Socket]
+_call_numbers = itertools.count()
 
 
 def outcome(reply: Reply) -> Any:
-    """The value in a reply. Raises the `ToolError` in one that failed."""
+    """Return the value in a reply, or raise the `ToolError` in it."""
     if "error" in reply:
         raise errors.from_wire(reply["error"])
     return reply["ok"]
 
 
-class Exchange:
-    """One socket and the requests that await a reply on it. For one thread at a time."""
+def _lost_reply() -> Reply:
+    return {"error": errors.to_wire(errors.ToolUnavailable(_LOST, may_have_run=True))}
 
-    def __init__(self, endpoint: str) -> None:
-        """Raises OSError."""
-        self.is_usable = True
-        """False while bytes are on their way, since an interrupt then would lose some."""
-        self._was_quick = False
-        self._pid = os.getpid()
-        while not self._connect(endpoint.removeprefix("ipc://")):
-            sleep(_RETRY_SECONDS)  # A relay turns callers away while it has too many.
-        self.pending: dict[bytes, tuple[int, str | None, bytes] | None] = {}
-        """For a call: its place among all calls, its ticket and its body."""
-        self._ids = itertools.count(int.from_bytes(os.urandom(wire.ID_BYTES - 1)))
 
-    def _connect(self, path: str) -> bool:
-        self.socket, self._reader = _Socket(socket.AF_UNIX), zmtp.Reader()
+def _connect(context: _Context, endpoint: str) -> _Socket:
+    """Return a socket that is writable for exactly as long as its connection lasts.
+
+    Raises ConnectionError if nothing listens there, and ZMQError if no socket can be made.
+    """
+    while True:
+        socket = context.socket(zmq.DEALER)
         try:
-            self.socket.settimeout(None)
-            self.socket.connect(path)
-            with suppress(ConnectionError):
-                self.socket.sendall(zmtp.hello(b"DEALER"))
-                while not self._reader.is_ready and (data := self.socket.recv(1024)):
-                    self._reader.feed(data)
-                    self._reader.take()
+            socket.linger = 0
+            socket.reconnect_ivl = -1  # Never reconnect.
+            socket.immediate = True  # Accept messages only while connected,
+            socket.sndhwm = 0  # and then accept any number of them.
+            if _shake_hands(socket, endpoint):
+                return socket
+        except BaseException:
+            socket.close()
+            raise
+        socket.close()
+        sleep(_RETRY_SECONDS)
+
+
+def _shake_hands(socket: _Socket, endpoint: str) -> bool:
+    """Return False if the other end hung up, as a relay does while it has too many connections."""
+    # The default address is made from the descriptor's number, which a closed socket may have had.
+    address = f"inproc://monitor-{os.urandom(8).hex()}"
+    with socket.get_monitor_socket(zmq.EVENT_CLOSED | zmq.EVENT_DISCONNECTED, address) as failures:
+        try:
+            socket.connect(endpoint)
+            has_failed, _, _ = zmq.select([failures], [socket], [])
+            if has_failed and recv_monitor_message(failures)["event"] == zmq.EVENT_CLOSED:
+                raise ConnectionError(f"nothing accepts connections at {endpoint}")
+            return not has_failed
         finally:
-            if not self._reader.is_ready:
-                self.socket.close()
-        return self._reader.is_ready
+            socket.disable_monitor()  # libzmq would block if it reported to a closed monitor.
+
+
+class Exchange:
+    """One socket and the requests that await a reply on it. One thread uses it at a time."""
+
+    def __init__(self, socket: _Socket) -> None:
+        self.socket = socket
+        self.is_lost = False
+        self.pending: dict[bytes, tuple[int, str | None, bytes] | None] = {}
+        """The open requests by id. A tool call has its number, ticket and body, for `kept`."""
+        self._ids = itertools.count(int.from_bytes(os.urandom(wire.ID_BYTES - 1)))
+        # The descriptor becomes readable when the socket's state may have changed.
+        self._changes = poll()
+        self._changes.register(socket.fileno(), POLLIN)
 
     def send(self, op: str, fields: dict[str, Any]) -> bytes:
-        body = wire.pack({"op": op, "ticket": (ticket := tickets.current.get()), **fields})
+        """Send a request under the current ticket, and return its id."""
+        ticket = tickets.current.get()
+        body = wire.pack({"op": op, "ticket": ticket, **fields})
         if len(body) > wire.MAX_REQUEST_BYTES:
             raise errors.InvalidArguments(
                 f"The request takes {len(body):,} bytes and the limit is "
                 f"{wire.MAX_REQUEST_BYTES:,}. Nothing was sent; split it into smaller calls."
             )
         request_id = next(self._ids).to_bytes(wire.ID_BYTES)
-        self.pending[request_id] = (next(_numbers), ticket, body) if op == "call" else None
+        self.pending[request_id] = (next(_call_numbers), ticket, body) if op == "call" else None
         self._write(request_id + body)
         return request_id
 
     def receive(self) -> tuple[bytes, Reply]:
-        """Polls first if the last reply was quick: waking a core costs more than such a call."""
-        answer, deadline = None, perf_counter() + _POLL_SECONDS
-        while self._was_quick and perf_counter() < deadline:
-            if answer := self.next_reply(waits=False):
-                break
-            os.sched_yield()
-        answer = answer or self.next_reply(waits=True)
-        self._was_quick = perf_counter() < deadline
-        assert answer is not None
+        """Wait for the reply to any open request, and return it with that request's id."""
+        while (answer := self.receive_now()) is None:
+            self._changes.poll()
         return answer
 
-    def next_reply(self, *, waits: bool) -> tuple[bytes, Reply] | None:
-        """Once the socket is of no use, each request that is open gets an error."""
-        while self.is_usable:
-            self.is_usable = False
-            if (frames := self._reader.take()) is None:
-                try:
-                    flags = 0 if waits else socket.MSG_DONTWAIT
-                    if not (data := self.socket.recv(self._reader.read_size, flags)):
-                        break
-                except BlockingIOError:
-                    self.is_usable = True
-                    return None
-                except OSError:
-                    break
-                self._reader.feed(data)
-            self.is_usable = True
-            if frames and (request_id := frames[0][: wire.ID_BYTES]) in self.pending:
+    def receive_now(self) -> tuple[bytes, Reply] | None:
+        """Like `receive`, but return None if no reply has arrived."""
+        while (events := self._events()) & _READABLE:
+            message = self.socket.recv()
+            request_id = message[: wire.ID_BYTES]
+            if request_id in self.pending:
                 call = self.pending.pop(request_id)
-                reply = wire.unpack(memoryview(frames[0])[wire.ID_BYTES :])
+                reply = wire.unpack(memoryview(message)[wire.ID_BYTES :])
                 if call is not None and "ok" in reply:
-                    kept.keep(*call, frames[0])
+                    kept.keep(*call, message)
                 return request_id, reply
-        if not self.pending:
-            return None
-        lost = errors.to_wire(errors.ToolUnavailable(_LOST, may_have_run=True))
-        return self.pending.popitem()[0], {"error": lost}
+        self.is_lost = not events & _WRITABLE
+        if self.is_lost and self.pending:
+            request_id, _ = self.pending.popitem()
+            return request_id, _lost_reply()
+        return None
 
     def abandon(self, request_id: bytes) -> None:
+        """If this request is still open, ask the host to cancel it and ignore its reply."""
         if request_id in self.pending:
             del self.pending[request_id]
             self._write(request_id + wire.pack({"op": "cancel"}))
 
-    def hang_up(self) -> None:
-        """The host then cancels what is open. Closing would not do: a fork may have a copy."""
-        self.is_usable = False
-        if os.getpid() == self._pid:
-            with suppress(OSError):
-                self.socket.shutdown(socket.SHUT_RDWR)
-
-    def __del__(self) -> None:
-        if hasattr(self, "socket"):
-            with suppress(OSError):
-                self.socket.close()
+    def _events(self) -> int:
+        events = self.socket.get(zmq.EVENTS)
+        assert isinstance(events, int)
+        return events
 
     def _write(self, message: bytes) -> None:
-        if self.is_usable:
-            self.is_usable = False
-            try:
-                with suppress(OSError):
-                    for piece in zmtp.encode([message]):
-                        self.socket.sendall(piece)
-                    self.is_usable = True
-            finally:
-                if not self.is_usable:
-                    self.hang_up()
+        with suppress(zmq.Again):  # The connection is lost, which `receive_now` will report.
+            self.socket.send(message, zmq.NOBLOCK)
 
 
 class _LoopExchange:
-    """Serves the tasks of one event loop from one exchange."""
+    """Lets all tasks of one event loop share one exchange."""
 
     def __init__(self, exchange: Exchange, loop: asyncio.AbstractEventLoop) -> None:
         self.exchange = exchange
@@ -156,35 +167,40 @@ class _LoopExchange:
         self._loop = loop
         self._turns = asyncio.Semaphore(MAX_CONCURRENT_CALLS)
         self._replies: dict[bytes, asyncio.Future[Reply]] = {}
-        loop.add_reader(exchange.socket, self._deliver)
+        loop.add_reader(exchange.socket.fileno(), self._deliver)
 
     async def request(self, op: str, fields: dict[str, Any]) -> Reply:
+        # A send can consume the descriptor's signal that a reply has come, so `_deliver` follows
+        # each one.
         async with self._turns:
             request_id = self.exchange.send(op, fields)
             self._replies[request_id] = self._loop.create_future()
             try:
-                if not self.exchange.is_usable:
-                    self._deliver()
+                self._deliver()
                 return await self._replies[request_id]
             finally:
                 del self._replies[request_id]
                 self.exchange.abandon(request_id)
+                self._deliver()
+
+    def detach(self) -> Exchange:
+        self._loop.remove_reader(self.exchange.socket.fileno())
+        return self.exchange
 
     def _deliver(self) -> None:
         try:
-            while answer := self.exchange.next_reply(waits=False):
-                reply = self._replies.get(answer[0])
-                if reply is not None and not reply.done():
-                    reply.set_result(answer[1])
+            while answer := self.exchange.receive_now():
+                self._resolve(*answer)
         except BaseException:
-            self.exchange.hang_up()  # Which brings the loop back here, to fail the others.
+            # An interrupt may have lost any task's reply, and that task would wait for ever.
+            for request_id in self._replies:
+                self._resolve(request_id, _lost_reply())
             raise
-        if not self.exchange.is_usable:
-            self._loop.remove_reader(self.exchange.socket)
 
-    def detach(self) -> Exchange:
-        self._loop.remove_reader(self.exchange.socket)
-        return self.exchange
+    def _resolve(self, request_id: bytes, reply: Reply) -> None:
+        future = self._replies.get(request_id)
+        if future is not None and not future.done():
+            future.set_result(reply)
 
 
 class Client:
@@ -192,25 +208,22 @@ class Client:
 
     def __init__(self) -> None:
         self.endpoint: str | None = None
+        self._inherited: list[object] = []
         self._start_afresh()
-        os.register_at_fork(after_in_child=self._start_afresh)
-
-    def _start_afresh(self) -> None:
-        self._idle: list[Exchange] = []
-        # As a semaphore, but written in C.
-        self._turns: SimpleQueue[None] = SimpleQueue()
-        for _ in range(MAX_CONCURRENT_CALLS):
-            self._turns.put(None)
-        self._loops: dict[asyncio.AbstractEventLoop, _LoopExchange] = {}
+        os.register_at_fork(after_in_child=self._after_fork)
 
     def request(self, op: str, **fields: Any) -> Any:
+        """Send one request and return the value in its reply. Raises ToolError."""
         with self.exchange() as exchange:
             exchange.send(op, fields)
-            return outcome(exchange.receive()[1])
+            _, reply = exchange.receive()
+            return outcome(reply)
 
     async def request_async(self, op: str, **fields: Any) -> Any:
+        """Like `request`, but other tasks run while this one waits."""
         loop = asyncio.get_running_loop()
-        if (shared := self._loops.get(loop)) is None or not shared.exchange.is_usable:
+        shared = self._loops.get(loop)
+        if shared is None or shared.exchange.is_lost:
             shared = self._loops[loop] = _LoopExchange(self._borrow(), loop)
         shared.callers += 1
         try:
@@ -236,11 +249,19 @@ class Client:
         finally:
             turns.put(None)
 
-    def _give_back(self, exchange: Exchange) -> None:
-        if exchange.is_usable and not exchange.pending:
-            self._idle.append(exchange)
-        else:
-            exchange.hang_up()
+    def _start_afresh(self) -> None:
+        self._context: _Context = zmq.Context()
+        self._idle: list[Exchange] = []
+        self._loops: dict[asyncio.AbstractEventLoop, _LoopExchange] = {}
+        # This queue serves as a semaphore. It is quicker than `threading`'s, being written in C.
+        self._turns: SimpleQueue[None] = SimpleQueue()
+        for _ in range(MAX_CONCURRENT_CALLS):
+            self._turns.put(None)
+
+    def _after_fork(self) -> None:
+        # If the parent's sockets were garbage collected, pyzmq would warn that they are open.
+        self._inherited += self._context, self._idle, self._loops
+        self._start_afresh()
 
     def _borrow(self) -> Exchange:
         try:
@@ -253,9 +274,19 @@ class Client:
                 "threads, or from workers started by fork."
             )
         try:
-            return Exchange(self.endpoint)
-        except OSError as error:
+            return Exchange(_connect(self._context, self.endpoint))
+        except (ConnectionError, zmq.ZMQError) as error:
             raise errors.ToolUnavailable(f"The host cannot be reached: {error}.") from None
+
+    def _give_back(self, exchange: Exchange) -> None:
+        if exchange.socket.context is not self._context:  # The parent borrowed it before a fork.
+            self._inherited.append(exchange)
+        elif exchange.is_lost:
+            exchange.socket.close()
+        else:
+            for request_id in list(exchange.pending):
+                exchange.abandon(request_id)
+            self._idle.append(exchange)
 
 
 host = Client()

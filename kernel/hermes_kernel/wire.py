@@ -35,20 +35,32 @@ def check_search(query: object, limit: object) -> None:
 
 
 def pack(body: object) -> bytes:
-    return bytes(pack_in_place(body))
+    return bytes(_pack_in_place(body))
 
 
-def pack_in_place(body: object) -> memoryview:
-    """The packer's own buffer. No other thread runs meanwhile, so each copy is a stall."""
+def pack_message(request_id: bytes, body: object) -> memoryview:
+    """Return a whole message, without the copy of the body that joining it to the id would make.
+
+    No other thread runs during a copy, so copying a large reply would stall the host.
+    """
+    # msgpack writes a short byte string as two bytes of type and length, and then the string.
+    return _pack_in_place(request_id, body)[2:]
+
+
+def _pack_in_place(*values: object) -> memoryview:
+    """Pack the values one after another, and return the packer's own buffer."""
+
+    def attempt(**options: Any) -> memoryview:
+        packer = msgpack.Packer(default=_to_extension, autoreset=False, **options)
+        for value in values:
+            packer.pack(value)
+        return packer.getbuffer()
+
     try:
-        (packer := msgpack.Packer(default=_to_extension, autoreset=False)).pack(body)
+        return attempt()
     except UnicodeEncodeError:
-        # Lone surrogates cross as they are. Not at first, since a handler costs a copy of all text.
-        packer = msgpack.Packer(
-            default=_to_extension, autoreset=False, unicode_errors="surrogatepass"
-        )
-        packer.pack(body)
-    return packer.getbuffer()
+        # Lone surrogates cross as they are. This is the second choice because it copies all text.
+        return attempt(unicode_errors="surrogatepass")
 
 
 def unpack(data: bytes | memoryview, **limits: Any) -> Any:

@@ -1,5 +1,7 @@
 """Hostile RPC messages get an error, and leave the host serving."""
 
+from contextlib import closing
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -64,6 +66,30 @@ stream.send_multipart([sender, b"<IDS|MSG>", b"bad signature", b"{}", b"{}", b"{
 kernel.session.send(stream, "execute_reply", {"status": "ok"}, {"msg_id": "none"}, ident=sender)
 'the real reply'"""
     assert await rig.value(code) == "the real reply"
+
+
+@pytest.mark.parametrize(
+    ("spoil", "is_taken"),
+    [
+        ("pass", True),
+        ("session.key = b'another key'", False),
+        ("message['header']['dates'] = ['2026-01-01T00:00:00Z'] * 1000", False),
+    ],
+)
+async def test_a_reply_needs_its_signature_and_headers_of_a_normal_size(rig, spoil, is_taken):
+    code = f"""
+kernel = get_ipython().kernel
+session = kernel.session.clone()
+content = {{"status": "ok", "is_early": True}}
+message = session.msg("execute_reply", content, kernel.get_parent("shell"))
+{spoil}
+session.send(kernel.shell_stream.socket, message, ident=kernel._parent_ident["shell"])"""
+    await rig.run("pass")
+    kernel = (await rig.session())._supervisor.kernel
+    with closing(kernel.execute(code, {"hermes_ticket": "t"})) as request:
+        await request.ends_before()
+    assert (request.reply["status"], "is_early" in request.reply) == ("ok", is_taken)
+    assert kernel._jupyter.digest_history == set()
 
 
 async def test_a_flood_of_refused_calls_is_recorded_only_in_part(rig, server):

@@ -1,19 +1,28 @@
-"""One running kernel, as the host sees it: a process, two Jupyter channels and the RPC."""
+"""One running kernel, as the host sees it.
+
+The host binds three sockets and launches a process that connects to them. On Jupyter's shell
+channel the host sends code. On the control channel, which the kernel answers even while it runs
+code, the host sends interrupts and moves files and values. On the RPC channel the kernel sends its
+own requests, such as tool calls. Printed output comes through the process's stdout and stderr.
+
+jupyter_client's `Session` builds, signs and checks the Jupyter messages. A cell can read the key,
+so a valid signature does not make a reply trustworthy.
+"""
 
 import asyncio
 import codecs
-import json
 import secrets
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from hmac import compare_digest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+import zmq
+
 from hermes_host.config.redaction import Redactor
 from hermes_host.errors import HostError, LaunchError
-from hermes_host.kernels import messages
+from hermes_host.kernels import descriptors, messages
 from hermes_host.kernels.namespace import Namespace
 from hermes_host.kernels.request import KernelRequest, Reply
 from hermes_host.kernels.rpc import Handler, RpcServer
@@ -31,8 +40,7 @@ from hermes_kernel.wire import CHUNK_BYTES
 if TYPE_CHECKING:
     from jupyter_client.session import Session as JupyterSession
 
-_DELIMITER = b"<IDS|MSG>"
-_PROTOCOL = "5.4"
+_MAX_HEADER_BYTES = 16 * 1024
 _START_SECONDS = 60.0
 _CONTROL_SECONDS = 10.0
 _CONSULT_SECONDS = 30.0
@@ -46,12 +54,14 @@ class KernelError(HostError):
 
 
 class Receiver(Handler, Protocol):
-    """Takes all that a kernel sends unasked."""
+    """Takes what a kernel sends on its own initiative: its requests and its output."""
 
     def on_output(self, stream: StreamName, text: str) -> None: ...
 
 
 class _Nobody:
+    """The receiver of a kernel that has not been given to a session yet."""
+
     async def handle(self, request: messages.Request) -> Any:
         raise BadRequest("This kernel has no session yet.")
 
@@ -66,15 +76,16 @@ class _Nobody:
 
 
 class KernelConnection:
-    """Only `kernels.start` makes and starts one."""
+    """A kernel's process and sockets. Only `kernels.start` makes and starts one."""
 
     SETTINGS: ClassVar[dict[str, Any]] = {}
-    """For the kernel's process."""
+    """Extra settings that the kernel's process reads when it starts."""
 
     def __init__(self, folder: Path, redactor: Redactor) -> None:
-        """`folder` is for the sockets, and is removed by `stop`."""
+        """`folder` is for the sockets, and is removed by `stop`. Raises LaunchError."""
+        descriptors.reserve(self)
         self.execution_count = 0
-        """With those of the kernels whose variables it was given."""
+        """This includes the cells of earlier kernels whose variables were restored here."""
         self.cells_run = 0
         self.namespace = Namespace()
         self.info: Reply = {}
@@ -113,6 +124,7 @@ class KernelConnection:
             self.info = await self._ask(self._shell, "kernel_info_request", {}, _START_SECONDS)
         except KernelError as error:
             raise LaunchError(f"The kernel did not start: {error}\n{self._start_log}") from None
+        descriptors.release(self)
         self._start_log = None
         match self.info:
             case {"language_info": {"version": str(version)}}:
@@ -120,14 +132,21 @@ class KernelConnection:
 
     @cached_property
     def _jupyter(self) -> "JupyterSession":
-        from jupyter_client.session import Session  # Slow to import, so while the kernel starts.
+        # This import is slow, so it is done here, while the kernel starts.
+        from jupyter_client.session import Session
 
+        # A history of signatures would take megabytes for each kernel. It guards against replays,
+        # and a reply that comes twice finds no request waiting for it anyway.
         return Session(
-            key=self._key.encode(), packer="json", unpacker="json", digest_history_size=0
+            key=self._key.encode(),
+            username="hermes",
+            packer="json",
+            unpacker="json",
+            digest_history_size=0,
         )
 
     async def is_as_if_new(self, launch_context: LaunchContext) -> bool:
-        """Whether it lives, and a launch in this context would now give the same."""
+        """Whether the kernel is alive and set up as one launched now in this context would be."""
         check = self._launched.is_current
         return (
             check is not None and await asyncio.to_thread(check, launch_context) and self.is_alive
@@ -184,7 +203,7 @@ class KernelConnection:
         return await self._ask(self._shell, kind, content, _CONSULT_SECONDS)
 
     async def answers(self) -> bool:
-        """Whether it shows life, as it does even while it runs code."""
+        """Whether the kernel answers on its control channel, as it should even during a cell."""
         with suppress(KernelError):
             return bool(await self._ask(self._control, "kernel_info_request", {}, _LIFE_SECONDS))
         return False
@@ -217,7 +236,7 @@ class KernelConnection:
                     raise KernelError(str(reply.get("evalue", "the file has changed"))[:200])
 
     async def exchange_chunk(self, content: Reply, *chunk: Chunk) -> bytes:
-        """Send a part of a value, or with none take one. Raises KernelError."""
+        """Send a chunk of a value, or fetch one if none is given. Raises KernelError."""
         kind = "value_chunk_request"
         match await self._ask(self._control, kind, content, _CONTROL_SECONDS, *chunk):
             case {"status": "ok", "buffers": [bytes(taken)]}:
@@ -249,6 +268,7 @@ class KernelConnection:
             if hasattr(self, "_launched"):
                 await self._launched.process.stop(grace)
         finally:
+            descriptors.release(self)
             for socket in self._channels.values():
                 socket.close()
             remove_folder(self._folder)
@@ -258,7 +278,7 @@ class KernelConnection:
                 await self.proxy.close()
 
     def _open_channel(self, name: str) -> LoopSocket:
-        socket = LoopSocket(self._folder / name, self._on_reply)
+        socket = LoopSocket(zmq.DEALER, self._folder / name, self._on_reply)
         self._channels[name] = socket
         return socket
 
@@ -279,10 +299,7 @@ class KernelConnection:
     def _send(
         self, socket: LoopSocket, kind: str, content: Reply, metadata: Reply, *buffers: Chunk
     ) -> asyncio.Future[Reply]:
-        # With no date, which costs both ends a twentieth of an empty cell and which neither uses.
-        header = {"msg_id": secrets.token_hex(8), "msg_type": kind, "version": _PROTOCOL}
-        message = {"header": header, "parent_header": {}, "metadata": metadata, "content": content}
-        return self._post(socket, message, buffers)
+        return self._post(socket, self._jupyter.msg(kind, content, metadata=metadata), buffers)
 
     def _post(
         self, socket: LoopSocket, message: Reply, buffers: Sequence[Chunk]
@@ -295,15 +312,22 @@ class KernelConnection:
         return reply
 
     def _on_reply(self, frames: list[bytes]) -> None:
-        # A cell can send anything on these sockets; none of it may hurt the host.
+        # A cell can send anything on these sockets, so whatever cannot be read is ignored.
         with suppress(Exception):
-            signature, *parts = frames[frames.index(_DELIMITER) + 1 :]
-            if compare_digest(signature, self._jupyter.sign(parts[:4])):
-                # Not `deserialize`, whose search for dates is a sixth of the host's cost of a cell.
-                parent, content = json.loads(parts[1]), {**json.loads(parts[3])}
-                buffers = {"buffers": parts[4:]} if parts[4:] else {}
-                self._replies[parent["msg_id"]].set_result(content | buffers)
-                self.namespace = self.namespace.updated(content.get("hermes_survey"))
+            message = self._deserialize(frames)
+            content = {**message["content"]}
+            if message["buffers"]:
+                content["buffers"] = [view.obj for view in message["buffers"]]  # The bytes.
+            self._replies[message["parent_header"]["msg_id"]].set_result(content)
+            self.namespace = self.namespace.updated(content.get("hermes_survey"))
+
+    def _deserialize(self, frames: list[bytes]) -> Reply:
+        """Check and decode a Jupyter message from the kernel. Raises if it is malformed."""
+        _, parts = self._jupyter.feed_identities(frames)
+        # jupyter_client parses every date in the two headers, which could take it minutes.
+        if len(parts[1]) + len(parts[2]) > _MAX_HEADER_BYTES:
+            raise ValueError("The message's headers are too large.")
+        return self._jupyter.deserialize(parts)
 
     def _on_bytes(self, stream: StreamName, data: bytes, final: bool = False) -> None:
         text = self._decoders[stream].decode(data, final)

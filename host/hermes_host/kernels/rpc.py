@@ -1,11 +1,21 @@
-"""The host's end of the RPC channel: one task for each request, and one reply."""
+"""The host's end of the RPC channel, which serves a kernel's tool calls and other requests.
+
+Each message is parsed and checked, since the kernel is untrusted. A valid request then runs as a
+task of its own, and gets one reply even if it fails or is cancelled. Known secrets are redacted
+from every reply. `hermes_kernel/wire.py` describes the messages.
+
+The socket is not told when a caller leaves. A request is cancelled when its caller sends `cancel`,
+when its cell is stopped or ends, or when the server closes.
+"""
 
 import asyncio
 import logging
 import traceback
 from contextvars import Context, copy_context
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+import zmq
 
 from hermes_host.config.redaction import Redactor
 from hermes_host.kernels import messages
@@ -16,25 +26,32 @@ from hermes_kernel import errors, wire
 MAX_OPEN_REQUESTS = 1024
 MAX_OPEN_BYTES = 512 * 1024 * 1024
 _QUICK_BYTES = 256 * 1024
-
-_Key = tuple[bytes, bytes]
-"""The sender and the request id."""
+"""A larger reply is searched for secrets on a thread."""
 
 logger = logging.getLogger(__name__)
 
 
+class _Key(NamedTuple):
+    """Identifies a request. Each of the kernel's sockets chooses its own request ids."""
+
+    sender: bytes
+    request_id: bytes
+
+
 class Handler(Protocol):
     async def handle(self, request: messages.Request) -> Any:
-        """The reply's value. Raises ToolError."""
+        """Return the value for the reply. Raises ToolError."""
 
     def context_of(self, ticket: str | None) -> Context | None:
         """The context variables under which to serve a request that has this ticket."""
 
     def on_redacted(self, request: messages.Request) -> None:
-        """Hears that a secret was taken out of the value that answers this."""
+        """Called when a secret was removed from the reply to this request."""
 
 
 class RpcServer:
+    """Serves the requests that arrive on one socket, which it binds at `path`."""
+
     def __init__(
         self,
         path: Path,
@@ -44,7 +61,7 @@ class RpcServer:
         redacts_replies: bool = True,
         heeds_cancel: bool = True,
     ) -> None:
-        self.socket = LoopSocket(path, self._on_message, self._on_hang_up)
+        self.socket = LoopSocket(zmq.ROUTER, path, self._on_message)
         self.handler = handler
         self._redacts_replies = redacts_replies
         self._heeds_cancel = heeds_cancel
@@ -52,10 +69,10 @@ class RpcServer:
         self._open: dict[_Key, tuple[asyncio.Task[None], str | None]] = {}
         self._cancelled: set[_Key] = set()
         self._unread: set[_Key] = set()
-        """Large ones, which a thread has yet to read."""
+        """Large requests that a thread is still parsing."""
         self._reading = Tasks()
         self._open_bytes = 0
-        self._held: list[tuple[_Key, Chunk]] | None = None
+        self._held: list[tuple[bytes, Chunk]] | None = None
 
     def cancel_all(self, ticket: str) -> list[asyncio.Task[None]]:
         """Cancel the requests made under a ticket. Each still gets an answer."""
@@ -67,8 +84,8 @@ class RpcServer:
 
     def release_replies(self) -> None:
         held, self._held = self._held or [], None
-        for key, body in held:
-            self.socket.answer(*key, body)
+        for frames in held:
+            self.socket.send(frames)
 
     async def close(self) -> None:
         self.socket.close()
@@ -78,21 +95,15 @@ class RpcServer:
 
     def _cancel(self, key: _Key) -> asyncio.Task[None]:
         task, _ = self._open[key]
-        if key not in self._cancelled:  # Again, and it could not tell its server.
+        # A second cancellation would stop the task from telling its MCP server about the first.
+        if key not in self._cancelled:
             self._cancelled.add(key)
-            # A turn later, so that a task that has not begun gets far enough to send its reply.
+            # Wait a turn, so that a task that has not begun gets far enough to send its reply.
             task.get_loop().call_soon(task.cancel)
         return task
 
-    def _on_hang_up(self, sender: bytes) -> None:
-        """That is how an interrupted caller gives up its requests."""
-        if self._heeds_cancel:
-            self._unread -= {key for key in self._unread if key[0] == sender}
-            for key in [key for key in self._open if key[0] == sender]:
-                self._cancel(key)
-
     def _on_message(self, frames: list[bytes]) -> None:
-        key = frames[0], frames[1][: wire.ID_BYTES].ljust(wire.ID_BYTES, b"\0")
+        key = _Key(frames[0], frames[1][: wire.ID_BYTES].ljust(wire.ID_BYTES, b"\0"))
         body = memoryview(frames[1])[wire.ID_BYTES :]
         try:
             if len(frames) != 2:
@@ -149,26 +160,27 @@ class RpcServer:
 
     async def _serve(self, key: _Key, request: messages.Request, size: int) -> None:
         try:
-            whole = wire.pack_in_place(reply := {"ok": await self.handler.handle(request)})
+            reply = {"ok": await self.handler.handle(request)}
+            whole = wire.pack_message(key.request_id, reply)
             if len(whole) > _QUICK_BYTES:
-                body = await asyncio.to_thread(self._redacted, reply, whole)
+                message = await asyncio.to_thread(self._redacted, key, reply, whole)
             else:
-                body = self._redacted(reply, whole)
-            self._send(key, body)
-            if body is not whole and bytes(body) != bytes(whole):
+                message = self._redacted(key, reply, whole)
+            self._send(key, message)
+            if message is not whole and bytes(message) != bytes(whole):
                 self.handler.on_redacted(request)
             return
         except errors.ToolError as error:
-            # Not the error itself, whose traceback would hold this frame and so the request.
+            # Keeping the error itself would keep its traceback, and so the request, in memory.
             failure = errors.to_wire(error)
         except asyncio.CancelledError:
-            message = "The cell was stopped. A call that had been sent may have run."
-            failure = errors.to_wire(errors.ToolUnavailable(message, may_have_run=True))
+            text = "The cell was stopped. A call that had been sent may have run."
+            failure = errors.to_wire(errors.ToolUnavailable(text, may_have_run=True))
         except Exception as error:
             trace = self._redactor.text(traceback.format_exc())
             logger.error("The host failed to serve a %r request:\n%s", request.op, trace)
-            message = f"The host failed ({type(error).__name__}). A tool call may have run."
-            failure = errors.to_wire(errors.ToolUnavailable(message, may_have_run=True))
+            text = f"The host failed ({type(error).__name__}). A tool call may have run."
+            failure = errors.to_wire(errors.ToolUnavailable(text, may_have_run=True))
         finally:
             del self._open[key]
             self._cancelled.discard(key)
@@ -176,16 +188,16 @@ class RpcServer:
         self._reply(key, {"error": failure})
 
     def _reply(self, key: _Key, reply: dict[str, Any]) -> None:
-        self._send(key, self._redacted(reply, wire.pack(reply)))
+        self._send(key, self._redacted(key, reply, wire.pack_message(key.request_id, reply)))
 
-    def _redacted(self, reply: dict[str, Any], body: Chunk) -> Chunk:
-        """All that the kernel learns from the host passes here."""
-        if self._redacts_replies and self._redactor.finds_any(body):
-            return wire.pack(self._redactor.value(reply))
-        return body
+    def _redacted(self, key: _Key, reply: dict[str, Any], message: memoryview) -> memoryview:
+        """Return the packed reply without secrets. Every reply passes through here."""
+        if self._redacts_replies and self._redactor.finds_any(message[wire.ID_BYTES :]):
+            return wire.pack_message(key.request_id, self._redactor.value(reply))
+        return message
 
-    def _send(self, key: _Key, body: Chunk) -> None:
+    def _send(self, key: _Key, message: Chunk) -> None:
         if self._held is not None and len(self._held) < MAX_OPEN_REQUESTS:
-            self._held.append((key, body))
+            self._held.append((key.sender, message))
         else:
-            self.socket.answer(*key, body)
+            self.socket.send((key.sender, message))

@@ -1,197 +1,179 @@
-"""A bound socket that speaks ZeroMQ's protocol, read and written by the event loop itself."""
+"""The ZeroMQ sockets that the host binds for a kernel, driven directly by the event loop.
+
+A kernel connects to a ROUTER for its requests, and to a DEALER for each Jupyter channel. libzmq
+moves the bytes on a thread of its own, and gives each socket a descriptor that the loop watches.
+(`zmq.asyncio` does the same with a future for each message, which is slower.)
+
+The descriptor signals only that the socket's state may have changed, and any operation on the
+socket can consume that signal. So the socket's `EVENTS` are checked after every send, and reading
+goes on, over several turns of the loop if need be, until they show that nothing is left.
+
+The kernel is untrusted. libzmq disconnects a peer that sends too large a frame, and a message whose
+frames are too large or too many in total is dropped here. By then libzmq has held all of it in
+memory, because it has no limit for a whole message.
+"""
 
 import asyncio
-import itertools
-import socket
+import os
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
+from socket import SOMAXCONN
 
-from hermes_kernel import zmtp
+import zmq
+
 from hermes_kernel.wire import MAX_REQUEST_BYTES
 
-# A sender of more is hung up on. The margin lets a merely oversized request get an answer.
 MAX_MESSAGE_BYTES = 2 * MAX_REQUEST_BYTES
-MAX_PEERS = 1024
-"""Further ones wait until one has left."""
-# Then other work gets a turn, however fast the messages come.
-_MESSAGES_A_TURN = 32
-_MAX_UNSENT_PIECES = 20_000
-_SEND_BUFFER_BYTES = 4 * 1024 * 1024
+"""The margin lets a request that is only somewhat too large get an answer that says so."""
+MAX_FRAMES = 10_000
+MESSAGES_A_TURN = 32
+"""After this many, other work gets a turn of the loop, however fast the messages come."""
+_MAX_UNREAD_MESSAGES = 8
+"""libzmq reads this far ahead for each peer, so a pause soon makes the peer wait."""
+_MAX_UNSENT_MESSAGES = 4096
+"""A ROUTER drops replies past this many for one peer, so it is well above `MAX_OPEN_REQUESTS`."""
+# Plain integers, because arithmetic on pyzmq's enums is slow.
+_READABLE, _WRITABLE = int(zmq.POLLIN), int(zmq.POLLOUT)
+_LAST_FRAME, _MORE_FRAMES = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 
-Chunk = zmtp.Chunk
+Chunk = bytes | memoryview
 
 
-class _Peer:
-    def __init__(self, connection: socket.socket, name: bytes) -> None:
-        self.connection, self.name = connection, name
-        self.reader = zmtp.Reader(MAX_MESSAGE_BYTES)
-        self.unsent: deque[Chunk] = deque()
-        self.is_read = False
-        self.is_due = False
-        """Whether a later turn will look for more messages in what has been read."""
+@cache
+def _context_of(pid: int) -> zmq.Context[zmq.Socket[bytes]]:
+    """The context that all hosts in a process share. A forked child cannot use its parent's.
+
+    It is not pyzmq's global context, which belongs to the application that embeds the host.
+    """
+    context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+    # The default of 1,023 sockets would be enough for only 341 kernels.
+    context.set(zmq.MAX_SOCKETS, context.get(zmq.SOCKET_LIMIT))
+    return context
+
+
+def _bind(kind: zmq.SocketType, endpoint: str) -> zmq.Socket[bytes]:
+    socket = _context_of(os.getpid()).socket(kind)
+    try:
+        socket.linger = 0
+        socket.backlog = SOMAXCONN
+        socket.maxmsgsize = MAX_MESSAGE_BYTES
+        socket.rcvhwm = _MAX_UNREAD_MESSAGES
+        socket.sndhwm = _MAX_UNSENT_MESSAGES
+        socket.bind(endpoint)
+    except BaseException:
+        socket.close()
+        raise
+    return socket
 
 
 class LoopSocket:
-    """As a router, a message's first frame names its peer. As a dealer, it has one peer."""
+    """A socket bound at `path`, which passes the frames of each message to `on_message`.
+
+    On a ROUTER, the first frame of a message names the peer, both when receiving and when sending.
+    """
 
     def __init__(
-        self,
-        path: Path,
-        on_message: Callable[[list[bytes]], None],
-        on_hang_up: Callable[[bytes], None] | None = None,
+        self, kind: zmq.SocketType, path: Path, on_message: Callable[[list[bytes]], None]
     ) -> None:
-        """With `on_hang_up`, which gets the peer's name, it is a router."""
+        """Raises OSError."""
         self.endpoint = f"ipc://{path}"
-        self._on_message, self._on_hang_up = on_message, on_hang_up
+        self._on_message = on_message
         self._loop = asyncio.get_running_loop()
-        self._peers: dict[bytes, _Peer] = {}
-        self._names = itertools.count()
-        self._early: list[Chunk] = []
+        self._outbox: deque[Sequence[Chunk]] = deque()
         self._is_paused = False
-        self._listener = socket.socket(socket.AF_UNIX)
+        self._is_scheduled = False
+        self._is_within_message = False
         try:
-            self._listener.bind(str(path))
-        except OSError:
-            self._listener.close()
-            raise
-        self._listener.listen(socket.SOMAXCONN)
-        self._listener.setblocking(False)
-        self._listen()
+            self._socket = _bind(kind, self.endpoint)
+        except zmq.ZMQError as error:
+            raise OSError(error.errno, error.strerror) from None
+        # Take one message at first, so that its task starts before we look for another.
+        self._loop.add_reader(self._socket.fileno(), self._serve, 1)
 
     def send(self, frames: Sequence[Chunk]) -> None:
-        """As a dealer. It is kept until there is a peer."""
-        if (peer := next(iter(self._peers.values()), None)) and peer.reader.is_ready:
-            self._write(peer, zmtp.encode(frames))
-        elif self._listener.fileno() >= 0:
-            self._early += zmtp.encode(frames)
+        """Send a message without blocking. Large frames are not copied, so do not change them.
 
-    def answer(self, name: bytes, request_id: bytes, body: Chunk) -> None:
-        """As a router, in one frame. It is dropped if that peer has left."""
-        if peer := self._peers.get(name):
-            self._write(peer, zmtp.encode([body], request_id))
+        A DEALER keeps the message until the kernel has connected. A ROUTER drops it if the peer
+        has left.
+        """
+        if self._socket.closed:
+            return
+        self._outbox.append(frames)
+        self._flush()
+        if self._possible_work():
+            self._serve_soon()
 
     def pause(self) -> None:
+        """Deliver no messages until `resume`. Sending goes on."""
         self._is_paused = True
-        for peer in self._peers.values():
-            self._watch(peer)
 
     def resume(self) -> None:
         self._is_paused = False
-        for peer in self._peers.values():
-            self._deliver_soon(peer)
+        self._serve_soon()
 
     def close(self) -> None:
-        if self._listener.fileno() >= 0:
-            self._loop.remove_reader(self._listener)
-            self._listener.close()
-            for peer in list(self._peers.values()):
-                self._drop(peer)
+        if not self._socket.closed:
+            self._loop.remove_reader(self._socket.fileno())
+            self._socket.close()
+            self._outbox.clear()
 
-    def _listen(self) -> None:
-        if self._listener.fileno() >= 0:
-            self._loop.add_reader(self._listener, self._accept)
+    def _possible_work(self) -> int:
+        """Those of the socket's events that there is a reason to act on."""
+        if self._socket.closed:
+            return 0
+        events = self._socket.get(zmq.EVENTS)
+        assert isinstance(events, int)
+        wanted = (0 if self._is_paused else _READABLE) | (_WRITABLE if self._outbox else 0)
+        return events & wanted
 
-    def _accept(self) -> None:
+    def _serve_soon(self) -> None:
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            self._loop.call_soon(self._serve_as_scheduled)
+
+    def _serve_as_scheduled(self) -> None:
+        self._is_scheduled = False
+        self._serve(MESSAGES_A_TURN - 1)  # The descriptor may add one in the same turn.
+
+    def _serve(self, max_messages: int) -> None:
+        is_finished = False
         try:
-            connection = self._listener.accept()[0]
-        except (BlockingIOError, ConnectionError):
-            return
-        except OSError:  # The host is out of descriptors.
-            self._loop.remove_reader(self._listener)
-            self._loop.call_later(1, self._listen)
-            return
-        connection.setblocking(False)
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
-        peer = _Peer(connection, b"%d" % next(self._names))
-        self._peers[peer.name] = peer
-        if len(self._peers) >= (MAX_PEERS if self._on_hang_up else 1):
-            self._loop.remove_reader(self._listener)
-        self._watch(peer)
-        self._write(peer, [zmtp.hello(b"ROUTER" if self._on_hang_up else b"DEALER")])
+            for _ in range(max_messages):
+                work = self._possible_work()
+                if not work:
+                    is_finished = True
+                    break
+                if work & _WRITABLE:
+                    self._flush()
+                elif frames := self._receive():
+                    self._on_message(frames)
+        finally:
+            if not is_finished:  # No new signal comes for what is left, even after an exception.
+                self._serve_soon()
 
-    def _drop(self, peer: _Peer) -> None:
-        if self._peers.pop(peer.name, None):
-            self._loop.remove_reader(peer.connection)
-            self._loop.remove_writer(peer.connection)
-            peer.connection.close()
-            peer.unsent.clear()
-            self._listen()
-            if self._on_hang_up is not None:
-                self._loop.call_soon(self._on_hang_up, peer.name)
-
-    def _watch(self, peer: _Peer) -> None:
-        is_wanted = not (self._is_paused or peer.is_due)
-        if is_wanted != peer.is_read and peer.name in self._peers:
-            peer.is_read = is_wanted
-            if is_wanted:
-                self._loop.add_reader(peer.connection, self._read, peer)
-            else:
-                self._loop.remove_reader(peer.connection)
-
-    def _read(self, peer: _Peer) -> None:
-        try:
-            data = peer.connection.recv(peer.reader.read_size)
-        except BlockingIOError:
-            return
-        except OSError:
-            data = b""
-        if data:
-            peer.reader.feed(data)
-            self._deliver(peer)
-        else:
-            self._drop(peer)
-
-    def _deliver(self, peer: _Peer) -> None:
-        peer.is_due = False
-        for _ in range(_MESSAGES_A_TURN):
-            if self._is_paused or peer.name not in self._peers:
-                return
+    def _flush(self) -> None:
+        while self._outbox:
+            # `send_multipart` would spend as long on checking its arguments as on sending.
+            *leading, last = self._outbox[0]
             try:
-                frames = peer.reader.take()
-            except ValueError:
-                self._drop(peer)
+                for frame in leading:
+                    self._socket.send(frame, _MORE_FRAMES, copy=False)
+                self._socket.send(last, _LAST_FRAME, copy=False)
+            except zmq.Again:  # Only a first frame is ever refused, so nothing of it was sent.
                 return
-            if self._early and peer.reader.is_ready:
-                early, self._early = self._early, []
-                self._write(peer, early)
-            if frames is None:
-                self._watch(peer)
-                return
-            self._on_message([peer.name, *frames] if self._on_hang_up else frames)
-        self._deliver_soon(peer)
+            self._outbox.popleft()
 
-    def _deliver_soon(self, peer: _Peer) -> None:
-        if not peer.is_due:
-            peer.is_due = True
-            self._watch(peer)
-            self._loop.call_soon(self._deliver, peer)
-
-    def _write(self, peer: _Peer, pieces: list[Chunk]) -> None:
-        was_idle = not peer.unsent
-        peer.unsent += pieces
-        if len(peer.unsent) > _MAX_UNSENT_PIECES:  # It asks, and reads no answer.
-            self._drop(peer)
-        elif was_idle and not _flush(peer):
-            self._loop.add_writer(peer.connection, self._write_the_rest, peer)
-
-    def _write_the_rest(self, peer: _Peer) -> None:
-        if _flush(peer):
-            self._loop.remove_writer(peer.connection)
-
-
-def _flush(peer: _Peer) -> bool:
-    """Whether nothing is left."""
-    try:
-        while peer.unsent:
-            piece = memoryview(peer.unsent[0]).cast("B")
-            # One send goes on for as long as the peer keeps up, and would hold the loop.
-            if (sent := peer.connection.send(piece[:_SEND_BUFFER_BYTES])) < len(piece):
-                peer.unsent[0] = piece[sent:]
-                return False
-            peer.unsent.popleft()
-    except BlockingIOError:
-        return False
-    except OSError:  # It has gone, but what it sent first is still to be read.
-        peer.unsent.clear()
-    return True
+    def _receive(self) -> list[bytes] | None:
+        """Return the next message, or None after discarding a part of one that is too large."""
+        is_remainder = self._is_within_message
+        frames: list[bytes] = []
+        size = 0
+        while size <= MAX_MESSAGE_BYTES and len(frames) < MAX_FRAMES:
+            frames.append(self._socket.recv(zmq.NOBLOCK))
+            size += len(frames[-1])
+            self._is_within_message = bool(self._socket.get(zmq.RCVMORE))
+            if not self._is_within_message:
+                return None if is_remainder or size > MAX_MESSAGE_BYTES else frames
+        return None
