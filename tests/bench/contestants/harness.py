@@ -11,6 +11,9 @@ SERVER = {
     "args": ["-I", "-S", str(Path(__file__).with_name("server.py"))],
 }
 HELLO = {"text": "hello"}
+REAL_SERVER = {"command": sys.executable, "args": ["-P", "-m", "mcp_server_time"]}
+ZONE = {"timezone": "Europe/London"}
+REAL_CALLS = 300
 CALLS, CELLS, SESSIONS, AT_ONCE = 1000, 100, 20, 50
 
 

@@ -1,12 +1,30 @@
-"""hermes-kernel with its defaults, so with the sandbox, validation, redaction and history."""
+"""hermes-kernel with its defaults, so with the sandbox, validation, redaction and history.
+
+With `--beside`, earlier commits run this file too, for the works `call`, `real` and `cell`.
+"""
 
 import asyncio
 import json
 import tempfile
+from contextlib import AsyncExitStack
 from pathlib import Path
 
-from harness import AT_ONCE, CALLS, CELLS, HELLO, SERVER, SESSIONS, pss, serve, timed
+from harness import (
+    AT_ONCE,
+    CALLS,
+    CELLS,
+    HELLO,
+    REAL_CALLS,
+    REAL_SERVER,
+    SERVER,
+    SESSIONS,
+    ZONE,
+    pss,
+    serve,
+    timed,
+)
 
+import hermes_kernel
 from hermes_host import Host
 
 CONFIG = {
@@ -68,8 +86,23 @@ async def start(**how):
 
 
 async def main():
-    async with Host(CONFIG) as host:
+    async with Host(CONFIG) as host, AsyncExitStack() as stack:
         await run(session := await host.session(), "pass")
+        real = None
+
+        async def real_calls():
+            """On a host of its own, so that the other works do not wait for this server."""
+            nonlocal real
+            if real is None:
+                config = CONFIG | {"mcp_servers": {"s": CONFIG["mcp_servers"]["s"] | REAL_SERVER}}
+                real = await (await stack.enter_async_context(Host(config))).session()
+            cell = TIMED_CELL.format(call=f"tools.s.get_current_time(**{ZONE})", times=REAL_CALLS)
+            return json.loads((await run(real, cell)).output)
+
+        async def sources():
+            """Where the host's process and the kernel's have their code from."""
+            in_kernel = await run(session, "import hermes_kernel; print(hermes_kernel.__file__)")
+            return [hermes_kernel.__file__, in_kernel.output.strip()]
 
         async def idle():
             await host.context.spare.ready()
@@ -105,6 +138,8 @@ async def main():
                 "serve": lambda: start(runs_a_cell=True),
                 "idle": lambda: timed(idle),
                 "call": lambda: in_a_cell(f"echo(**{HELLO})", CALLS),
+                "real": real_calls,
+                "sources": sources,
                 "rules": lambda: rules(10, TEXTS + OTHER_TESTS),
                 "globs": lambda: rules(100, TEXTS),
                 "regexes": lambda: rules(100, OTHER_TESTS),
