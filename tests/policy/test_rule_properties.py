@@ -129,7 +129,9 @@ def expected(entry, grants, tool, call):
         if any(fits(rule, tool, call, allowing=key == "allow") for rule in grants[key]):
             return key
     is_hinted = tool.read_only and entry["trust"] == "full"
-    return "allow" if is_hinted or tool.id.tool in entry["read_only_tools"] else grants["otherwise"]
+    is_vouched = is_hinted or tool.id.tool in entry["read_only_tools"]
+    has_url = any(isinstance(value, str) and value.startswith("http") for value in call.values())
+    return "allow" if is_vouched and not has_url else grants["otherwise"]
 
 
 def actual(judged, tool, call):

@@ -114,7 +114,7 @@ class _OnHost:
     wants = "a plain http or https URL"
 
     def fits(self, value: Any, real_path: RealPath) -> bool | None:
-        host = _host_of(value) if type(value) is str else None
+        host = host_of(value) if type(value) is str else None
         return None if host is None else bool(self.matches(host))
 
     @property
@@ -241,7 +241,7 @@ def _under(folder: str) -> Test:
 def _on_host(written: str) -> Test:
     glob = written.strip().lower().removesuffix(".")
     if not re.fullmatch(r"[a-z0-9_.*?-]+", glob):
-        if (address := _host_of(f"http://[{glob.strip('[]')}]")) is None:
+        if (address := host_of(f"http://[{glob.strip('[]')}]")) is None:
             raise ValueError(
                 "needs a bare host after host, in ASCII, with no scheme, port or path: *.acme.com"
             )
@@ -261,7 +261,8 @@ _READERS: dict[str, Callable[[Any], Test]] = {
 }
 
 
-def _host_of(url: str) -> str | None:
+def host_of(url: str) -> str | None:
+    """None unless it is an http or https URL in which every parser would find this host."""
     if (found := _URL.fullmatch(url)) is None:
         return None
     try:

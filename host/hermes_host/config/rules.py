@@ -65,7 +65,8 @@ def slowest(*rates: str | None) -> str | None:
     return min(filter(None, rates), key=pace, default=None)
 
 
-def _read(written: Any) -> str | Rule:
+def read_entry(written: Any) -> str | Rule:
+    """One entry of a list in `grants`. Raises ValueError."""
     if isinstance(written, Rule):
         return written
     if not isinstance(written, Mapping):
@@ -118,7 +119,7 @@ def _rate(text: str) -> str:
 
 _Entry = Annotated[
     str | Rule,
-    PlainValidator(_read),
+    PlainValidator(read_entry),
     PlainSerializer(lambda entry: entry.written if isinstance(entry, Rule) else entry),
 ]
 Rules = Annotated[

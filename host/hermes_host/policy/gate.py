@@ -13,8 +13,9 @@ The checks run in this order, and the first that fails gives the reason:
      9  the arguments fit the schema                invalid_arguments      decide
     10  they fit no deny rule                       denied                 decide
     11  they fit the rule that grants the tool      arguments_not_allowed  decide
-    12  the cell has budget left                    budget                 check_budget, check_caps
-    13  it needs no approval, or has one            not_approved           decide
+    12  a read's URLs are on allowed hosts          new_host               decide
+    13  the cell has budget left                    budget                 check_budget, check_caps
+    14  it needs no approval, or has one            not_approved           decide
 
 A call must pass in every layer: the config, its ceilings, and those of the session's policy.
 """
@@ -23,14 +24,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from hermes_host.config.hosts import NetworkAccess
 from hermes_host.config.models import Config
 from hermes_host.config.narrowing import EXPLANATION
 from hermes_host.config.rules import Rule
-from hermes_host.policy import standing
+from hermes_host.policy import new_hosts, standing
 from hermes_host.policy.budget import Cost, Ticket
 from hermes_host.policy.matching import Proposal
 from hermes_host.policy.refusal import Refusal, blocked
 from hermes_host.policy.standing import Standing, Subject, standing_of
+from hermes_host.policy.urls import declares_a_url
+from hermes_stubs.schemas import Schema
 
 _RULES_SHOWN = 8
 _OTHERWISE = "grants.otherwise: ask"
@@ -46,6 +50,8 @@ class Decision(NamedTuple):
     """None if it was refused before the budget was looked at."""
     asks_because: str | None = None
     """A clause, if the call needs a yes."""
+    new_hosts: tuple[str, ...] = ()
+    """The hosts of its URLs that nothing allows, for the approval request to name."""
 
 
 def decide(
@@ -65,8 +71,11 @@ def decide(
         return Decision(blocked("invalid_arguments", tool.name, problem))
     rule = because = None
     caps: list[Rule] = []
+    hosts: tuple[str, ...] = ()
+    network = config.code_execution.sandbox.network  # Already the narrowest of all layers.
     for layer, more in standings:
-        found = _apply_rules(layer, tool, call, caps)
+        found = _apply_rules(layer, tool, call, caps, network)
+        hosts = hosts or found.new_hosts
         if found.refusal:
             return Decision(found.refusal.adding(more), found.rule)
         if because is None and (found.asks_because or rule is None):
@@ -78,7 +87,7 @@ def decide(
         return Decision(refusal, refusal.rule, cost)
     if because and not approved:
         refusal = not_approved(tool.name, because, "it needs a yes")
-    return Decision(refusal, rule, cost, because)
+    return Decision(refusal, rule, cost, because, hosts)
 
 
 def check_ticket(ticket: Ticket | None, name: str) -> Refusal | None:
@@ -154,22 +163,30 @@ def judges_batches(config: Config, tool: Subject) -> bool:
     )
 
 
-def rules_in_words(config: Config, tool: Subject) -> list[str]:
+def rules_in_words(config: Config, tool: Subject, schema: Schema) -> list[str]:
     """Sentences on the rules that look at this tool's arguments, or count its calls."""
-    lines = []
+    lines, network = [], config.code_execution.sandbox.network
+    takes_urls = network is not True and declares_a_url(schema)
     for layer, _ in _standings(config, tool):
         limited = [rule for rule in layer.allow if rule.when or rule.max_calls is not None]
         lines += [f"Refused: {rule.words}." for rule in layer.deny if rule.when]
         lines += [f"Needs the user's approval: {rule.words}." for rule in layer.ask if rule.when]
         lines += [f"Allowed: {rule.words}." for rule in limited]
+        if layer.checks_urls and takes_urls and all(rule.when for rule in layer.allow):
+            fate = "needs the user's approval" if layer.asks_otherwise else "is refused"
+            listed = f" but {', '.join(network)}" if isinstance(network, tuple) and network else ""
+            unless = ", unless a rule allows the call" if layer.allow else ""
+            lines += [f"A URL on any host{listed} {fate}{unless}."]
         if layer.ungranted and layer.allow and all(rule.when for rule in layer.allow):
             fate = "needs the user's approval" if layer.asks_otherwise else "is refused"
             lines += [] if layer.always_asks else [f"Any other call {fate}."]
     return list(dict.fromkeys(lines))
 
 
-def _apply_rules(layer: Standing, tool: Subject, call: Proposal, caps: list[Rule]) -> Decision:
-    """Checks 10, 11 and 13 in one layer. Adds the rules that count this call to `caps`."""
+def _apply_rules(
+    layer: Standing, tool: Subject, call: Proposal, caps: list[Rule], network: NetworkAccess
+) -> Decision:
+    """Checks 10, 11, 12 and 14 in one layer. Adds the rules that count this call to `caps`."""
     for rule in call.candidates(layer.deny):
         if call.is_caught_by(rule):
             words = f"grants.deny: {rule.words}"
@@ -177,13 +194,25 @@ def _apply_rules(layer: Standing, tool: Subject, call: Proposal, caps: list[Rule
             return Decision(blocked("denied", tool.name, why, words), words)
     candidates = call.candidates(layer.allow)
     caps += [rule for rule in candidates if rule.max_calls is not None and call.is_caught_by(rule)]
+    allowing = next(filter(call.passes, candidates), None)
+    urls = new_hosts.uncovered_urls(call, network) if layer.checks_urls and not allowing else []
+    hosts = new_hosts.host_names(urls) if urls else ()
     for rule in call.candidates(layer.ask):
         if call.is_caught_by(rule):
             what = rule.words + _advice(call, [rule]) if rule.when else "it"
             because = f"code_execution.grants.ask selects {what}"
-            return Decision(None, f"grants.ask: {rule.words}", asks_because=because)
-    if allowing := next(filter(call.passes, candidates), None):
+            return Decision(
+                None, f"grants.ask: {rule.words}", asks_because=because, new_hosts=hosts
+            )
+    if allowing:
         return Decision(None, f"grants.allow: {allowing.words}")
+    if urls:
+        problem = new_hosts.problem_in_words(urls)
+        if layer.asks_otherwise:
+            because = f"{problem} ({_OTHERWISE})"
+            return Decision(None, _OTHERWISE, asks_because=because, new_hosts=hosts)
+        cure = new_hosts.cure_in_words(tool.id, call, urls)
+        return Decision(blocked("new_host", tool.name, f"{problem}. {cure}"))
     if layer.ungranted is None:
         return Decision(None, layer.vouched_by and f"read_only_tools: {layer.vouched_by}")
     shown = layer.allow[:_RULES_SHOWN]

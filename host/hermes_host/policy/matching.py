@@ -10,6 +10,7 @@ from typing import Any
 from hermes_host.config.conditions import RealPath, starts_of, wanted_instead
 from hermes_host.config.rules import Rule
 from hermes_host.config.text_patterns import comparable_start
+from hermes_host.policy.urls import Url, find_urls
 from hermes_stubs.schemas import Schema, alternatives, keyword, parts_of, properties_of
 
 _OMITTED: Any = object()
@@ -35,7 +36,14 @@ class Proposal:
     arguments: Any
     schema: Schema = field(default_factory=dict)
     real_path: RealPath = lambda _: None
+    known_urls: list[Url] | None = None
+    """The URLs in the arguments, if they have been looked for already."""
     _values: dict[str, list[Any]] = field(default_factory=dict)
+
+    def urls(self) -> list[Url]:
+        if self.known_urls is None:
+            self.known_urls = find_urls(self.arguments, self.schema)
+        return self.known_urls
 
     def candidates(self, rules: RuleList) -> Sequence[Rule]:
         """In their order, without most of those that do not fit. It is only quicker."""

@@ -15,6 +15,7 @@ Reason = Literal[
     "not_read_only",
     "invalid_arguments",
     "arguments_not_allowed",
+    "new_host",
     "budget",
     "not_approved",
 ]
@@ -30,6 +31,8 @@ class Refusal:
     """The rule behind it, in words."""
 
     def adding(self, more: str) -> "Refusal":
+        if more and self.why.endswith("}"):  # It ends with a rule, which must be easy to copy.
+            more = f"\n{more.lstrip()}"
         return Refusal(self.reason, self.message + more, self.why + more, self.rule)
 
 

@@ -24,6 +24,8 @@ class Subject(NamedTuple):
     is_marked_writing: bool = False
     """Whether its server says so in as many words."""
     needs_task: bool = False
+    is_closed_world: bool = False
+    """Whether its server marks it `openWorldHint: false`."""
 
     @property
     def is_mcp(self) -> bool:
@@ -39,9 +41,12 @@ class Standing:
     vouched_by: str | None = None
     """The entry of `read_only_tools`, if the hint would not have done."""
     asks_otherwise: bool = False
+    """Whether a call that needs a rule, and fits none, is asked about and not refused."""
     allow: RuleList = _NO_RULES
     ask: RuleList = _NO_RULES
     deny: RuleList = _NO_RULES
+    checks_urls: bool = False
+    """Whether it is vouched for, but the hosts of the URLs in a call must be allowed."""
 
     @property
     def always_asks(self) -> bool:
@@ -99,10 +104,11 @@ def _work_out(config: Config, tool: Subject) -> Standing:
     if not refusal and ungranted and settings.read_only:
         fault = "it is not marked read-only" if trusted else "its server is untrusted"
         refusal = blocked("read_only_host", tool.name, f"this host is read-only, and {fault}.")
-    asks_otherwise = ungranted is not None and grants.otherwise == "ask"
+    checks_urls = ungranted is None and not (tool.is_closed_world and trusted)
+    asks_otherwise = (ungranted is not None or checks_urls) and grants.otherwise == "ask"
     if not refusal and not (allow or ask or asks_otherwise):
         refusal = ungranted
-    return Standing(refusal, ungranted, vouched_by, asks_otherwise, allow, ask, deny)
+    return Standing(refusal, ungranted, vouched_by, asks_otherwise, allow, ask, deny, checks_urls)
 
 
 def _vouching(patterns: tuple[str, ...], tool: Subject) -> str | None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hermes_host.config.models import ServerConfig
+from hermes_host.policy.gate import Decision
 from hermes_host.tools.arguments import json_problem
 from hermes_host.tools.catalog import Entry
 from hermes_host.tools.pending import PendingApprovals
@@ -31,8 +32,8 @@ MAX_OPEN_BATCHES = 16
 
 _INBOX_IS_OFF = "with code_execution.approval_inbox, the question would wait for the user"
 
-RuleThatAsks = Callable[[dict[str, Any]], str | None]
-"""For a call's arguments: the rule that wants a yes, if that is all that the call lacks."""
+RuleThatAsks = Callable[[dict[str, Any]], Decision | None]
+"""For a call's arguments: the gate's decision, if an approval is all that the call lacks."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,12 @@ class Batch:
     """A text says why not."""
     claimed: set[int] = field(default_factory=set)
     _judged_for: Entry | None = None
-    _asked_about: dict[int, tuple[Any, str]] = field(default_factory=dict)
+    _asked_about: dict[int, tuple[Any, Decision]] = field(default_factory=dict)
 
-    def unanswered(self, entry: Entry, rule_that_asks: RuleThatAsks) -> dict[int, tuple[Any, str]]:
-        """Those that need a yes, each as a copy with its rule.
+    def unanswered(
+        self, entry: Entry, rule_that_asks: RuleThatAsks
+    ) -> dict[int, tuple[Any, Decision]]:
+        """Those that need a yes, each as a copy with the gate's decision.
 
         They are judged again only after a change, or a yes to each in turn would take n² steps.
         """
@@ -163,7 +166,8 @@ class Approvals:
             self._session,
             batch=calls,
             identity=self._identity,
-            rule=waiting[positions[0]][1],
+            rule=waiting[positions[0]][1].rule,
+            new_hosts=[list(decision.new_hosts) for _, decision in waiting.values()],
         )
         self._on_wait(True)
         self._asking = asking = asyncio.create_task(self._settle(entry, request, batch, positions))

@@ -14,6 +14,7 @@ from hermes_host.policy.budget import Cost, Spending, Ticket
 from hermes_host.policy.gate import Decision
 from hermes_host.policy.matching import Proposal
 from hermes_host.policy.refusal import Refusal
+from hermes_host.policy.urls import Url, find_urls
 from hermes_host.tasks import is_large_request, run_cpu_bound
 from hermes_host.tools.approvals import Approvals, Batch, Consent, Item
 from hermes_host.tools.catalog import Catalog, Entry
@@ -87,11 +88,20 @@ class _Checked:
     tool: Tool
     problem: str | None
     undeclared: str
+    urls: list[Url] | None = None
+    """Found beforehand only in large arguments, which would hold up the event loop."""
 
     @classmethod
     def of(cls, tool: Tool, arguments: Any) -> "_Checked":
         problem = tool.rules.problem(arguments)
         return cls(tool, problem, "" if problem else tool.rules.undeclared(arguments))
+
+    @classmethod
+    def with_urls(cls, tool: Tool, arguments: Any) -> "_Checked":
+        checked = cls.of(tool, arguments)
+        if checked.problem:
+            return checked
+        return replace(checked, urls=find_urls(arguments, tool.spec.input_schema))
 
 
 @dataclass(frozen=True)
@@ -197,7 +207,8 @@ class Broker:
             return Verdict("deny", getattr(error, "reason", "unavailable"), None, self._redact(why))
         arguments = entry.tool.rules.with_original_names({} if given is None else given)
         decision = self._decide(entry, Ticket(), arguments, has_schema=given is not None)
-        rules = tuple(map(self._redact, gate.rules_in_words(entry.config, entry.subject)))
+        in_words = gate.rules_in_words(entry.config, entry.subject, entry.tool.spec.input_schema)
+        rules = tuple(map(self._redact, in_words))
         rule = decision.rule and self._redact(decision.rule)
         if decision.asks_because:
             return Verdict("ask", None, rule, self._redact(f"{decision.asks_because}."), rules)
@@ -246,7 +257,7 @@ class Broker:
                 attempt.place = None
             if attempt.checked is None or attempt.checked.tool is not entry.tool:
                 if is_large_request.get():
-                    attempt.checked = await run_cpu_bound(_Checked.of, entry.tool, arguments)
+                    attempt.checked = await run_cpu_bound(_Checked.with_urls, entry.tool, arguments)
                     continue
                 attempt.checked = _Checked.of(entry.tool, arguments)
             decision = self._decide(entry, ticket, arguments, attempt.consent, attempt.checked)
@@ -278,9 +289,9 @@ class Broker:
     ) -> None:
         """Take one step towards an answer. Raises the refusal, if that is the answer."""
 
-        def rule_that_asks(arguments: dict[str, Any]) -> str | None:
+        def rule_that_asks(arguments: dict[str, Any]) -> Decision | None:
             found = self._decide(entry, caller.ticket, arguments)
-            return found.rule if found.asks_because else None
+            return found if found.asks_because else None
 
         name, approvals = entry.subject.name, caller.approvals
         attempt.item = attempt.item or Item(Batch(entry.subject.id, {0: arguments}), 0)
@@ -334,7 +345,9 @@ class Broker:
             problem = checked.problem if checked else has_schema and tool.rules.problem(arguments)
             return f"{problem}.\nSignature: {signature(tool.spec, name)}" if problem else None
 
-        call = Proposal(arguments, tool.spec.input_schema, self._real_path)
+        call = Proposal(
+            arguments, tool.spec.input_schema, self._real_path, checked.urls if checked else None
+        )
         approved = consent is not None and consent.covers(entry)
         return gate.decide(
             entry.config, entry.subject, ticket, call, problem_with, approved=approved

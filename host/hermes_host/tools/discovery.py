@@ -65,8 +65,8 @@ class Discovery:
         spec = entry.tool.spec
         text = signatures.describe(spec, entry.subject.name, self._catalog.observations.shape(spec))
         status = self._catalog.inventory().status(spec.id)
-        rules = gate.rules_in_words(entry.config, entry.subject) if status.callable else []
-        return "\n".join([text + _withheld(status), *rules])
+        rules = gate.rules_in_words(entry.config, entry.subject, spec.input_schema)
+        return "\n".join([text + _withheld(status), *(rules if status.callable else [])])
 
     async def search(self, query: str, limit: int) -> list[dict[str, Any]]:
         """The best matches, then a row for each of a few servers whose tools cannot be seen.

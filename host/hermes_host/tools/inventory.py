@@ -10,6 +10,7 @@ from hermes_host.config.selectors import matches, may_select_from, restricts, se
 from hermes_host.policy import gate
 from hermes_host.policy.budget import Ticket
 from hermes_host.policy.standing import Subject, standing_of
+from hermes_host.policy.urls import declares_a_url
 from hermes_host.tools.finder import Finder
 from hermes_host.tools.records import ToolStatus
 from hermes_host.tools.tool import Tool
@@ -30,10 +31,7 @@ class Inventory:
         self.table = NameTable(self.tools, unlisted=listings.keys() - self._listed)
 
     def subject(self, tool: ToolId) -> Subject:
-        known = self.tools[tool]
-        return Subject(
-            tool, self.table.names[tool], known.read_only, known.is_marked_writing, known.needs_task
-        )
+        return self.tools[tool].subject(self.table.names[tool])
 
     @cached_property
     def statuses(self) -> dict[ToolId, ToolStatus]:
@@ -95,6 +93,9 @@ class Inventory:
                 advice = "".join(f" Did you mean {each!r}?" for each in nearest(name, known)[:1])
                 yield f"tests {name!r}, which is not among its arguments.{advice}"
         is_filter = key == "allow" and rule.when and rule.max_calls is None
+        # For a read, an `allow` rule on a URL lets that host be reached.
+        is_filter = is_filter and "http" not in rule.scope.lower()
+        is_filter = is_filter and not any(map(declares_a_url, schemas))
         if is_filter and all(gate.is_vouched(self.config, self.subject(tool)) for tool in tools):
             yield "limits nothing, as reads need no grant. Use deny, with not."
 

@@ -45,6 +45,7 @@ def read_tools(server: str, entries: list[Any]) -> dict[str, Tool]:
                 tool,
                 read_only=tool.read_only and tools[name].read_only,
                 is_marked_writing=tool.is_marked_writing or tools[name].is_marked_writing,
+                is_closed_world=tool.is_closed_world and tools[name].is_closed_world,
             )
         tools[name] = tool
     return tools
@@ -58,6 +59,7 @@ def names_and_hints(tools: Iterable[Tool]) -> list[dict[str, Any]]:
             "annotations": {
                 "readOnlyHint": tool.read_only or None,
                 "destructiveHint": tool.is_marked_writing,
+                **({"openWorldHint": False} if tool.is_closed_world else {}),
             },
             **({"execution": {"taskSupport": "required"}} if tool.needs_task else {}),
         }
@@ -79,7 +81,10 @@ def _read_tool(tool: ToolId, entry: dict[str, Any]) -> Tool:
     is_denied = not read_only and hints.get("readOnlyHint") is not None
     is_marked_writing = is_denied or bool(hints.get("destructiveHint"))
     needs_task = _object(entry, "execution").get("taskSupport") == "required"
-    return Tool(spec, read_only, _call, is_marked_writing, needs_task=needs_task)
+    is_closed = hints.get("openWorldHint") is False
+    return Tool(
+        spec, read_only, _call, is_marked_writing, needs_task=needs_task, is_closed_world=is_closed
+    )
 
 
 def _object(entry: dict[str, Any], key: str) -> dict[str, Any]:

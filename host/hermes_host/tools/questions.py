@@ -36,6 +36,8 @@ class ApprovalRequest:
     """The rule that calls for the question, in words."""
     identity: str | None = None
     """That of the session."""
+    new_hosts: list[list[str]] = field(default_factory=list, repr=False)
+    """For each call of `batch`, the hosts of its URLs that nothing has allowed yet."""
 
     def __post_init__(self) -> None:
         if not self.batch:
@@ -48,6 +50,19 @@ class ApprovalRequest:
     @property
     def question(self) -> str:
         """For a person. The cell's text is confined to JSON strings, with nothing hidden in it."""
+        return "\n".join([self._calls_in_words(), *self.cautions])
+
+    @property
+    def cautions(self) -> list[str]:
+        """Sentences on what a yes would do, where the arguments do not make that plain."""
+        shown = self.new_hosts[: len(self.batch)]
+        hosts = list(dict.fromkeys(host for each in shown for host in each))
+        if not hosts:
+            return []
+        what = "a new host" if len(hosts) == 1 else f"{len(hosts)} new hosts"
+        return [f"This may send data to {what}: {', '.join(map(as_text, hosts))}."]
+
+    def _calls_in_words(self) -> str:
         opening = f"A cell asks to call the tool {as_text(f'{self.server}/{self.tool}')}"
         if len(self.batch) == 1:
             return f"{opening} with these arguments:\n{as_text(self.arguments, indent=2)}"

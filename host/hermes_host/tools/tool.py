@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from hermes_host.policy.standing import Subject
 from hermes_host.tools.arguments import ArgumentRules
 from hermes_stubs.spec import ToolSpec
 
@@ -55,6 +56,13 @@ class Tool:
     is_ours: bool = False
     """Whether the host offers it for a server's resources or prompts."""
     needs_task: bool = False
+    is_closed_world: bool = False
+    """By `openWorldHint: false`."""
+
+    def subject(self, name: str) -> Subject:
+        """What the gate knows of it, under this stub name."""
+        hints = self.read_only, self.is_marked_writing, self.needs_task, self.is_closed_world
+        return Subject(self.spec.id, name, *hints)
 
     @cached_property
     def rules(self) -> ArgumentRules:

@@ -96,6 +96,7 @@ function questionCard(question) {
     { class: "question", tabindex: -1, "aria-label": question.tool },
     make("h3", {}, make("code", {}, question.tool), " ", badge("warn", plural(count, "call"))),
     facts(folder(question.workspace), question.session && `session ${question.session}`, question.rule, make("time", {})),
+    ...question.cautions.map((text) => make("p", { class: "caution" }, text)),
     ...titled(count > 1 ? "In every call" : "Arguments", pairs.length && make("dl", {}, ...pairs)),
     ...titled("What differs", question.table.length && table("What differs", question.table)),
     !pairs.length && !question.table.length && facts("No arguments."),

@@ -6,7 +6,7 @@ text is spelt out.
 
 from typing import Any
 
-from hermes_host.tools.questions import as_text, tabulate
+from hermes_host.tools.questions import ApprovalRequest, as_text, tabulate
 from hermes_stubs.text import printable
 
 Json = dict[str, Any]
@@ -20,6 +20,7 @@ def question(row: Json) -> Json:
         "count": len(row["batch"]),
         "common": [[as_text(key)[1:-1], as_text(value, indent=2)] for key, value in common.items()],
         "table": table,
+        "cautions": ApprovalRequest.from_row(row).cautions,
     }
 
 
