@@ -6,9 +6,9 @@ import tomllib
 from pathlib import Path
 
 import pytest
-import yaml
 from click.testing import CliRunner
 
+from hermes_host.config.yaml_dialect import new_yaml
 from hermes_host.frontends.cli import main
 from hermes_host.policy.fixes import Edit
 from tests.support import is_gone, reading, run_program, writing
@@ -26,7 +26,7 @@ def report(rig):
 
 def test_the_first_run_is_told_the_line_that_exposes_its_tools(rig, server):
     rig.path = rig.folder / "config.yaml"
-    rig.path.write_text(yaml.safe_dump({"mcp_servers": rig.servers}))
+    rig.path.write_text(f"mcp_servers: {json.dumps(rig.servers)}\n")
     done = run_program("doctor", "--config", rig.path)
     assert (done.returncode, done.stderr) == (0, "")
     assert (
@@ -83,7 +83,7 @@ def test_it_recommends_asking_and_counts_only_the_servers_own_tools(rig):
 
 def test_a_line_is_in_the_files_own_format():
     edit, meant = Edit(("grants", "allow"), ['a "b"', "é"]), {"allow": ['a "b"', "é"]}
-    assert yaml.safe_load(edit.line(Path("c.yaml"))) == meant
+    assert new_yaml().load(edit.line(Path("c.yaml"))) == meant
     assert tomllib.loads(edit.line(Path("c.toml"))) == meant
     assert json.loads(f"{{{edit.line(Path('c.jsonc'))}}}") == meant
 

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from hermes_host.config.parsing import Repeated, exact, keyed, line_and_column
 from hermes_host.errors import ConfigError
 
-# What comes along when text is pasted from a chat or a web page, and is hard to see.
+# Characters that are hard to see, and that come with text pasted from a chat or a web page.
 _PASTED = (
     (r"^```", "a Markdown fence; remove it"),
     ("[:=,]\u00a0|\u00a0=", "a no-break space; use a plain one"),
@@ -22,6 +22,7 @@ _PASTED = (
 
 
 def parse_document(content: bytes, path: Path) -> dict[str, Any]:
+    """Return the keys and values of a config file. Raises ConfigError."""
     text = ""
     try:
         text = decode(content)
@@ -36,7 +37,7 @@ def parse_document(content: bytes, path: Path) -> dict[str, Any]:
 
 
 def decode(content: bytes) -> str:
-    """The text, with plain line ends. Raises ValueError."""
+    """Return a file's text, with plain line ends. Raises ValueError."""
     encoding = json.detect_encoding(content)
     try:
         text = content.decode(encoding)
@@ -50,6 +51,7 @@ def decode(content: bytes) -> str:
 
 
 def repeated_keys(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
+    """Yield the path of each key that the document gives twice."""
     if isinstance(value, Repeated):
         yield path
     elif isinstance(value, dict | list):
@@ -58,7 +60,9 @@ def repeated_keys(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any,
 
 
 def format_of(text: str, suffix: str) -> Literal["toml", "json", "yaml"]:
-    if (suffix := suffix.lower()) == ".toml":
+    """Tell a file's format from its suffix, or from its text if the suffix is unknown."""
+    suffix = suffix.lower()
+    if suffix == ".toml":
         return "toml"
     if suffix in (".json", ".jsonc", ".json5"):
         return "json"
@@ -71,8 +75,9 @@ def format_of(text: str, suffix: str) -> Literal["toml", "json", "yaml"]:
 
 
 def _parse(text: str, suffix: str) -> Any:
-    """A library is imported only when a file needs it, since the first kernel waits for this."""
-    if (kind := format_of(text, suffix)) == "toml":
+    """Parse the text. A library is imported only if needed, since the first kernel waits."""
+    kind = format_of(text, suffix)
+    if kind == "toml":
         return tomllib.loads(text, parse_float=exact(float))
     if kind == "json":
         return _parse_json(text) if text.strip() else None
@@ -86,16 +91,15 @@ def _parse_json(text: str) -> Any:
         return json.loads(text, object_pairs_hook=keyed, parse_float=exact(float))
     except ValueError:
         pass
-    # Not for every file: it takes minutes for a client's file of 5 MB. The quick JSON5 parsers
-    # can neither show a repeated key nor keep the digits of 1.10.
+    # json5 is only the second choice, since it takes minutes for a client's file of 5 MB. The quick
+    # JSON5 parsers can neither show a repeated key nor keep the digits of 1.10.
     import json5
 
     try:
         return json5.loads(text, object_pairs_hook=keyed, parse_float=exact(float))
     except ValueError as error:
-        if not (
-            place := re.search(r':(\d+) Unexpected (?:"(.)")?.* column (\d+)$', str(error), re.S)
-        ):
+        place = re.search(r':(\d+) Unexpected (?:"(.)")?.* column (\d+)$', str(error), re.S)
+        if not place:
             raise ValueError("it is not JSON") from None
         line, found, column = place.groups("")
         what = "text" if found.isalnum() else repr(found) if found else "end of file"

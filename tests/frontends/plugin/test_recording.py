@@ -5,12 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hermes_host import HostError
 from hermes_host.config.redaction import Redactor
+from hermes_host.config.yaml_dialect import new_yaml
 from hermes_host.frontends.pytest_plugin import recording_file
 from tests.servers.handle import RawServer
 from tests.support import PRELUDE, reading, writing
@@ -82,7 +82,7 @@ def test_a_recording_is_readable_redacted_and_replayed_through_the_gate(
     for private in (SECRET, "ghs_minted", "never recorded", str(pytester.path)):
         assert private not in text
     assert re.search(r"text: \|-\n +a\n +b\n", text)
-    recording = yaml.safe_load(text)
+    recording = new_yaml().load(text)
     assert recording["format"] == 1
     first = recording["servers"]["s"]["calls"][0]
     assert first["arguments"] == {"key": "[REDACTED]", "path": "<hermes:workspace>"}

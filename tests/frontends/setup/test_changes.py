@@ -1,17 +1,26 @@
 """Edits to files of any layout give the data that was meant, and can be taken back."""
 
+import io
 import json
 from pathlib import Path
 
 import json5
 import pytest
 import tomlkit
-import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hermes_host.config.yaml_dialect import new_yaml
 from hermes_host.frontends.setup.changes import Change, EditedFile, value_at
 from hermes_host.frontends.setup.journal import FilePlan
+
+
+def commented_yaml(data):
+    yaml, stream = new_yaml(), io.StringIO()
+    yaml.default_flow_style = False
+    yaml.dump(data, stream)
+    return f"# kept\n{stream.getvalue()}"
+
 
 NAMES = ["a", "b.c", 'd"/*', "é"]
 lists = st.lists(st.sampled_from(["x", "// y", "]},"]), max_size=2, unique=True)
@@ -29,7 +38,7 @@ LAYOUTS = [
     ("c.json", json5.loads, lambda data: json.dumps(data).replace(": ", ": /* kept */ ")),
     ("c.json", json5.loads, lambda data: json5.dumps(data, indent="\t", trailing_commas=True)),
     ("c.toml", tomlkit.loads, lambda data: f"# kept\n{tomlkit.dumps(data)}"),
-    ("c.yaml", yaml.safe_load, lambda data: f"# kept\n{yaml.safe_dump(data)}"),
+    ("c.yaml", lambda text: new_yaml().load(text), commented_yaml),
 ]
 
 
@@ -66,5 +75,5 @@ def test_a_change_and_its_inverse(name, parse, write, data, change):
 )
 def test_a_file_with_nothing_in_it_yet(name, text):
     (file := EditedFile(Path(name), text.encode())).make(Change("add", ("a", "b"), [1]))
-    assert yaml.safe_load(file.content()) == {"a": {"b": [1]}}
+    assert new_yaml().load(file.content()) == {"a": {"b": [1]}}
     assert file.content().count(b"kept") == text.count("kept")

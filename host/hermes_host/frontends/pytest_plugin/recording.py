@@ -1,4 +1,7 @@
-"""Links that record a real server, and that play it back. Both are beneath the gate."""
+"""Connections that record a real server, and connections that play a recording back.
+
+Both sit beneath the gate, so a test's calls are checked as they are in production.
+"""
 
 import asyncio
 import copy
@@ -74,10 +77,11 @@ class RecordingLink:
         return offer
 
     async def request(self, method: str, params: dict[str, Any], on_progress: OnProgress) -> Result:
-        self._track.calls.append(exchange := _exchange(method, params))
+        exchange = _exchange(method, params)
+        self._track.calls.append(exchange)
         try:
             exchange.result = await self._real.request(method, params, on_progress)
-        except SessionExpired:  # The call comes again.
+        except SessionExpired:  # The call will be sent again, and is recorded then.
             self._track.calls[:] = [each for each in self._track.calls if each is not exchange]
             raise
         except NoAnswer as error:
@@ -107,7 +111,7 @@ class RecordingLink:
 
 
 class Player:
-    """One server's recording, and how far the test has come in it."""
+    """Answers from one server's recording, and tracks which of its calls have been played."""
 
     def __init__(
         self,
@@ -151,7 +155,8 @@ class Player:
         wanted = _exchange(method, self._scrubber.scrub(params))
         found = next((each for each in self._unplayed if self._is_same(each, wanted)), None)
         if found is None:
-            self._report.complain(problem := self._unrecorded(wanted))
+            problem = self._unrecorded(wanted)
+            self._report.complain(problem)
             raise NoAnswer("is played from a recording", may_have_run=False, more=f" {problem}")
         self._unplayed = [each for each in self._unplayed if each is not found]
         if found.lost is not None:
@@ -159,7 +164,7 @@ class Player:
         if found.error is not None:
             raise BadAnswer(found.error)
         if found.result is None:
-            await asyncio.Event().wait()  # Until it is given up on, as it was then.
+            await asyncio.Event().wait()  # The recorded call got no answer, so neither does this.
         result: Result = self._scrubber.restore(found.result)
         return result
 
@@ -171,7 +176,8 @@ class Player:
 
     def _unrecorded(self, wanted: RecordedCall) -> str:
         call = f"{self._server}/{wanted.tool or wanted.method} with {_shown(wanted)}"
-        if times := sum(self._is_same(each, wanted) for each in self._track.calls):
+        times = sum(self._is_same(each, wanted) for each in self._track.calls)
+        if times:
             return f"The call {call} is made more often than the {times} in {self._path}. {AGAIN}"
         like = [e for e in self._track.calls if (e.tool, e.method) == (wanted.tool, wanted.method)]
         shown = list(dict.fromkeys(map(_shown, like)))[:_MAX_SHOWN_CALLS]
@@ -197,7 +203,7 @@ class ReplayLink(NoServer):
 
 
 def recorded(tool: Tool, track: Track) -> Tool:
-    """A registered function whose calls go into the track."""
+    """Wrap a registered function so that its calls are added to the track."""
 
     async def run(_: Tool, arguments: dict[str, Any], send: Send) -> Answer:
         exchange = RecordedCall(tool=tool.spec.id.tool, arguments=copy.deepcopy(arguments))
@@ -214,6 +220,8 @@ def recorded(tool: Tool, track: Track) -> Tool:
 
 
 def replayed(tool: Tool, player: Player) -> Tool:
+    """Replace a registered function with its recorded answers."""
+
     async def run(_: Tool, arguments: dict[str, Any], send: Send) -> Answer:
         name = tool.spec.id.tool
         try:

@@ -1,16 +1,21 @@
-"""The file of a recording: YAML, with secrets and this machine's paths taken out."""
+"""Reads and writes a recording's file, which is YAML without secrets or this machine's paths."""
 
+import io
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.representer import SafeRepresenter
 
 from hermes_host.config.redaction import MARK, Redactor
+from hermes_host.config.yaml_dialect import TAG, new_yaml
 from hermes_host.errors import HostError
 
 FORMAT = 1
@@ -22,7 +27,7 @@ class _Part(BaseModel):
 
 
 class Listing(_Part):
-    """It holds once the test has come as far as `from_cell` and `after_calls` say."""
+    """A server's tools, which apply once the test has reached `from_cell` and `after_calls`."""
 
     from_cell: int = 1
     after_calls: int = 0
@@ -33,13 +38,15 @@ class Listing(_Part):
 
 
 class RecordedLoss(_Part):
+    """Why a request got no answer."""
+
     why: str
     may_have_run: bool
     more: str = ""
 
 
 class RecordedCall(_Part):
-    """A request and one of its three ends. With none of them, no answer came."""
+    """A request, with its `result`, `error` or loss. If it has none, no answer ever came."""
 
     tool: str | None = None
     method: str = "tools/call"
@@ -50,6 +57,8 @@ class RecordedCall(_Part):
 
 
 class Track(_Part):
+    """All that was recorded of one server."""
+
     calls: list[RecordedCall] = []
     listings: list[Listing] = []
 
@@ -60,6 +69,8 @@ class Recording(_Part):
 
 
 class Scrubber:
+    """Takes secrets and this machine's paths out of values, and puts the paths back."""
+
     def __init__(
         self,
         redactor: Callable[[], Redactor],
@@ -86,7 +97,7 @@ class Scrubber:
         return _with_texts(value, scrub)
 
     def restore(self, value: Any) -> Any:
-        """A copy with today's paths."""
+        """Return a copy in which this run's paths replace the placeholders."""
         places = self._places()
 
         def restore(text: str) -> str:
@@ -98,7 +109,7 @@ class Scrubber:
 
 
 def matches(recorded: Any, given: Any) -> bool:
-    """Whether two JSON values are the same, taking any text for a secret that was redacted."""
+    """Return whether two JSON values are the same. A redacted secret matches any text."""
     if isinstance(recorded, str) and isinstance(given, str) and MARK in recorded:
         return bool(re.fullmatch(".*".join(map(re.escape, recorded.split(MARK))), given, re.DOTALL))
     if isinstance(recorded, dict) and isinstance(given, dict):
@@ -110,12 +121,14 @@ def matches(recorded: Any, given: Any) -> bool:
 
 
 def read(path: Path) -> Recording:
-    """Raises HostError."""
+    """Read a recording. Raises HostError if it is missing, damaged or of a newer format."""
+    yaml = new_yaml()
+    yaml.Constructor = _Constructor
     try:
-        document = yaml.load(path.read_bytes(), _Loader)
+        document = yaml.load(path.read_bytes())
     except FileNotFoundError:
         raise HostError(f"The recording {path} does not exist. {AGAIN}") from None
-    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+    except (OSError, ValueError, RecursionError, AssertionError, YAMLError) as error:
         raise HostError(f"The recording {path} cannot be read: {error}\n{AGAIN}") from None
     found = document.get("format") if isinstance(document, dict) else None
     if isinstance(found, int) and found > FORMAT:
@@ -134,9 +147,9 @@ def read(path: Path) -> Recording:
 
 
 def write(path: Path, tracks: Mapping[str, Track], scrubber: Scrubber) -> None:
+    """Write a recording, replacing any earlier file in one step."""
     servers = {name: _scrubbed(tracks[name], scrubber) for name in sorted(tracks)}
-    document = {"format": FORMAT, "servers": servers}
-    text = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+    text = _as_yaml({"format": FORMAT, "servers": servers})
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
         draft = Path(folder, path.name)
@@ -145,7 +158,7 @@ def write(path: Path, tracks: Mapping[str, Track], scrubber: Scrubber) -> None:
 
 
 def _scrubbed(part: Any, scrubber: Scrubber) -> Any:
-    """The format's own keys are left alone, whatever a pattern matches."""
+    """Return a part as scrubbed data. The format's own keys are kept, even if a pattern matches."""
     if isinstance(part, _Part):
         fields = type(part).model_fields
         return {k: _scrubbed(value, scrubber) for k, value in part if value != fields[k].default}
@@ -162,17 +175,38 @@ def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
-class _Loader(yaml.SafeLoader):
-    """A date that someone has typed into the file stays the text that JSON would hold."""
+def _as_yaml(document: dict[str, Any]) -> str:
+    yaml, stream = new_yaml(), io.StringIO()
+    yaml.Representer = _Representer
+    yaml.default_flow_style = False
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    # When the library folds a long line at two spaces in a row, one of them is lost.
+    yaml.width = sys.maxsize
+    yaml.dump(document, stream)
+    return stream.getvalue()
 
 
-class _Dumper(yaml.SafeDumper):
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        # Only double quotes keep every character as it is.
-        is_plain = data.replace("\n", "").isprintable()
-        style = '"' if not is_plain else "|" if "\n" in data else None
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+class _Constructor(SafeConstructor):
+    """Keeps a date that someone has typed into the file as text, which is what JSON would hold."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-_Dumper.add_representer(str, _Dumper.represent_str)
+class _Representer(SafeRepresenter):
+    def represent_str(self, data: str) -> Any:
+        style = None
+        if not data.replace("\n", "").isprintable():
+            style = '"'  # Only double quotes keep every character as it is.
+        elif "\n" in data:
+            # In a block, an editor might trim the spaces at the end of a line.
+            style = '"' if " \n" in f"{data}\n" else "|"
+        return self.represent_scalar(f"{TAG}str", data, style)
+
+    def represent_float(self, data: float) -> Any:
+        node = super().represent_float(data)
+        if "." not in node.value:  # Without a point, `1e+20` would be text.
+            node.value = node.value.replace("e", ".0e")
+        return node
+
+
+_Constructor.add_constructor(f"{TAG}timestamp", lambda _, node: node.value)
+_Representer.add_representer(str, _Representer.represent_str)
+_Representer.add_representer(float, _Representer.represent_float)
