@@ -1,4 +1,4 @@
-"""Python types as a tree, and their spelling as annotations."""
+"""A tree that represents Python types, and functions that write it as annotations."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -6,43 +6,56 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Plain:
+    """A type that is only a name, such as `str`."""
+
     name: str
 
 
 @dataclass(frozen=True)
 class OneOf:
-    """A `Literal`. The values are kept as source, in which `1` and `True` differ."""
+    """A `Literal`. Its values are kept as source text, because `1 == True` in Python."""
 
     values: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class ListOf:
+    """A list whose items have one type."""
+
     item: "Type"
 
 
 @dataclass(frozen=True)
 class DictOf:
+    """A dict with string keys, whose values have one type."""
+
     value: "Type"
 
 
 @dataclass(frozen=True)
 class Either:
+    """A union. Make one with `either`, which simplifies it."""
+
     members: tuple["Type", ...]
 
 
 @dataclass(frozen=True)
 class Field:
+    """One key of a `Record`."""
+
     key: str
     type: "Type"
     required: bool
     note: str = ""
-    """Its description and constraints, on one line."""
+    """The field's description and constraints, on one line."""
 
 
 @dataclass(eq=False)
 class Record:
-    """A `TypedDict`. Only through these can a type refer to itself."""
+    """A `TypedDict`. It is the only kind of type that can refer to itself.
+
+    It `is_open` if its schema asks for other keys besides its fields.
+    """
 
     name: str
     is_open: bool
@@ -56,7 +69,7 @@ NONE = Plain("None")
 
 
 def either(types: Iterable[Type]) -> Type:
-    """The simplest union of some types."""
+    """Return the simplest union of the types, with their literals merged and `None` last."""
     flat = [m for each in types for m in (each.members if isinstance(each, Either) else [each])]
     if not flat or ANY in flat:
         return ANY
@@ -69,10 +82,14 @@ def either(types: Iterable[Type]) -> Type:
 
 def annotation(
     kind: Type,
-    spell: Callable[[Record], str] = lambda record: record.name,
+    name_of: Callable[[Record], str] = lambda record: record.name,
     max_values: int | None = None,
 ) -> str:
-    """Source for a type. With `max_values`, long enums are cut, which only a reader will accept."""
+    """Return the source text of a type.
+
+    With `max_values`, a long enum is cut short. The text is then for a reader, and is no longer
+    valid Python.
+    """
     match kind:
         case Plain(name):
             return name
@@ -81,33 +98,33 @@ def annotation(
             rest = [f"... {len(values) - len(shown)} more"] if shown != values else []
             return f"Literal[{', '.join([*shown, *rest])}]"
         case ListOf(item):
-            return f"list[{annotation(item, spell, max_values)}]"
+            return f"list[{annotation(item, name_of, max_values)}]"
         case DictOf(value):
-            return f"dict[str, {annotation(value, spell, max_values)}]"
+            return f"dict[str, {annotation(value, name_of, max_values)}]"
         case Either(members):
-            return " | ".join(annotation(member, spell, max_values) for member in members)
+            return " | ".join(annotation(member, name_of, max_values) for member in members)
         case Record():
-            return spell(kind)
+            return name_of(kind)
 
 
 def records_in(types: Iterable[Type]) -> list[Record]:
-    """Every record that these types lead to, the nearest first."""
-    found = list(dict.fromkeys(record for kind in types for record in _named_in(kind)))
+    """Return every record that these types refer to, directly or not, with the nearest first."""
+    found = list(dict.fromkeys(record for kind in types for record in _direct_records(kind)))
     seen = set(found)
-    for record in found:  # It grows as it is read.
-        for inner in (inner for each in record.fields for inner in _named_in(each.type)):
+    for record in found:  # The loop also visits the records that it appends.
+        for inner in (inner for each in record.fields for inner in _direct_records(each.type)):
             if inner not in seen:
                 seen.add(inner)
                 found.append(inner)
     return found
 
 
-def _named_in(kind: Type) -> Iterator[Record]:
+def _direct_records(kind: Type) -> Iterator[Record]:
     match kind:
         case Record():
             yield kind
         case ListOf(inner) | DictOf(inner):
-            yield from _named_in(inner)
+            yield from _direct_records(inner)
         case Either(members):
             for member in members:
-                yield from _named_in(member)
+                yield from _direct_records(member)

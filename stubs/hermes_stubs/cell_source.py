@@ -1,4 +1,4 @@
-"""A cell as plain Python, with every line where its author put it."""
+"""Parses a cell as plain Python, turning its magics into calls and keeping its line numbers."""
 
 import ast
 import keyword
@@ -11,10 +11,10 @@ from typing import Any
 
 MAX_CHARACTERS = 200_000
 _FILE_NAME = "<hermes cell>"
-# IPython reads the whole cell again for each magic.
+# IPython reads the whole cell again for each magic, so this limits the total that it reads.
 _MAX_CHARACTERS_REREAD = 1_000_000
 _AUTOMAGIC = re.compile(r"\s*([\w.]+)[ \t]+[^=\s].*\s*")
-# Valid Python too, but far more likely a magic: `ls -la`, `cd /tmp`, `pwd`.
+# Lines such as `ls -la`, `cd /tmp` and `pwd` are valid Python, but are far more likely magics.
 _LIKE_A_COMMAND = re.compile(r"\s*((cat|cd|ls|mkdir|pip|uv) +[-/].*|cd|env|ls|pwd|whos?)\s*")
 _OTHER_LINE_BREAKS = re.compile("[\v\f\x1c-\x1e\x85\u2028\u2029]")
 _TIMED = re.compile(r"(\s*)get_ipython\(\)\.run_line_magic\('time', (.*)\)\s*")
@@ -22,18 +22,23 @@ _TIMED = re.compile(r"(\s*)get_ipython\(\)\.run_line_magic\('time', (.*)\)\s*")
 
 @dataclass(frozen=True)
 class Source:
+    """A cell as plain Python, and its syntax tree."""
+
     text: str
     tree: ast.Module
 
 
 def read_cell(code: str, *, automagic: bool = True) -> Source | None:
-    """None if only a kernel can tell what the cell means. Raises SyntaxError."""
+    """Parse a cell, or return None if only a kernel can tell what it means. Raises SyntaxError.
+
+    With `automagic`, a cell of one line may be a magic that lacks its percent sign.
+    """
     if len(code) > MAX_CHARACTERS or (automagic and _LIKE_A_COMMAND.fullmatch(code)):
         return None
     with _cell_warnings_ignored():
         try:
             return _read(code, automagic)
-        # Python 3.11 raises SystemError if a thread parses while another is part of the way.
+        # Python 3.11 raises SystemError if two threads parse at the same time.
         except (RecursionError, MemoryError, SystemError, ValueError):
             return None
 
@@ -63,10 +68,12 @@ def _read(code: str, automagic: bool) -> Source | None:
         bare = _AUTOMAGIC.fullmatch(code) if automagic else None
         if bare and not keyword.iskeyword(bare[1]):
             return None
-        if (text := _without_magics(code)) is None:
+        text = _without_magics(code)
+        if text is None:
             return None
         source = Source(text, ast.parse(text, _FILE_NAME))
-    # IPython compiles a statement only when its turn comes, so it finds a stray `return` late.
+    # Some errors, such as a stray `return`, show only on compiling. IPython compiles each statement
+    # just before it runs, so a cell that exits early might never reach one.
     if not re.search(r"exit|quit|Exit", code):
         for statement in source.tree.body:
             unit = ast.Module([statement], [])
@@ -75,14 +82,16 @@ def _read(code: str, automagic: bool) -> Source | None:
 
 
 def _without_magics(code: str) -> str | None:
-    # Imported late: it takes a fifth of a second, and most hosts never see a magic.
+    """Return the cell with its magics as Python, or None if that cannot be done exactly."""
+    # This import takes a fifth of a second, and most hosts never see a magic.
     from IPython.core.inputtransformer2 import TransformerManager
 
     manager: Any = TransformerManager()  # type: ignore[no-untyped-call]
     written = lines = (code if code.endswith("\n") else f"{code}\n").splitlines(keepends=True)
     for clean_up in manager.cleanup_transforms:
         lines = clean_up(lines)
-    # The kernel spares string literals this clean-up, and breaks lines only where Python does.
+    # Unlike IPython, our kernel does not clean up inside string literals, and breaks lines only
+    # where Python does. Give up wherever the two could differ.
     is_changed = lines != written[len(written) - len(lines) :]
     if _OTHER_LINE_BREAKS.search(code) or (is_changed and re.search(r"'''|\"\"\"|\\\n", code)):
         return None
@@ -99,15 +108,16 @@ def _without_magics(code: str) -> str | None:
             return None
         if not changed:
             return "".join(map(_without_timing, lines))
-        # A magic that was continued over several lines has become one.
+        # A magic that spanned several lines is now one line, so add blank lines in their place.
         end = 1 + next((n for n, line in enumerate(after) if line != lines[n]), len(after))
         lines = after[:end] + ["\n"] * (len(lines) - len(after)) + after[end:]
     return None
 
 
 def _without_timing(line: str) -> str:
-    """`%time statement` runs the statement once, among the cell's own variables."""
-    if timed := _TIMED.fullmatch(line):
+    """Replace `%time statement` with the statement, which runs once in the cell's own scope."""
+    timed = _TIMED.fullmatch(line)
+    if timed:
         try:
             statement = ast.literal_eval(timed[2])
             # A dash starts an option, and IPython fills in what has braces or a dollar sign.

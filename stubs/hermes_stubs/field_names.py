@@ -13,7 +13,7 @@ from hermes_stubs.search import stem, words
 
 MAX_FIELDS = 40
 UNREAD = "..."
-"""Stands for the keys of a dict that was read only in part."""
+"""The key that replaces the remaining keys of a dict that was read only in part."""
 
 _MAX_TEXT_LENGTH = 300
 _LIKE_A_NAME = re.compile(r"[_$@]{0,2}[A-Za-z][A-Za-z_]{0,39}\d{0,2}")
@@ -35,7 +35,7 @@ _COMMON_STEMS = frozenset(map(stem, _COMMON_WORDS.split()))
 
 
 def vocabulary(text: str) -> frozenset[str]:
-    """The words that a field's name may be made of, for a tool that is described by `text`."""
+    """Return the stems that a field's name may consist of, for a tool that `text` describes."""
     return _COMMON_STEMS | set(map(stem, words(text[:_MAX_TEXT_LENGTH])))
 
 
@@ -46,34 +46,39 @@ def field_names(
     columns: Collection[str],
     data: Collection[str],
 ) -> list[str]:
-    """The keys that may be shown.
+    """Return the keys of `value` that are field names, and so may be shown.
 
-    `known` is a `vocabulary`, `columns` are the keys that the rows of the value's list share, and
-    `data` are strings that are known to be data.
+    `known` comes from `vocabulary`. If the value is a row of a list, `columns` are the keys that
+    all the rows share. `data` are strings that are known to be data.
     """
     if len(value) > 5 * MAX_FIELDS:
         return []
     keys = [key for key in islice(value, MAX_FIELDS) if key != UNREAD]
-    plain = [key for key in keys if key not in data and _LIKE_A_NAME.fullmatch(key)]
-    common = [key for key in plain if all(stem(word) in known for word in words(key))]
-    # A table keyed by data holds one kind of thing. A record seldom does.
+    name_like = [key for key in keys if key not in data and _LIKE_A_NAME.fullmatch(key)]
+    common = [key for key in name_like if all(stem(word) in known for word in words(key))]
+    # When the keys are data, the values tend to have one type. A record's values seldom do.
     is_mixed = len({_kind(value[key]) for key in keys} - {type(None)}) > 1
-    if len(plain) == len(keys) and is_mixed and 4 * len(common) >= len(keys):
-        return [key for key in keys if key in common or not _stands_out(key, value, common)]
-    evident = [key for key in plain if key in common or key in columns]
-    return evident if is_mixed or 2 * len(evident) >= len(keys) else []
+    if len(name_like) == len(keys) and is_mixed and 4 * len(common) >= len(keys):
+        return [key for key in keys if key in common or not _looks_like_data(key, value, common)]
+    likely_fields = [key for key in name_like if key in common or key in columns]
+    return likely_fields if is_mixed or 2 * len(likely_fields) >= len(keys) else []
 
 
-def _stands_out(key: str, record: Mapping[str, Any], common: list[str]) -> bool:
-    """Whether it looks like data beside fields: `{"total": 2, "alice": {...}, "bob": {...}}`."""
+def _looks_like_data(key: str, record: Mapping[str, Any], common: list[str]) -> bool:
+    """Return whether a key looks like data among fields.
+
+    In `{"total": 2, "alice": {...}, "bob": {...}}`, the last two keys do.
+    """
     if key[0].isupper() and not any(name[0].isupper() for name in common):
         return True
     inner = record[key]
     if not isinstance(inner, dict) or len(inner) > MAX_FIELDS:
         return False
-    rivals = [record[other] for other in islice(record, MAX_FIELDS) if other not in (key, *common)]
+    siblings = [
+        record[other] for other in islice(record, MAX_FIELDS) if other not in (key, *common)
+    ]
     names_itself = any(item == key for item in inner.values())
-    return names_itself or any(isinstance(r, dict) and r.keys() == inner.keys() for r in rivals)
+    return names_itself or any(isinstance(r, dict) and r.keys() == inner.keys() for r in siblings)
 
 
 def _kind(value: Any) -> type:

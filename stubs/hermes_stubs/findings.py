@@ -1,4 +1,4 @@
-"""What a check finds wrong with a cell, and how that is put."""
+"""The problems that a static check finds in a cell, and their messages."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -16,8 +16,10 @@ _MAX_SHOWN = 10
 
 @dataclass(frozen=True)
 class Finding:
+    """One problem in a cell."""
+
     line: int | None
-    """None if it is about the check itself."""
+    """The line in the cell, or None if the problem is with the checker itself."""
     kind: Literal["syntax", "unknown_tool", "arguments", "type", "checker"]
     message: str
 
@@ -26,6 +28,7 @@ class Finding:
 
 
 def report(findings: Sequence[Finding]) -> str:
+    """Return the first few findings as text, one on each line."""
     lines = [str(finding) for finding in findings[:_MAX_SHOWN]]
     rest = [f"and {len(findings) - _MAX_SHOWN} more"] if len(findings) > _MAX_SHOWN else []
     return "\n".join(lines + rest)
@@ -37,8 +40,10 @@ def syntax_error(error: SyntaxError) -> Finding:
 
 
 def unknown_tool(use: Use, known: Iterable[str]) -> Finding:
+    """Return the finding for a tool that does not exist, suggesting similar `known` names."""
     name = use.tool.name if use.tool.server is None else f"{use.tool.server}/{use.tool.name}"
-    if close := nearest(name, known):
+    close = nearest(name, known)
+    if close:
         advice = f"Did you mean {' or '.join(close)}?"
     else:
         advice = "search_tools finds tools by a few words."
@@ -48,9 +53,9 @@ def unknown_tool(use: Use, known: Iterable[str]) -> Finding:
 
 
 def unknown_arguments(given: Arguments, spec: ToolSpec) -> list[str]:
-    """Those that the schema forbids, and those that are a slip for one that is left out."""
+    """Return the given arguments that the schema forbids, or that are typos for absent ones."""
     schema = spec.input_schema
-    # In older drafts a `$ref` voids the keywords beside it.
+    # Older drafts of JSON Schema ignore the keywords beside a `$ref`.
     if takes_other_arguments(schema) or {"patternProperties", "$ref"} & {*schema}:
         return []
     known = parameters(schema)
@@ -63,6 +68,7 @@ def unknown_arguments(given: Arguments, spec: ToolSpec) -> list[str]:
 
 
 def wrong_arguments(use: Use, spec: ToolSpec, name: str, unknown: Sequence[str]) -> Finding | None:
+    """Return the finding for unknown, positional or missing arguments, if there are any."""
     given = use.arguments or Arguments(complete=False)
     absent = [
         p for p in parameters(spec.input_schema) if not {p.name, p.python_name} & {*given.names}

@@ -1,4 +1,4 @@
-"""A tool's arguments and result, as Python types."""
+"""Describes a tool's arguments and result as Python types."""
 
 import math
 from dataclasses import dataclass
@@ -11,25 +11,29 @@ from hermes_stubs.reading import TypeReader
 from hermes_stubs.schemas import Schema, keyword, parts_of
 from hermes_stubs.spec import ToolSpec
 
-# What generated source itself uses, and so no record may be called.
+# Generated source uses these names itself, so no record may have one of them.
 _RESERVED = ("Any", "False", "Literal", "Media", "None", "NotRequired", "True", "TypedDict")
 _MAX_DEFAULT_LENGTH = 60
 
 
 @dataclass(frozen=True)
 class Argument:
+    """One keyword argument of a stub."""
+
     key: str
-    """As the server spells it."""
+    """The name as the server spells it. `name` is its spelling in Python."""
     name: str
     type: Type
     required: bool
     default: str
-    """Source for what the server assumes if it is left out, or `...`."""
+    """The source text of the server's default value, or `...` if it is not shown."""
     note: str
 
 
 @dataclass(frozen=True)
 class Interface:
+    """The arguments and the result of one tool."""
+
     arguments: list[Argument]
     rest: str | None
     """The name of the `**` parameter, if there is one."""
@@ -41,6 +45,7 @@ class Interface:
 
 
 def interface_of(spec: ToolSpec, name: str) -> Interface:
+    """Work out a tool's interface from its schemas. `name` is its stub name."""
     namer = Namer([*_RESERVED, name])
     schema = spec.input_schema
     reader = TypeReader(schema, namer, is_input=True)
@@ -67,17 +72,19 @@ def _argument(parameter: Parameter, reader: TypeReader, root: Schema) -> Argumen
 
 def _default_source(value: Any, kind: Type) -> str:
     if value is None:
-        # Beside a type that excludes it, None would invite a call that fails.
+        # If the type excludes None, showing it as the default would suggest a call that fails.
         members = kind.members if isinstance(kind, Either) else (kind,)
         return "None" if NONE in members or kind == ANY else "..."
     is_number = isinstance(value, int | float) and abs(value) < 2**63 and math.isfinite(value)
     if is_number or isinstance(value, str) or value in ([], {}):
-        return source if len(source := repr(value)) <= _MAX_DEFAULT_LENGTH else "..."
+        source = repr(value)
+        return source if len(source) <= _MAX_DEFAULT_LENGTH else "..."
     return "..."
 
 
 def _result(spec: ToolSpec, namer: Namer) -> Type:
-    if (schema := spec.output_schema) is None:
+    schema = spec.output_schema
+    if schema is None:
         return ANY
     reader = TypeReader(schema, namer)
     kind = reader.read(schema["properties"]["result"] if spec.wraps_result else schema, "result")

@@ -1,4 +1,4 @@
-"""A tool's parameters, and their spelling in Python."""
+"""Reads a tool's parameters from its input schema, and gives each a Python name."""
 
 import re
 from collections.abc import Iterable
@@ -9,27 +9,29 @@ from hermes_stubs.names import identifier
 from hermes_stubs.schemas import (
     Schema,
     alternatives,
-    invites_other_keys,
+    asks_for_other_keys,
     keyword,
-    needed_names,
     parts_of,
     properties_of,
+    required_without_default,
 )
 
 
 @dataclass(frozen=True)
 class Parameter:
+    """One property of a tool's input schema."""
+
     name: str
-    """As the server spells it."""
+    """The name as the server spells it."""
     python_name: str
     schema: Any
     required: bool
 
 
 def parameters(input_schema: dict[str, Any]) -> list[Parameter]:
-    """The parameters that a schema names, the required ones first."""
+    """Return the parameters that a schema declares, with the required ones first."""
     parts = parts_of(input_schema, input_schema)
-    required = needed_names(parts, input_schema)
+    required = required_without_default(parts, input_schema)
     schemas = properties_of(parts)
     schemas |= {
         name: schema
@@ -37,40 +39,49 @@ def parameters(input_schema: dict[str, Any]) -> list[Parameter]:
         if name not in schemas
     }
 
-    # A name that is valid as it stands keeps it, so no spelling ever means two parameters.
+    # Names that are already valid are assigned first, so that no spelling means two parameters.
     taken = {name for name in schemas if identifier(name) == name}
-    spelt = {name: name for name in taken}
+    python_names = {name: name for name in taken}
     for name in sorted(schemas.keys() - taken):
         python_name = identifier(name)
         while python_name in taken:
             python_name += "_"
         taken.add(python_name)
-        spelt[name] = python_name
+        python_names[name] = python_name
 
-    found = [Parameter(name, spelt[name], schemas[name], name in required) for name in schemas]
+    found = [
+        Parameter(name, python_names[name], schemas[name], name in required) for name in schemas
+    ]
     return sorted(found, key=lambda parameter: not parameter.required)
 
 
 def takes_other_arguments(input_schema: dict[str, Any]) -> bool:
-    """Whether a signature needs `**kwargs`: the schema asks for more, or says nothing at all."""
+    """Return whether a stub needs `**kwargs`.
+
+    It does if the schema asks for other keys, or says nothing about its keys at all.
+    """
     parts = parts_of(input_schema, input_schema)
-    if invites_other_keys(parts):
+    if asks_for_other_keys(parts):
         return True
     is_closed = keyword(parts, "additionalProperties") is False
     return not is_closed and not isinstance(keyword(parts, "properties"), dict)
 
 
 def meant_as(given: str, declared: Iterable[str]) -> str | None:
-    """The name from which `given` is one slip away. `arg1` and `arg2` are no slip."""
+    """Return the declared name that `given` is a typo for, if there is one.
+
+    A typo is one letter that is added, missing, changed or swapped with the next. A different
+    digit, as in `arg1` and `arg2`, is not a typo.
+    """
     typed = _letters(given)
-    return next((name for name in declared if _is_slip(typed, _letters(name))), None)
+    return next((name for name in declared if _is_typo(typed, _letters(name))), None)
 
 
 def _letters(name: str) -> str:
     return re.sub(r"[_ -]", "", name).lower()
 
 
-def _is_slip(one: str, other: str) -> bool:
+def _is_typo(one: str, other: str) -> bool:
     if one == other or min(len(one), len(other)) < 3 or abs(len(one) - len(other)) > 1:
         return one == other
     pairs = enumerate(zip(one, other, strict=False))

@@ -1,4 +1,7 @@
-"""Finds the best Python type for a JSON Schema, else `Any`. The work is bounded for any schema."""
+"""Finds the closest Python type for a JSON Schema, and falls back to `Any`.
+
+A server may send any schema, so the steps, the depth and the number of records are limited.
+"""
 
 import re
 from collections import deque
@@ -37,7 +40,11 @@ _MAX_RECORDS = 300
 
 
 class TypeReader:
-    """Reads the types in one schema. Records get their fields in `finish`, so they can recur."""
+    """Reads the types in one schema.
+
+    Call `read` for each type, and then `finish`. Records get their fields only in that last step,
+    which lets a record refer to itself.
+    """
 
     def __init__(self, root: Schema, namer: Namer, *, is_input: bool = False) -> None:
         self._is_input = is_input
@@ -48,47 +55,54 @@ class TypeReader:
         self._steps = 0
 
     def read(self, schema: Any, hint: str) -> Type:
-        """`hint` names a record that has no name of its own."""
+        """Return the type for a schema. `hint` becomes the name of a record that has no title."""
         return self._read(schema, hint, [], ())
 
     def note(self, schema: Any) -> str:
-        """What a schema says that its type does not."""
+        """Return the description and the constraints of a schema, which its type cannot show."""
         parts = schemas.parts_of(schema, self._root)
         branches = [b for part in parts for b in schemas.alternatives(part) if isinstance(b, dict)]
         text = keyword(parts + branches, "description")
+        values = {key: keyword(parts, key) for key in _CONSTRAINTS}
         limits = [
-            f"{key} {value}"
-            for key in _CONSTRAINTS
-            if isinstance(value := keyword(parts, key), str | int | float)
+            f"{key} {each}" for key, each in values.items() if isinstance(each, str | int | float)
         ]
         constraints = f"({', '.join(limits)})" if limits else ""
         return one_line(f"{text if isinstance(text, str) else ''} {constraints}")
 
     def finish(self) -> None:
+        """Fill in the fields of every record that has been found."""
         while self._unfinished:
             record, parts = self._unfinished.popleft()
             required = schemas.required_names(parts)
             if self._is_input:
-                required = schemas.needed_names(parts, self._root)
+                required = schemas.required_without_default(parts, self._root)
             record.fields = [
                 Field(key, self.read(schema, key), key in required, self.note(schema))
                 for key, schema in schemas.properties_of(parts).items()
             ]
 
     def _read(self, schema: Any, hint: str, shared: list[Schema], path: tuple[int, ...]) -> Type:
-        """`shared` is what the union around this schema says of all its alternatives."""
+        """Read one schema.
+
+        If it is an alternative of a union, `shared` has the parts of that union, which apply to it
+        too. `path` has the ids of the schemas that enclose it.
+        """
         self._steps += 1
         if id(schema) in path or len(path) > _MAX_DEPTH or self._steps > _MAX_STEPS:
             return ANY
         own = schemas.parts_of(schema, self._root)
         parts, path = own + shared, (*path, id(schema))
-        if isinstance(reference := keyword(own, "$ref"), str) and len(own) > 1:
+        reference = keyword(own, "$ref")
+        if isinstance(reference, str) and len(own) > 1:
             hint = reference.rpartition("/")[2]
+        values = keyword(parts, "enum")
+        branches = next(filter(None, map(schemas.alternatives, own)), None)
         if any("const" in part for part in parts):
             kind = _literal([keyword(parts, "const")])
-        elif isinstance(values := keyword(parts, "enum"), list):
+        elif isinstance(values, list):
             kind = _literal(values)
-        elif branches := next(filter(None, map(schemas.alternatives, own)), None):
+        elif branches:
             kind = either(self._read(branch, hint, parts, path) for branch in branches)
         else:
             kind = either(self._of_type(name, parts, hint, path) for name in _type_names(parts))
@@ -97,7 +111,8 @@ class TypeReader:
     def _of_type(self, name: str, parts: list[Schema], hint: str, path: tuple[int, ...]) -> Type:
         if name == "array":
             items = keyword(parts, "items")
-            if isinstance(first := keyword(parts, "prefixItems", items), list):  # A tuple.
+            first = keyword(parts, "prefixItems", items)
+            if isinstance(first, list):  # The schema describes a tuple.
                 items = {"anyOf": [*first, *([items] if isinstance(items, dict) else [])]}
             return ListOf(self._read(items, f"{hint} item", [], path))
         if name != "object":
@@ -117,7 +132,7 @@ class TypeReader:
                 return DictOf(ANY)
             title = keyword(parts, "title")
             name = self._namer.take(_class_name(title if isinstance(title, str) else hint))
-            self._records[identity] = Record(name, schemas.invites_other_keys(parts)), parts
+            self._records[identity] = Record(name, schemas.asks_for_other_keys(parts)), parts
             self._unfinished.append(self._records[identity])
         return self._records[identity][0]
 
@@ -138,13 +153,15 @@ def _literal(values: list[Any]) -> Type:
 
 def _type_of_value(value: Any) -> Type:
     if isinstance(value, str):
-        has_surrogate = re.search("[\ud800-\udfff]", value)  # No checker can store one.
+        has_surrogate = re.search("[\ud800-\udfff]", value)  # Type checkers cannot store one.
         return Plain("str") if has_surrogate else OneOf((repr(value),))
     if isinstance(value, int):
         return OneOf((repr(value),)) if abs(value) < 2**63 else Plain("int")
     if isinstance(value, float):
         return Plain("float")
-    return NONE if value is None else ListOf(ANY) if isinstance(value, list) else DictOf(ANY)
+    if value is None:
+        return NONE
+    return ListOf(ANY) if isinstance(value, list) else DictOf(ANY)
 
 
 def _class_name(text: str) -> str:

@@ -9,7 +9,7 @@ _MAX_PARTS = 50
 
 
 def parts_of(schema: Any, root: Schema) -> list[Schema]:
-    """The schemas that a value must all fit: this one, and those behind its `$ref` and `allOf`."""
+    """Return the schemas that a value must fit: this one and those of its `$ref` and `allOf`."""
     parts: dict[int, Schema] = {}
     waiting = [schema]
     while waiting and len(parts) < _MAX_PARTS:
@@ -21,16 +21,18 @@ def parts_of(schema: Any, root: Schema) -> list[Schema]:
 
 
 def keyword(parts: list[Schema], key: str, default: Any = None) -> Any:
-    """The value of a keyword in the first part that has it."""
+    """Return the value of a keyword in the first part that has it."""
     return next((part[key] for part in parts if key in part), default)
 
 
 def listed(schema: Schema, key: str) -> list[Any]:
+    """Return the list under a keyword, or an empty list if the value is missing or malformed."""
     value = schema.get(key)
     return value if isinstance(value, list) else []
 
 
 def alternatives(schema: Schema) -> list[Any]:
+    """Return the schemas under `anyOf`, or else those under `oneOf`."""
     return listed(schema, "anyOf") or listed(schema, "oneOf")
 
 
@@ -38,8 +40,11 @@ def required_names(parts: list[Schema]) -> set[str]:
     return {name for part in parts for name in listed(part, "required") if isinstance(name, str)}
 
 
-def needed_names(parts: list[Schema], root: Schema) -> set[str]:
-    """Of an input. Zod lists as required each field that has a default, and then fills it in."""
+def required_without_default(parts: list[Schema], root: Schema) -> set[str]:
+    """Return the properties of an input that a caller really has to give.
+
+    Zod lists a property as required even if it has a default, and then fills it in.
+    """
     schemas = properties_of(parts)
     return {
         name
@@ -49,23 +54,27 @@ def needed_names(parts: list[Schema], root: Schema) -> set[str]:
 
 
 def properties_of(parts: list[Schema]) -> dict[str, Any]:
-    """Each property's schema. One that is required but not described may hold anything."""
+    """Return each property's schema. One that is required but not described may hold anything."""
     found: dict[str, Any] = {}
     for part in parts:
-        if isinstance(properties := part.get("properties"), dict):
+        properties = part.get("properties")
+        if isinstance(properties, dict):
             for name, schema in properties.items():
                 found[name] = {"allOf": [found[name], schema]} if name in found else schema
     return found | dict.fromkeys(sorted(required_names(parts) - found.keys()), True)
 
 
-def invites_other_keys(parts: list[Schema]) -> bool:
-    """Whether keys beyond `properties` are asked for. Silence allows them, but means a typo."""
+def asks_for_other_keys(parts: list[Schema]) -> bool:
+    """Return whether a schema explicitly asks for keys beyond its `properties`.
+
+    A schema that does not mention other keys allows them too, but there one is likely a typo.
+    """
     other = keyword(parts, "additionalProperties")
     return other is True or isinstance(other, dict) or bool(keyword(parts, "patternProperties"))
 
 
 def _resolve(reference: Any, root: Schema) -> Any:
-    """What a local JSON pointer names, or None. Nothing is ever fetched."""
+    """Return what a local JSON pointer refers to, or None. Remote references are never fetched."""
     if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         return None
     target: Any = root

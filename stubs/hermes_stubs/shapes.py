@@ -1,4 +1,4 @@
-"""What a tool's results have looked like: field names and types, and never a value."""
+"""Learns the shape of a tool's results. It keeps field names and types, and never a value."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -20,7 +20,7 @@ _SAMPLES = 5
 
 @dataclass
 class _Node:
-    """All that has been seen at one place in the results."""
+    """A summary of the values that have been seen at one place in the results."""
 
     seen: int = 0
     scalars: set[str] = field(default_factory=set)
@@ -29,21 +29,24 @@ class _Node:
     dicts: int = 0
     fields: dict[str, "_Node"] = field(default_factory=dict)
     others: "_Node | None" = None
-    """The values under keys that are not kept."""
+    """The values whose keys are not kept as field names."""
 
 
 class Shape:
-    """Its size, and the work of learning from a value, are bounded whatever the value."""
+    """The shape of one tool's results so far, which `str` gives as a type.
+
+    Its size is limited, and so is the work of learning from a value, however large that is.
+    """
 
     def __init__(self, about: str) -> None:
-        """`about` is the tool's name and description, whose words may well name its fields."""
+        """`about` is the tool's name and description, whose words are likely to name its fields."""
         self._vocabulary = vocabulary(about)
         self._root = _Node()
         self._nodes = 1
         self._visits = 0
 
     def learn(self, value: Any, data: Collection[str] = ()) -> None:
-        """`data` are strings that are no field names, such as the call's arguments."""
+        """Add a result. `data` are strings that name no field, such as the call's arguments."""
         self._visits = 0
         self._learn(self._root, value, 0, (), data)
 
@@ -57,14 +60,16 @@ class Shape:
     ) -> None:
         node.seen += 1
         self._visits += 1
-        has_room = depth < _MAX_DEPTH and self._visits < _MAX_VISITS and self._nodes < _MAX_NODES
+        is_within_limits = (
+            depth < _MAX_DEPTH and self._visits < _MAX_VISITS and self._nodes < _MAX_NODES
+        )
         if isinstance(value, list):
             node.lists += 1
-            if has_room and value:
+            if is_within_limits and value:
                 self._learn_items(node, value, depth + 1, data)
         elif not isinstance(value, dict):
             node.scalars.add("None" if value is None else type(value).__name__)
-        elif has_room:
+        elif is_within_limits:
             self._learn_fields(node, value, depth + 1, columns, data)
         elif not node.dicts:
             node.scalars.add("dict")

@@ -1,4 +1,7 @@
-"""A tool's signature and documentation, as text for a reader who pays for every word."""
+"""Writes a tool's signature and documentation.
+
+The text goes into a model's context, so detail is dropped in steps until it fits a limit.
+"""
 
 import json
 import re
@@ -15,7 +18,7 @@ MAX_DESCRIBE_LENGTH = 1600
 
 @dataclass(frozen=True)
 class _Detail:
-    """How many characters of a description and of a note, and how many values of an enum."""
+    """A level of detail: the most characters of a description and a note, and values of an enum."""
 
     description: int
     note: int
@@ -23,33 +26,37 @@ class _Detail:
 
 
 _WHOLE = _Detail(10**9, 10**9, None)
-_EVER_SHORTER = (_WHOLE, _Detail(600, 160, 30), _Detail(400, 80, 12), _Detail(250, 0, 6))
+_DETAIL_LEVELS = (_WHOLE, _Detail(600, 160, 30), _Detail(400, 80, 12), _Detail(250, 0, 6))
 
 
 def signature(spec: ToolSpec, name: str) -> str:
-    """Such as `mcp__git__git_log(*, repo_path: str, max_count: int = 10)`, then its dicts' keys."""
+    """Return a tool's signature, followed by the keys of the dicts that it takes.
+
+    An example is `mcp__git__git_log(*, repo_path: str, max_count: int = 10)`.
+    """
     interface = interface_of(spec, name)
     records = records_in(interface.argument_types)
-    for detail in _EVER_SHORTER:
+    for detail in _DETAIL_LEVELS:
         lines = [_call(interface, name, detail), *_definitions(records, detail)]
-        if len(text := "\n".join(lines)) <= MAX_SIGNATURE_LENGTH:
+        text = "\n".join(lines)
+        if len(text) <= MAX_SIGNATURE_LENGTH:
             return text
     return _cut(lines, MAX_SIGNATURE_LENGTH, f"describe({name!r}) has more.")
 
 
 def describe(spec: ToolSpec, name: str, observed: str | None = None) -> str:
-    """The signature, the description and notes on the arguments, shortened until they fit.
+    """Return the signature, the description and notes on the arguments, shortened to fit.
 
-    `observed` is the shape of the results so far. It is shown if the schema leaves that open.
+    `observed` is the shape of the results so far. It is shown if the declared result has an `Any`.
     """
     interface = interface_of(spec, name)
     text = _declared(spec, name, interface)
-    if observed and _is_vague(interface.result):
+    if observed and _contains_any(interface.result):
         return f"{text}\nReturns (observed so far, not declared): {observed}"
     return text
 
 
-def _is_vague(result: Type) -> bool:
+def _contains_any(result: Type) -> bool:
     types = [result, *(field.type for record in records_in([result]) for field in record.fields)]
     return any(re.search(r"\bAny\b", annotation(kind, max_values=0)) for kind in types)
 
@@ -57,11 +64,11 @@ def _is_vague(result: Type) -> bool:
 def _declared(spec: ToolSpec, name: str, interface: Interface) -> str:
     records = records_in([*interface.argument_types, interface.result])
     more = f"In a cell, help('hermes_tools.{name}') has it all."
-    for detail in _EVER_SHORTER:
+    for detail in _DETAIL_LEVELS:
         returns = annotation(interface.result, max_values=detail.values)
         lines = [
             f"{_call(interface, name, detail)} -> {returns}",
-            *_prose(spec, interface, detail),
+            *_description_lines(spec, interface, detail),
             *_definitions(records, detail),
         ]
         text = "\n".join(lines if detail is _WHOLE else [*lines, f"[Shortened. {more}]"])
@@ -71,13 +78,14 @@ def _declared(spec: ToolSpec, name: str, interface: Interface) -> str:
 
 
 def documentation(spec: ToolSpec, interface: Interface) -> str:
-    """A stub's docstring, from which nothing is cut."""
+    """Return a stub's docstring, which is never shortened."""
     records = records_in([*interface.argument_types, interface.result])
     definitions = _definitions(records, _WHOLE, with_notes=True)
-    return "\n".join([*_prose(spec, interface, _WHOLE), *definitions])
+    return "\n".join([*_description_lines(spec, interface, _WHOLE), *definitions])
 
 
 def parameter_list(interface: Interface, max_values: int | None = None) -> str:
+    """Return the text between the parentheses of a stub's signature."""
     parts = [
         f"{argument.name}: {annotation(argument.type, max_values=max_values)}"
         + ("" if argument.required else f" = {argument.default}")
@@ -91,7 +99,7 @@ def _call(interface: Interface, name: str, detail: _Detail) -> str:
     return f"{name}({parameter_list(interface, detail.values)})"
 
 
-def _prose(spec: ToolSpec, interface: Interface, detail: _Detail) -> list[str]:
+def _description_lines(spec: ToolSpec, interface: Interface, detail: _Detail) -> list[str]:
     description = shorten(printable(spec.description).strip(), detail.description)
     notes = [
         f"  {argument.name}: {shorten(argument.note, detail.note)}"
@@ -118,6 +126,7 @@ def _definitions(records: list[Record], detail: _Detail, *, with_notes: bool = F
 
 
 def quoted(key: str) -> str:
+    """Return a dict's key in double quotes, with unprintable characters escaped."""
     return printable(json.dumps(key, ensure_ascii=False))
 
 

@@ -1,4 +1,7 @@
-"""The source from which a kernel makes one stub. A server's text appears only as literals."""
+"""Writes the source from which a kernel makes one stub.
+
+Text from a server appears in it only inside string literals, so it can never run as code.
+"""
 
 from hermes_stubs.annotations import annotation, records_in
 from hermes_stubs.interface import interface_of
@@ -9,7 +12,7 @@ FUNCTION = "stub"
 
 
 def stub_source(spec: ToolSpec, name: str) -> str:
-    """A module whose function `stub` has the tool's signature and docstring."""
+    """Return a module whose function `stub` has the tool's signature and docstring."""
     interface = interface_of(spec, name)
     records = records_in([*interface.argument_types, interface.result])
     lines = ["from typing import Any, Literal, NotRequired, TypedDict"]
@@ -30,4 +33,5 @@ def stub_source(spec: ToolSpec, name: str) -> str:
 
 
 def field_type(source: str, required: bool) -> str:
+    """Return the annotation of a `TypedDict` field, given the source of its type."""
     return source if required else f"NotRequired[{source}]"

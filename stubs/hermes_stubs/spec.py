@@ -1,4 +1,4 @@
-"""What a tool's listing says about how to call it."""
+"""A tool's identity, and what its server's listing says about how to call it."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ HOST = "host"
 
 
 class ToolId(NamedTuple):
-    """A tool's identity: the names as the config and the server spell them."""
+    """A tool's identity: its server's name in the config, and its own name on that server."""
 
     server: str
     tool: str
@@ -19,7 +19,10 @@ class ToolId(NamedTuple):
 
 @dataclass(frozen=True)
 class ToolSpec:
-    """Every field but `id.server` is a server's own text: it may be malformed, or hostile."""
+    """A tool's description and schemas.
+
+    All but `id.server` comes from the server, and so may be malformed or hostile.
+    """
 
     id: ToolId
     description: str = ""
@@ -33,8 +36,8 @@ class ToolSpec:
         properties = schema.get("properties")
         if not isinstance(properties, dict) or properties.keys() != {"result"}:
             return False
-        # The official SDK's wrapper is bare, where a model of the user's own has a title. Earlier
-        # releases named it after the tool's function, and FastMCP marks its own.
+        # The official SDK's wrapper has no title, whereas a user's own model has one. Earlier
+        # releases of the SDK named it after the tool's function, and FastMCP adds a marker to it.
         if schema.keys() - {"$defs"} == {"type", "properties", "required"}:
             return bool(schema["required"] == ["result"])
         function = str(self.input_schema.get("title")).removesuffix("Arguments")

@@ -1,10 +1,10 @@
-"""Makes a server's text safe to show, and short."""
+"""Makes text from a server safe to show, and shortens it."""
 
 from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
-    """With control characters and lone surrogates spelt out. Line breaks stay."""
+    """Escape control characters and lone surrogates, but keep line breaks."""
     lines = text.replace("\r\n", "\n").expandtabs(4).split("\n")
     return "\n".join(line if line.isprintable() else _escape(line) for line in lines)
 
@@ -18,7 +18,7 @@ def shorten(text: str, limit: int) -> str:
 
 
 def docstring(text: str, indent: str = "") -> str:
-    """An indented string literal. Nothing in `text` can end it early."""
+    """Return `text` as an indented docstring. Nothing in the text can end the literal early."""
     escaped = printable(text).replace("\\", "\\\\").replace('"', '\\"')
     lines = f'"""{escaped}"""'.split("\n")
     return "\n".join(f"{indent}{line}".rstrip() for line in lines)
@@ -29,7 +29,7 @@ def _escape(line: str) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """A table's lines. No text in it can start another."""
+    """Return the lines of a table. Line breaks in its text are escaped, so none can fake a row."""
     rows = [[text if text.isprintable() else _escape(text) for text in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -1,4 +1,4 @@
-"""A cell as a module for a type checker, which must be told of the names that are already there."""
+"""Turns a cell into a module for a type checker, declaring the variables that already exist."""
 
 import ast
 import re
@@ -9,19 +9,22 @@ from hermes_stubs.names import identifier, may_name_tool_of
 from hermes_stubs.scope import MODULE, Meaning, ToolRef, names_bound_by
 
 PRELUDE_LINES = 1
-_IPYTHONS = re.compile(r"get_ipython|display|In|Out|_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code")
+_IPYTHON_NAMES = re.compile(r"get_ipython|display|In|Out|_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code")
 
 
 def as_module(source: Source, earlier: Mapping[str, Meaning], stubs: Mapping[ToolRef, str]) -> str:
-    """`stubs` has the names in `hermes_tools` of the tools that `earlier` holds."""
+    """Return the cell, after one line that declares the earlier variables that it uses.
+
+    `stubs` gives the name in `hermes_tools` of each tool that a variable in `earlier` holds.
+    """
     nodes = [node for node in ast.walk(source.tree) if isinstance(node, ast.Name)]
     assigned = {node.id for node in nodes if not isinstance(node.ctx, ast.Load)}
-    # Of two definitions a checker keeps the first, and the cell's own says more than ours.
+    # A checker keeps the first of two definitions, so do not declare what the cell defines itself.
     defined = {name for statement in source.tree.body for name in _declared_by(statement)}
     prelude = ["import typing as _hermes_typing"]
     for name in sorted({node.id for node in nodes} - defined):
         meaning = earlier.get(name)
-        if meaning is None and not _IPYTHONS.fullmatch(name):
+        if meaning is None and not _IPYTHON_NAMES.fullmatch(name):
             continue
         export = stubs.get(meaning) if isinstance(meaning, ToolRef) else None
         export = str(meaning) if meaning in ("tools", "call") else export
@@ -35,7 +38,7 @@ def as_module(source: Source, earlier: Mapping[str, Meaning], stubs: Mapping[Too
 
 
 def may_name(text: str, server: str, earlier: Mapping[str, Meaning]) -> bool:
-    """Whether a cell seems to use a server's tools anywhere, in code that may not run too."""
+    """Return whether a cell seems to use a server's tools, even in code that may not run."""
     if any(may_name_tool_of(stub, server) for stub in re.findall(r"\bmcp__\w+", text)):
         return True
     owners = {"tools", *(name for name, meaning in earlier.items() if meaning == "tools")}
@@ -46,7 +49,7 @@ def may_name(text: str, server: str, earlier: Mapping[str, Meaning]) -> bool:
 
 
 def _without_async_blocks(source: Source) -> str:
-    """mypy gives up at a top-level `async with` or `async for`, so it gets the plain forms."""
+    """Remove `async` from `async with` and `async for`, since mypy stops at a top-level one."""
     outside = [node for node in source.tree.body if not isinstance(node, ast.AsyncFunctionDef)]
     blocks = [
         node
@@ -60,7 +63,7 @@ def _without_async_blocks(source: Source) -> str:
 
 
 def is_due_to_async(message: str, source: Source) -> bool:
-    """Whether an error may be about a plain form that `as_module` put in."""
+    """Return whether a checker's error may have been caused by the removal of `async`."""
     is_about_protocol = re.search(r'"__(enter|exit|iter|next)__"', message) is not None
     return is_about_protocol and _without_async_blocks(source) != source.text
 

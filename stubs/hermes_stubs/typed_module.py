@@ -1,4 +1,4 @@
-"""`hermes_tools.pyi`: the whole module, for type checkers and editors."""
+"""Writes `hermes_tools.pyi`, which declares the whole module for type checkers and editors."""
 
 import ast
 import builtins
@@ -61,14 +61,14 @@ def module_interface(specs: Mapping[str, ToolSpec], template: str) -> str:
 
 
 def in_public_names(message: str) -> str:
-    """A checker's message, with the interface's private classes named as a cell spells them."""
+    """Replace the private class names in a checker's message with the names that a cell uses."""
     message = re.sub(r'"__call__" of (?="_mcp__)', "", message)
     message = message.replace('"_Servers"', '"tools"').replace('"_Server_', '"tools.')
     return message.replace('"_mcp__', '"mcp__')
 
 
 def members_by_server(specs: Mapping[str, ToolSpec]) -> dict[str, dict[str, str]]:
-    """The stub name behind each `tools.server.attribute`. One with two meanings is left out."""
+    """Return the stub name for each `tools.server.attribute`, leaving out ambiguous ones."""
     claims: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name, spec in specs.items():
         server = spec.id.server
@@ -81,7 +81,7 @@ def members_by_server(specs: Mapping[str, ToolSpec]) -> dict[str, dict[str, str]
 
 
 def _is_special(name: str) -> bool:
-    """In a class, Python gives such a name a meaning of its own, or mangles it."""
+    """Return whether Python would mangle this name in a class, or give it a special meaning."""
     return name.startswith("__") and bool(name.strip("_"))
 
 
@@ -102,7 +102,7 @@ def _namespace(name: str, members: dict[str, str]) -> str:
 
 
 class _ToolWriter:
-    """A tool is an instance of a class of its own, so that a checker's messages name it."""
+    """Writes one tool. Each has a class of its own, so that a checker's messages name the tool."""
 
     def __init__(self, spec: ToolSpec, name: str, class_name: str, namer: Namer) -> None:
         self._spec, self._name, self._class = spec, name, class_name
@@ -117,7 +117,7 @@ class _ToolWriter:
     def write(self) -> str:
         interface = self._interface
         parameters = self._parameters(interface)
-        result = annotation(interface.result, self._spell)
+        result = annotation(interface.result, self._record_annotation)
         item = "Mapping[str, Any]" if interface.rest else self._item
         text = documentation(self._spec, interface)
         lines = [
@@ -135,16 +135,16 @@ class _ToolWriter:
 
     def _parameters(self, interface: Interface) -> str:
         parts = [
-            f"{argument.name}: {annotation(argument.type, self._spell)}"
+            f"{argument.name}: {annotation(argument.type, self._record_annotation)}"
             + ("" if argument.required else " = ...")
             for argument in interface.arguments
         ]
-        receiver = Namer(argument.name for argument in interface.arguments)
-        first = "self" if receiver.take("self") == "self" else receiver.take("_self")
+        namer = Namer(argument.name for argument in interface.arguments)
+        first = "self" if namer.take("self") == "self" else namer.take("_self")
         rest = [f"**{interface.rest}: Any"] if interface.rest else []
         return ", ".join([first, "/", *["*"][: len(parts)], *parts, *rest])
 
-    def _spell(self, record: Record) -> str:
+    def _record_annotation(self, record: Record) -> str:
         # mypy has no open TypedDict yet, and must not reject keys that the schema asks for.
         is_open = record.is_open or any(not _is_declarable(field.key) for field in record.fields)
         name = self._records[record]
@@ -152,16 +152,17 @@ class _ToolWriter:
 
     def _typed_dict(self, record: Record) -> str:
         fields = {
-            field.key: field_type(annotation(field.type, self._spell), field.required)
+            field.key: field_type(annotation(field.type, self._record_annotation), field.required)
             for field in record.fields
         }
         return _declare(self._records[record], fields)
 
     def _item_dict(self) -> str:
-        """One item of `.map`, in which a renamed parameter may have either spelling."""
+        """Declare an item of `.map`, in which a renamed parameter may have either spelling."""
         fields = {
             key: field_type(
-                annotation(each.type, self._spell), each.required and each.key == each.name
+                annotation(each.type, self._record_annotation),
+                each.required and each.key == each.name,
             )
             for each in self._interface.arguments
             for key in (each.name, each.key)
@@ -183,6 +184,7 @@ def _map_method(item: str, result: str) -> list[str]:
 
 
 def spellings(name: str) -> list[str]:
+    """Return a stub name, followed by Hermes Agent's spelling of it if that differs."""
     is_mcp = name.startswith("mcp__")
     return list(dict.fromkeys([name, hermes_name(name)])) if is_mcp else [name]
 
@@ -197,7 +199,7 @@ def _declare(name: str, fields: dict[str, str]) -> str:
 
 
 def _qualify(text: str, hidden: set[str]) -> str:
-    """Spell `list` as `_builtins.list`, and so on, where a host function has taken the name."""
+    """Write `list` as `_builtins.list`, and so on, where a registered function hides the name."""
 
     class Qualifier(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.expr:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hermes_stubs.schemas import Schema, alternatives, listed, needed_names, parts_of
+from hermes_stubs.schemas import Schema, alternatives, listed, parts_of, required_without_default
 
 _ONE = ("items", "additionalProperties", "additionalItems", "then", "else")
 _LISTS = ("allOf", "anyOf", "oneOf", "prefixItems", "items")
@@ -26,7 +26,7 @@ def as_meant(root: Schema) -> Schema:
             elif key in _ONE:
                 new[key] = copy(inner, depth + 1)
         if names := listed(schema, "required"):
-            needed = needed_names(parts_of(schema, root), root)
+            needed = required_without_default(parts_of(schema, root), root)
             new["required"] = [n for n in names if not isinstance(n, str) or n in needed]
             if not new["required"]:
                 del new["required"]

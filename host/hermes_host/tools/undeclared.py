@@ -37,7 +37,7 @@ class DeclaredKeys:
             waiting += [(branch, is_described) for branch in branches]
             may_be_object = "object" in str(schemas.keyword(parts, "type", "object"))
             is_free = may_be_object and not (is_described or branches)
-            self._is_open |= is_free or schemas.invites_other_keys(parts)
+            self._is_open |= is_free or schemas.asks_for_other_keys(parts)
         conditional = ("if", "dependentSchemas", "dependencies", "unevaluatedProperties")
         self._is_open |= bool(waiting) or any(key in p for p in self._parts for key in conditional)
         self._properties: dict[str, list[Any]] = {}

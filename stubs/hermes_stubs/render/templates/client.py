@@ -58,7 +58,7 @@ class Media:
 
 
 class _Connection:
-    """One cell on a host. After its block, `result` is that cell's result."""
+    """One open cell on a host. After the `with` block, `result` is that cell's result."""
 
     def __init__(self, endpoint: str, token: str) -> None:
         self.result: dict[str, Any] | None = None
@@ -67,15 +67,15 @@ class _Connection:
         self._cell = ""
 
     def _send(self, method: str, path: str, body: Any = None) -> Any:
-        data = _json.dumps(body, default=_refuse).encode()
+        data = _json.dumps(body, default=_reject_non_json).encode()
         kind = _http.HTTPSConnection if self._url.scheme == "https" else _http.HTTPConnection
         path, sent = f"{self._url.path.rstrip('/').removesuffix('/mcp')}/v1/cells{path}", False
         try:
-            with _contextlib.closing(kind(self._url.netloc, timeout=3600)) as link:
-                link.connect()
+            with _contextlib.closing(kind(self._url.netloc, timeout=3600)) as http:
+                http.connect()
                 sent = True
-                link.request(method, path, data, self._headers)
-                response = link.getresponse()
+                http.request(method, path, data, self._headers)
+                response = http.getresponse()
                 reply = _json.loads(response.read())
         except (OSError, ValueError, _http.HTTPException) as error:
             message = f"The host at {self._url.netloc} gave no answer ({type(error).__name__})."
@@ -135,20 +135,21 @@ def _connect(
     finally:
         _open.remove(connection)
         _current.reset(outer)
-        with _contextlib.suppress(ToolUnavailable):  # It has timed out, or the host has gone.
+        with _contextlib.suppress(ToolUnavailable):  # The cell timed out, or the host has gone.
             connection.result = connection._send("DELETE", connection._cell + query)
 
 
 def _connection(name: str) -> _Connection:
-    # A thread inherits no context, but with one block open there is no doubt.
-    if connection := _current.get(_open[0] if len(_open) == 1 else None):
+    # A new thread does not inherit `_current`, so it uses the open connection if there is only one.
+    connection = _current.get(_open[0] if len(_open) == 1 else None)
+    if connection:
         return connection
     raise ToolUnavailable(
         f"{name} works only in a hermes-kernel cell, or in a `with connect():` block.", name
     )
 
 
-def _refuse(value: Any) -> Any:
+def _reject_non_json(value: Any) -> Any:
     problem = getattr(value, "problem", f"has the type {type(value).__name__}")
     raise InvalidArguments(f"Nothing was sent, since a value has no JSON form: {problem}.")
 
@@ -177,7 +178,8 @@ class _Tool:
         number = None
         if batch and send("afford", target=self._target, count=len(batch)):
             calls, stops = [_encode_arguments(item) for item in batch], not return_exceptions
-            with _contextlib.suppress(InvalidArguments, ToolUnavailable):  # Each is asked alone.
+            # If the batch cannot be announced, each call gets its own approval request.
+            with _contextlib.suppress(InvalidArguments, ToolUnavailable):
                 number = send("announce", target=self._target, calls=calls, stops=stops)
         results: list[Any] = [None] * len(batch)
         finished: list[int] = []
@@ -248,7 +250,7 @@ def _artifact(name: Any, data: Any = None, mime_type: str | None = None) -> Any:
 
 
 def _helper(name: str) -> Any:
-    """Those that work on files and commands need no host, and come with hermes-kernel."""
+    """Return a helper. Those for files and commands run locally, and need hermes-kernel."""
 
     def local(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -262,10 +264,10 @@ def _helper(name: str) -> Any:
     return globals().get(f"_{name}", local)
 
 
-def _absent(name: str) -> str:
+def _missing_name_message(name: str) -> str:
     return (
         f"{name!r} was not callable when this module was written. `hermes-kernel tools` says why "
-        "a tool is withheld, and `hermes-kernel stubs` writes the module anew."
+        "a tool is refused, and `hermes-kernel stubs` writes the module again."
     )
 
 
@@ -276,11 +278,11 @@ class _Namespace:
 
     def __getitem__(self, original_name: str) -> Any:
         if original_name not in self.__originals:
-            raise KeyError(_absent(original_name))
+            raise KeyError(_missing_name_message(original_name))
         return self.__originals[original_name]
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(_absent(name))
+        raise AttributeError(_missing_name_message(name))
 
     def __iter__(self) -> Any:
         return iter(self.__members)
@@ -290,7 +292,7 @@ def __getattr__(name: str) -> Any:
     if name == "OUT":  # It is a folder in a kernel's workspace, which this program does not have.
         raise ToolUnavailable("OUT exists only in a hermes-kernel cell.", name)
     if name not in _stubs:
-        raise AttributeError(_absent(name))
+        raise AttributeError(_missing_name_message(name))
     return _stubs[name]
 
 
