@@ -1,4 +1,7 @@
-"""What 34e9186 exported and stored still works. `write.py` made the files, with that commit."""
+"""What the releases exported, and what 34e9186 stored, still works.
+
+`write.py` made the files, with that commit. test_d257f98.py opens what the next release stored.
+"""
 
 import json
 import shutil
@@ -19,13 +22,16 @@ from tests.frontends.endpoint import Endpoint
 pytest_plugins = ["pytester"]
 
 RELEASED = Path(__file__).with_name("34e9186")
-SURFACE = json.loads((RELEASED / "surface.json").read_text())
-ADDED = ["BlockingCellHandle", "CellHandle", "ToolContext", "Verdict"]
+LATEST = Path(__file__).with_name("d257f98")
 FOREVER = {"max_age": 1e10}
 
 on_its_python = pytest.mark.skipif(
     sys.version_info[:2] != (3, 11), reason="the snapshots were made by Python 3.11"
 )
+
+
+def surface_of(release):
+    return json.loads((release / "surface.json").read_text())
 
 
 @pytest.fixture
@@ -36,13 +42,17 @@ def state(rig):
 
 
 def test_the_exports_are_exactly_these():
-    assert sorted(hermes_host.__all__) == sorted([*SURFACE, *ADDED])
+    assert sorted(hermes_host.__all__) == sorted(surface_of(LATEST))
 
 
-@pytest.mark.parametrize("export", SURFACE)
-def test_an_export_keeps_its_members_and_their_parameters_in_order(export):
+@pytest.mark.parametrize(
+    ("release", "export"),
+    [(release, export) for release in (RELEASED, LATEST) for export in surface_of(release)],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_an_export_keeps_its_members_and_their_parameters_in_order(release, export):
     members = surface()[export]
-    for name, parameters in SURFACE[export].items():
+    for name, parameters in surface_of(release)[export].items():
         named = parameters.removesuffix(" options").split()  # `**options` may since be spelt out.
         assert members[name].split()[: len(named)] == named
 
