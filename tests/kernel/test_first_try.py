@@ -97,7 +97,7 @@ async def test_a_refused_write_names_its_cause(rig, settings, path, cause):
     rig.configure(**settings)
     if (await (await rig.host()).sandbox()).backend != "bubblewrap":
         pytest.skip("only bubblewrap guards files inside the workspace")
-    for code in ("open(%r, 'a')", "hermes_tools.write_file(%r, '')", "!touch %r"):
+    for code in ("open(%r, 'a')", "!touch %r"):
         result = await rig.run(f"import hermes_tools\n{code % path}")
         assert cause in (result.hint or result.output), code
 

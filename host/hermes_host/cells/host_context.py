@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from hermes_host.cells.history_recorder import HistoryRecorder
 from hermes_host.cells.observers import Observers
+from hermes_host.cells.workspace_files import WorkspaceFiles
 from hermes_host.config.models import CodeExecution
 from hermes_host.config.redaction import Redactor
 from hermes_host.config.scope import SessionScope
@@ -127,7 +128,9 @@ class HostContext:
 
     def _use(self, catalog: Catalog) -> None:
         self.catalog = catalog
-        self.broker = Broker(catalog, real_for_any_process)
+        self.broker = Broker(
+            catalog, real_for_any_process, WorkspaceFiles(self.launch_context).inspect
+        )
         self.discovery = Discovery(catalog)
 
 

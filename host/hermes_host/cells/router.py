@@ -18,6 +18,7 @@ from hermes_host.kernels.connection import KernelConnection
 from hermes_host.launchers.base import KernelOptions, StreamName
 from hermes_host.policy import gate
 from hermes_host.tasks import is_large_request
+from hermes_host.tools import file_writes
 from hermes_host.tools.records import CallRecord
 from hermes_host.tools.refusals import WithheldTool, enforce
 from hermes_host.tools.targets import Member
@@ -84,6 +85,8 @@ class RequestRouter:
         match request:
             case messages.CallTool():
                 return await self._call(request)
+            case messages.WriteFile():
+                return await self._write_file(request)
             case messages.Afford() | messages.Announce():
                 return await self._afford(request)
             case messages.GetBudget():
@@ -186,6 +189,19 @@ class RequestRouter:
         self.context.catalog.observations.add(spec, record.arguments or {}, delivery.answer)
         result = delivery.answer.result if request.raw else delivery.answer.for_value()
         return {"result": result, "wrapped": delivery.answer.is_wrapped(spec)}
+
+    async def _write_file(self, request: messages.WriteFile) -> dict[str, Any]:
+        if file_writes.NAME in self.context.catalog.functions:
+            raise ToolFailed(
+                "The cell cannot write this file, and the host does not write it either, since a "
+                "registered function has taken the name write_file. Call that function instead.",
+                file_writes.NAME,
+            )
+        target, ticket = list(file_writes.ID), request.ticket
+        call = messages.CallTool(
+            op="call", ticket=ticket, target=target, arguments=request.arguments
+        )
+        return await self._call(call)
 
     async def _afford(self, request: messages.Afford | messages.Announce) -> int:
         cell, record = self._cell(request.ticket), CallRecord(str(request.tool))

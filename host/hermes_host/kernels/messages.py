@@ -45,6 +45,13 @@ class CallTool(_AboutATool):
     """The number of the batch that announced it, and its position there."""
 
 
+class WriteFile(_Request):
+    """A helper's call to `host/write_file`, which must not reach a function of that name."""
+
+    op: Literal["write_file"]
+    arguments: Any
+
+
 class Afford(_AboutATool):
     op: Literal["afford"]
     count: Annotated[int, Field(ge=1, lt=2**63)]
@@ -185,6 +192,7 @@ class Input(_Request):
 
 Request = (
     CallTool
+    | WriteFile
     | Afford
     | Announce
     | Cancel

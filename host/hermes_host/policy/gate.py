@@ -38,6 +38,7 @@ from hermes_stubs.schemas import Schema
 
 _RULES_SHOWN = 8
 _OTHERWISE = "grants.otherwise: ask"
+_PROTECTED = "a protected file always needs approval"
 _NEXT_CELL = "Variables are kept: go on in a new cell, which gets a new budget"
 
 
@@ -62,8 +63,12 @@ def decide(
     problem_with: Callable[[Any], str | None],
     *,
     approved: bool = False,
+    protected_as: str | None = None,
 ) -> Decision:
-    """`problem_with` holds the arguments to the schema."""
+    """`problem_with` holds the arguments to the schema.
+
+    `protected_as` is set if the call would write a protected file, which always needs approval.
+    """
     standings = _standings(config, tool)
     if refusal := check_ticket(ticket, tool.name) or _first_refusal(standings):
         return Decision(refusal, refusal.rule)
@@ -80,6 +85,9 @@ def decide(
             return Decision(found.refusal.adding(more), found.rule)
         if because is None and (found.asks_because or rule is None):
             rule, because = found.rule, found.asks_because
+    if protected_as:
+        rule = rule if because else _PROTECTED
+        because = f"the file is among {protected_as}, so it always needs the user's approval"
     writes = any(layer.ungranted for layer, _ in standings)
     cost = Cost(tool.is_mcp, writes, frozenset(caps))
     refusal = _check_budget(config, tool, ticket, 1, writes)

@@ -26,6 +26,8 @@ class Subject(NamedTuple):
     needs_task: bool = False
     is_closed_world: bool = False
     """Whether its server marks it `openWorldHint: false`."""
+    writes_files: bool = False
+    """Whether it is the host's own `host/write_file`."""
 
     @property
     def is_mcp(self) -> bool:
@@ -103,6 +105,7 @@ def _work_out(config: Config, tool: Subject) -> Standing:
         refusal = blocked("task_required", tool.name, why)
     if not refusal and ungranted and settings.read_only:
         fault = "it is not marked read-only" if trusted else "its server is untrusted"
+        fault = "cells can write only in hermes_tools.OUT" if tool.writes_files else fault
         refusal = blocked("read_only_host", tool.name, f"this host is read-only, and {fault}.")
     checks_urls = ungranted is None and not (tool.is_closed_world and trusted)
     asks_otherwise = (ungranted is not None or checks_urls) and grants.otherwise == "ask"
@@ -123,6 +126,13 @@ def _ungranted(tool: Subject, trusted: bool) -> Refusal:
         f"The user can allow it by adding {str(tool.id)!r} to code_execution.grants.allow, or to "
         "grants.ask to be asked first."
     )
+    if tool.writes_files:
+        why = (
+            "cells cannot write this file themselves. Save results in hermes_tools.OUT. To let "
+            f"cells edit the workspace, the user can add {str(tool.id)!r} to "
+            "code_execution.grants.ask, which shows them each diff first, or to grants.allow."
+        )
+        return blocked("not_read_only", tool.name, why)
     if trusted:
         return blocked("not_read_only", tool.name, f"it is not marked read-only. {cure}")
     why = f"the server {tool.id.server!r} is untrusted, so its hints count for nothing. {cure}"

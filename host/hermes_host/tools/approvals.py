@@ -6,13 +6,16 @@ import itertools
 import json
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hermes_host.config.models import ServerConfig
 from hermes_host.policy.gate import Decision
+from hermes_host.tasks import run_cpu_bound
 from hermes_host.tools.arguments import json_problem
 from hermes_host.tools.catalog import Entry
+from hermes_host.tools.diffs import diff_of
+from hermes_host.tools.file_writes import FileChange
 from hermes_host.tools.pending import PendingApprovals
 from hermes_host.tools.questions import (
     ANSWERS,
@@ -63,6 +66,8 @@ class Batch:
     answers: dict[int, Consent | str] = field(default_factory=dict)
     """A text says why not."""
     claimed: set[int] = field(default_factory=set)
+    change: FileChange | None = None
+    """What its one call would do, if that is a write of a file."""
     _judged_for: Entry | None = None
     _asked_about: dict[int, tuple[Any, Decision]] = field(default_factory=dict)
 
@@ -140,8 +145,11 @@ class Approvals:
 
     def consent_for(self, entry: Entry, item: Item | None) -> Consent | None:
         """Raises NotApproved if this very call has been refused."""
-        if isinstance(answer := item and item.batch.answers.get(item.position), str):
+        answer = item.batch.answers.get(item.position) if item else None
+        if isinstance(answer, str):
             raise NotApproved(answer)
+        if item and item.batch.change and item.batch.change.protected_as:
+            return answer  # An approval for the rest of the cell does not cover a protected file.
         standing = self._for_the_cell.get(entry.subject.id)
         return answer or (standing if standing and standing.covers(entry) else None)
 
@@ -199,6 +207,9 @@ class Approvals:
         self, entry: Entry, request: ApprovalRequest, batch: Batch, positions: list[int]
     ) -> None:
         server = entry.server.config if entry.server else None
+        if change := batch.change:
+            diff = await run_cpu_bound(diff_of, change.before, change.after)
+            request = replace(request, diff=diff, protected_as=change.protected_as)
         answer, why = await self._put(entry, request)
         if answer in ("no", "none"):
             self._refusals += 1

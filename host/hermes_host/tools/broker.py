@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from hermes_host.config.conditions import RealPath
-from hermes_host.config.models import ServerConfig
+from hermes_host.config.models import Config, ServerConfig
 from hermes_host.policy import gate
 from hermes_host.policy.budget import Cost, Spending, Ticket
 from hermes_host.policy.gate import Decision
@@ -16,8 +16,10 @@ from hermes_host.policy.matching import Proposal
 from hermes_host.policy.refusal import Refusal
 from hermes_host.policy.urls import Url, find_urls
 from hermes_host.tasks import is_large_request, run_cpu_bound
+from hermes_host.tools import file_writes
 from hermes_host.tools.approvals import Approvals, Batch, Consent, Item
 from hermes_host.tools.catalog import Catalog, Entry
+from hermes_host.tools.file_writes import FileChange, InspectWrite, changed_meanwhile
 from hermes_host.tools.link import SessionExpired
 from hermes_host.tools.questions import NotApproved
 from hermes_host.tools.records import CallRecord, Verdict
@@ -74,6 +76,10 @@ class _Attempt:
     turn: Throttle | None = None
     """Set while it holds one of its server's turns."""
     checked: "_Checked | None" = None
+    change: FileChange | None = None
+    """For `host/write_file`: what it would do to the disk."""
+    inspected_under: Config | None = None
+    """The config with which `change` was worked out. None if that must be done again."""
 
     def give_back_turn(self, *, was_used: bool = False) -> None:
         if self.turn is not None:
@@ -113,7 +119,8 @@ class _Admission:
 
 
 class Broker:
-    def __init__(self, catalog: Catalog, real_path: RealPath) -> None:
+    def __init__(self, catalog: Catalog, real_path: RealPath, inspect_write: InspectWrite) -> None:
+        self._inspect_write = inspect_write
         self._catalog = catalog
         self._real_path = real_path
         self._redact = catalog.source.redactor.text
@@ -200,13 +207,22 @@ class Broker:
 
     async def why(self, target: Target, given: Any) -> Verdict:
         """Sends nothing and asks nobody. With None for `given`, no argument is required."""
+        change = None
         try:
-            entry = await self._catalog.locate(target)
+            entry = await self._catalog.locate(
+                file_writes.ID if target == file_writes.NAME else target
+            )
+            arguments = entry.tool.rules.with_original_names({} if given is None else given)
+            if _needs_inspection(entry) and not entry.tool.rules.problem(arguments):
+                change = await self._inspect_write(arguments, False)
+                arguments = _with_real_path(arguments, change)
         except ToolError as error:
             why = error.why if isinstance(error, GateRefusal) else str(error)
-            return Verdict("deny", getattr(error, "reason", "unavailable"), None, self._redact(why))
-        arguments = entry.tool.rules.with_original_names({} if given is None else given)
-        decision = self._decide(entry, Ticket(), arguments, has_schema=given is not None)
+            other = "invalid_arguments" if isinstance(error, InvalidArguments) else "unavailable"
+            return Verdict("deny", getattr(error, "reason", other), None, self._redact(why))
+        decision = self._decide(
+            entry, Ticket(), arguments, change=change, has_schema=given is not None
+        )
         in_words = gate.rules_in_words(entry.config, entry.subject, entry.tool.spec.input_schema)
         rules = tuple(map(self._redact, in_words))
         rule = decision.rule and self._redact(decision.rule)
@@ -231,7 +247,7 @@ class Broker:
             if attempt.turn is not None:
                 attempt.turn.use()
             try:
-                send = self._sender(admission, attempt.consent)
+                send = self._sender(admission, attempt)
                 return Delivery(tool, await tool.run(tool, admission.arguments, send))
             except (SessionExpired, InvalidArguments) as error:  # The tool has not seen the call.
                 admission.ticket.charge(admission.cost, -1)
@@ -252,7 +268,8 @@ class Broker:
             entry, caller = await self._locate(attempt.caller, attempt.target, record, since)
             attempt.target, ticket = entry.subject.id, caller.ticket
             arguments = entry.tool.rules.with_original_names(attempt.given)
-            if attempt.place is not None:
+            # A question shows one diff, so each write of a file is a batch of its own.
+            if attempt.place is not None and not entry.tool.writes_files:
                 attempt.item = caller.approvals.claim(attempt.place, entry.subject.id, arguments)
                 attempt.place = None
             if attempt.checked is None or attempt.checked.tool is not entry.tool:
@@ -260,7 +277,17 @@ class Broker:
                     attempt.checked = await run_cpu_bound(_Checked.with_urls, entry.tool, arguments)
                     continue
                 attempt.checked = _Checked.of(entry.tool, arguments)
-            decision = self._decide(entry, ticket, arguments, attempt.consent, attempt.checked)
+            if not _needs_inspection(entry) or attempt.checked.problem:
+                attempt.change = attempt.inspected_under = None
+            elif attempt.change is None or attempt.inspected_under is not entry.config:
+                await self._inspect(attempt, arguments)
+                attempt.inspected_under = entry.config
+                continue
+            else:
+                arguments = _with_real_path(arguments, attempt.change)
+            decision = self._decide(
+                entry, ticket, arguments, attempt.consent, attempt.checked, attempt.change
+            )
             record.rule = decision.rule and self._redact(decision.rule)
             if decision.refusal and decision.refusal.reason == "not_approved":
                 attempt.give_back_turn()
@@ -269,6 +296,7 @@ class Broker:
                     await self._seek_consent(attempt, caller, entry, arguments, decision)
                 finally:
                     record.waited_seconds += time.monotonic() - asked_at
+                attempt.inspected_under = None
                 continue
             enforce(decision.refusal, record.name)
             assert decision.cost is not None
@@ -284,17 +312,28 @@ class Broker:
             else:
                 return _Admission(entry, ticket, arguments, decision.cost)
 
+    async def _inspect(self, attempt: _Attempt, arguments: dict[str, Any]) -> None:
+        """Look at the file. An approval holds only for the change that the person was shown."""
+        change = await self._inspect_write(arguments, True)
+        if attempt.change is not None and change != attempt.change:
+            if attempt.consent is not None:
+                raise changed_meanwhile(attempt.change.path)
+            attempt.item = None
+        attempt.change = change
+
     async def _seek_consent(
         self, attempt: _Attempt, caller: Caller, entry: Entry, arguments: Any, decision: Decision
     ) -> None:
         """Take one step towards an answer. Raises the refusal, if that is the answer."""
 
         def rule_that_asks(arguments: dict[str, Any]) -> Decision | None:
-            found = self._decide(entry, caller.ticket, arguments)
+            found = self._decide(entry, caller.ticket, arguments, change=attempt.change)
             return found if found.asks_because else None
 
         name, approvals = entry.subject.name, caller.approvals
-        attempt.item = attempt.item or Item(Batch(entry.subject.id, {0: arguments}), 0)
+        attempt.item = attempt.item or Item(
+            Batch(entry.subject.id, {0: arguments}, change=attempt.change), 0
+        )
         try:
             if attempt.consent is not None:
                 raise NotApproved("the tool has changed since it was approved")
@@ -336,6 +375,7 @@ class Broker:
         arguments: Any,
         consent: Consent | None = None,
         checked: _Checked | None = None,
+        change: FileChange | None = None,
         *,
         has_schema: bool = True,
     ) -> Decision:
@@ -350,11 +390,20 @@ class Broker:
         )
         approved = consent is not None and consent.covers(entry)
         return gate.decide(
-            entry.config, entry.subject, ticket, call, problem_with, approved=approved
+            entry.config,
+            entry.subject,
+            ticket,
+            call,
+            problem_with,
+            approved=approved,
+            protected_as=change.protected_as if change else None,
         )
 
-    def _sender(self, admission: _Admission, consent: Consent | None) -> Send:
+    def _sender(self, admission: _Admission, attempt: _Attempt) -> Send:
         """Pages and rounds take several requests. Each after the first faces the gate again."""
+        change, consent = attempt.change, attempt.consent
+        if change is not None:
+            return lambda _method, _params: change.apply(change)
         unused = [admission.entry]
         name = admission.entry.subject.name
 
@@ -391,6 +440,21 @@ class Broker:
         )
         # A traceback would pass a server's escapes on to a terminal.
         return ToolFailed(f"{name} failed: {text.replace(_ESCAPE, ascii(_ESCAPE)[1:-1])}", name)
+
+
+def _needs_inspection(entry: Entry) -> bool:
+    """Whether the call would write a file, so that the gate needs to know which.
+
+    With no rule for the tool, the file is still looked at, so as not to advise a rule in vain.
+    """
+    if not entry.tool.writes_files:
+        return False
+    refusal = gate.check_tool(entry.config, entry.subject)
+    return refusal is None or refusal.reason == "not_read_only"
+
+
+def _with_real_path(arguments: dict[str, Any], change: FileChange) -> dict[str, Any]:
+    return arguments | {"path": str(change.path)}
 
 
 def _error_text(result: Result) -> str:

@@ -17,7 +17,7 @@ from hermes_host.policy.standing import Subject
 from hermes_host.processes.child import Child
 from hermes_host.processes.reaper import Reaper
 from hermes_host.tasks import Tasks, run_cpu_bound
-from hermes_host.tools import targets
+from hermes_host.tools import file_writes, targets
 from hermes_host.tools.inventory import Inventory
 from hermes_host.tools.likeness import Likeness
 from hermes_host.tools.link import Connector, Endpoint
@@ -123,6 +123,9 @@ class Catalog:
         failed: set[Server] = set()
         for _ in range(_MAX_ROUNDS):
             config = self._valid_config(target)
+            if file_writes.is_named_by(target) and file_writes.NAME not in self.functions:
+                tool = file_writes.WRITE_FILE
+                return Entry(config, tool.subject(file_writes.NAME), tool, None)
             since = max(asked_at - config.code_execution.catalog_max_age, listed_after)
             if isinstance(target, ToolId) and (entry := self._listed(config, target, since)):
                 return entry

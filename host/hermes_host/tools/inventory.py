@@ -11,6 +11,7 @@ from hermes_host.policy import gate
 from hermes_host.policy.budget import Ticket
 from hermes_host.policy.standing import Subject, standing_of
 from hermes_host.policy.urls import declares_a_url
+from hermes_host.tools import file_writes
 from hermes_host.tools.finder import Finder
 from hermes_host.tools.records import ToolStatus
 from hermes_host.tools.tool import Tool
@@ -27,11 +28,13 @@ class Inventory:
         self.tools = {
             tool.spec.id: tool for tools in listings.values() for tool in (tools or {}).values()
         }
+        self._selectable = {file_writes.ID: file_writes.WRITE_FILE, **self.tools}
+        """With `host/write_file`, which rules can select although no listing has it."""
         self._listed = {server for server, tools in listings.items() if tools is not None}
         self.table = NameTable(self.tools, unlisted=listings.keys() - self._listed)
 
     def subject(self, tool: ToolId) -> Subject:
-        return self.tools[tool].subject(self.table.names[tool])
+        return self._selectable[tool].subject(self.table.names.get(tool, tool.tool))
 
     @cached_property
     def statuses(self) -> dict[ToolId, ToolStatus]:
@@ -62,7 +65,7 @@ class Inventory:
             callable=refusal is None,
             reason=refusal.reason if refusal else None,
             detail=refusal.why if refusal else None,
-            description=self.tools[tool].spec.description,
+            description=self._selectable[tool].spec.description,
             needs_approval=not refusal and gate.always_asks(self.config, subject),
         )
 
@@ -78,7 +81,7 @@ class Inventory:
             if not any(as_rule(entry).when for entry in getattr(grants, key)):
                 continue
             selected: dict[Rule, list[ToolId]] = defaultdict(list)
-            for tool in self.tools:
+            for tool in self._selectable:
                 for rule in getattr(standing_of(self.config, self.subject(tool)), key):
                     selected[rule].append(tool)
             for rule, tools in selected.items():
@@ -86,7 +89,7 @@ class Inventory:
                 yield from (f"{place} {fault}" for fault in self._faults(key, rule, tools))
 
     def _faults(self, key: str, rule: Rule, tools: list[ToolId]) -> Iterator[str]:
-        schemas = [self.tools[tool].spec.input_schema for tool in tools] if rule.when else []
+        schemas = [self._selectable[tool].spec.input_schema for tool in tools] if rule.when else []
         known = {name for schema in schemas for name in properties_of(parts_of(schema, schema))}
         for name, _ in rule.when if known else ():
             if not any(f"{name}.".startswith(f"{each}.") for each in known):
@@ -101,6 +104,7 @@ class Inventory:
 
     def _idle_selectors(self, settings: CodeExecution) -> Iterator[tuple[str, str]]:
         grants = settings.grants
+        names = {file_writes.ID: file_writes.NAME, **self.table.names}
         unlisted = self.config.mcp_servers.keys() - self._listed
         for key, selectors, test in (
             ("expose_mcp_tools", set(settings.expose_mcp_tools) - {"*"}, selects),
@@ -110,7 +114,7 @@ class Inventory:
         ):
             for selector in sorted(selectors):
                 if not any(may_select_from([selector], server) for server in unlisted) and not any(
-                    test([selector], tool, name) for tool, name in self.table.names.items()
+                    test([selector], tool, name) for tool, name in names.items()
                 ):
                     yield key, selector
 

@@ -38,6 +38,10 @@ class ApprovalRequest:
     """That of the session."""
     new_hosts: list[list[str]] = field(default_factory=list, repr=False)
     """For each call of `batch`, the hosts of its URLs that nothing has allowed yet."""
+    diff: str | None = field(default=None, repr=False)
+    """For `host/write_file`: how the file would change. Any cut in it is marked."""
+    protected_as: str | None = None
+    """If other programs obey that file: what kind of file it is."""
 
     def __post_init__(self) -> None:
         if not self.batch:
@@ -49,12 +53,15 @@ class ApprovalRequest:
 
     @property
     def question(self) -> str:
-        """For a person. The cell's text is confined to JSON strings, with nothing hidden in it."""
+        """For a person. The cell's text is confined to JSON strings and the lines of a diff."""
         return "\n".join([self._calls_in_words(), *self.cautions])
 
     @property
     def cautions(self) -> list[str]:
         """Sentences on what a yes would do, where the arguments do not make that plain."""
+        if self.protected_as:
+            path = as_text(self.arguments["path"])
+            return [f"{path} is among {self.protected_as}. It can act outside the sandbox."]
         shown = self.new_hosts[: len(self.batch)]
         hosts = list(dict.fromkeys(host for each in shown for host in each))
         if not hosts:
@@ -63,6 +70,13 @@ class ApprovalRequest:
         return [f"This may send data to {what}: {', '.join(map(as_text, hosts))}."]
 
     def _calls_in_words(self) -> str:
+        if self.diff is not None:
+            # The path comes again at the end, since a long diff scrolls the start out of sight.
+            path = as_text(self.arguments["path"])
+            return (
+                f"A cell asks to write the file {path} ({self.server}/{self.tool}):\n"
+                f"{self.diff}\nEnd of the change to {path}."
+            )
         opening = f"A cell asks to call the tool {as_text(f'{self.server}/{self.tool}')}"
         if len(self.batch) == 1:
             return f"{opening} with these arguments:\n{as_text(self.arguments, indent=2)}"

@@ -58,11 +58,13 @@ class Tool:
     needs_task: bool = False
     is_closed_world: bool = False
     """By `openWorldHint: false`."""
+    writes_files: bool = False
+    """Whether it is the host's own `host/write_file`."""
 
     def subject(self, name: str) -> Subject:
         """What the gate knows of it, under this stub name."""
         hints = self.read_only, self.is_marked_writing, self.needs_task, self.is_closed_world
-        return Subject(self.spec.id, name, *hints)
+        return Subject(self.spec.id, name, *hints, self.writes_files)
 
     @cached_property
     def rules(self) -> ArgumentRules:

@@ -1,4 +1,7 @@
-"""The helpers that Hermes Agent's scripts expect. They run in the kernel and cost no budget."""
+"""The helpers that Hermes Agent's scripts expect. They run in the kernel.
+
+They cost no budget, except that a file which the cell cannot write is a call to `host/write_file`.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -13,13 +13,23 @@ PathName = str | os.PathLike[str]
 Answer = dict[str, Any]
 
 
+class HostsError(Exception):
+    """Carries the error of a call that a helper made, which the host has worded and recorded."""
+
+    def __init__(self, error: errors.ToolError) -> None:
+        self.error = error
+
+
 def like_a_tool(helper: Callable[P, Answer]) -> Callable[P, Answer]:
     name = helper.__name__
 
     @functools.wraps(helper)
     def run(*args: P.args, **kwargs: P.kwargs) -> Answer:
+        is_recorded = False
         try:
             return helper(*args, **kwargs)
+        except HostsError as carrier:
+            failure, is_recorded = carrier.error, True
         except errors.ToolError as error:
             failure = type(error)(f"{name}: {error}", name)
         except OSError as error:
@@ -27,7 +37,7 @@ def like_a_tool(helper: Callable[P, Answer]) -> Callable[P, Answer]:
             failure = errors.ToolFailed(f"{name}: {error.strerror or error}{where}", name)
         except ValueError as error:  # A NUL in a path or a command, or a lone surrogate.
             failure = errors.InvalidArguments(f"{name}: {error}", name)
-        if not failures.are_returned:
+        if not failures.are_returned and not is_recorded:
             failures.note(failure)  # The cell may catch it.
         return failures.deliver(failure)
 

@@ -1,6 +1,9 @@
 """Reading, writing and editing one file."""
 
+import base64
 import difflib
+import errno
+import hashlib
 import io
 import os
 import re
@@ -8,9 +11,11 @@ import stat
 from collections.abc import Iterator
 from typing import BinaryIO, Literal
 
-from hermes_kernel.errors import InvalidArguments, ToolFailed
+from hermes_kernel import rpc
+from hermes_kernel.errors import InvalidArguments, ToolError, ToolFailed
 from hermes_kernel.toolkit.conventions import (
     Answer,
+    HostsError,
     PathName,
     expand,
     like_a_tool,
@@ -20,6 +25,8 @@ from hermes_kernel.toolkit.conventions import (
 )
 
 _SNIFF_BYTES = 8192
+# What bubblewrap and containers, Landlock, and Seatbelt answer to a write that they forbid.
+_SANDBOX_ERRORS = (errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 @like_a_tool
@@ -45,16 +52,15 @@ def read_file(path: PathName, offset: int = 1, limit: int = 2000) -> Answer:
 
 
 @like_a_tool
-def write_file(path: PathName, content: str, cross_profile: bool = False) -> Answer:
-    """Write a file as UTF-8, making its folders. Returns {bytes_written, dirs_created}."""
-    require_text(content=content)
-    name, data = expand("path", path), content.encode()
-    folder = os.path.dirname(name) or "."
-    if missing := not os.path.isdir(folder):
-        os.makedirs(folder, exist_ok=True)
-    with open(name, "wb") as file:
-        file.write(data)
-    return {"bytes_written": len(data), "dirs_created": missing}
+def write_file(path: PathName, content: str | bytes, cross_profile: bool = False) -> Answer:
+    """Write text as UTF-8, or bytes, making its folders. Returns {bytes_written, dirs_created}.
+
+    A file of the workspace that the cell cannot write goes through the host, which may ask first.
+    """
+    if not isinstance(content, str | bytes | bytearray | memoryview):
+        raise InvalidArguments(f"content must be a str or bytes, not {type(content).__name__}.")
+    data = content.encode() if isinstance(content, str) else bytes(content)
+    return _write(expand("path", path), data)
 
 
 @like_a_tool
@@ -83,7 +89,8 @@ def patch(
         raise InvalidArguments("old_string must not be empty, and must differ from new_string.")
     name = expand("path", path)
     with _open_regular(name) as source:
-        before = source.read().decode(errors="surrogateescape")
+        original = source.read()
+    before = original.decode(errors="surrogateescape")
     if "\r\n" in before and before.count("\r\n") == before.count("\n"):
         # `read_file` shows no carriage returns, so a caller's text seldom has them.
         old_string, new_string = (re.sub(r"\r?\n", "\r\n", s) for s in (old_string, new_string))
@@ -96,9 +103,7 @@ def patch(
             "Include more of the text around it, or pass replace_all=True."
         )
     after = before.replace(old_string, new_string)
-    data = after.encode(errors="surrogateescape")  # Before opening, which empties the file.
-    with open(name, "wb") as file:
-        file.write(data)
+    _write(name, after.encode(errors="surrogateescape"), replacing=original)
     return {"success": True, "diff": _diff(name, before, after), "files_modified": [name]}
 
 
@@ -113,6 +118,37 @@ def numbered_lines(file: BinaryIO) -> Iterator[tuple[int, str]]:
     with io.TextIOWrapper(file, "utf-8-sig", "replace", "\n") as text:
         for number, line in enumerate(text, 1):
             yield number, line.removesuffix("\n").removesuffix("\r")
+
+
+def _write(name: str, data: bytes, replacing: bytes | None = None) -> Answer:
+    folder = os.path.dirname(name) or "."
+    is_missing = not os.path.isdir(folder)
+    try:
+        if is_missing:
+            os.makedirs(folder, exist_ok=True)
+        with open(name, "wb") as file:
+            file.write(data)
+        return {"bytes_written": len(data), "dirs_created": is_missing}
+    except OSError as error:
+        if error.errno not in _SANDBOX_ERRORS:
+            raise
+    return _write_through_the_host(name, data, replacing)
+
+
+def _write_through_the_host(name: str, data: bytes, replacing: bytes | None) -> Answer:
+    # Not `abspath`, which would remove a `..` before the link in front of it is followed.
+    arguments: Answer = {"path": name if os.path.isabs(name) else os.path.join(os.getcwd(), name)}
+    try:
+        arguments["content"] = data.decode()
+    except UnicodeDecodeError:
+        arguments["content"] = {"base64": base64.b64encode(data).decode()}
+    if replacing is not None:
+        arguments["expected_sha256"] = hashlib.sha256(replacing).hexdigest()
+    try:
+        reply = rpc.host.request("write_file", arguments=arguments)
+    except ToolError as error:
+        raise HostsError(error) from None
+    return dict(reply["result"]["structuredContent"])
 
 
 def _open_regular(name: str) -> BinaryIO:

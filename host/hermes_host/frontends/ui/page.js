@@ -98,6 +98,7 @@ function questionCard(question) {
     facts(folder(question.workspace), question.session && `session ${question.session}`, question.rule, make("time", {})),
     ...question.cautions.map((text) => make("p", { class: "caution" }, text)),
     ...titled(count > 1 ? "In every call" : "Arguments", pairs.length && make("dl", {}, ...pairs)),
+    ...titled("The change", question.diff && block(question.diff)),
     ...titled("What differs", question.table.length && table("What differs", question.table)),
     !pairs.length && !question.table.length && facts("No arguments."),
     question.description &&

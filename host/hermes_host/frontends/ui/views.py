@@ -13,14 +13,18 @@ Json = dict[str, Any]
 
 
 def question(row: Json) -> Json:
-    common, table = tabulate(row["batch"])
+    request = ApprovalRequest.from_row(row)
+    # A diff stands for the content of a file.
+    calls = request.batch if request.diff is None else [{"path": request.arguments["path"]}]
+    common, table = tabulate(calls)
     facts = {key: row[key] for key in ("id", "expires_at", "rule", "description", "session")}
     return _visible(facts | {"workspace": row["workspace"]}) | {
         "tool": as_text(f"{row['server']}/{row['tool']}")[1:-1],
         "count": len(row["batch"]),
         "common": [[as_text(key)[1:-1], as_text(value, indent=2)] for key, value in common.items()],
         "table": table,
-        "cautions": ApprovalRequest.from_row(row).cautions,
+        "cautions": request.cautions,
+        "diff": request.diff,
     }
 
 

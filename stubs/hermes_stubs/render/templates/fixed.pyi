@@ -177,5 +177,5 @@ def terminal(
 def variables() -> list[dict[str, Any]]:
     """The session's variables, each with `name`, `type` and `size`: a length, a shape or None."""
 
-def write_file(path: _Path, content: str, cross_profile: bool = False) -> dict[str, Any]:
+def write_file(path: _Path, content: str | bytes, cross_profile: bool = False) -> dict[str, Any]:
     """Write a file as UTF-8, making its folders. Returns {bytes_written, dirs_created}."""
