@@ -167,7 +167,7 @@ async def test_both_files_have_the_same_names_as_the_module_in_a_cell(rig, serve
     files = await host.stubs()
     real = await rig.value("dir(hermes_tools)")
     assert {"mcp__s__f", "search_tools", "read_file", "ToolDenied"} < set(real)
-    assert sorted(declared(files["hermes_tools.pyi"])) == sorted({*real, "OUT"})
+    assert sorted(declared(files["hermes_tools.pyi"])) == real
     assert run_strictly(files["hermes_tools.py"])["__dir__"]() == sorted({*real} - {"OUT"})
     assert "def terminal" not in files["hermes_tools.pyi"]
     assert await rig.value("hermes_tools.describe('terminal')") == "terminal(*, line: int) -> str"
