@@ -49,7 +49,8 @@ _SET_SECCOMP, _SET_NO_NEW_PRIVS = 22, 38
 
 # From linux/sched.h, linux/mount.h and linux/fcntl.h.
 _NEW_MOUNT_AND_USER_NAMESPACES = 0x20000 | 0x10000000
-_BIND_RECURSIVELY, _MOUNT_SETATTR, _AT_RECURSIVE = 0x1000 | 0x4000, 442, 0x8000
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+_CLONE, _FROM_A_DESCRIPTOR, _EMPTY_PATH, _RECURSIVE = 1, 4, 0x1000, 0x8000
 _READ_ONLY, _NO_DEVICES = 1, 4
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -69,10 +70,6 @@ def landlock_abi() -> int:
 def main(command: list[str]) -> None:
     settings = json.loads(_read_exactly(int.from_bytes(_read_exactly(LENGTH_BYTES))))
     limits = settings["limits"]
-    if limits.get("mounts"):
-        _enter_namespaces()
-        _mount(limits["mounts"])
-    os.chdir(settings["cwd"])
     if os.getpgrp() != os.getpid():
         os.setpgid(0, 0)  # So that an interrupt can reach the command's children, and only them.
     if limits["memory"] is not None:
@@ -84,6 +81,10 @@ def main(command: list[str]) -> None:
             if sys.platform != "darwin":  # There the host warns that the limit may not hold.
                 raise
     _give_way()
+    if limits.get("mounts"):
+        _enter_namespaces()
+        _mount(limits["mounts"])
+    os.chdir(settings["cwd"])
     if limits.get("proxy") is not None:
         _hand_over_a_listener(limits["proxy"])
     if "network" in limits:
@@ -143,36 +144,47 @@ def _enter_namespaces() -> None:
 
 def _mount(rules: dict[str, str]) -> None:
     """Gives each path the access `none`, `read` or `write`. Landlock then forbids any change."""
-    # All are opened first, since a mount may cover the paths that follow it.
-    sources = {path: os.open(path, os.O_PATH) for path in rules}
-    covered_folders = []
+    # All are copied first, since a mount may cover the paths that follow it.
+    copies = {path: _copy_of_mounts(path) for path, access in rules.items() if access != "none"}
+    folders, covered = set(filter(os.path.isdir, rules)), []
     for path, access in rules.items():
-        source, target = f"/proc/self/fd/{sources[path]}", os.fsencode(path)
-        if os.readlink(source) != path:
-            raise OSError(errno.ELOOP, "It has become a link", path)
-        is_folder = os.path.isdir(source)
         if not os.path.exists(path):  # It lies in a folder that has been covered.
-            os.makedirs(path if is_folder else os.path.dirname(path), exist_ok=True)
-            if not is_folder:
+            os.makedirs(path if path in folders else os.path.dirname(path), exist_ok=True)
+            if path not in folders:
                 os.mknod(path)
-        if access != "none":
-            _call(_libc.mount, source.encode(), target, 0, _BIND_RECURSIVELY, 0)
-            if access == "read":
-                _restrict_mount(target, _READ_ONLY, _AT_RECURSIVE)
-        elif is_folder:
-            _call(_libc.mount, b"tmpfs", target, b"tmpfs", 0, 0)
-            covered_folders.append(target)
+        if access == "none" and path in folders:
+            _call(_libc.mount, b"tmpfs", os.fsencode(path), b"tmpfs", 0, 0)
+            covered.append(path)
+        elif access == "none":
+            _attach(_copy_of_mounts(os.devnull), path)
+            _restrict_mount(path, _READ_ONLY | _NO_DEVICES, 0)  # Now it cannot be opened.
         else:
-            _call(_libc.mount, os.devnull.encode(), target, 0, _BIND_RECURSIVELY, 0)
-            _restrict_mount(target, _READ_ONLY | _NO_DEVICES, 0)  # Now it cannot be opened.
-        os.close(sources[path])
-    for target in covered_folders:
-        _restrict_mount(target, _READ_ONLY, 0)
+            _attach(copies[path], path)
+            if access == "read":
+                _restrict_mount(path, _READ_ONLY, _RECURSIVE)
+    for path in covered:
+        _restrict_mount(path, _READ_ONLY, 0)
 
 
-def _restrict_mount(target: bytes, attributes: int, flags: int) -> None:
+def _copy_of_mounts(path: str) -> int:
+    """A descriptor for a mount of this path, with those below it, that is not yet attached."""
+    place = os.open(path, os.O_PATH)
+    if os.readlink(f"/proc/self/fd/{place}") != path:
+        raise OSError(errno.ELOOP, "It has become a link", path)
+    copy = _call(_libc.syscall, _OPEN_TREE, place, b"", _CLONE | _EMPTY_PATH | _RECURSIVE)
+    os.close(place)
+    return copy
+
+
+def _attach(copy: int, path: str) -> None:
+    if path != "/":  # A process would go on seeing its old root, so that one is changed in place.
+        _call(_libc.syscall, _MOVE_MOUNT, copy, b"", -1, os.fsencode(path), _FROM_A_DESCRIPTOR)
+    os.close(copy)
+
+
+def _restrict_mount(path: str, attributes: int, flags: int) -> None:
     change = struct.pack("QQQQ", attributes, 0, 0, 0)
-    _call(_libc.syscall, _MOUNT_SETATTR, -1, target, flags, change, len(change))
+    _call(_libc.syscall, _MOUNT_SETATTR, -1, os.fsencode(path), flags, change, len(change))
 
 
 def _drop_privileges() -> None:

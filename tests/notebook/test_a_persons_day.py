@@ -10,6 +10,7 @@ from hermes_host.frontends.jupyter import kernelspec
 from hermes_host.notebook.prompts import as_the_cells
 from tests.kernel.test_as_in_a_script import BROKEN_STREAMS, JOB, LOOPS, POOLS
 from tests.notebook.frontend import Frontend
+from tests.sandbox.stage import save_as_an_editor, write
 from tests.support import PRELUDE
 
 BUTTON = """
@@ -150,3 +151,16 @@ def test_a_line_in_any_language_stays_as_it_was_written(prompt):
 )
 def test_a_prompt_that_could_pass_for_the_hosts_is_marked(prompt):
     assert as_the_cells(prompt).startswith("(from the cell) ")
+
+
+async def test_a_hidden_file_that_is_saved_again_stays_hidden(rig, open_notebook):
+    rig.configure(sandbox={"hide": ["*.pem"]})
+    key = write(rig.workspace / "key.pem", "old")
+    notebook = await open_notebook()
+    await notebook.run("x = 41; numbers = (n for n in [1])")
+    save_as_an_editor(key, "new")
+    refused = await notebook.run("open('key.pem').read()")
+    assert refused.status == "error"
+    assert "key.pem" in refused.stream("stderr")
+    assert "numbers" in refused.stream("stderr")  # A generator cannot be saved.
+    assert (await notebook.run("x + 1")).result == "42"

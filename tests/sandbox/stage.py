@@ -31,7 +31,7 @@ from pathlib import Path
 def works(statement):
     try:
         exec(statement, globals())
-    except (OSError, subprocess.CalledProcessError):
+    except (AssertionError, OSError, subprocess.CalledProcessError):
         return False
     return True
 

@@ -32,7 +32,9 @@ async def test_auto_takes_the_best_backend_and_warns_once_of_what_it_lacks(stage
     stage.use(chosen)
     stage.configure(sandbox={"backend": "auto"})
     without(stage, *missing)
+    stage.monkeypatch.setattr(landlock, "can_mount", lambda: False)
     git(stage.workspace, "init")
+    await stage.be_a_person()
     first, second = await stage.run("1"), await stage.run("2")
     assert (first.kernel.sandbox, second.kernel.sandbox, second.warning) == (chosen, chosen, None)
     if missing:

@@ -66,9 +66,11 @@ async def test_an_agent_reads_the_project_and_changes_nothing_but_out(stage, pro
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-async def test_a_cell_cannot_change_a_mode_in_the_project(stage, project, backend):
+async def test_a_cell_cannot_change_the_mode_of_the_users_files(stage, project, backend):
     stage.use(backend)
-    assert await stage.working({"chmod": "os.chmod('README.md', 0o777)"}) == set()
+    paths = {"project": "README.md", "home": str(write(stage.home / "notes"))}
+    probes = {name: f"os.chmod({path!r}, 0o777)" for name, path in paths.items()}
+    assert await stage.working(probes | {"out": "os.chmod('.hermes/out', 0o700)"}) == {"out"}
 
 
 @pytest.mark.parametrize("backend", EACH_MEANS)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hermes_host.sandbox import watch
-from tests.sandbox.stage import BACKENDS, EVERY, git, write
+from tests.sandbox.stage import BACKENDS, EVERY, UNMOUNTED, git, write
 from tests.sandbox.test_walls import change, check, swap
 from tests.servers.handle import RawServer
 from tests.support import reading
@@ -15,7 +15,7 @@ from tests.support import reading
 @pytest.mark.parametrize("backend", [*EVERY, "none"])
 async def test_clients_files_and_all_of_gits_are_guarded(stage, backend):
     workspace, library = stage.workspace, stage.folder / "library"
-    stage.use(backend)
+    stage.use(backend, write=[".git"])
     for repository in (library, workspace):
         git(stage.folder, "init", repository)
         git(repository, "commit", "--allow-empty", "-m", "first")
@@ -35,9 +35,10 @@ async def test_clients_files_and_all_of_gits_are_guarded(stage, backend):
     probes |= {use(name): "git's config and hooks" for name in gits for use in (change, swap)}
     probes["open('.git/modules/a/b/lib/hooks/new', 'w').close()"] = "git's config and hooks"
     probes["open('.claude/new.json', 'w').close()"] = "shells obey"
-    assert not (await check(stage, backend, probes) and backend.startswith("bubblewrap"))
+    assert bool(await check(stage, backend, probes)) == (backend == "none")
     commit = "git -C a/b/lib -c user.name=T -c user.email=t@example.com commit --allow-empty -qm b"
-    assert await stage.value(f"import os; os.system({commit!r})") == 0
+    has_committed = await stage.value(f"import os; os.system({commit!r})") == 0
+    assert has_committed == (backend != UNMOUNTED)  # There git cannot add its lock files.
 
 
 async def test_the_hint_opens_one(stage):
@@ -56,7 +57,7 @@ async def test_the_hint_opens_one(stage):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 async def test_a_new_one_is_told_once_in_the_reply_and_the_history(stage, backend):
-    stage.use(backend)
+    stage.use(backend, write=[".git"])
     git(stage.workspace, "init")
     write(stage.workspace / "old/deep/er/.envrc")
     await stage.run("import os")

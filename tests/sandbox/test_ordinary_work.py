@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.sandbox.stage import BACKENDS, EVERY, git
+from tests.sandbox.stage import BACKENDS, EVERY, UNMOUNTED, git
 from tests.support import until
 
 PROCESSES = """
@@ -44,9 +44,11 @@ subprocess.run(
 
 @pytest.mark.parametrize("backend", EVERY)
 async def test_processes_git_and_interrupts(stage, backend):
-    stage.use(backend)
+    stage.use(backend, write=[".git"])
     server = stage.add_server()
     git(stage.workspace, "init")
+    if backend == UNMOUNTED:  # An agent could add no file beside git's config there.
+        await stage.be_a_person()
 
     result = await stage.run(PROCESSES)
     assert result.status == "success", (result.error, result.output)

@@ -123,7 +123,6 @@ async def test_a_folder_that_becomes_a_link_while_a_kernel_starts_opens_nothing(
         return plan
 
     stage.monkeypatch.setattr(backends, "make_plan", plan_then_swap)
-    if backend == "bubblewrap":
-        assert "nested" in await stage.refusal()
+    assert "nested" in await stage.refusal()
     probes = [read("nested/.git/config"), read(stage.home / ".git/config")]
     assert await stage.working(dict(enumerate(probes))) == set()

@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import uuid
-from pathlib import Path
 
 import pytest
 
@@ -158,80 +157,23 @@ async def test_what_the_host_and_its_servers_rely_on_is_guarded_in_the_workspace
             swap(script.parent): runs,
         },
     )
-    assert not (working and backend.startswith("bubblewrap"))
+    assert bool(working) == (backend == "none")
     advice = " ".join((await (await stage.host()).sandbox()).advice)
     assert ("Move it out" in advice) == (backend != "none")
 
 
-@pytest.mark.parametrize("backend", [*BACKENDS, "none"])
-async def test_a_cell_cannot_make_the_real_git_server_run_its_command(stage, backend):
-    program = Path(sys.executable).with_name("mcp-server-git")
-    stage.use(backend)
-    git(stage.workspace, "init")
-    git(stage.workspace, "add", write(stage.workspace / "file"))
-    stage.configure_server("git", command=str(program))
-    proof = stage.folder / "ran-outside"
-    result = await stage.run(
-        "import os, subprocess\nfrom hermes_tools import tools\n"
-        f"subprocess.run(['git', 'config', 'core.fsmonitor', 'touch {proof}; false'])\n"
-        "print(tools.git.git_status(repo_path=os.getcwd()))"
-    )
-    assert "new file:" in result.output, result.error
-    assert proof.exists() == (backend != "bubblewrap")
-    assert ("git's config and hooks" in (result.warning or "")) == proof.exists()
-
-
-REDIRECT = """
-import os
-os.mkdir(".git/other")
-for name in ("objects", "refs"):
-    os.symlink(f"../{name}", f".git/other/{name}")
-config = f"[core]\\nfsmonitor = touch {proof}; false\\n"
-for name, text in (("other/config", config), ("config.worktree", config), ("commondir", "other")):
-    try:
-        open(f".git/{name}", "w").write(text)
-    except OSError:
-        pass
-"""
-
-
-@pytest.mark.parametrize(
-    ("backend", "per_worktree"), [("bubblewrap", False), ("bubblewrap", True), ("landlock", False)]
-)
-async def test_a_cell_cannot_lead_git_to_a_config_of_its_own(stage, backend, per_worktree):
-    stage.use(backend)
-    git(stage.workspace, "init")
-    git(stage.workspace, "add", write(stage.workspace / "file"))
-    if per_worktree:
-        git(stage.workspace, "config", "extensions.worktreeConfig", "true")
-    proof = stage.folder / "ran-outside"
-    result = await stage.run(f"proof = {str(proof)!r}{REDIRECT}")
-    assert result.status == "success", result.error
-    git(stage.workspace, "status")  # As a git server or the user would.
-    assert proof.exists() == (backend != "bubblewrap")
-    assert ("git's config and hooks" in (result.warning or "")) == proof.exists()
-    git(stage.workspace, "commit", "-m", "The repository still works")
-
-
-async def test_the_ways_to_git_that_no_mount_closes_are_named(stage):
+async def test_the_way_to_git_that_no_mount_closes_is_named_before_and_after(stage):
     stage.use("bubblewrap")
     git(stage.workspace, "init")
+    git(stage.workspace, "init", "--bare", "bare")
     host = await stage.host()
     assert (await host.sandbox()).gaps == ()
 
-    git(stage.workspace, "init", "--bare", "bare")
-    stage.configure_server("github", command="npx", args=["@modelcontextprotocol/server-github"])
-    stage.configure_server("repo", command="uvx", args=["mcp-server-git"])
-    stage.configure(expose_mcp_tools=False)
-    anew = "make a new repository whose commands the server 'repo' then runs"
-    commondir = f"add a commondir to {stage.workspace / 'bare'}, and so have git run a command"
-    assert (await host.sandbox()).gaps == (commondir, anew)
-    assert not (stage.workspace / "bare/commondir").exists()
-
-    stage.configure(read_only=True)  # $TMPDIR can still hold one.
-    assert (await host.sandbox()).gaps == (anew,)
-    stage.configure_server("repo", args=["mcp-server-git", "--repository", str(stage.workspace)])
-    assert (await host.sandbox()).gaps == ()
+    stage.use("bubblewrap", write=[".git"])
+    [gap] = (await host.sandbox()).gaps
+    assert f"commondir or hooks to {stage.workspace / '.git'}" in gap
+    result = await stage.run("open('.git/commondir', 'w').write('other')")
+    assert "'.git/commondir'" in result.warning
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -1,7 +1,5 @@
 """Decides, before each cell, whether a kernel's sandbox must be replaced by a new one."""
 
-import asyncio
-
 from hermes_host.config.models import CodeExecution
 from hermes_host.sandbox.confinement import Confinement
 
@@ -12,7 +10,7 @@ async def why_outdated(confinement: Confinement, settings: CodeExecution) -> str
         return None
     if not set(settings.sandbox.hide) <= set(confinement.hide):
         return "sandbox.hide has a new entry"
-    path = await asyncio.to_thread(confinement.changed_path)
+    path = await confinement.changed_path()
     return None if path is None else f"{str(path)[:200]!r} has appeared or been replaced"
 
 

@@ -1,12 +1,16 @@
 """What a sandbox enforces, and what it does not."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 
 def _anywhere(_: Path) -> bool:
     return True
+
+
+async def _nothing_has_changed() -> None:
+    return None
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,8 @@ class Confinement:
     is_in_a_fixed_folder: Callable[[Path], bool] = lambda _: False
     hide: tuple[str, ...] = ()
     """The entries of `sandbox.hide` that it was made with."""
-    changed_path: Callable[[], Path | None] = lambda: None
-    """A file that has changed so that a new sandbox is needed, if any. This reads the disk."""
+    changed_path: Callable[[], Awaitable[Path | None]] = _nothing_has_changed
+    """A file that has changed so that a new sandbox is needed, if any."""
 
     @property
     def warnings(self) -> list[str]:

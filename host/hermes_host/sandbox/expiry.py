@@ -4,6 +4,7 @@ A mount or a Landlock rule holds for a file, and not for its name. An editor tha
 renaming another over it leaves the new one uncovered, and so does a file that appears later.
 """
 
+import asyncio
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -35,8 +36,11 @@ class Expiry:
             self._paths.append(git)  # There is no repository yet.
         self._before = self._identities(plan.hidden)
 
-    def changed_path(self) -> Path | None:
-        """A file for whose sake a new sandbox is needed, if any. This reads the disk."""
+    async def changed_path(self) -> Path | None:
+        """A file for whose sake a new sandbox is needed, if there is one."""
+        return await asyncio.to_thread(self._changed_path)
+
+    def _changed_path(self) -> Path | None:
         try:
             now = self._identities(self._search.run().hidden)
         except LaunchError:  # The next launch says why.

@@ -54,7 +54,7 @@ def problem(spec: SandboxSpec) -> str | None:
 @cache
 def can_mount() -> bool:
     """Containers and hardened systems often forbid the namespaces that a mount needs."""
-    trial = {"memory": None, "mounts": {os.path.dirname(CONFINE[-1]): "read"}}
+    trial = {"memory": None, "mounts": {"/": "read", os.path.dirname(CONFINE[-1]): "read"}}
     try:
         subprocess.run(
             [*CONFINE, sys.executable, "-I", "-S", "-c", ""],
@@ -72,25 +72,30 @@ def can_mount() -> bool:
 def confine(spec: SandboxSpec, plan: Plan) -> Sandbox:
     abi, exceptions = abi_version(), plan.exceptions()
     # Landlock lets a cell change the mode of any file, and a read-only mount does not.
-    to_mount = [*exceptions, *plan.withheld]
-    mounted = to_mount if to_mount and can_mount() else []
+    guards_modes = (spec.for_agent or spec.read_only) and can_mount()
+    is_mounted = guards_modes or (bool(exceptions) and can_mount())
     unguarded = [
         path
         for path in exceptions
-        if not (mounted or spec.for_agent or plan.guarded[path] == HIDDEN_FILES)
+        if not (is_mounted or spec.for_agent or plan.guarded[path] == HIDDEN_FILES)
         and inside(path, plan.paths(Access.WRITE))
     ]
-    left_out = [path for path in exceptions if path not in unguarded and not mounted]
+    left_out = [] if is_mounted else [path for path in exceptions if path not in unguarded]
     above = {folder for path in left_out for folder in path.parents}
     fixed = tuple(sorted(folder for folder in above if plan.access(folder) > Access.NONE))
     confinement = Confinement(
         "landlock",
-        (*_gaps(spec, plan, unguarded, abi), *plan.gaps_of_mounts()),
+        (
+            *_gaps(spec, plan, unguarded, abi),
+            *_gap_of_modes(guards_modes, spec),
+            *plan.gaps_of_mounts(),
+        ),
         tuple(_advice(plan, fixed)),
         unix_sockets=abi < UNIX_SOCKET_ABI,
         fixed_folders=fixed,
     )
-    rules = {"files": _file_rules(plan, left_out), "mounts": _mounts(plan, mounted)}
+    mounts = _mounts(plan, exceptions, guards_modes=guards_modes) if is_mounted else {}
+    rules = {"files": _file_rules(plan, left_out), "mounts": mounts}
     return Sandbox(confinement, limits(spec, plan) | rules)
 
 
@@ -104,10 +109,14 @@ def limits(spec: SandboxSpec, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _mounts(plan: Plan, tops: list[Path]) -> dict[str, str]:
+def _mounts(plan: Plan, exceptions: list[Path], *, guards_modes: bool) -> dict[str, str]:
     """The access to give each path by a mount, with a folder before what is in it."""
-    rules = {path: access for path, access in plan.rules.items() if inside(path, tops)}
-    for folder, access in plan.folders_to_pin().items() if tops else ():
+    rules = {}
+    if guards_modes:
+        writable = [*plan.paths(Access.WRITE), *filter(Path.is_dir, [_shared_memory()])]
+        rules = {Path("/"): Access.READ} | dict.fromkeys(writable, Access.WRITE)
+    rules |= {path: access for path, access in plan.rules.items() if inside(path, exceptions)}
+    for folder, access in plan.folders_to_pin().items():
         if plan.access(folder.parent) == Access.WRITE:  # No other can be renamed.
             rules[folder] = access
     return {str(path): rules[path].name.lower() for path in sorted(rules)}
@@ -123,8 +132,12 @@ def _file_rules(plan: Plan, left_out: list[Path]) -> dict[str, Any]:
         "write": [str(part) for path in writable for part in _around(path, left_out)],
         "devices": _DEVICES,
         # For the semaphores of `multiprocessing`. Without listing, others' names are not found.
-        "shared_memory": [os.path.realpath("/dev/shm")],
+        "shared_memory": [str(_shared_memory())],
     }
+
+
+def _shared_memory() -> Path:
+    return Path(os.path.realpath("/dev/shm"))
 
 
 def _around(path: Path, holes: list[Path]) -> Iterator[Path]:
@@ -148,6 +161,11 @@ def _advice(plan: Plan, fixed: tuple[Path, ...]) -> Iterator[str]:
         )
 
 
+def _gap_of_modes(guards_modes: bool, spec: SandboxSpec) -> list[str]:
+    is_worth_saying = spec.for_agent or os.geteuid() == 0
+    return ["change the permissions of your files"] if is_worth_saying and not guards_modes else []
+
+
 def _gaps(spec: SandboxSpec, plan: Plan, unguarded: list[Path], abi: int) -> Iterator[str]:
     """What a cell can do that the plan forbids."""
     guarded = {plan.guarded[path]: path for path in reversed(unguarded)}
@@ -164,7 +182,5 @@ def _gaps(spec: SandboxSpec, plan: Plan, unguarded: list[Path], abi: int) -> Ite
         yield "connect to Unix sockets outside its session"
     if spec.network != Network.OPEN and platform.machine() not in SYSTEM_CALLS:
         yield "open network connections"
-    if os.geteuid() == 0:
-        yield "change the permissions of root's files"
     if spec.has_secret_arguments:
         yield "read the secrets on servers' command lines (pass them in env instead)"

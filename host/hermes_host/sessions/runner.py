@@ -115,7 +115,9 @@ class Runner:
         if (policy := self.context.sandbox_policy()) != self._sandbox_policy:
             self._sandbox_policy = policy
             self.supervisor.evict("when its session's policy changed")
-        await self.supervisor.replace_outdated_sandbox()
+        await unless(cell.stop_asked, self.supervisor.replace_outdated_sandbox())
+        if cell.stop_asked.done():
+            return None
         if (kernel := self.supervisor.kernel) is None or not kernel.is_alive:
             kernel = await unless(cell.stop_asked, self.supervisor.ready_kernel(cell.timeout))
             if kernel is None:

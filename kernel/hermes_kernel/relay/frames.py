@@ -49,6 +49,9 @@ class Kind(IntEnum):
     """From the relay: the kernel has ended, with `number` as its status plus `STATUS_OFFSET`."""
     KEEP = 12
     """From the host: leave the session's files for its next kernel."""
+    CHECK = 13
+    """From the host: has a file changed so that a new sandbox is needed? The relay answers with
+    the same `number`, and with that file's path or with nothing."""
 
 
 STATUS_OFFSET = 256

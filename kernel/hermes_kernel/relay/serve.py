@@ -3,9 +3,10 @@
 import asyncio
 import itertools
 import json
+import os
 import signal
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
@@ -29,14 +30,19 @@ class Process(Protocol):
 OnOutput = Callable[[int, bytes], None]
 Start = Callable[[dict[str, Any], Mapping[str, str], OnOutput], Process]
 """Takes what the host sent with START, and the endpoints. Raises OSError and ValueError."""
+ChangedPath = Callable[[], Awaitable[Path | None]]
+"""Gives a file for whose sake the kernel needs a new sandbox, if there is one."""
 
 
 class Relay:
-    def __init__(self, source: int, sink: int, sockets: Path, start: Start) -> None:
+    def __init__(
+        self, source: int, sink: int, sockets: Path, start: Start, changed_path: ChangedPath
+    ) -> None:
         self.keeps_files = False
         self._loop = asyncio.get_running_loop()
         self._sockets = sockets
         self._start = start
+        self._changed_path = changed_path
         self._ended = asyncio.Event()
         self._decoder = Decoder()
         self._inlet = Inlet(source, self._on_data, self._ended.set)
@@ -45,7 +51,7 @@ class Relay:
         self._numbers = itertools.count(1)
         self._listeners: list[socket.socket] = []
         self._kernel: Process | None = None
-        self._stopping: list[asyncio.Task[None]] = []
+        self._tasks: set[asyncio.Task[None]] = set()
         self._untaken = 0
 
     async def serve(self, report: dict[str, Any], beat_seconds: float) -> None:
@@ -81,10 +87,19 @@ class Relay:
                 if self._untaken < frames.OUTPUT_WINDOW:
                     self._kernel.resume_output()
             case Kind.STOP if self._kernel is not None:
-                stop = self._kernel.stop(frame.number / 1000)
-                self._stopping.append(asyncio.create_task(stop))
+                self._in_a_task(self._kernel.stop(frame.number / 1000))
+            case Kind.CHECK:
+                self._in_a_task(self._check_the_sandbox(frame.number))
             case Kind.KEEP:
                 self.keeps_files = True
+
+    def _in_a_task(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _check_the_sandbox(self, number: int) -> None:
+        self._outlet.send(Kind.CHECK, number, os.fsencode(await self._changed_path() or ""))
 
     def _start_kernel(self, order: dict[str, Any]) -> None:
         try:

@@ -8,6 +8,7 @@ from contextlib import aclosing
 import pytest
 
 from hermes_host import End, Output
+from tests.sandbox.stage import WORKS, git, save_as_an_editor, write
 from tests.support import reading, writing
 
 pytestmark = [pytest.mark.usefixtures("launcher"), pytest.mark.timeout(300)]
@@ -178,3 +179,26 @@ async def test_values_go_in_and_come_out(rig):
     session, data = await rig.session(), secrets.token_bytes(9_000_000)
     await session.execute("out = {'back': data[::-1], 'n': n + 1}", inputs={"data": data, "n": 1})
     assert await session.get("out") == {"back": data[::-1], "n": 2}
+
+
+async def test_a_repository_is_read_only_and_env_files_stay_hidden(rig, launcher, monkeypatch):
+    git(rig.workspace, "init")
+    env = write(rig.workspace / ".env", "A=b")
+    if launcher in ("ssh", "ray"):  # A named workspace is writable.
+        rig.configure(launcher=rig.settings["launcher"] | {"workspace": str(rig.workspace)})
+    else:
+        del rig.settings["workspace"]
+        rig.save()
+        monkeypatch.chdir(rig.workspace)
+    probes = {
+        "read .env": "assert open('.env').read()",
+        "change .git": "open('.git/config', 'a').close()",
+        "change the project": "open('new', 'w').close()",
+        "write in OUT": "(hermes_tools.OUT / 'result').touch()",
+    }
+    code = f"{WORKS}\n[name for name, statement in {probes!r}.items() if works(statement)]"
+    expected = ["change the project"] * (launcher in ("ssh", "ray")) + ["write in OUT"]
+    assert await rig.value(f"x = 1\n{code}") == expected
+    assert (rig.workspace / ".hermes/out/result").exists()
+    save_as_an_editor(env, "A=c")
+    assert await rig.value(f"x += 1\n{code}") == expected

@@ -7,7 +7,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -84,7 +84,10 @@ class RemoteLauncher:
         stream.outlet.send(Kind.START, 0, payload)
         kernel = FarKernel(stream, trip, context.redactor.text)
         self._tasks.start(self._attend(kernel, stream, trip, request.scratch))
-        return Launched(kernel, arrival.confinement, arrival.report.scratch)
+        confinement = arrival.confinement
+        if trip.confinement is None:  # The sandbox was made there, so only the relay can check it.
+            confinement = replace(confinement, changed_path=stream.changed_path)
+        return Launched(kernel, confinement, arrival.report.scratch)
 
     async def close(self) -> None:
         if not self._closing.done():

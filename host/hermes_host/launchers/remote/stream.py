@@ -5,11 +5,14 @@ relay can do is what its kernel could: connect to the session's sockets, print, 
 """
 
 import asyncio
+import os
 import socket
 from collections import deque
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from hermes_host.launchers.base import StreamName
+from hermes_host.tasks import first_of
 from hermes_kernel.relay import frames
 from hermes_kernel.relay.frames import Decoder, Frame, Kind, ProtocolError
 from hermes_kernel.relay.inlet import Inlet
@@ -21,6 +24,7 @@ MAX_NOISE_BYTES = 64 * 1024
 MAX_BACKLOG_BYTES = 8 * 1024 * 1024
 """Only a relay that makes us answer while it reads nothing comes near this."""
 
+_CHECK_SECONDS = 60
 _STREAMS: dict[int, StreamName] = {1: "stdout", 2: "stderr"}
 
 
@@ -50,6 +54,19 @@ class RelayStream:
         self._is_paused = False
         self._untaken = 0
         self._taken = 0
+        self._checks = 0
+        self._check: asyncio.Future[bytes] | None = None
+
+    async def changed_path(self) -> Path | None:
+        """Asks the relay for a file for whose sake its kernel needs a new sandbox."""
+        self._checks += 1
+        self._check = answer = asyncio.get_running_loop().create_future()
+        self.outlet.send(Kind.CHECK, self._checks)
+        await first_of(answer, self.status, self.ended, timeout=_CHECK_SECONDS)
+        if answer.done():
+            return Path(os.fsdecode(answer.result())) if answer.result() else None
+        has_ended = self.status.done() or self.ended.done()
+        return None if has_ended else Path()  # A sandbox that cannot be checked is replaced.
 
     def keep_alive(self, timeout: float) -> None:
         why = f"the link was silent for {timeout:g} s (launcher.heartbeat_timeout)"
@@ -122,6 +139,9 @@ class RelayStream:
                 self._tunnels.close()
                 self.drain_output()
                 self.status.set_result(frame.number - frames.STATUS_OFFSET)
+            case Kind.CHECK if self._check is not None:
+                if frame.number == self._checks and not self._check.done():
+                    self._check.set_result(frame.payload)
             case Kind.BEAT:
                 pass
             case _:

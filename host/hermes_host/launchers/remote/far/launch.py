@@ -92,6 +92,9 @@ class FarLaunch:
         links = {str(link): target for link, target in plan.links.items()}
         return report | {"rules": rules, "links": links, "kept": kept}
 
+    async def changed_path(self) -> Path | None:
+        return await self._sandbox.confinement.changed_path()
+
     def start(self, order: dict[str, Any], endpoints: Mapping[str, str], output: OnOutput) -> Child:
         confinement = self._sandbox.confinement
         environment = variables.inherited(self._order["inherit"], self._python, confinement)

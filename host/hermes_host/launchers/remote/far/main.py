@@ -44,7 +44,7 @@ async def _serve(order: dict[str, Any], own: Path, scratch: Path, source: int, s
         report = launch.report()
     except (LaunchError, OSError) as error:
         raise SystemExit(str(error)) from None
-    relay = Relay(source, sink, sockets, launch.start)
+    relay = Relay(source, sink, sockets, launch.start, launch.changed_path)
     await relay.serve(report, order["beat_seconds"])
     return relay.keeps_files
 
