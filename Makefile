@@ -24,7 +24,7 @@ test-clients: bytecode
 # The frameworks are large, and pin packages that the other tests should not depend on.
 test-adapters: $(READY)
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VENV)/adapters
-	$(BIN)/uv pip install --quiet --native-tls --python $(VENV)/adapters \
+	$(BIN)/uv pip install --quiet --system-certs --python $(VENV)/adapters \
 		--editable '.[adapters,check,pytest]' pandas pytest-timeout
 	$(VENV)/adapters/bin/mypy --follow-imports silent host/hermes_host/adapters/*.py
 	$(VENV)/adapters/bin/pytest -q -m adapters tests/adapters

@@ -7,7 +7,7 @@ import pytest
 
 from hermes_host.sandbox import file_search
 from hermes_host.sandbox.spec import SandboxSpec
-from tests.sandbox.stage import EACH_MEANS, EVERY, save_as_an_editor, write
+from tests.sandbox.stage import EACH_MEANS, EVERY, git, save_as_an_editor, write
 
 
 async def readable(stage, *names):
@@ -130,3 +130,12 @@ async def test_past_a_limit_cells_are_refused_and_variables_are_kept(stage, monk
     assert "sandbox.hide" in await stage.refusal()
     stage.configure(sandbox={"hide": ["many"]})
     assert await stage.value("x") == 1
+
+
+async def test_the_hint_gets_git_past_a_hidden_file_that_it_tracks(stage):
+    git(stage.workspace, "init")
+    git(stage.workspace, "add", write(stage.workspace / ".env.test", "A=b"))
+    git(stage.workspace, "add", write(stage.workspace / "main.py", "old"))
+    write(stage.workspace / "main.py", "new")
+    command = (await stage.run("!git diff")).hint.split("`")[1]
+    assert "+new" in (await stage.run(f"!{command}")).output

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 
 from hermes_host.checks.hints import Hint
@@ -33,6 +34,7 @@ _PATH = re.compile(
     r"""['"\u2018](?P<quoted>[^'"\u2019]+)['"\u2019]|(?P<bare>[^\s:]+): [A-Z][^:]*$"""
     r"|(?:denied|system|busy|directory): (?P<last>[^\s'\"].*)$"
 )
+_UNREADABLE_FOR_GIT = re.compile(r"^error: (.{1,200}): unsupported file type", re.MULTILINE)
 _ALWAYS = "The config, secrets, git's repositories and servers' code stay protected regardless."
 _OUT = "Save results in the folder OUT (`from hermes_tools import OUT`)"
 _WRITE_FILE = (
@@ -69,6 +71,11 @@ def sandbox_hint(text: str, confinement: Confinement) -> Hint | None:
             "The sandbox has no network. To allow it, set code_execution.notebook.sandbox.network "
             "to true or run `hermes-kernel install --network`, and restart the kernel.",
         )
+    for name in _UNREADABLE_FOR_GIT.findall(text)[-1:]:
+        if confinement.kept_as(Path(name)) in (ENV_FILES, HIDDEN_FILES):
+            without = shlex.quote(f":!{name}")
+            advice = f"Leave it out, as in `git diff -- . {without}`."
+            return Hint.for_both("hidden", f"git tracks a file that is hidden from cells. {advice}")
     for line in reversed(text.splitlines()):
         if _REFUSED.search(line) and (hint := _file_hint(line, confinement)):
             return hint
