@@ -12,8 +12,9 @@ READY := $(VENV)/.installed
 demo: $(USABLE)
 	$(BIN)/hermes-kernel demo
 
+# pytest keeps the test modules that it has compiled only if it may write bytecode.
 test: bytecode
-	$(BIN)/pytest -q --numprocesses $(WORKERS) --dist worksteal -m 'not slow'
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q --numprocesses $(WORKERS) --dist worksteal -m 'not slow'
 
 test-slow: bytecode
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 -m 'slow and not clients and not adapters'

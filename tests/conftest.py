@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -9,6 +10,10 @@ from tests.servers.handle import SERVERS
 from tests.shared_kernel import SharedKernel
 from tests.support import Rig
 
+# nbformat imports jsonschema, which would import this for a format that no test checks. It builds a
+# grammar as it is imported, and that takes each worker several seconds.
+sys.modules.setdefault("rfc3987_syntax", None)
+
 NEXT_TEST = pytest.StashKey()
 HAS_FAILED = pytest.StashKey()
 
@@ -19,6 +24,17 @@ def shares_a_kernel(test):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "shared_kernel: its `rig` has a kernel that is not new")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make many objects that last to the end, so the garbage collector can skip them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):

@@ -6,8 +6,6 @@ But its kernel has run other tests' cells, so modules are imported already and c
 numbered from 1. Its session also keeps the approvals and the result shapes of earlier tests.
 """
 
-import shutil
-
 from hermes_host import HostError
 from tests.support import Rig
 
@@ -33,11 +31,21 @@ del logging, os, signal, sys, threading, files
 """
 
 
+def empty(folder, paths_to_keep):
+    for path in folder.iterdir():
+        is_folder = path.is_dir() and not path.is_symlink()
+        if is_folder:
+            empty(path, paths_to_keep)
+        if path not in paths_to_keep:
+            path.rmdir() if is_folder else path.unlink()
+
+
 class SharedRig(Rig):
     def __init__(self, folder):
         super().__init__(folder)
         self._first_settings = dict(self.settings)
         self._first_state = None
+        self._made_by_the_host = set()
 
     def configure(self, **settings):
         unfit = sorted(settings.keys() & NEEDS_A_NEW_KERNEL)
@@ -51,17 +59,14 @@ class SharedRig(Rig):
             first = await self.run(CLEAR)
             assert first.status == "success", first.error
             self._first_state = first.output
+            self._made_by_the_host = set(self.workspace.rglob("*"))
 
     async def end_test(self):
         """Undo what the test did. Returns whether the kernel is fit for another."""
         self.servers, self.settings = {}, dict(self._first_settings)
         self.save()
         self.close_servers()
-        for path in self.workspace.iterdir():
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
-            else:
-                path.unlink()
+        empty(self.workspace, self._made_by_the_host)
         try:
             host = await self.host()
             for function in await host.tools():

@@ -11,9 +11,11 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import psutil
+from click.testing import CliRunner
 
 from hermes_host import Host
 from hermes_host.cells.guest import GuestCell, guest_request
+from hermes_host.frontends import cli
 from hermes_kernel.errors import ToolError
 from tests.servers.handle import RawServer, write_atomically
 
@@ -77,6 +79,26 @@ def is_gone(pid):
         return True
 
 
+async def until_gone(processes, seconds=30):
+    """Wait for these processes, or process ids, to end. There must be some."""
+    pids = [getattr(process, "pid", process) for process in processes]
+    assert pids, "there was no process to wait for"
+    await until(lambda: all(map(is_gone, pids)), seconds)
+
+
+def mentions(text, *parts):
+    """Whether a message has each of these as whole words, in any order and with any wording.
+
+    Use it for the culprit and the setting to change, and not for our own sentences.
+    """
+    return all(re.search(rf"(?<!\w){re.escape(str(part))}(?!\w)", str(text)) for part in parts)
+
+
+def numbers(text):
+    """The whole numbers in a message, in order."""
+    return [int(each.replace(",", "")) for each in re.findall(r"\b\d+(?:,\d{3})*\b", str(text))]
+
+
 def seen_by_a_cell_as(pid):
     """The live process that has this id inside its sandbox, or None. For one kernel at a time."""
     for process in psutil.Process().children(recursive=True):
@@ -91,6 +113,12 @@ def run_program(*arguments, **options):
     return subprocess.run(
         [PROGRAM, *map(str, arguments)], capture_output=True, text=True, timeout=90, **options
     )
+
+
+def run_in_process(*arguments):
+    """Like `run_program` and a second quicker, for a plain test of what a command prints."""
+    done = CliRunner().invoke(cli.main, list(map(str, arguments)), catch_exceptions=False)
+    return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
 
 
 class CellWithNoKernel:

@@ -60,12 +60,15 @@ def anchors(path):
 
 
 def test_each_link_leads_somewhere_and_the_readme_lists_each_page():
+    links = 0
     for path in PAGES:
         prose = re.sub(r"(?s)```.*?```", "", path.read_text())
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             found = path.parent / target if target else path
+            links += 1
             assert found.exists(), (path.name, target)
             assert not anchor or anchor in anchors(found), (path.name, target, anchor)
+    assert links > len(PAGES)
     assert [path.name for path in PAGES[1:] if path.name not in PAGES[0].read_text()] == []
 
 
@@ -76,6 +79,7 @@ def test_the_first_steps_give_what_they_say(tmp_path):
     config.parent.mkdir(parents=True)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     folder, output = tmp_path, ""
+    assert {kind for kind, _ in blocks} == {"yaml", "sh", "text"}
     for kind, text in blocks:
         if kind == "yaml":
             config.write_text(text)
@@ -101,4 +105,5 @@ async def test_the_examples_on_embedding_run(tmp_path, monkeypatch, caplog):
         await eval(compile(program, "embedding.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
     finally:
         await names["host"].close()
-    assert "has ended: success" in caplog.text
+    cells = [record for record in caplog.records if record.name == "hermes_host.cells"]
+    assert "success" in [getattr(record, "status", None) for record in cells]

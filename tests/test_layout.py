@@ -6,12 +6,17 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import hermes_host
+from hermes_kernel.module import FIXED
+
 ROOT = Path(__file__).parents[1]
 HOST = ROOT / "host/hermes_host"
 
 
 def nodes(folder, *kinds):
-    for path in sorted(folder.rglob("*.py")):
+    paths = sorted(folder.rglob("*.py"))
+    assert paths, f"{folder} has no modules"
+    for path in paths:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, kinds):
                 yield path, node
@@ -49,12 +54,13 @@ def test_only_the_lifecycle_makes_a_cell():
     assert [path for path, name in calls if name == "Cell"] == [HOST / "cells/lifecycle.py"]
 
 
-def test_no_two_public_classes_share_a_name():
+def test_no_other_class_has_the_name_of_an_exported_one():
     names = Counter(
         node.name
         for top in ("host", "kernel", "stubs")
         for path, node in nodes(ROOT / top, ast.ClassDef)
         if path.parent.name != "templates"
     )
-    del names["HermesCode"]  # One thing, under one name for each framework.
-    assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []
+    exported = {*hermes_host.__all__, *FIXED} & names.keys()
+    assert {"Host", "ToolError"} < exported
+    assert [name for name in exported if names[name] > 1] == []

@@ -22,8 +22,8 @@ async def test_the_next_test_finds_nothing_of_the_last_one(tmp_path_factory):
 
         second = await shared.lend(new_folder())
         assert second is first
-        code = "import os; 'x' in globals(), os.listdir(), raw_call('s/f'), raw_call('host/one')"
-        assert await second.value(code) == (False, [], "unknown_tool", "unknown_tool")
+        code = "import os; 'x' in dir(), os.path.exists('file'), raw_call('s/f'), raw_call('one')"
+        assert await second.value(code) == (False, False, "unknown_tool", "unknown_tool")
         second.add_server()
         assert await second.attempts("s/f", "s/f") == ("sent", "sent")
         await second.run("os.environ['LEFT'] = 'behind'")

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support import mentions
+
 marks = [pytest.mark.slow, pytest.mark.adapters, pytest.mark.filterwarnings("ignore")]
 
 CELLS = [
@@ -20,7 +22,7 @@ def check(seen, refunds, host):
     assert "NameError" in seen[1]
     assert "NameError" in seen[2]
     assert "20.0" in seen[3]
-    assert "not marked read-only" in seen[4]
+    assert mentions(seen[4], "ToolDenied", "host/refund", "code_execution.grants.allow")
     assert refunds == []
     assert [cell["calls_refused"] for cell in host.history(tool="host/refund")] == [1]
 

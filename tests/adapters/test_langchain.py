@@ -10,6 +10,7 @@ from langgraph.types import Command, interrupt
 
 from hermes_host.adapters.langchain import HermesCode
 from tests.adapters.story import CELLS, check, marks, open_sessions
+from tests.support import mentions
 
 pytestmark = marks
 GO = {"messages": [("user", "go")]}
@@ -65,7 +66,8 @@ def test_the_story(host, is_async):
     else:
         state = agent.invoke(GO, context=context)
     check(seen := replies(state), refunds, host)
-    assert seen[5:] == ["Call refund from code, with execute_code.", "'123'"]
+    assert mentions(seen[5], "refund", "execute_code")
+    assert seen[6:] == ["'123'"]
     assert (state["messages"][-1].text, model.offered) == ("done", ["execute_code"])
     assert open_sessions(host) == []
 
@@ -90,7 +92,7 @@ def test_a_thread_keeps_its_variables_and_no_interrupt_runs_a_cell_twice(host):
     one, other = ({"configurable": {"thread_id": id}} for id in (1, 2))
     assert [each.value for each in agent.invoke(GO, one)["__interrupt__"]] == ["beside?"]
     seen = replies(agent.invoke(Command(resume="yes"), one))
-    assert "which a cell cannot do" in seen[0]
+    assert mentions(seen[0], "ToolFailed", "keep")
     assert seen[1:] == ["yes", "1"]
     assert replies(agent.invoke(GO, one))[-1] == "1"
     assert "NameError" in replies(agent.invoke(GO, other))[-1]

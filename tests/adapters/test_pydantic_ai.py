@@ -13,6 +13,7 @@ from pydantic_ai.models.function import FunctionModel
 from hermes_host import Host
 from hermes_host.adapters.pydantic_ai import HermesCode
 from tests.adapters.story import CELLS, check, marks, open_sessions
+from tests.support import mentions
 
 pytestmark = marks
 
@@ -69,7 +70,7 @@ async def test_an_approval_runs_no_cell_twice_and_a_named_session_lasts(rig, ans
         for user in ("ann", "bob"):
             await agent.run("go", model=scripted(["globals().get('n')"], seen), deps=user)
     assert (done, list(offered)) == (["a"] * answer, ["execute_code", "wire"])
-    assert "which a cell cannot do" in seen[1]
+    assert mentions(seen[1], "ToolFailed", "keep")
     assert [text.splitlines()[0] for text in seen[2:]] == ["1", "(no output)"]
 
 

@@ -3,6 +3,7 @@ from smolagents import ChatMessage, CodeAgent, Model, tool
 
 from hermes_host.adapters.smolagents import HermesExecutor
 from tests.adapters.story import CELLS, check, marks, open_sessions
+from tests.support import mentions
 
 pytestmark = marks
 
@@ -48,7 +49,7 @@ def test_the_story(host):
         answer = agent.run("go", additional_args={"frame": pd.DataFrame({"a": [1, 2]})})
     check(seen := [f"{s.observations} {s.error}" for s in agent.memory.steps[1:]], refunds, host)
     assert "7" in seen[5]
-    assert "type set" in seen[6]
+    assert mentions(seen[6], "set")
     assert (answer["a"].tolist(), open_sessions(host)) == ([29.5, 49.5], [])
     assert host.history(limit=1)[0]["status"] == "success"
 

@@ -2,20 +2,21 @@
 
 import asyncio
 import os
+import re
 import sys
 
 import pytest
 
 from hermes_host import Call, Display, End, Output, SessionError
+from hermes_host.cells.request import MAX_CODE_BYTES
 
 
 async def test_variables_persist_and_the_reply_has_only_what_there_is_to_say(rig):
     first = (await rig.run("x = 41")).to_dict()
-    second = (
-        await rig.run("import sys; print('out'); print('err', file=sys.stderr); x + 1")
-    ).to_dict()
+    code = "import sys, time; time.sleep(0.02); print('out'); print('err', file=sys.stderr); x + 1"
+    second = (await rig.run(code)).to_dict()
     assert first["kernel"]["reused"] is False
-    assert second.pop("duration_seconds") >= 0
+    assert second.pop("duration_seconds") >= 0.02
     assert second["kernel"].pop("sandbox")
     assert second == {
         "status": "success",
@@ -186,14 +187,15 @@ async def test_events_come_in_order_and_while_the_cell_runs(rig, server):
 @pytest.mark.parametrize(
     ("code", "options", "complaint"),
     [
-        (None, {}, "code must be a string"),
-        ("'\ud800'", {}, "lone surrogate"),
-        ("#" * 5_000_000, {}, "Put large data in a file"),
-        ("1", {"timeout": 0}, "timeout must be"),
-        ("1", {"timeout": float("nan")}, "timeout must be"),
+        (None, {}, "code.*string"),
+        ("'\ud800'", {}, "surrogate"),
+        ("#" * 5_000_000, {}, str(MAX_CODE_BYTES)),
+        ("1", {"timeout": 0}, "timeout"),
+        ("1", {"timeout": float("nan")}, "timeout"),
     ],
     ids=["no string", "surrogate", "too large", "zero timeout", "nan timeout"],
 )
 async def test_a_bad_request_is_rejected_with_its_cause(rig, code, options, complaint):
-    with pytest.raises(SessionError, match=complaint):
+    with pytest.raises(SessionError) as refusal:
         await rig.run(code, **options)
+    assert re.search(complaint, str(refusal.value).replace(",", ""))

@@ -10,6 +10,7 @@ import pytest
 
 from hermes_host import Artifact, Emit, End, Log, NotFound, Output
 from hermes_host.cells import deliverables
+from tests.support import mentions
 
 IMPORTS = "from hermes_tools import artifact, emit, log\n"
 
@@ -63,7 +64,7 @@ def fault(work):
     lambda: artifact("a", "", mime_type="text/html\\r\\nX: y"),
     lambda: artifact("missing.txt"),
 )]""")
-    expected = ("value.a[0]", "no JSON form", "level", "Use emit", "name first", "not a dict")
+    expected = ("value.a[0]", "object", "level", "emit", "name", "dict")
     expected += ("printable", "mime_type", "missing.txt")
     for message, part in zip(messages, expected, strict=True):
         assert part in message
@@ -103,7 +104,7 @@ async def test_a_flood_leaves_the_reply_bounded_and_every_emit_reachable(rig, mo
     rig.configure(max_output_bytes=2000)
     code = "print('x' * 9999)\nfor n in range(999):\n    log(f'{n}')\n    emit([n] * 10)"
     result = await rig.run(IMPORTS + code)
-    assert "A cell may emit 300 values" in result.error
+    assert mentions(result.error, "emit", 300, "artifact")
     reply = json.loads(text := result.to_json())
     assert len(text.encode()) < 4000
     assert (reply["emits"][0], reply["emits_total"], len(result.emits)) == ([0] * 10, 300, 300)

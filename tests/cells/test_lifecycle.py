@@ -14,7 +14,7 @@ from tests.cells.kinds import (
     emitting,
     step,
 )
-from tests.support import until
+from tests.support import mentions, until
 
 SLOW = calling("s/f", sleep=600)
 
@@ -71,7 +71,7 @@ async def test_the_clock_ends_every_kind_but_callbacks(rig, server, kind):
         return
     result = await kind.run(SLOW, calling("s/f"))
     assert (result.status, result.error_kind, result.exit_code) == ("timeout", "timeout", -1)
-    assert result.error.startswith("The cell timed out after 0.3 s")
+    assert mentions(result.error, 0.3)
     assert (result.calls[0].outcome, server.calls) == ("cancelled", ["f", "f"])
 
 
@@ -85,7 +85,7 @@ async def test_a_cell_that_is_killed_at_its_timeout_is_recorded_as_a_timeout(
     result = await kind.run(step("import signal; signal.signal(2, signal.SIG_IGN); signal.pause()"))
     [row] = await kind.host.history(result.id)
     assert (row["status"], row["error_kind"]) == ("timeout", "timeout")
-    assert "its kernel was killed" in row["error"]
+    assert mentions(row["error"], "killed")
 
 
 @over(SessionCell, NotebookCell, WidgetCallback)

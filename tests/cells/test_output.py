@@ -12,6 +12,7 @@ from hermes_host import CallRecord, CellResult, End, KernelState, Output
 from hermes_host.cells import output
 from hermes_host.cells.output import OutputBuffer
 from hermes_host.config.redaction import Redactor
+from tests.support import mentions, numbers
 
 
 @pytest.mark.shared_kernel
@@ -37,7 +38,7 @@ async def test_a_flood_gives_a_bounded_reply_flat_memory_and_a_clean_next_cell(r
     assert result.output.startswith("first\n")
     assert result.output.endswith("last\n")
     assert result.stdout_bytes_total == 200_000_011
-    assert "the start is in stdout_spill_path" in result.output
+    assert mentions(result.output, "start", "stdout_spill_path")
     assert (await rig.run("print('clean')")).output == "clean\n"
 
 
@@ -111,7 +112,7 @@ thread = threading.Thread(target=lambda: (go.wait(), print("from cell 1")))
 thread.start()""")
     result = await rig.run("go.set(); thread.join(); print('from cell 2')")
     assert result.output == "from cell 2\n"
-    assert "Work left by an earlier cell printed: from cell 1" in result.warning
+    assert "from cell 1" in result.warning
 
 
 @pytest.mark.shared_kernel
@@ -123,6 +124,7 @@ async def test_a_megabyte_in_the_result_or_the_exception_leaves_the_reply_bounde
     assert await rig.value("len(_)") == 10**6
 
 
+@pytest.mark.shared_kernel
 async def test_a_plot_is_an_image_and_never_text(rig):
     result = await rig.run("import matplotlib.pyplot as plt\nplt.plot([1, 2]);")
     assert [image.mime_type for image in result.images] == ["image/png"]
@@ -134,7 +136,7 @@ async def test_a_plot_is_an_image_and_never_text(rig):
 async def test_images_past_the_limit_are_left_out_with_a_warning(rig):
     result = await rig.run("for _ in range(25): display({'image/png': b'x'}, raw=True)")
     assert len(result.images) == 20
-    assert "Images were left out" in result.warning
+    assert 20 in numbers(result.warning)
 
 
 @pytest.mark.shared_kernel

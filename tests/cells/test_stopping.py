@@ -10,7 +10,7 @@ import pytest
 from hermes_host import Output
 from hermes_host.kernels import request
 from hermes_host.processes.child import Child
-from tests.support import PRELUDE, until
+from tests.support import PRELUDE, mentions, until
 
 ENDLESS = {
     "a busy loop": "while True: pass",
@@ -62,7 +62,7 @@ async def test_a_caller_cannot_ask_for_more_time_than_the_config_gives(rig):
     rig.configure(timeout=0.2)
     result = await rig.run("while True: pass", timeout=600)
     assert result.status == "timeout"
-    assert "lowered to 0.2 s" in result.warning
+    assert mentions(result.warning, 0.2, "code_execution.timeout")
 
 
 UNSTOPPABLE = {
@@ -93,7 +93,7 @@ async def test_a_cell_that_will_not_stop_is_killed_and_the_loss_is_told(
 
 @pytest.mark.parametrize(
     ("death", "told"),
-    [("os._exit(3)", "exited with status 3"), ("import ctypes; ctypes.string_at(0)", "SIGSEGV")],
+    [("os._exit(3)", "status 3"), ("import ctypes; ctypes.string_at(0)", "SIGSEGV")],
 )
 async def test_a_death_is_reported_at_once_with_the_last_output(rig, server, death, told):
     rig.configure(timeout=3600)
@@ -116,6 +116,7 @@ async def test_a_kill_between_cells_is_told_by_the_next_which_still_runs(rig, se
     assert "SIGKILL" in result.warning
 
 
+@pytest.mark.shared_kernel
 async def test_a_cancelled_caller_stops_the_cell_and_its_calls(rig, server):
     await rig.value("x = 1")
     running = asyncio.create_task(rig.run("while True: attempt(tools.s.f, sleep=600)"))
@@ -137,6 +138,7 @@ async def test_a_loss_that_a_cancelled_caller_never_heard_of_is_told_to_the_next
     assert (await session.execute("1")).kernel.state_reset
 
 
+@pytest.mark.shared_kernel
 async def test_an_interrupt_that_overtakes_its_cell_still_stops_it_and_no_other(rig):
     session = await rig.session()
     await session.execute("import time")
@@ -149,6 +151,7 @@ async def test_an_interrupt_that_overtakes_its_cell_still_stops_it_and_no_other(
         assert (result.status, result.kernel.state_reset) == ("success", False)
 
 
+@pytest.mark.shared_kernel
 async def test_interrupt_gives_the_caller_a_result(rig):
     session = await rig.session()
     async for event in session.stream("x = 1; print(end='.')\nwhile True: pass"):

@@ -8,7 +8,7 @@ import pytest
 from hermes_host.checks import mypy_runner
 from hermes_host.checks.files import check_file
 from hermes_host.checks.hints import Failure, hint_for
-from tests.support import reading, run_program, until
+from tests.support import mentions, reading, run_program, until
 
 SCHEMA = {
     "type": "object",
@@ -16,21 +16,22 @@ SCHEMA = {
     "required": ["path"],
     "additionalProperties": False,
 }
+TOOLS = [reading("f"), reading("fetch", inputSchema=SCHEMA)]
 FAULTY = "from hermes_tools import tools\ntools.s.f()\nprint('ran')\ntools.s.fetch()"
 
 
-@pytest.fixture
-async def server(rig):
-    """Listed already: a check waits only briefly for a server, and then passes the cell."""
-    server = rig.add_server(tools=[reading("f"), reading("fetch", inputSchema=SCHEMA)])
+async def listed_server(rig):
+    """A check waits only briefly for a server that is not listed yet, and then passes the cell."""
+    server = rig.add_server(tools=TOOLS)
     await (await rig.host()).tools()
     return server
 
 
-async def test_a_refused_cell_has_run_nothing_and_its_reset_has_dropped_nothing(rig, server):
+async def test_a_refused_cell_has_run_nothing_and_its_reset_has_dropped_nothing(rig):
+    server = await listed_server(rig)
     first = await rig.run(FAULTY)
     assert (first.status, first.error_kind, first.output) == ("error", "check", "")
-    assert first.error.startswith("line 4: InvalidArguments: mcp__s__fetch is missing")
+    assert mentions(first.error, "line 4", "InvalidArguments", "mcp__s__fetch", "'path'")
     await rig.run("x = 1")
     for code in (FAULTY, "x = = 2"):
         refused = await rig.run(code, reset=True)
@@ -39,7 +40,9 @@ async def test_a_refused_cell_has_run_nothing_and_its_reset_has_dropped_nothing(
     assert server.calls == []
 
 
-async def test_the_config_decides_what_a_finding_does(rig, server):
+@pytest.mark.shared_kernel
+async def test_the_config_decides_what_a_finding_does(rig):
+    await listed_server(rig)
     told = {}
     for check, on_error in (("syntax", "warn"), ("syntax", "run"), ("off", "fail")):
         rig.configure(check=check, check_on_error=on_error)
@@ -49,7 +52,8 @@ async def test_the_config_decides_what_a_finding_does(rig, server):
     assert told == {"warn": True, "run": True, "fail": False}
 
 
-async def test_what_earlier_cells_did_to_a_name_is_known(rig, server):
+async def test_what_earlier_cells_did_to_a_name_is_known(rig):
+    await listed_server(rig)
     await rig.run("import hermes_tools\nfrom hermes_tools import tools, mcp__s__fetch as g")
     for code in ("g()", "tools.s.fetch()", "hermes_tools.nothing"):
         assert (await rig.run(code)).error_kind == "check"
@@ -60,7 +64,9 @@ async def test_what_earlier_cells_did_to_a_name_is_known(rig, server):
     assert (await rig.run("tools.s.fetch()")).result == "[]"
 
 
-async def test_a_tool_that_an_earlier_call_adds_can_be_used_in_the_same_cell(rig, server):
+@pytest.mark.shared_kernel
+async def test_a_tool_that_an_earlier_call_adds_can_be_used_in_the_same_cell(rig):
+    await listed_server(rig)
     state = {"tools": [reading("added")]}
     code = f"tools.s.f(set_state={state}, announce=True)\ntools.s.added()['tool']"
     assert (await rig.run(f"from hermes_tools import tools\n{code}")).result == "'added'"
@@ -77,7 +83,8 @@ async def test_a_check_that_waits_for_a_server_can_be_interrupted(rig):
 
 
 @pytest.mark.slow
-async def test_types_are_checked_against_the_stubs_and_earlier_names(rig, server):
+async def test_types_are_checked_against_the_stubs_and_earlier_names(rig):
+    await listed_server(rig)
     await rig.run("from hermes_tools import mcp__s__fetch as g, tools\ncount = 1")
     for name in ("mypy.py", "mine.py", "hermes_tools.pyi"):
         (rig.workspace / name).write_text("value: str = 1")
@@ -113,10 +120,12 @@ async def test_types_are_checked_against_the_stubs_and_earlier_names(rig, server
     assert (await rig.run("n: str = 1")).warning is None
 
 
+@pytest.mark.shared_kernel
 async def test_a_checker_that_is_late_or_missing_is_reported(rig, monkeypatch):
     rig.configure(check="types")
     monkeypatch.setattr(mypy_runner, "DEADLINE_SECONDS", 0.05)
-    assert "mypy gave no answer" in (await rig.run("1")).error
+    late = await rig.run("1")
+    assert (late.error_kind, mentions(late.error, "mypy", 0.05)) == ("check", True)
     assert not [child for child in psutil.Process().children() if "mypy" in child.cmdline()]
 
     monkeypatch.setattr(mypy_runner, "find_spec", lambda _: None)
@@ -130,7 +139,9 @@ async def test_a_checker_that_is_late_or_missing_is_reported(rig, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_command_checks_a_file_without_running_it(rig, server):
+def test_the_command_checks_a_file_without_running_it(rig):
+    server = rig.add_server(tools=TOOLS)
+
     def check(code, *options):
         (path := rig.folder / "job.py").write_text(code)
         return run_program("check", path, "--config", rig.path, *options)
@@ -147,36 +158,38 @@ def test_the_command_checks_a_file_without_running_it(rig, server):
     assert absent["message"].startswith('"tools.s" has no attribute "absent"')
     rig.configure(expose_mcp_tools=False)
     unchecked = check(FAULTY)
-    assert (unchecked.returncode, "not all calls were checked" in unchecked.stderr) == (0, True)
+    assert (unchecked.returncode, mentions(unchecked.stderr, "'s'")) == (0, True)
     assert run_program("check", rig.folder / "absent.py").returncode == 2
     assert server.calls == []
 
 
-async def test_common_failures_get_a_hint_whose_code_runs_on_a_fresh_kernel(rig, server):
+async def test_common_failures_get_a_hint_whose_code_runs_on_a_fresh_kernel(rig):
+    await listed_server(rig)
     await rig.run("import re\nrows = [1]\nkept = 1")
     await rig.run("kept = 2", reset=True)
     await rig.run("del kept")
     snippets = []
-    for code, words in {
-        "json.dumps(1)": "`import json`",
-        "Path('.')": "`from pathlib import Path`",
-        "np.zeros(1)": "`import numpy as np`",
-        "tools.s.f()": "`from hermes_tools import tools`",
-        "mcp__s__f()": "`from hermes_tools import mcp__s__f`",
-        "fetch(path='a')": "`from hermes_tools import mcp__s__fetch as fetch`",
-        "import tools": "`from hermes_tools import tools`",
-        "rows": "rows was lost when the kernel was reset",
-        "re.escape('a')": "reset. Import it again: `import re`",
-        "import no_such_package": "no_such_package is not installed",
-        "text = 'a'; text['key']": "a string, not a dict",
-        "'a'.get('key')": "a string, not a dict",
-        "input()": "Nobody can answer",
-    }.items():
+    for code, *words in [
+        ("json.dumps(1)", "`import json`"),
+        ("Path('.')", "`from pathlib import Path`"),
+        ("np.zeros(1)", "`import numpy as np`"),
+        ("tools.s.f()", "`from hermes_tools import tools`"),
+        ("mcp__s__f()", "`from hermes_tools import mcp__s__f`"),
+        ("fetch(path='a')", "`from hermes_tools import mcp__s__fetch as fetch`"),
+        ("import tools", "`from hermes_tools import tools`"),
+        ("rows", "rows", "reset"),
+        ("re.escape('a')", "reset", "`import re`"),
+        ("import no_such_package", "no_such_package"),
+        ("text = 'a'; text['key']", "string", "json.loads"),
+        ("'a'.get('key')", "string", "json.loads"),
+        ("input()", "prompt"),
+    ]:
         hint = (await rig.run(code)).hint
-        assert words in (hint or ""), code
+        assert mentions(hint, *words), code
         snippets += re.findall("`(.*?)`", hint)
     for code in ("kept", "never_defined", "1 / 0"):
         assert (await rig.run(code)).hint is None
+    assert len(snippets) >= 10
     for number, snippet in enumerate(snippets):
         result = await rig.run(f"exec({snippet!r}, {{}})", reset=not number)
         assert result.status == "success", snippet

@@ -10,7 +10,7 @@ from hermes_host.checks.checker import Checker
 from hermes_host.kernels.namespace import Namespace
 from hermes_stubs.scope import ToolRef
 from hermes_stubs.typed_cell import may_name
-from tests.support import reading, writing
+from tests.support import mentions, reading, writing
 
 CLOSED = {
     "type": "object",
@@ -26,35 +26,41 @@ TOOLS = [
     writing("w", inputSchema=CLOSED),
 ]
 START = "from hermes_tools import call, tools, mcp__s__fetch as fetch\n"
+NO_PATH = "arguments", "'path'"
 
-# Each cell follows START; then the line and some words of its one finding.
+# Each cell follows START; then the line and the kind of its one finding, and what that names.
 FAULTY = [
-    ("fetch()", 2, "missing the required argument 'path'"),
-    ("fetch(pth='a')", 2, "no argument 'pth' (did you mean 'path'?)"),
-    ("fetch(x=1, **{})", 2, "no argument 'x'"),
-    ("fetch('a')", 2, "keyword arguments only"),
-    ("tools.s.loose(extra=1)", 2, "missing"),
-    ("from hermes_tools import (\n  mcp__s__fech)\nmcp__s__fech()", 3, "mean mcp__s__fetch?"),
-    ("from hermes_tools import fetch", 2, "mean mcp__s__fetch"),
-    ("from hermes_tools import *\nmcp__s__fech()", 3, "no such tool"),
-    ("import hermes_tools as h\nh.tools['s']['fetch'].raw()", 3, "missing"),
-    ("open('f', 'w').write('x')\ntools.s.fech()", 3, "mean mcp__s__fetch?"),
-    ("tools.z.fetch(path='a')", 2, "mean mcp__s__fetch?"),
-    ("call('s/fech')", 2, "no such tool"),
-    ("call('s/fetch', {'from': 1})", 2, "missing"),
-    ("await fetch.aio()", 2, "missing"),
-    ("fetch.map([\n{'path': 'a'},\n{}])", 4, "missing"),
-    ("fetch(path='a')\ng = fetch\nprint(g()['x'])", 4, "missing"),
-    ("for x in [1]:\n  fetch()", 3, "missing"),
-    ("[fetch() for _ in range(2)]", 2, "missing"),
-    ("if fetch(): pass", 2, "missing"),
-    ("if __name__ == '__main__':\n  fetch()", 3, "missing"),
-    ("with open('f') as file:\n  fetch()", 3, "missing"),
-    ("def g(x): return x\ntry: g(1)\nexcept Exception: pass\nfetch()", 5, "missing"),
-    ("!echo a \\\n  b\nx = !ls\n%cd .\nfetch?\nfetch()", 7, "missing"),
-    ("%time x = 1\n%time fetch()", 3, "missing"),
-    ("x = (1,\n\ny = 2", 2, "SyntaxError"),
-    ("!ls\nreturn 1", 3, "'return' outside function"),
+    ("fetch()", 2, *NO_PATH),
+    ("fetch(pth='a')", 2, "arguments", "'pth'", "'path'"),
+    ("fetch(x=1, **{})", 2, "arguments", "'x'"),
+    ("fetch('a')", 2, "arguments", "keyword"),
+    ("tools.s.loose(extra=1)", 2, *NO_PATH),
+    (
+        "from hermes_tools import (\n  mcp__s__fech)\nmcp__s__fech()",
+        3,
+        "unknown_tool",
+        "mcp__s__fetch",
+    ),
+    ("from hermes_tools import fetch", 2, "unknown_tool", "mcp__s__fetch"),
+    ("from hermes_tools import *\nmcp__s__fech()", 3, "unknown_tool", "'mcp__s__fech'"),
+    ("import hermes_tools as h\nh.tools['s']['fetch'].raw()", 3, *NO_PATH),
+    ("open('f', 'w').write('x')\ntools.s.fech()", 3, "unknown_tool", "mcp__s__fetch"),
+    ("tools.z.fetch(path='a')", 2, "unknown_tool", "mcp__s__fetch"),
+    ("call('s/fech')", 2, "unknown_tool", "'s/fech'"),
+    ("call('s/fetch', {'from': 1})", 2, *NO_PATH),
+    ("await fetch.aio()", 2, *NO_PATH),
+    ("fetch.map([\n{'path': 'a'},\n{}])", 4, *NO_PATH),
+    ("fetch(path='a')\ng = fetch\nprint(g()['x'])", 4, *NO_PATH),
+    ("for x in [1]:\n  fetch()", 3, *NO_PATH),
+    ("[fetch() for _ in range(2)]", 2, *NO_PATH),
+    ("if fetch(): pass", 2, *NO_PATH),
+    ("if __name__ == '__main__':\n  fetch()", 3, *NO_PATH),
+    ("with open('f') as file:\n  fetch()", 3, *NO_PATH),
+    ("def g(x): return x\ntry: g(1)\nexcept Exception: pass\nfetch()", 5, *NO_PATH),
+    ("!echo a \\\n  b\nx = !ls\n%cd .\nfetch?\nfetch()", 7, *NO_PATH),
+    ("%time x = 1\n%time fetch()", 3, *NO_PATH),
+    ("x = (1,\n\ny = 2", 2, "syntax", "SyntaxError"),
+    ("!ls\nreturn 1", 3, "syntax", "'return' outside function"),
 ]
 
 # Each might work, or is for the gate to refuse.
@@ -127,9 +133,10 @@ def check(rig):
 
 
 async def test_what_is_certain_to_fail_is_reported_on_its_line(server, check):
-    for code, line, words in FAULTY:
+    for code, line, kind, *culprits in FAULTY:
         found = await check(START + code)
-        assert [(f.line, words in f.message) for f in found] == [(line, True)], (code, found)
+        assert [(each.line, each.kind) for each in found] == [(line, kind)], code
+        assert mentions(found[0].message, *culprits), code
     assert server.calls == []
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.config.configs import entry, load, save
+from tests.support import mentions
 
 URL = "http://127.0.0.1:9/mcp"
 LOCAL = {"command": "run", "args": ["-v"], "env": {"A": "1"}}
@@ -227,7 +228,7 @@ def test_a_tool_that_its_client_withholds_stays_withheld(tmp_path, document, exc
 def test_a_server_whose_every_call_is_confirmed_is_untrusted_and_says_so(tmp_path, document):
     config = load(tmp_path / "c.json", document)
     assert not config.mcp_servers["s"].trusted
-    assert "needs a grant" in config.notes[0]
+    assert mentions(config.notes[0], "grant")
 
 
 @pytest.mark.parametrize(

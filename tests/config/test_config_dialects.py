@@ -11,6 +11,7 @@ from hermes_host.policy import gate
 from hermes_host.policy.standing import Subject
 from hermes_stubs.spec import ToolId
 from tests.config.configs import load, save
+from tests.support import mentions
 
 RUN = {"command": "run"}
 
@@ -92,7 +93,7 @@ def test_goose(tmp_path):
     config = taken(tmp_path, files)
     m, off, keyed = config.mcp_servers.values()
     assert (callable_of(config), m.args, off.enabled) == ("fg", ("$HOME",), False)
-    assert "NOT_SET is not set" in keyed.problem
+    assert "NOT_SET" in keyed.problem
     files["permission.yaml"] = {"user": {"never_allow": ["m__f"], "always_allow": ["m__h"]}}
     assert callable_of(taken(tmp_path, files)) == "g"
 
@@ -103,7 +104,7 @@ def test_crush(tmp_path):
     config = taken(tmp_path, {".crush.json": {"mcp": servers}})
     m, n = config.mcp_servers.values()
     assert (m.connect_timeout, m.timeout, callable_of(config)) == (120, 300, "gh")
-    assert "only Crush can run" in n.problem
+    assert mentions(n.problem, "Crush", "$(...)")
 
 
 def test_pi(tmp_path):

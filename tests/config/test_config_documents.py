@@ -1,10 +1,12 @@
 """Files as people save and type them."""
 
 import codecs
+import re
 
 import pytest
 
 from tests.config.configs import error, load
+from tests.support import mentions
 
 CLEAN = {
     "yaml": """\
@@ -77,39 +79,35 @@ def test_json_may_have_comments_and_trailing_commas(tmp_path):
 @pytest.mark.parametrize("kind", CLEAN)
 def test_a_legacy_encoding_is_named_and_not_guessed(tmp_path, kind):
     message = error(tmp_path / f"c.{kind}", CLEAN[kind].encode("cp1252"))
-    assert "not valid UTF-8 (line " in message
-    assert "save it as UTF-8" in message
+    line = CLEAN[kind].partition("é")[0].count("\n") + 1
+    assert mentions(message, "UTF-8", f"line {line}")
 
 
 @pytest.mark.parametrize(
     ("name", "text", "expected"),
     [
-        ("c.yaml", "a: 1\nb: c: d\n", "(line 2, column 5)"),
-        ("c.yaml", "a:\n\tb: 1\n", "no tab here; use spaces (line 2, column 1)"),
-        ("c.yaml", "a:\n\u00a0\u00a0b: 1\n", "no-break spaces (line 2, column 1)"),
-        ("c.yaml", "a: 1\nb: \x01\n", "control character (line 2, column 4)"),
-        ("c.json", '{"a": 1\n "b": 2}', "(line 2, column 2)"),
-        ("c.json", '{"a": 1', "unexpected end of file (line 1, column 8)"),
+        ("c.yaml", "a: 1\nb: c: d\n", "line 2, column 5"),
+        ("c.yaml", "a:\n\tb: 1\n", "tab.*line 2, column 1"),
+        ("c.yaml", "a:\n\u00a0\u00a0b: 1\n", "no-break.*line 2, column 1"),
+        ("c.yaml", "a: 1\nb: \x01\n", "control.*line 2, column 4"),
+        ("c.json", '{"a": 1\n "b": 2}', "line 2, column 2"),
+        ("c.json", '{"a": 1', "line 1, column 8"),
         ("c.toml", "a = 1\nb = = 2\n", "line 2, column 5"),
-        ("c.toml", "a = 1\nb =\u00a02\n", "Line 2 has a no-break space"),
-        ("c.json", "{\u201ca\u201d: 1}", "Line 1 has a curly quote"),
-        ("c.yaml", "```yaml\na: 1\n```\n", "Line 1 has a Markdown fence"),
-        ("c.yaml", "a: !!int {}", "(line 1, column 4)"),
-        ("c.yaml", "a: !!map [b]", "(line 1, column 4)"),
-        (
-            "c.json",
-            '{"code_execution": {"timeout": NaN}}',
-            "code_execution.timeout: Input should be",
-        ),
-        ("c.yaml", "- a\n", "must hold keys"),
-        ("c.json", "[" * 5000, "nested too deeply"),
+        ("c.toml", "a = 1\nb =\u00a02\n", "Line 2.*no-break"),
+        ("c.json", "{\u201ca\u201d: 1}", "Line 1.*curly"),
+        ("c.yaml", "```yaml\na: 1\n```\n", "Line 1.*Markdown"),
+        ("c.yaml", "a: !!int {}", "line 1, column 4"),
+        ("c.yaml", "a: !!map [b]", "line 1, column 4"),
+        ("c.json", '{"code_execution": {"timeout": NaN}}', "code_execution.timeout"),
+        ("c.yaml", "- a\n", "mcp_servers"),
+        ("c.json", "[" * 5000, "nested"),
     ],
     ids=lambda value: value[:30],
 )
 def test_a_syntax_error_gives_the_file_and_the_place(tmp_path, name, text, expected):
     message = error(tmp_path / name, text)
     assert str(tmp_path / name) in message
-    assert expected in message
+    assert re.search(expected, message.replace(str(tmp_path), ""), re.IGNORECASE), message
 
 
 def test_a_value_that_holds_itself_is_an_error(tmp_path):
@@ -143,7 +141,7 @@ def test_yaml_words_for_booleans_still_work(tmp_path):
     [
         ("c.yaml", "code_execution: {read_only: true}\ncode_execution: {}", "code_execution"),
         ("c.yaml", "code_execution: {grants: {deny: [a], deny: [b]}}", "grants.deny"),
-        ("c.yaml", "mcp_servers: {s: {command: x, enabled: no}, s: {command: x}}", "servers.s"),
+        ("c.yaml", "mcp_servers: {s: {command: x, enabled: no}, s: {command: x}}", "mcp_servers.s"),
         ("c.json", '{"mcpServers": {"s": {"disabled": true, "disabled": false}}}', "s.disabled"),
         ("c.json", '{"code_execution": {"read_only": true, "read_only": false,}}', "read_only"),
         ("c.yaml", "code_execution: {read_only: true, readOnly: false}", "'read_only'"),
@@ -151,7 +149,7 @@ def test_yaml_words_for_booleans_still_work(tmp_path):
     ],
 )
 def test_a_key_that_is_given_twice_is_an_error(tmp_path, name, text, key):
-    assert f"{key} is given twice" in error(tmp_path / name, text)
+    assert mentions(error(tmp_path / name, text), key, "twice")
 
 
 def test_repeats_that_lose_nothing_of_ours_are_let_be(tmp_path):

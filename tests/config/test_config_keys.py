@@ -12,6 +12,7 @@ from hermes_host.config import connection_keys
 from hermes_host.config.models import CodeExecution
 from hermes_host.config.source import ConfigSource
 from tests.config.configs import entry, error, load
+from tests.support import mentions
 
 
 def read(**document):
@@ -39,7 +40,8 @@ def test_no_spelling_of_false_enables_a_server(no):
 def test_any_trust_but_full_is_untrusted(trust):
     config = read(mcp_servers={"s": {"command": "x", "trust": trust}})
     assert not config.mcp_servers["s"].trusted
-    assert config.notes == ("mcp_servers.s: any trust but 'full' counts as 'untrusted'.",)
+    [note] = config.notes
+    assert mentions(note, "mcp_servers.s", "trust", "untrusted")
 
 
 @pytest.mark.parametrize("names", ["a, b", [" a", "b\u00a0"]])
@@ -52,80 +54,80 @@ def test_names_may_have_commas_and_stray_spaces(names):
 
 def test_a_name_in_curly_quotes_is_not_left_to_match_nothing(tmp_path):
     text = "code_execution: {grants: {deny: [\u201cs/w\u201d]}}"
-    assert "grants.deny.0: is in curly quotes" in error(tmp_path / "c.yaml", text)
+    assert mentions(error(tmp_path / "c.yaml", text), "grants.deny.0", "curly")
 
 
 @pytest.mark.parametrize(
-    ("keys", "problem"),
+    ("keys", "culprits"),
     [
-        ({}, "either a command or a url"),
-        ({"command": "x", "url": "http://127.0.0.1"}, "either a command or a url"),
-        ({"command": "x", "timeout": "soon"}, "timeout: Input should be a valid number"),
-        ({"command": "x", "enabled": "perhaps"}, "enabled must be true or false"),
-        ({"command": "x", "tools": False}, "tools: Input should be keys with values"),
-        ({"command": "x", "excludeTools": {"a": 1}}, "excludeTools: Input should be a list"),
-        ({"command": "x", "env": ["A=1"]}, "env must hold names with values"),
-        ({"command": "x", "args": "'open"}, "args cannot be split"),
-        ({"command": "x", "type": "sse"}, "needs a url"),
-        ({"command": "x", "sandboxEnabled": True}, "write sandbox: true"),
-        ({"url": "127.0.0.1/mcp"}, "not a valid http"),
-        ({"url": "http://127.0.0.1", "type": "ws"}, "transport: Input should be"),
-        ({"url": "http://127.0.0.1", "headers": {"A": "b\nc"}}, "header 'A' holds a character"),
-        ({"url": "http://127.0.0.1", "client_key": "k"}, "needs a client_cert"),
-        (None, "either a command or a url"),
+        ({}, "command url"),
+        ({"command": "x", "url": "http://127.0.0.1"}, "command url"),
+        ({"command": "x", "timeout": "soon"}, "timeout number"),
+        ({"command": "x", "enabled": "perhaps"}, "enabled true false"),
+        ({"command": "x", "tools": False}, "tools keys"),
+        ({"command": "x", "excludeTools": {"a": 1}}, "excludeTools list"),
+        ({"command": "x", "env": ["A=1"]}, "env"),
+        ({"command": "x", "args": "'open"}, "args"),
+        ({"command": "x", "type": "sse"}, "sse url"),
+        ({"command": "x", "sandboxEnabled": True}, "sandboxEnabled sandbox: true"),
+        ({"url": "127.0.0.1/mcp"}, "url http://"),
+        ({"url": "http://127.0.0.1", "type": "ws"}, "transport"),
+        ({"url": "http://127.0.0.1", "headers": {"A": "b\nc"}}, "header 'A'"),
+        ({"url": "http://127.0.0.1", "client_key": "k"}, "client_key client_cert"),
+        (None, "command url"),
     ],
 )
-def test_a_bad_entry_fails_that_server_alone(keys, problem):
+def test_a_bad_entry_fails_that_server_alone(keys, culprits):
     servers = read(mcp_servers={"bad": keys, "good": {"command": "x"}}).mcp_servers
-    assert problem in servers["bad"].problem
+    assert mentions(servers["bad"].problem, *culprits.split())
     assert servers["good"].problem is None
 
 
 @pytest.mark.parametrize(
-    ("text", "expected"),
+    ("text", "culprits"),
     [
-        ("mcp_servers: {s: {command: x, trsut: untrusted}}", "Write 'trust'"),
-        ("mcp_servers: {s: {command: x, enable: false}}", "Write 'enabled'"),
-        ("mcp_servers: {s: {command: x, tools: {exlude: [w]}}}", "Write 'exclude'"),
-        ("mcpServers: {s: {command: x, exludeTools: [w]}}", "Write 'excludeTools'"),
-        ("mcp_servers: {s: {command: x, exclude: [w]}}", "'exclude' has no effect here"),
-        ("mcp_servers: {s: {command: x, read_only: true}}", "'read_only' has no effect here"),
-        ("mcp_servers: {s: {command: x, blacklist: [w]}}", "looks like a restriction"),
-        ("mcp_servers: {s: {command: x}, trust: untrusted}", "Check its indentation"),
-        ("mcp_servers: {code_execution: {read_only: true}}", "Check its indentation"),
-        ("code_execution: {grants: {dney: [w]}}", "Write 'deny'"),
-        ("code_execution: {deny: [w]}", "'deny' has no effect here"),
-        ("code_execution: {max_tool_call: 1}", "Write 'max_tool_calls'"),
-        ("code_excution: {read_only: true}", "Write 'code_execution'"),
-        ("code_exec: {read_only: true}", "Write 'code_execution'"),
-        ("code_execution.read_only: true", "Write 'code_execution'"),
-        ("kernel: {expose_mcp_tools: true}", "Write 'code_execution'"),
-        ("read_only: true", "no effect at the top level"),
-        ("grants: {deny: [w]}", "no effect at the top level"),
+        ("mcp_servers: {s: {command: x, trsut: untrusted}}", "'trsut' 'trust'"),
+        ("mcp_servers: {s: {command: x, enable: false}}", "'enable' 'enabled'"),
+        ("mcp_servers: {s: {command: x, tools: {exlude: [w]}}}", "'exlude' 'exclude'"),
+        ("mcpServers: {s: {command: x, exludeTools: [w]}}", "'exludeTools' 'excludeTools'"),
+        ("mcp_servers: {s: {command: x, exclude: [w]}}", "mcp_servers.s 'exclude'"),
+        ("mcp_servers: {s: {command: x, read_only: true}}", "mcp_servers.s 'read_only'"),
+        ("mcp_servers: {s: {command: x, blacklist: [w]}}", "mcp_servers.s 'blacklist'"),
+        ("mcp_servers: {s: {command: x}, trust: untrusted}", "'trust' indentation"),
+        ("mcp_servers: {code_execution: {read_only: true}}", "'code_execution' indentation"),
+        ("code_execution: {grants: {dney: [w]}}", "'dney' 'deny'"),
+        ("code_execution: {deny: [w]}", "code_execution 'deny'"),
+        ("code_execution: {max_tool_call: 1}", "'max_tool_call' 'max_tool_calls'"),
+        ("code_excution: {read_only: true}", "'code_execution'"),
+        ("code_exec: {read_only: true}", "'code_execution'"),
+        ("code_execution.read_only: true", "'code_execution'"),
+        ("kernel: {expose_mcp_tools: true}", "'code_execution'"),
+        ("read_only: true", "'read_only'"),
+        ("grants: {deny: [w]}", "'grants'"),
         ("code_execution: {max_tool_calls: -1}", "code_execution.max_tool_calls"),
-        ("code_execution: {max_tool_calls: true}", "needs a number"),
-        ("code_execution: true", "code_execution: Input should be keys with values"),
-        ("mcp_servers: [a]", "each server under its name"),
+        ("code_execution: {max_tool_calls: true}", "code_execution.max_tool_calls number"),
+        ("code_execution: true", "code_execution keys"),
+        ("mcp_servers: [a]", "mcp_servers"),
     ],
 )
-def test_what_would_drop_a_restriction_is_an_error(tmp_path, text, expected):
-    assert expected in error(tmp_path / "c.yaml", text)
+def test_what_would_drop_a_restriction_is_an_error(tmp_path, text, culprits):
+    assert mentions(error(tmp_path / "c.yaml", text), *culprits.split())
 
 
 @pytest.mark.parametrize(
-    ("text", "expected"),
+    ("text", "culprits"),
     [
-        ("code_execution: {timout: 1}", "'timout' is ignored. Did you mean 'timeout'?"),
-        ("mcp_servers: {s: {command: x, arg: [a]}}", "Did you mean 'args'?"),
-        ("mcp_servers: {s: {command: x, problem: y}}", "'problem' is ignored"),
-        ("mcp_server: {}", "Did you mean 'mcp_servers'?"),
-        ("expose_mcp_tools: true", "Move it into code_execution"),
+        ("code_execution: {timout: 1}", "'timout' 'timeout'"),
+        ("mcp_servers: {s: {command: x, arg: [a]}}", "'arg' 'args'"),
+        ("mcp_servers: {s: {command: x, problem: y}}", "'problem'"),
+        ("mcp_server: {}", "'mcp_server' 'mcp_servers'"),
+        ("expose_mcp_tools: true", "'expose_mcp_tools' code_execution"),
     ],
 )
-def test_other_odd_keys_get_a_note(tmp_path, text, expected):
+def test_other_odd_keys_get_a_note(tmp_path, text, culprits):
     config = load(tmp_path / "c.yaml", text)
     [note] = config.notes
-    assert expected in note
+    assert mentions(note, *culprits.split())
     assert not any(server.problem for server in config.mcp_servers.values())
 
 

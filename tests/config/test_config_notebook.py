@@ -8,6 +8,7 @@ import pytest
 from hermes_host.config.notebook import ForNotebook
 from hermes_host.config.source import ConfigSource
 from hermes_host.errors import ConfigError
+from tests.support import mentions
 
 
 def settings(code_execution, flags=None):
@@ -68,11 +69,11 @@ def test_flags_win_over_the_section():
     ("code_execution", "message"),
     [
         ({"notebook": {"timeout": "soon"}}, "code_execution.notebook.timeout"),
-        ({"notebook": {"grants": {"dney": ["a"]}}}, "notebook.grants: unknown key 'dney'"),
-        ({"notebook": {"max_tool_call": 1}}, "Write 'max_tool_calls'"),
-        ({"notebok": {"read_only": True}}, "Write 'notebook'"),
-        ({"notebook": ["timeout"]}, "must be keys with values"),
-        ({"notebook": {"notebook": {}}}, "cannot hold another"),
+        ({"notebook": {"grants": {"dney": ["a"]}}}, "notebook.grants.*'dney'"),
+        ({"notebook": {"max_tool_call": 1}}, "'max_tool_calls'"),
+        ({"notebok": {"read_only": True}}, "'notebook'"),
+        ({"notebook": ["timeout"]}, "code_execution.notebook.* keys"),
+        ({"notebook": {"notebook": {}}}, "code_execution.notebook.* notebook"),
     ],
 )
 def test_a_fault_in_the_section_is_an_error_for_every_host(code_execution, message):
@@ -84,7 +85,7 @@ def test_a_fault_in_the_section_is_an_error_for_every_host(code_execution, messa
 
 def test_an_unknown_key_warns():
     (note,) = ConfigSource({"code_execution": {"notebook": {"timout": 1}}}).current().notes
-    assert "code_execution.notebook: unknown key 'timout'" in note
+    assert mentions(note, "code_execution.notebook", "'timout'")
 
 
 def test_a_variable_that_only_notebooks_have_does_not_stop_an_agent():

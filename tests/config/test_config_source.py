@@ -8,7 +8,7 @@ import pytest
 from hermes_host import ConfigError
 from hermes_host.config.source import ConfigSource, find_config
 from tests.config.configs import error, load, save
-from tests.support import run_program
+from tests.support import mentions, run_in_process
 
 
 def budget(calls):
@@ -20,14 +20,14 @@ def test_the_variable_comes_before_the_users_folder(tmp_path, monkeypatch):
     users = save(tmp_path / "xdg_config_home/hermes-kernel/config.yaml", "")
     assert find_config() == users
     monkeypatch.setenv("HERMES_KERNEL_CONFIG", str(tmp_path / "missing.yaml"))
-    with pytest.raises(ConfigError, match=r"missing\.yaml cannot be read"):
+    with pytest.raises(ConfigError, match=r"missing\.yaml"):
         ConfigSource(find_config())
 
 
 def test_the_option_comes_before_the_variable(tmp_path, monkeypatch):
     monkeypatch.setenv("HERMES_KERNEL_CONFIG", str(tmp_path / "missing.yaml"))
     named = save(tmp_path / "c.yaml", "mcp_servers: {named: {}}")
-    [row] = json.loads(run_program("tools", "--json", "--config", named).stdout)
+    [row] = json.loads(run_in_process("tools", "--json", "--config", named).stdout)
     assert row["server"] == "named"
 
 
@@ -43,7 +43,7 @@ def test_the_working_folder_is_never_searched(tmp_path, monkeypatch, folder):
 
 def test_a_pipe_is_refused_rather_than_waited_for(tmp_path):
     os.mkfifo(tmp_path / "c.yaml")
-    with pytest.raises(ConfigError, match="it is a pipe"):
+    with pytest.raises(ConfigError, match=r"c\.yaml.*\bpipe\b"):
         ConfigSource(tmp_path / "c.yaml")
 
 
@@ -121,7 +121,7 @@ def test_of_two_whole_entries_the_first_connects_and_both_restrict(tmp_path):
         "a",
         ("get",),
     )
-    assert "several entries" in config.notes[0]
+    assert mentions(config.notes[0], "'s'")
 
 
 def test_a_near_miss_in_another_clients_file_fails_that_server_alone(tmp_path):
@@ -129,7 +129,7 @@ def test_a_near_miss_in_another_clients_file_fails_that_server_alone(tmp_path):
     save(tmp_path / "other.json", {"mcpServers": servers})
     ours = "mcp_config: other.json\nmcp_servers: {bad: {command: y}}"
     servers = load(tmp_path / "c.yaml", ours).mcp_servers
-    assert "Write 'disabled'" in servers["bad"].problem
+    assert mentions(servers["bad"].problem, "'disabld'", "'disabled'")
     assert "other.json" in servers["bad"].problem
     assert servers["good"].problem is None
 
@@ -138,15 +138,16 @@ def test_only_servers_are_taken_over_and_the_user_is_told(tmp_path):
     save(tmp_path / "other.yaml", "code_execution: {grants: {allow: ['*']}}\nmcp_config: c.yaml")
     config = load(tmp_path / "c.yaml", "mcp_config: other.yaml")
     assert config.code_execution.grants.allow == ()
-    assert "names no servers" in config.notes[0]
-    assert "only the servers" in config.notes[1]
-    assert "list of paths" in error(tmp_path / "c.yaml", "mcp_config: {a: b}")
+    no_servers, ignored_sections = config.notes
+    assert mentions(no_servers, "other.yaml")
+    assert mentions(ignored_sections, "other.yaml", "code_execution")
+    assert mentions(error(tmp_path / "c.yaml", "mcp_config: {a: b}"), "mcp_config", "list")
 
 
 async def test_an_edit_to_a_file_that_is_taken_over_binds_the_next_call(rig, server):
     other = save(rig.folder / "other.json", {"mcpServers": {"s": server.entry}})
     save(rig.path, {"mcp_config": [str(other)], "code_execution": rig.settings})
-    assert await rig.value("raw_call('s/f')") == "sent"
+    assert await rig.attempts("s/f") == ("sent",)
     save(other, {"mcpServers": {"s": server.entry | {"disabledTools": ["f"]}}})
-    assert await rig.value("raw_call('s/f')") == "not_exposed"
+    assert await rig.attempts("s/f") == ("not_exposed",)
     assert (server.calls, len(server.pids)) == (["f"], 1)

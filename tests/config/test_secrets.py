@@ -91,7 +91,7 @@ async def test_late_output_and_a_servers_last_words_are_redacted(rig, leaky):
         "late = threading.Thread(target=lambda: (go.wait(), print(os.environ['DB_PASSWORD'])))\n"
         "late.start()"
     )
-    assert f"printed: {MARK}" in (await rig.run("go.set(); late.join()")).warning
+    assert MARK in (await rig.run("go.set(); late.join()")).warning
 
 
 def test_what_counts_as_a_secret():
@@ -232,6 +232,7 @@ def test_a_secret_is_found_however_it_is_spelt(spelt, before):
     assert redactor.text(text.replace("3", "4")) == text.replace("3", "4")
 
 
+@pytest.mark.shared_kernel
 async def test_a_cell_does_not_get_a_secret_by_parsing_it(rig, server):
     rig.configure_server(env={"API_KEY": "wJalr/K7MDENG+bPxRfi"})
     server.set(

@@ -10,7 +10,7 @@ import pytest
 
 from hermes_host import BlockingHost, ConfigError, HostError, NotFound, SessionError, ToolContext
 from tests.servers.handle import RawServer
-from tests.support import PRELUDE, is_gone, reading, until, writing
+from tests.support import PRELUDE, mentions, numbers, reading, until_gone, writing
 
 SECRET = "sk-live-0123456789abcdef"
 
@@ -54,18 +54,18 @@ async def test_a_policy_narrows_what_it_names_and_nothing_else(rig, policy, expe
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"policy": {"max_tool_call": 1}}, "Write 'max_tool_calls'"),
-        ({"policy": {"expose": ["s"]}}, "unknown key 'expose'"),
-        ({"policy": {"sandbox": {"backend": "none"}}}, "sandbox.backend is the host's"),
-        ({"policy": {"workspace": "/"}}, "workspace is the host's"),
+        ({"policy": {"max_tool_call": 1}}, "'max_tool_calls'"),
+        ({"policy": {"expose": ["s"]}}, "'expose'"),
+        ({"policy": {"sandbox": {"backend": "none"}}}, "sandbox.backend"),
+        ({"policy": {"workspace": "/"}}, "workspace"),
         ({"policy": {"timeout": -1}}, "policy.timeout"),
-        ({"policy": ["s"]}, "must be a dict"),
-        ({"mcp_servers": {"m": {}}}, "needs either a command or a url"),
-        ({"mcp_servers": {"host": {"command": "x"}}}, "kept for functions"),
-        ({"identity": 17}, "is a string"),
-        ({"identity": ""}, "is a string"),
-        ({"workspace": "/no/such/folder"}, "is not a folder"),
-        ({"approve": True}, "must be a function"),
+        ({"policy": ["s"]}, "dict"),
+        ({"mcp_servers": {"m": {}}}, "command"),
+        ({"mcp_servers": {"host": {"command": "x"}}}, "'host'"),
+        ({"identity": 17}, "identity"),
+        ({"identity": ""}, "identity"),
+        ({"workspace": "/no/such/folder"}, "/no/such/folder"),
+        ({"approve": True}, "approve"),
     ],
 )
 async def test_a_bad_option_is_refused_by_name(rig, options, words):
@@ -82,7 +82,8 @@ async def test_a_policy_holds_in_cells_in_forks_and_over_the_hosts_edits(rig, se
     session.add_tool("mine", {}, lambda: 1, read_only=True)
     code = "[raw_call(name) for name in ('s/w', 'host/mine', 's/f')]"
     assert await value(session, code) == ["not_read_only", "sent", "budget"]
-    assert "1 tool calls, 300 s" in session.instructions()
+    assert {1, 300} <= set(numbers(session.instructions()))
+    assert not {50, 1000} & set(numbers(session.instructions()))
     rig.configure(grants={"allow": ["*"]})
     twin = await session.fork()
     assert (twin.identity, twin.workspace) == ("u", session.workspace)
@@ -98,10 +99,11 @@ async def test_a_policy_holds_in_cells_in_forks_and_over_the_hosts_edits(rig, se
     await host.session("n", identity="u", policy={"read_only": True})
     result = await session.execute("print(x); open('after', 'w')")
     assert (result.output, result.status) == ("1\n", "error")
-    with pytest.raises(SessionError, match="another workspace"):
+    with pytest.raises(SessionError, match=r"'n'.*workspace"):
         await host.session("n", identity="u", workspace=rig.workspace)
     await host.session("n", identity="u", policy={"grants": {"deny": ["s/nothing"]}})
-    assert session.warnings() == ["policy.grants.deny: 's/nothing' matches no tool."]
+    [warning] = session.warnings()
+    assert mentions(warning, "policy.grants.deny", "'s/nothing'")
 
 
 async def test_one_user_learns_nothing_of_another(rig, server):
@@ -130,10 +132,10 @@ print(hermes_tools.describe('s/f'), hermes_tools.get_history())
 for name in ('payrol', 'host/payrol', 'mai/inbo', 'mcp__mai__inbo'):
     try: call(name)
     except ToolError as error: print(str(error).replace(repr(name), ''))
-print(hermes_tools.get_history({cell["id"]!r}), 'diary' in globals(), os.listdir())
+print(hermes_tools.get_history({cell["id"]!r}), 'diary' in globals(), os.path.exists('diary.txt'))
 print(os.path.exists({str(ann.workspace / "diary.txt")!r}), {SECRET!r})"""
     result = await bob.execute(f"exec({PRELUDE!r})\n{code}")
-    assert result.output.endswith(f"[] False []\nFalse {SECRET}\n"), result.error
+    assert result.output.endswith(f"[] False False\nFalse {SECRET}\n"), result.error
     seen = result.to_json() + str(bob.tool_definition()) + str(await host.tools())
     assert not re.search("zebra|payroll|mail|inbox|merger|ann only", seen)
     assert await value(bob, "raw_call('host/payroll'), raw_call('mail/inbox')") == (
@@ -150,7 +152,7 @@ print(os.path.exists({str(ann.workspace / "diary.txt")!r}), {SECRET!r})"""
     assert await host.history(identity=None) == []
 
     await ann.close()
-    await until(lambda: all(map(is_gone, mail.pids)))
+    await until_gone(mail.pids)
     assert await (await host.session("main", identity="ann")).get("diary") == "ann only"
     assert len(server.pids) == 1
 
@@ -203,10 +205,11 @@ async def test_a_function_gets_its_callers_context_which_no_cell_can_set(rig):
     with pytest.raises(NotFound):
         ann.remove_tool("orders")
     for schema in ({"type": "array"}, {"properties": {"a": {"type": "text"}}}, [], {"a": {1}}):
-        with pytest.raises(HostError, match="schema of 'bad' is not valid"):
+        with pytest.raises(HostError, match=r"schema.*'bad'"):
             host.add_tool("bad", schema, print)
 
 
+@pytest.mark.shared_kernel
 async def test_a_refused_function_is_recorded_once_whether_imported_or_called(rig):
     host = await rig.host()
     host.add_tool("wipe", {}, lambda: None)

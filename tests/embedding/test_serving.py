@@ -17,7 +17,7 @@ from starlette.exceptions import HTTPException
 
 from hermes_host import BlockingHost, Host
 from hermes_host.frontends.operations.table import OPERATIONS
-from tests.support import PRELUDE, until
+from tests.support import PRELUDE, mentions, until
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "docs/examples/web_app.py"))
 ORDERS = "from hermes_tools import orders\nmine = orders()\nmine"
@@ -104,8 +104,9 @@ async def test_no_route_leads_from_one_user_to_another(tmp_path, monkeypatch):
         for mode in ("legacy", "auto"):
             async with mcp(bob, mode=mode) as bobs, mcp(ann, mode=mode) as anns:
                 reply = await bobs.call_tool("execute_code", {"code": "mine", "session": handle})
-                assert "no session with that handle" in reply.content[0].text
-                with pytest.raises(MCPError, match="no artifact"):
+                assert reply.structured_content["error_kind"] == "not_started"
+                assert mentions(reply.content[0].text, "session", "handle")
+                with pytest.raises(MCPError, match=stored["id"]):
                     await bobs.read_resource(stored["uri"])
                 assert (await anns.read_resource(stored["uri"])).contents
 
@@ -128,7 +129,7 @@ async def test_fifty_users_at_once_get_only_their_own(tmp_path, monkeypatch):
     async def use(n):
         async with client(f"t{n}") as http:
             first = await run(http, f"{ORDERS}\nopen('{n}', 'w').close()")
-            code = "import os; mine, orders(), os.listdir()"
+            code = "import os; mine, orders(), [name for name in os.listdir() if name.isdigit()]"
             second = await run(http, code, session=first["session"])
             assert second["result"] == repr(([{"id": n}], [{"id": n}], [str(n)]))
             cells = (await http.get("/v1/history")).json()["cells"]

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from hermes_host.telemetry import spans
+from tests.support import mentions
 
 SECRET = "sk-live-0123456789"
 
@@ -63,6 +64,7 @@ async def test_cells_and_calls_are_logged_without_their_arguments(rig, server, c
         ("INFO", "denied", "unknown_tool"),
     ]
     assert (caplog.records[-1].status, caplog.records[-1].cell) == ("success", calls[0].cell)
-    assert "The server 's' lists 2 tools." in caplog.messages
+    about_servers = [each for each in caplog.records if each.name == "hermes_host.servers"]
+    assert any(mentions(each.getMessage(), "'s'", 2) for each in about_servers)
     assert "private" not in caplog.text
     assert "\nforged" not in caplog.text

@@ -146,6 +146,7 @@ async def test_values_go_in_and_come_out_in_the_cells_order(rig):
     assert (await session.execute("n", inputs={"n": 3}, reset=True)).result == "3"
 
 
+@pytest.mark.shared_kernel
 async def test_a_late_request_of_one_get_takes_nothing_from_the_next(rig, monkeypatch):
     session, exchange, sent = await rig.session(), KernelConnection.exchange_chunk, []
     await session.execute("first, second = 1, 2")
@@ -168,10 +169,11 @@ import itertools, hermes_kernel.codec.variables as codec
 whole = codec.Encoded.chunks
 codec.Encoded.chunks = lambda self: itertools.islice(whole(self), 2)
 data = b'x' * 3_000_000""")
-    with pytest.raises(SessionError, match="less than it had announced"):
+    with pytest.raises(SessionError, match="announced"):
         await session.get("data")
 
 
+@pytest.mark.shared_kernel
 async def test_what_cannot_cross_is_named_and_nothing_is_unpickled_or_lost(rig):
     rig.configure(max_value_size="1MB")
     session, sign = await rig.session(), rig.folder / "unpickled"
@@ -181,18 +183,19 @@ class Trap:
 traps, large, loop = {{'a': [Trap()]}}, b'x' * 2_000_000, []
 loop.append(loop)"""
     await session.execute(code)
-    for name, words in {"traps": "type Trap", "large": "max_value_size", "loop": "itself"}.items():
+    for name, words in {"traps": "Trap", "large": "max_value_size", "loop": "itself"}.items():
         with pytest.raises(SessionError, match=words):
             await session.get(name)
-    with pytest.raises(NotFound, match="Did you mean 'traps'"):
+    with pytest.raises(NotFound, match="'traps'"):
         await session.get("trapss")
-    for inputs, words in [({"a": {1}}, "type set"), ({"a b": 1}, "name"), ([1], "a dict")]:
+    for inputs, words in [({"a": {1}}, r"\bset\b"), ({"a b": 1}, "name"), ([1], "dict")]:
         with pytest.raises(SessionError, match=words):
             await session.execute("del large", inputs=inputs)
     assert (await session.execute("len(large)")).result == "2000000"
     assert not sign.exists()
 
 
+@pytest.mark.shared_kernel
 async def test_the_host_makes_no_copy_of_a_frame_on_its_way_in(rig):
     session, frame = await rig.session(), pd.DataFrame({"a": np.arange(5_000_000.0)})
     await session.execute("pass", inputs={"warm": frame[:1]})

@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from tests.support import run_program
+from tests.support import mentions, run_in_process, run_program
 
 
 def test_exec_prints_all_the_output_and_the_last_expression(rig, server):
@@ -20,14 +20,14 @@ def test_exec_with_json_prints_the_result_object_and_no_dead_path(rig):
     reply = json.loads(finished.stdout)
     assert (finished.returncode, reply["status"], reply["stdout_truncated"]) == (1, "error", True)
     assert "stdout_spill_path" not in reply
-    whole = run_program("artifact", reply["artifacts"][0]["id"], "--config", rig.path)
+    whole = run_in_process("artifact", reply["artifacts"][0]["id"], "--config", rig.path)
     assert whole.stdout == "x" * 5000 + "\n"
 
 
 def test_exec_exits_with_124_on_a_timeout(rig):
-    finished = run_program("exec", "while True: pass", "--timeout", "0.2", "--config", rig.path)
+    finished = run_in_process("exec", "while True: pass", "--timeout", "0.2", "--config", rig.path)
     assert finished.returncode == 124
-    assert "timed out after 0.2 s" in finished.stderr
+    assert mentions(finished.stderr, 0.2)
 
 
 def test_a_bad_config_or_usage_exits_with_2_and_no_traceback(rig):
@@ -47,7 +47,7 @@ def test_tools_lists_every_tool_and_why_it_cannot_be_called(rig, server):
     rig.add_server("hidden")
     rig.configure_server("down", command="no-such-program")
     rig.configure(expose_mcp_tools=["s", "down"])
-    rows = json.loads(run_program("tools", "--json", "--config", rig.path).stdout)
+    rows = json.loads(run_in_process("tools", "--json", "--config", rig.path).stdout)
     keys = ("name", "server", "tool", "callable", "reason")
     assert [tuple(row[key] for key in keys) for row in rows] == [
         ("mcp__down__*", "down", None, False, "unavailable"),
@@ -56,8 +56,8 @@ def test_tools_lists_every_tool_and_why_it_cannot_be_called(rig, server):
         ("mcp__s__f", "s", "f", True, None),
         ("mcp__s__w", "s", "w", False, "not_read_only"),
     ]
-    table = run_program("tools", "--config", rig.path).stdout
-    assert "adding 's/w' to code_execution.grants.allow" in table
+    table = run_in_process("tools", "--config", rig.path).stdout
+    assert mentions(table, "'s/w'", "code_execution.grants.allow")
 
 
 def test_the_demo_joins_many_calls_reuses_a_variable_and_meets_both_refusals(rig):
@@ -67,7 +67,7 @@ def test_the_demo_joins_many_calls_reuses_a_variable_and_meets_both_refusals(rig
     assert (joined["tool_calls_made"], "of 4000 orders" in joined["output"]) == (23, True)
     assert (reused["tool_calls_made"], "'late'" in reused["result"]) == (0, True)
     assert write["tool_errors"][0]["reason"] == "not_read_only"
-    assert "Tool call limit reached (30)" in overdrawn["error"]
+    assert mentions(overdrawn["error"], "BudgetExceeded", 30)
 
 
 def test_help_imports_nothing_heavy():

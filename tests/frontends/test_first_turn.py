@@ -1,6 +1,7 @@
 """What `serve` says before its servers, or the SDK, are there."""
 
 import json
+import re
 
 import mcp_types.version
 import pytest
@@ -12,7 +13,7 @@ from hermes_host.frontends.mcp.offer import ClientOffer
 from hermes_host.frontends.mcp.profiles import PROFILES
 from hermes_stubs.description import Limits, introduction
 from tests.frontends.wire import STATELESS, served
-from tests.support import reading, writing
+from tests.support import mentions, reading, writing
 
 HOLD_THE_SDK = """
 import os, sys, time
@@ -74,23 +75,31 @@ async def description(host, profile="codex"):
     return tool["description"]
 
 
+def tools_in(description):
+    return re.findall(r"mcp__s__\w+", description)
+
+
+def is_said_to_be_starting(description):
+    return any(mentions(line, "starting", "s") for line in description.splitlines())
+
+
 async def test_a_server_that_is_starting_has_its_last_listing_and_the_gate_does_not(rig, server):
     async with Host(rig.path) as host:
         first = await description(host)
-        assert "Still starting as this was written: s." in first
-        assert "No tools" not in first
+        assert is_said_to_be_starting(first)
+        assert "mcp__s__f" not in first
         await host.wait_for_servers()
         listed = await description(host)
-    assert listed.endswith("Tools: mcp__s__f")
+    assert (tools_in(listed), is_said_to_be_starting(listed)) == (["mcp__s__f"], False)
 
     server.set(hang=True, tools=[writing("f"), reading("g")])
     host = await rig.host()
     assert await description(host) == listed
     rig.configure(grants={"allow": ["s/w"]})
-    assert (await description(host)).endswith("Tools: mcp__s__f, mcp__s__w")
+    assert tools_in(await description(host)) == ["mcp__s__f", "mcp__s__w"]
     server.set(hang=False)
     assert await rig.attempts("s/f", "s/w", "s/g") == ("not_read_only", "unknown_tool", "sent")
-    assert (await description(host)).endswith("Tools: mcp__s__g")
+    assert tools_in(await description(host)) == ["mcp__s__g"]
 
 
 @pytest.mark.parametrize("damage", ["", "{", "[]", json.dumps({"format": 2, "tools": []})])
@@ -100,7 +109,7 @@ async def test_a_stored_listing_that_is_of_no_use_is_passed_over(rig, server, da
         await description(host)
         [stored] = host.catalog.config().state_folder.glob("listings/*")
     stored.write_text(damage)
-    assert "Still starting" in await description(Host(rig.path))
+    assert is_said_to_be_starting(await description(Host(rig.path)))
 
 
 @pytest.mark.parametrize("count", [0, 2, 500])
@@ -108,4 +117,4 @@ def test_the_first_line_names_servers_and_fits_what_codex_shows(count):
     text = introduction([f"server-{n}" for n in range(count)], Limits(50, None, 300, 9, False))
     first = text.splitlines()[0]
     assert (len(first) <= 250, "server_1" in first) == (True, count > 0)
-    assert first.endswith("read only the answer.")
+    assert first.endswith("."), "the line must not be cut in the middle of a sentence"

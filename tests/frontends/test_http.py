@@ -11,7 +11,7 @@ import pytest
 from hermes_host.frontends.http.guard import MAX_BODY_BYTES
 from hermes_host.frontends.operations import directory
 from tests.frontends.endpoint import TOKEN, Endpoint
-from tests.support import run_program, until
+from tests.support import mentions, run_program, until
 
 pytestmark = pytest.mark.slow
 
@@ -51,17 +51,17 @@ async def test_a_request_needs_the_token_our_host_and_origin_and_a_bounded_body(
                 assert (await http.post("/v1/exec", content=content)).status_code == 413
 
             for method, path, body, status, named in [
-                ("POST", "/v1/exec", b"{", 400, "not JSON"),
+                ("POST", "/v1/exec", b"{", 400, "JSON"),
                 ("POST", "/v1/exec", b"[]", 400, "object"),
                 ("POST", "/v1/exec", b'{"code": 1}', 400, "'code'"),
                 ("POST", "/v1/exec", b'{"code": "\\ud800"}', 400, "'code'"),
                 ("POST", "/v1/exec", b'{"code": "1", "timeout": NaN}', 400, "'timeout'"),
                 ("POST", "/v1/exec", b'{"code": "1", "session": "guess"}', 404, "handle"),
-                ("POST", "/v1/exec?session=x", b'{"code": "1"}', 400, "'session' in the JSON"),
+                ("POST", "/v1/exec?session=x", b'{"code": "1"}', 400, "'session'"),
                 ("POST", "/v1/run/script", b'{"name": "../config.json"}', 400, "outside"),
                 ("GET", "/v1/history?limit=many", b"", 400, "'limit'"),
                 ("GET", "/v1/history?folder=/", b"", 400, "folder"),
-                ("GET", "/v1/artifacts/%2e%2e", b"", 404, "no artifact"),
+                ("GET", "/v1/artifacts/%2e%2e", b"", 404, "artifact"),
                 ("GET", "/v1/exec", b"", 405, "openapi.json"),
             ]:
                 for accept in ("*/*", "application/x-ndjson"):
@@ -89,10 +89,11 @@ def test_a_generated_token_is_private_lasts_and_serves_the_command_line(rig):
         done = endpoint.cli("exec", f"print({token!r}); 1 / 0")
         assert (done.returncode, done.stdout) == (1, "[REDACTED]\n")
         assert "ZeroDivisionError" in done.stderr
-    assert "cannot be reached" in endpoint.cli("exec", "1").stderr
+    gone = endpoint.cli("exec", "1")
+    assert (gone.returncode, endpoint.url in gone.stderr) == (2, True)
     path.chmod(0o644)
     refused = run_program("serve", "--http", "0", "--config", rig.path)
-    assert (refused.returncode, "Others can read" in refused.stderr) == (2, True)
+    assert (refused.returncode, str(path) in refused.stderr) == (2, True)
     assert path.read_text().strip() == token
 
 
@@ -166,7 +167,7 @@ async def test_mcp_gives_handles_progress_and_links_to_artifacts(rig, server, mo
 
             assert (await knows(session=handle))["result"] == "True"
             assert (await knows())["result"] == "False"
-            assert "no session with that handle" in (await knows(session="mine"))["error"]
+            assert mentions((await knows(session="mine"))["error"], "session", "handle")
     assert (content.text, content.mime_type) == ("<script>1</script>", "text/html")
     assert '{"type":"emit","value":{"n":1}}' in heard
     assert {cell["source"] for cell in await (await rig.host()).history()} == {"mcp"}
@@ -175,10 +176,10 @@ async def test_mcp_gives_handles_progress_and_links_to_artifacts(rig, server, mo
 async def test_the_least_recently_used_handle_gives_way(rig, monkeypatch):
     monkeypatch.setattr(directory, "MAX_HANDLES", 2)
     handles = directory.Handles(await rig.host())
-    (first, _), (second, _) = await handles.add(None), await handles.add(None)
+    (first, _), _ = await handles.add(None), await handles.add(None)
     await handles.find(first)
     third, _ = await handles.add(None)
-    assert list(handles.all()) == [first, third] != [second, third]
+    assert list(handles.all()) == [first, third]
 
 
 PROGRAM_OF_ITS_OWN = """

@@ -13,7 +13,7 @@ from hermes_host.frontends.http.openapi import document
 from hermes_host.frontends.operations.handlers import Handlers
 from hermes_host.frontends.operations.table import OPERATIONS
 from tests.frontends.endpoint import Endpoint
-from tests.support import run_program
+from tests.support import mentions, run_program
 
 _OF_THE_COMMAND_LINE = {"config", "as_json", "endpoint", "out"}
 _OF_PARKING = {"wait", "stop", "yield_after"}  # A command waits to the end.
@@ -113,7 +113,7 @@ async def test_every_operation_works_in_every_form(rig, server, form):
             await do("get_history", "x = 'first'", session=session, notebook=True)
             await do("list_tools", "not_read_only")
             await do("search_tools", "mcp__s__f", query="f", limit=1)
-            await do("describe", "Withheld", name="s/w")
+            await do("describe", "not_read_only", name="s/w")
             await do("get_stubs", r"hermes_tools\.pyi")
 
             serving = {"path": ".", "command": "python -m http.server $PORT --bind 127.0.0.1"}
@@ -139,12 +139,12 @@ def test_the_command_line_needs_no_endpoint(rig, server):
         "def main(argv):\n    call('s/f'); log('step {n}', n=1); emit(argv)"
     )
     assert run("run", "job.py", "--", "-x") == '["-x"]\ninfo: step 1\n'
-    assert "Searched:" in run("run", "nothing", status=2)
+    assert ".hermes/scripts" in run("run", "nothing", status=2)
     assert "status 3" in run("run-command", "exit 3", status=1)
-    assert "either code or steps" in run("run-python", status=2)
+    assert mentions(run("run-python", status=2), "code", "steps")
     run("exec", "x = 5", "--session", "mine")
     assert run("session snapshot", "mine").startswith("snap-")
-    assert "no session 'mien'" in run("session snapshot", "mien", status=2)
+    assert "'mien'" in run("session snapshot", "mien", status=2)
     assert run("exec", "x += 1; x", "--session", "mine") == "6\n"
     run("session restore", "mine")
     assert run("exec", "x", "--session", "mine") == "5\n"
@@ -154,5 +154,5 @@ def test_the_command_line_needs_no_endpoint(rig, server):
     assert line.split()[3:5] == ["success", "cli"]
     assert re.search(r"--- calls ---\nmcp__s__f  ok", run("history", line.split()[0]))
     assert len(json.loads(run("history", "--session", "mine", "--notebook"))["cells"]) == 3
-    assert "since must look like" in run("history", "--since", "lately", status=2)
+    assert mentions(run("history", "--since", "lately", status=2), "since")
     assert len(server.pids) == started, "reading the history starts no server"

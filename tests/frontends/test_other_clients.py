@@ -106,4 +106,4 @@ def test_hermes_agent_calls_execute_code_through_its_own_client(rig, server):
     first, second, third = json.loads(output.splitlines()[-1])
     assert first["structuredContent"]["tool_calls_made"] == 1
     assert second["structuredContent"]["result"] == "42"
-    assert ("not marked read-only" in third["error"], server.calls) == (True, ["f"])
+    assert ("not_read_only" in third["error"], server.calls) == (True, ["f"])

@@ -12,7 +12,7 @@ from hermes_host.frontends.operations.handlers import Handlers
 from hermes_host.frontends.operations.requester import Requester
 from tests.frontends.endpoint import Endpoint
 from tests.frontends.wire import STATELESS, served
-from tests.support import PRELUDE, until
+from tests.support import PRELUDE, mentions, until
 
 
 def in_steps(rig, count):
@@ -54,7 +54,7 @@ async def test_new_code_queues_behind_it_and_either_can_be_stopped(rig, server, 
     first = (await send(code=in_steps(rig, 1)))["cell"]
     await until(lambda: server.calls)
     second, third = await send(code="n = 'ran'"), await send(code="n")
-    assert f"queued behind the cell {first}" in second["hint"]
+    assert first in second["hint"]
     assert (await send(stop=second["cell"]))["status"] == "interrupted"
     stopped = await send(stop=first)
     assert (stopped["status"], stopped["output"]) == ("interrupted", "0\n")
@@ -67,7 +67,7 @@ async def test_it_ends_at_its_timeout_and_an_unread_end_is_not_lost(rig, server,
     id = (await send(code=ignores_interrupts, timeout=0.5))["cell"]
     later = await send(60, code="'x' in globals()")
     assert (later["result"], later["kernel"]["state_reset"]) == ("False", True)
-    assert f'with the status timeout. wait="{id}"' in later["warning"]
+    assert mentions(later["warning"], "timeout", f'wait="{id}"')
     assert "warning" not in await send(60, code="1")
     assert (await (await rig.host()).history(id))[0]["status"] == "timeout"
 
@@ -88,10 +88,11 @@ async def test_bad_requests_and_the_bound_on_ended_cells(rig, send, monkeypatch)
     monkeypatch.setattr(parking, "MAX_ENDED_CELLS", 1)
     first, second = [(await send(code="1"))["cell"] for _ in range(2)]
     for bad in ({}, {"wait": first, "code": "1"}, {"wait": first, "stop": first}):
-        with pytest.raises(HostError, match="Bad arguments"):
+        with pytest.raises(HostError, match=r"code|wait") as refusal:
             await send(**bad)
+        assert not isinstance(refusal.value, NotFound)
     await send(60, wait=second)
-    with pytest.raises(NotFound, match="the history has its result"):
+    with pytest.raises(NotFound, match="history"):
         await send(wait=first)
 
 
@@ -113,7 +114,7 @@ async def test_a_question_that_only_the_inbox_has_is_told_early(rig, server, sen
     monkeypatch.setattr(parking, "_UNSEEN_QUESTION_SECONDS", 0)
     rig.configure(grants={"ask": ["s/w"]}, approval_inbox=True, state_dir=str(rig.folder / "s"))
     reply = await send(600, code=f"{PRELUDE}len(tools.s.w.map([{{}}] * 2))")
-    assert "2 calls to mcp__s__w wait for the user's approval" in reply["hint"]
+    assert mentions(reply["hint"], 2, "mcp__s__w", "approval")
     assert f"`hermes-kernel ui --config {rig.path}`" in reply["hint"]
     [question] = await (host := await rig.host()).approvals()
     assert question.id not in str(reply)

@@ -8,7 +8,7 @@ from hermes_host.cells.plain import plain_text
 from hermes_host.cells.request import CellRequest, Room
 from hermes_host.frontends.mcp.profiles import PROFILES
 from tests.frontends.wire import served
-from tests.support import PRELUDE
+from tests.support import PRELUDE, mentions
 
 FLOODS = [
     "for n in range(20_000): print(f'line{n:05}')",
@@ -31,10 +31,10 @@ async def test_it_says_only_what_needs_saying_and_each_error_once(rig, server):
         *("1\n", "(no output)", "a\n1")
     ]
     failed = await plain(rig, "tools.s.w(); call('s/f')")
-    assert failed.count("Call to 'mcp__s__f' blocked") == 1
-    assert "had been sent: mcp__s__w (1 ok)" in failed
+    assert failed.count("'mcp__s__f'") == 1
+    assert "mcp__s__w (1 ok)" in failed
     caught = await plain(rig, "for _ in range(3): attempt(call, 's/f')")
-    assert caught.startswith("tool error (3 times): Call to 'mcp__s__f' blocked")
+    assert (mentions(caught, 3), caught.count("'mcp__s__f'")) == (True, 1)
     assert "\n" not in caught
     stored = await plain(rig, "hermes_tools.emit([1]); hermes_tools.artifact('a.txt', 'hi');")
     assert stored.startswith("emit: [1]\nartifact: a.txt, 2 bytes, hermes")
@@ -42,6 +42,7 @@ async def test_it_says_only_what_needs_saying_and_each_error_once(rig, server):
 
 
 @pytest.mark.parametrize("client", ["codex", "opencode"])
+@pytest.mark.shared_kernel
 async def test_no_reply_passes_the_room_and_what_is_cut_can_be_read(rig, client):
     room = PROFILES[client].room
     await rig.run(PRELUDE)

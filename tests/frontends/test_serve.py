@@ -14,7 +14,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client import NotificationFilter
 from mcp.client.stdio import stdio_client
 
-from tests.support import PROGRAM, is_gone, reading, until
+from tests.support import PROGRAM, mentions, reading, until, until_gone
 
 in_each_era = pytest.mark.parametrize("mode", ["legacy", "auto"])
 
@@ -79,12 +79,13 @@ async def test_the_sdks_client_reads_a_real_repository_and_cannot_commit(rig, gi
         assert tool.name == "execute_code"
         assert "mcp__git__git_log" in tool.description
         assert "mcp__git__git_commit" not in tool.description
-        assert "persist" in client.instructions
+        assert "execute_code" in client.instructions
+        assert not mentions(client.instructions, "read-only")
     assert (first["output"], first["result"]) == ("+line 2\n+line 1\n+line 0\n", "'Asia/Tokyo'")
     assert first["tool_calls_made"] == 5
     assert (second["result"], second["tool_calls_made"]) == ("(3, True)", 0)
     assert third["status"] == "error"
-    assert "Call to 'mcp__git__git_commit' blocked" in third["error"]
+    assert [each["reason"] for each in third["tool_errors"]] == ["not_read_only"]
     assert git("rev-list", "--count", "HEAD") == "3\n"
 
 
@@ -195,7 +196,7 @@ async def test_a_change_of_the_callable_tools_is_announced(rig, server, mode):
 async def test_the_read_only_flag_outranks_the_config(rig, server):
     rig.configure(grants={"allow": ["s"]})
     async with connect(rig, "--read-only") as client:
-        assert "This host is read-only" in client.instructions
+        assert mentions(client.instructions, "read-only")
         rig.configure(read_only=False)
         reply = await execute(client, "from hermes_tools import call\ncall('s/w')")
     assert reply["tool_errors"][0]["reason"] == "read_only_host"
@@ -226,5 +227,5 @@ async def test_a_client_that_goes_away_mid_cell_leaves_nothing_running(rig, serv
         else:
             host.stdin.close()
         assert host.wait(30) == (-signal.SIGTERM if ending == "SIGTERM" else 0)
-    await until(lambda: all(is_gone(process.pid) for process in descendants))
+    await until_gone(descendants)
     assert server.calls == ["f"]

@@ -3,6 +3,7 @@
 import pytest
 
 from hermes_host.cells.redraws import Redraws
+from tests.support import mentions
 
 BROKEN_STREAMS = [
     'with open("o.txt", "w") as f: sys.stdout = f; print(1)',
@@ -51,7 +52,7 @@ async def test_every_way_to_run_a_coroutine_and_a_pool_of_processes(rig, server)
     for code in LOOPS:
         result = await rig.run(code)
         assert (result.result, result.output) == ("'f'", ""), result.error
-    assert "Use await" in (await rig.run("asyncio.get_event_loop().run_forever()")).hint
+    assert mentions((await rig.run("asyncio.get_event_loop().run_forever()")).hint, "await")
     waits = "asyncio.get_event_loop().run_until_complete(asyncio.sleep(600))"
     assert (await rig.run(waits, timeout=0.2)).status == "timeout"
     pooled = await rig.run(POOLS)
@@ -88,5 +89,5 @@ for age, name in enumerate("bca"):
 patch(path="c", old_string="x", new_string="", mode="replace", patch=None, cross_profile=True)
 [search_files("*", "files", order=order)["files"] for order in ("discovery", "modified")]"""
     assert await rig.value(code) == [["./a", "./b", "./c"], ["./c", "./b", "./a"]]
-    assert "V4A patches" in (await rig.run("patch(mode='patch', patch='*** Begin Patch')")).error
-    assert "new_string must be a str" in (await rig.run("patch('a', 'x')")).error
+    assert "V4A" in (await rig.run("patch(mode='patch', patch='*** Begin Patch')")).error
+    assert mentions((await rig.run("patch('a', 'x')")).error, "InvalidArguments", "new_string")

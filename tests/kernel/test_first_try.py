@@ -7,7 +7,7 @@ import pytest
 
 from hermes_host import Host
 from hermes_stubs import fixed
-from tests.support import PRELUDE, reading
+from tests.support import PRELUDE, mentions, numbers, reading
 
 
 def cure(result):
@@ -60,7 +60,7 @@ async def test_what_was_fetched_before_the_budget_ended_is_not_fetched_twice(rig
     await rig.run(PRELUDE)
     code = "tools.s.f.map([{'n': 0}, {'n': 1}])[0].clear(); [call('s/f', n=n) for n in range(2, 6)]"
     failed = await rig.run(code)
-    assert "The 4 results" in failed.hint
+    assert 4 in numbers(failed.hint)
     await rig.run("'a cell with no calls'")
     await rig.run(f"tools.s.f(n=4); {cure(failed)}")
     assert await rig.value("done") == [
@@ -78,28 +78,30 @@ async def test_an_edited_module_gets_a_hint_whose_cure_works(rig):
     assert (await rig.run("from pack import util")).hint is None
     module.write_text("VALUE = 2")
     stale = await rig.run("util.VALUE")
-    assert (stale.result, "pack.util changed on disk" in stale.hint) == ("1", True)
+    assert (stale.result, "pack.util" in stale.hint) == ("1", True)
     assert ((await rig.run("1")).hint, (await rig.run("util.NEW")).hint) == (None, stale.hint)
     fresh = await rig.run(f"{cure(stale)}\nutil.VALUE")
     assert (fresh.result, fresh.hint) == ("2", None)
 
 
 @pytest.mark.parametrize(
-    ("settings", "path", "cause"),
+    ("settings", "path", "causes"),
     [
-        ({"read_only": True}, "a.txt", "This host is read-only"),
-        ({}, ".git/config", "protects git's config and hooks"),
-        ({}, "/usr/a.txt", "keeps that path read-only"),
+        ({"read_only": True}, "a.txt", ["code_execution.read_only", "sandbox.write"]),
+        ({}, ".git/config", ["git", "sandbox.write"]),
+        ({}, "/usr/a.txt", ["sandbox.write"]),
     ],
 )
-async def test_a_refused_write_names_its_cause(rig, settings, path, cause):
+async def test_a_refused_write_names_its_cause(rig, settings, path, causes):
     subprocess.run(["git", "init", "--quiet", rig.workspace], check=True)
     rig.configure(**settings)
     if (await (await rig.host()).sandbox()).backend != "bubblewrap":
         pytest.skip("only bubblewrap guards files inside the workspace")
     for code in ("open(%r, 'a')", "!touch %r"):
         result = await rig.run(f"import hermes_tools\n{code % path}")
-        assert cause in (result.hint or result.output), code
+        possible = ("code_execution.read_only", "git", "sandbox.write")
+        told = result.hint or result.output.replace(path, "")
+        assert [each for each in possible if mentions(told, each)] == causes, told
 
 
 async def test_a_commit_has_the_users_name_and_nothing_else_of_their_config(rig, monkeypatch):

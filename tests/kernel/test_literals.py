@@ -74,5 +74,6 @@ async def test_generated_programs_give_in_a_real_cell_what_python_gives(rig):
         programs.append(form.format(literal))
 
     collect()
+    assert len(programs) > 50
     for code in programs:
         assert (await rig.run(f"{code}\nprint(ascii(s))")).output == f"{value_of(code)!a}\n", code

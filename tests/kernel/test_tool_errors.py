@@ -11,13 +11,13 @@ async def test_every_way_to_call_returns_its_failure_and_the_result_lists_it_onc
     rig.configure(tool_errors="return")
     for code, words, reason in [
         (f"tools.s.f(**{FAILING})", "no luck", "failed"),
-        ("tools.s.w()", "not marked read-only", "not_read_only"),
-        ("await tools.s.w.aio()", "not marked read-only", "not_read_only"),
-        ("tools.s.w.raw()", "not marked read-only", "not_read_only"),
-        ("tools.s.w.map([{}, {}])[1]", "not marked read-only", "not_read_only"),
-        ("tools.s.f.map([1])[0]", "one dict of arguments", "invalid"),
-        ("call('s/none')", "no such tool", "unknown_tool"),
-        ("call(1)", "takes a name", "invalid"),
+        ("tools.s.w()", "mcp__s__w", "not_read_only"),
+        ("await tools.s.w.aio()", "mcp__s__w", "not_read_only"),
+        ("tools.s.w.raw()", "mcp__s__w", "not_read_only"),
+        ("tools.s.w.map([{}, {}])[1]", "mcp__s__w", "not_read_only"),
+        ("tools.s.f.map([1])[0]", ".map", "invalid"),
+        ("call('s/none')", "s/none", "unknown_tool"),
+        ("call(1)", "call(", "invalid"),
         ("read_file('absent')", "No such file", "failed"),
     ]:
         result = await rig.run(f"answer = {code}\nassert [*answer] == ['error']\nprint(answer)")

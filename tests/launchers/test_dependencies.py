@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import re
 import shutil
 import socket
 import tarfile
@@ -13,19 +14,23 @@ import pytest
 from jupyter_client import AsyncKernelManager
 
 from hermes_host.config.source import ConfigSource
-from hermes_host.errors import LaunchError
+from hermes_host.errors import InstallsAreOff, LaunchError
 from hermes_host.launchers.python import requirements, store
 from hermes_host.launchers.python.facts import hosts_facts
 from tests.launchers.project import BACKENDS, make_venv, snapshot
 from tests.notebook.frontend import Frontend, install
 from tests.sandbox.stage import write
-from tests.support import is_gone, until
+from tests.support import is_gone, mentions, until
 
 pytestmark = pytest.mark.slow
 
 
 def header(*dependencies):
     return f"dependencies = {list(dependencies)}"
+
+
+def versions_by_line(output):
+    return [re.findall(r"\w+ \d\.\d", line) for line in output.splitlines()]
 
 
 def stored_folders(project):
@@ -39,9 +44,9 @@ async def test_pip_installs_for_one_session_and_outlasts_its_kernel(project, bac
     project.publish("beta")
     project.allow(["alpha"])
     result = await project.run("%pip install -q alpha\nimport alpha, beta\n!alpha")
-    assert result.output == "Installed alpha 1.0, beta 1.0.\nalpha 1.0\n", result.error
+    assert versions_by_line(result.output) == [["alpha 1.0", "beta 1.0"], ["alpha 1.0"]], result
     result = await project.run("import alpha\n%pip install alpha\n%pip freeze", reset=True)
-    assert result.output.startswith("Already installed.\n")
+    assert "alpha" not in result.output.splitlines()[0], "nothing is installed a second time"
     assert "\nbeta==1.0\n" in result.output
     assert await project.working({"change": "open(alpha.__file__, 'a')"}) == set()
     assert "No module named 'alpha'" in (await project.once("import alpha")).error
@@ -66,17 +71,17 @@ async def test_pip_in_a_projects_venv_upgrades_reads_files_and_leaves_the_venv_a
     project.allow(True)
     write(project.workspace / "needs.txt", "# Ours\nalpha<2  # for now\n\nzeta; os_name == 'nt'\n")
     result = await project.run("%pip install -r needs.txt\n!pip install gamma\n!gamma")
-    assert result.output == "Installed alpha 1.0.\nInstalled gamma 1.0.\ngamma 1.0\n", result.error
+    assert versions_by_line(result.output) == [["alpha 1.0"], ["gamma 1.0"], ["gamma 1.0"]], result
 
-    assert "Use `%pip install NAME`" in (await project.run("!python -B -m pip install beta")).hint
+    assert "`%pip install" in (await project.run("!python -B -m pip install beta")).hint
 
     project.publish("traitlets", "1.0")
     result = await project.run("%pip install beta")
-    assert "in versions that the kernel itself can run with" in result.error
+    assert mentions(result.error, "traitlets", "kernel")
     assert result.error.count('File "') == 1, "the frames of a lent IPython are left out"
 
     result = await project.run("%pip install -U alpha")
-    assert "Installed alpha 2.0. If another version of alpha is already imported" in result.output
+    assert mentions(result.output, "alpha 2.0", "imported")
     assert (await project.run("import alpha; alpha.main()", reset=True)).output == "alpha 2.0\n"
     assert snapshot(venv) == before
 
@@ -88,14 +93,14 @@ async def test_pip_obeys_the_config_of_the_moment(project):
         return result.error
 
     project.publish("alpha")
-    assert "code_execution.dependencies.allow is off" in await complaint()
+    assert "code_execution.dependencies.allow" in await complaint()
     project.allow(["beta"])
-    assert "does not list alpha" in await complaint()
+    assert mentions(await complaint(), "code_execution.dependencies.allow", "alpha")
     project.allow(True)
     project.path.write_text("{")
-    assert "while the config is invalid" in await complaint()
+    assert mentions(await complaint(), "config")
     project.allow(["al*"])
-    assert (await project.run("%pip install alpha")).output == "Installed alpha 1.0.\n"
+    assert versions_by_line((await project.run("%pip install alpha")).output) == [["alpha 1.0"]]
 
 
 @pytest.mark.parametrize("allow", [True, ["alpha*"]])
@@ -128,8 +133,9 @@ def test_urls_paths_and_options_are_refused_whatever_is_allowed(allow, word):
         return list(map(str, requirements.admitted(texts, config, hosts_facts())))
 
     assert admit("Alpha_One[b]>=1; os_name != '${HOME}'") == ["alpha-one[b]>=1"]
-    with pytest.raises(LaunchError, match=r"cannot be installed|does not take"):
+    with pytest.raises(LaunchError) as refusal:
         admit("alpha", word)
+    assert not isinstance(refusal.value, InstallsAreOff)
 
 
 async def test_no_build_code_runs_and_the_workspace_cannot_redirect_uv(project):
@@ -147,8 +153,8 @@ async def test_no_build_code_runs_and_the_workspace_cannot_redirect_uv(project):
     project.allow(True)
     write(project.workspace / "uv.toml", "not valid, so uv would fail if it read this")
     project.monkeypatch.chdir(project.workspace)
-    assert "Only wheels are installed" in (await project.run("%pip install source")).error
-    assert "Only wheels are installed" in await project.refused(metadata=header("source"))
+    assert "wheels" in (await project.run("%pip install source")).error
+    assert "wheels" in await project.refused(metadata=header("source"))
     assert not proof.exists()
     assert stored_folders(project) == []
     assert (await project.run("%pip install alpha")).status == "success"
@@ -165,7 +171,7 @@ async def test_the_users_own_index_settings_are_honoured(project):
         with project.monkeypatch.context() as patch:
             patch.setenv(name, value)
             result = await project.run(f"%pip install {package}")
-        assert result.output == f"Installed {package} 1.0.\n", result.error
+        assert versions_by_line(result.output) == [[f"{package} 1.0"]], result.error
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -184,10 +190,10 @@ async def test_a_header_gets_one_cached_environment_that_cells_cannot_change(pro
     result = await project.once(
         "import alpha; open(alpha.__file__, 'a')", metadata=f"# Reworded\n{header('beta', 'Alpha')}"
     )
-    assert "sandbox keeps that path read-only" in result.hint
-    assert "The install failed" in await project.refused(metadata=header("alpha"))
+    assert "Read-only file system" in result.error or "PermissionError" in result.error
+    assert mentions(await project.refused(metadata=header("alpha")), "uv", "alpha")
     project.allow(False)
-    assert "allow is off" in await project.refused(metadata=header("alpha", "beta"))
+    assert "dependencies.allow" in await project.refused(metadata=header("alpha", "beta"))
 
 
 async def test_a_script_gets_what_its_header_names(project):
@@ -211,9 +217,10 @@ async def test_a_notebook_on_a_projects_venv_has_pip_too(project):
     try:
         await notebook.connect()
         cell = await notebook.run("!pip install alpha\nimport alpha, sys\nsys.prefix")
-        assert (cell.result, cell.stream("stdout")) == (repr(str(venv)), "Installed alpha 1.0.\n")
+        assert cell.result == repr(str(venv))
+        assert versions_by_line(cell.stream("stdout")) == [["alpha 1.0"]]
         refused = await notebook.run("%pip install beta")
-        assert "does not list beta" in refused.traceback + refused.stream("stderr")
+        assert mentions(refused.traceback + refused.stream("stderr"), "dependencies.allow", "beta")
     finally:
         await notebook.close()
         await manager.shutdown_kernel()
@@ -236,12 +243,12 @@ async def test_an_interrupt_ends_an_install_that_hangs(project):
 
 async def test_a_header_that_cannot_be_met_is_a_clear_error(project):
     for metadata, cause in {
-        "dependencies = [": "header is not valid",
-        "dependencies = 'alpha'": "must be a list of strings",
-        "requires-python = 'soon'": "header is not valid",
-        "requires-python = '>=4'": "requires-python is >=4, but the interpreter is 3.",
-        "[tool.uv.sources]\nalpha = {path = '.'}": "names its own sources",
-        header("alpha @ file:///alpha"): "URLs and paths cannot be installed",
+        "dependencies = [": "header",
+        "dependencies = 'alpha'": "list",
+        "requires-python = 'soon'": "soon",
+        "requires-python = '>=4'": ">=4",
+        "[tool.uv.sources]\nalpha = {path = '.'}": "[tool.uv]",
+        header("alpha @ file:///alpha"): "file:///alpha",
     }.items():
         assert cause in await project.refused(metadata=metadata)
     assert await project.printed("print(1)", metadata=f"requires-python='>=3'\n{header()}") == "1"
@@ -266,4 +273,4 @@ async def test_a_real_package_is_installed_from_the_machines_index(project):
     code = "import humanize; print(humanize.ordinal(2), humanize.__file__)"
     output = await project.printed(code, metadata=header("humanize>=4"))
     assert output.startswith(f"2nd {stored_folders(project)[0]}")
-    assert "Installed tabulate" in await project.printed("%pip install tabulate\nimport tabulate")
+    assert "tabulate" in await project.printed("%pip install tabulate\nimport tabulate")

@@ -12,6 +12,7 @@ from hermes_host.launchers.python import interpreters
 from hermes_host.launchers.sandbox_spec import spec_for
 from tests.launchers.project import BACKENDS, make_venv, other_python, snapshot, wheel_files
 from tests.sandbox.stage import WORKS, write
+from tests.support import mentions
 
 pytestmark = pytest.mark.slow
 
@@ -52,20 +53,21 @@ async def test_a_projects_venv_works_without_our_packages_and_is_not_changed(pro
 
 
 def test_the_order_in_which_interpreters_are_sought_as_doctor_tells_it(project):
-    def found():
+    def found(origin):
         section = doctor(project)
         assert section["status"] == "ok"
-        return Path(section["python"]).parents[1], section["origin"]
+        assert origin in section["origin"]
+        return Path(section["python"]).parents[1]
 
-    assert found() == (Path(sys.prefix), "the host's own")
+    assert found("host") == Path(sys.prefix)
     make_venv(venv := project.workspace / ".venv")
-    assert found() == (venv, "the workspace's .venv")
+    assert found(".venv") == venv
     make_venv(active := project.home / "active")
     project.monkeypatch.setenv("VIRTUAL_ENV", str(active))
-    assert found() == (active, "VIRTUAL_ENV")
+    assert found("VIRTUAL_ENV") == active
     make_venv(named := project.home / "named", sys.executable, "--copies")
     project.configure(python="~/named")
-    assert found() == (named, "code_execution.python")
+    assert found("code_execution.python") == named
     project.configure(python="~/missing/bin/python")
     assert doctor(project)["status"] == "error"
 
@@ -93,18 +95,17 @@ async def test_a_named_interpreter_that_is_unusable_is_an_error(project):
     fake_venv(project.workspace / "broken", "#!/bin/sh\necho 'no library' >&2; exit 3")
     fake_venv(project.workspace / "sly", SAYS_IT_IS_OLD.replace("cpython-310", "../../up"))
     for python, cause in {
-        "old": "is Python 3.10.4, and 3.11 or newer is needed",
-        "broken": "exited with status 3.\nno library",
-        "sly": "does not answer as Python would",
-        "bin/missing": "No such file",
-        "no-such-python": "there is no 'no-such-python' on the PATH",
-        "a\0b": "must name a Python program",
+        "old": ["3.10.4", "3.11"],
+        "broken": ["status 3", "no library"],
+        "sly": ["sly", "Python"],
+        "bin/missing": ["No such file"],
+        "no-such-python": ["'no-such-python'", "PATH"],
+        "a\0b": ["Python", "venv"],
     }.items():
         error = await project.refused(python=python)
-        assert error.startswith("interpreter")
-        assert cause in error
+        assert mentions(error, "interpreter", *cause)
     project.configure(python="old")
-    assert (await project.refused()).startswith("code_execution.python: ")
+    assert mentions(await project.refused(), "code_execution.python", "3.10.4")
 
 
 @pytest.mark.parametrize("backend", [*BACKENDS, "none"])
@@ -115,7 +116,7 @@ def test_a_workspaces_interpreter_runs_only_in_the_sandbox(project, backend):
     fake_venv(project.workspace / ".venv", script)
     section = doctor(project)
     assert (section["status"], section["python"]) == ("warning", sys.executable)
-    assert "the workspace's .venv was passed over" in section["notes"][0]
+    assert ".venv" in section["notes"][0]
     assert (project.workspace / "ran").exists()
     assert proof.exists() == (backend == "none")
 
@@ -156,7 +157,7 @@ async def test_a_venv_behind_a_link_in_the_workspace_is_passed_over_with_a_warni
     (project.workspace / ".venv").symlink_to(project.home / "venv")
     result = await project.run(f"{WORKS}\nsys.prefix, works({f'open({str(theirs)!r})'!r})")
     assert result.result == repr((sys.prefix, False))
-    assert "Name its real path in code_execution.python" in result.warning
+    assert mentions(result.warning, "link", "code_execution.python")
 
 
 @pytest.mark.timeout(600)
@@ -181,7 +182,7 @@ async def test_a_venv_of_another_version_works(project, release):
 
 
 async def test_a_real_python_that_is_too_old_is_told_so(project):
-    assert "3.11 or newer is needed" in await project.refused(python=other_python("3.10"))
+    assert mentions(await project.refused(python=other_python("3.10")), "3.11")
 
 
 @pytest.mark.parametrize("backend", ["bubblewrap", "none"])
@@ -194,15 +195,15 @@ async def test_dir_must_lie_inside_what_the_sandbox_allows(project, backend):
     assert await project.printed(f"import helper; {code}", dir="sub") == f"{project.workspace}/sub"
     assert await project.printed(code, dir=str(data)) == str(data)
     for outside in ("..", "/etc", "~", "link", "/missing"):
-        assert (await project.refused(dir=outside)).startswith("dir must lie inside the workspace")
+        assert mentions(await project.refused(dir=outside), "dir", "inside")
     for not_a_folder in ("missing", "sub/helper.py", "a\0b"):
-        assert "is not a folder" in await project.refused(dir=not_a_folder)
+        assert mentions(await project.refused(dir=not_a_folder), "dir", "folder")
 
 
 async def test_dir_cannot_be_a_hidden_folder_of_the_workspace(project):
     project.use("bubblewrap")
     project.configure(state_dir=str(write(project.workspace / "state/file").parent))
-    assert (await project.refused(dir="state")).startswith("dir: the sandbox hides")
+    assert mentions(await project.refused(dir="state"), "dir", "sandbox", "state")
 
 
 async def test_the_workspaces_env_files_are_read_when_asked_for(project):
@@ -225,5 +226,5 @@ async def test_an_env_file_with_servers_secrets_or_behind_a_link_is_left_out(pro
     code = "import os; print(*map(os.environ.get, 'AB'))"
     result = await project.once(code, dir="sub", workspace_env=True)
     assert result.output == "None None\n"
-    assert "the config reads it for servers' secrets" in result.warning
-    assert "a link that a cell could have made" in result.warning
+    assert mentions(result.warning, project.workspace / ".env", "secrets")
+    assert mentions(result.warning, project.workspace / "sub/.env", "link")

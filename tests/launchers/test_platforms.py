@@ -13,6 +13,7 @@ from hermes_host.launchers.remote import container, logins
 from hermes_host.sandbox import backends, bubblewrap
 from hermes_host.sandbox.spec import SandboxSpec
 from hermes_kernel import confine
+from tests.support import mentions
 
 SSHD_THAT_DROPS = """
 mkdir "$0.first" 2>/dev/null && { echo "kex_exchange_identification: read: reset" >&2; exit 255; }
@@ -79,7 +80,7 @@ def test_on_macos_a_refused_memory_limit_is_a_warning(rig, monkeypatch):
     confine.main(["python"])
     assert started[-1] == "execve"
     sandbox = backends.prepare(SandboxSpec(rig.workspace, backend="none", memory=2**30))
-    assert "macOS does not enforce" in sandbox.confinement.warnings[0]
+    assert mentions(sandbox.confinement.warnings[0], "macOS", "sandbox.memory")
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from hermes_host.notebook.prompts import as_the_cells
 from tests.kernel.test_as_in_a_script import BROKEN_STREAMS, JOB, LOOPS, POOLS
 from tests.notebook.frontend import Frontend
 from tests.sandbox.stage import save_as_an_editor, write
-from tests.support import PRELUDE
+from tests.support import PRELUDE, mentions
 
 BUTTON = """
 import ipywidgets
@@ -21,7 +21,7 @@ print(button.model_id)
 """
 
 
-async def test_streams_loops_and_pools_work_as_in_a_script(server, open_notebook):
+async def test_streams_loops_pools_and_literals_work_as_in_a_script(server, open_notebook):
     notebook = await open_notebook()
     await notebook.run(f"import sys{JOB}")
     for code in BROKEN_STREAMS:
@@ -30,6 +30,9 @@ async def test_streams_loops_and_pools_work_as_in_a_script(server, open_notebook
     for code in LOOPS:
         assert (await notebook.run(code)).result == "'f'", code
     assert (await notebook.run(POOLS)).result == "[1, 4, 9]"
+    like_a_pasted_session = "a\nIn [4]: x\n>>> 1 + 1\n   \nb"
+    literal = await notebook.run(f's = """{like_a_pasted_session}"""\ns')
+    assert literal.result == repr(like_a_pasted_session)
 
     turns = await notebook.run("for n in range(10): print(n, file=[sys.stdout, sys.stderr][n % 2])")
     assert "".join(each["text"] for each in turns.of("stream")).split() == list("0123456789")
@@ -64,7 +67,7 @@ async def test_questions_outlast_a_reload_and_a_late_answer_is_told(rig, server,
     withdrawn = await notebook.prompt()
     await notebook.finish(cell)
     notebook.answer("y", withdrawn)
-    await notebook.until(lambda: "came too late" in cell.stream("stderr"))
+    await notebook.until(lambda: mentions(cell.stream("stderr"), "late"))
     shown = (await notebook.run("%calls")).displays[0]["text/plain"].splitlines()[-1].split()
     assert (shown[2], float(shown[5]) < 300, server.calls) == ("n=2", True, ["w"])
 
@@ -76,16 +79,17 @@ async def test_refusals_and_hints_speak_to_the_person(rig, server, open_notebook
     await notebook.run(PRELUDE)
     said = notebook.start("tools.s.f()")
     notebook.answer("n", await notebook.prompt())
-    assert "you said no" in (await notebook.finish(said)).traceback
+    assert mentions((await notebook.finish(said)).traceback, "ToolDenied", "mcp__s__f")
+    assert "the user" not in said.traceback.lower()
     for code in ("tools.s.w()", "from hermes_tools import mcp__s__w", "%pip install six", "%tools"):
         cell = await notebook.run(code)
         text = cell.traceback + cell.stream("stderr") + json.dumps(cell.displays)
         assert ("code_execution." in text, "the user" in text.lower()) == (True, False), code
     assert "tools.s.f" in text
     hint = (await notebook.run("open('beside.csv')")).stream("stderr")
-    assert f"Cells run in the workspace, {elsewhere}" in hint
+    assert mentions(hint, elsewhere, "code_execution.notebook.workspace")
     connects = "import socket; socket.create_connection(('127.0.0.1', 1))"
-    assert "no network" in (await notebook.run(f'!{sys.executable} -c "{connects}"')).stream(
+    assert "--network" in (await notebook.run(f'!{sys.executable} -c "{connects}"')).stream(
         "stderr"
     )
 
@@ -100,7 +104,7 @@ async def test_a_buttons_refusal_shows_under_its_cell_once(rig, server, open_not
         for _ in range(2):
             content = {"comm_id": cell.stream("stdout").strip(), "data": data}
             await notebook.finish(notebook.send("comm_msg", content))
-        assert cell.stream("stderr").count("cannot ask during a widget's callback") == count
+        assert cell.stream("stderr").count("'mcp__s__w'") == count
 
 
 async def test_a_frontends_own_cells_get_no_warning_and_no_record(rig, server, open_notebook):
@@ -108,7 +112,7 @@ async def test_a_frontends_own_cells_get_no_warning_and_no_record(rig, server, o
     notebook = await open_notebook()
     assert (await notebook.run(PRELUDE, store_history=False)).stream("stderr") == ""
     await notebook.run("tools.s.f()", store_history=False)
-    assert "There is no sandbox" in (await notebook.run("1")).stream("stderr")
+    assert mentions((await notebook.run("1")).stream("stderr"), "sandbox")
     await notebook.manager.shutdown_kernel()  # Its host has then written all.
     records = await (await rig.host()).history(whole=True)
     assert [record["code"] for record in records] == ["1", "tools.s.f()"]
@@ -129,13 +133,13 @@ async def test_an_attached_notebook_is_told_that_the_session_has_ended(
         assert (await notebook.run("1")).result == "1"
         await (session.close() if what_ends == "session" else rig.close())
         for _ in range(50 if what_ends == "session" else 0):  # At no moment is a cell lost.
-            assert "The session has ended." in (await notebook.run("2")).traceback
+            assert "hermes-kernel sessions" in (await notebook.run("2")).traceback
         for restarts in (False, True):
             if restarts:
                 await manager.restart_kernel()
             await notebook.close()
             notebook = await Frontend(manager.client()).connect()
-            assert "The session has ended." in (await notebook.run("2")).traceback
+            assert "hermes-kernel sessions" in (await notebook.run("2")).traceback
     finally:
         await notebook.close()
         await manager.shutdown_kernel()

@@ -14,7 +14,7 @@ from hermes_host.frontends.cli import main
 from hermes_host.notebook import attach_server
 from hermes_host.notebook.inert import inert_bundle
 from tests.notebook.frontend import Frontend
-from tests.support import PROGRAM, until
+from tests.support import PROGRAM, numbers, until
 
 pytestmark = pytest.mark.slow
 
@@ -66,7 +66,7 @@ async def test_a_person_shares_the_agents_variables_and_gate(rig, server, attach
     assert told.stream("stderr") == "[info] noted\n"
     assert told.displays[0]["application/json"] == {"n": 1}
     await person.run("tools.s.f(); tools.s.f()")
-    assert "2 of 2 calls used" in (await person.run("%calls")).displays[0]["text/plain"]
+    assert numbers((await person.run("%calls")).displays[0]["text/plain"])[:3] == [2, 2, 0]
     assert "asks first" in (await person.run("%tools")).displays[0]["text/plain"]
     asking = person.start("tools.s.w()")
     person.answer("y", await person.prompt())
@@ -126,7 +126,7 @@ async def test_unknown_sessions_dead_hosts_and_visitors_without_the_key(rig):
     host = await rig.host()
     await host.session()
     missing = await command("attach", "nobody")
-    assert (missing.exit_code, "No live session is called 'nobody'" in missing.stderr) == (2, True)
+    assert (missing.exit_code, "'nobody'" in missing.stderr) == (2, True)
 
     services = host.context
     for line in (b'{"op": "list", "key": "guess"}\n', b'{"op": "list"}\n', b"\xff\n"):
@@ -171,7 +171,7 @@ async def test_the_console_opens_on_a_session_and_leaves_it_alive(rig):
         console = pexpect.spawn(words[0], [*words[1:], "--simple-prompt"], timeout=90)
         console.delaybeforesend = None  # As with pasted input.
         try:
-            console.expect_exact("Attached to the session research")
+            console.expect_exact("research")
             console.expect_exact("In [")
             console.sendline("answer += 1; answer")
             console.expect(r"Out\[\d\]: 4\d")

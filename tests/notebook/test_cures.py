@@ -61,7 +61,7 @@ def follow(rig, text, *, by_command):
     if (command := re.search(r"`hermes-kernel (install .*?)`", text)) and by_command:
         words = command[1].replace(" N", " 5").split()
         assert CliRunner().invoke(main, words).exit_code == 0
-    elif found := re.search(rf"set {KEY} to (true|/\S+)", text):
+    elif found := re.search(rf"{KEY} to (true|/\S+)", text):
         put(found[1], found[2] == "true" or found[2])
     elif found := re.search(rf"{KEY} is off.*[Ss]et it to true", text):
         put(found[1], True)

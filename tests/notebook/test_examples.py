@@ -10,6 +10,7 @@ import nbformat
 import pytest
 
 from tests.notebook.frontend import install
+from tests.support import mentions, numbers
 
 EXAMPLES = Path(__file__).parents[2] / "notebooks"
 pytestmark = pytest.mark.slow
@@ -66,7 +67,7 @@ def test_the_tour_runs_under_nbclient(examples):
     assert "'id': 42" in order
     assert "There is no order 0." in failure
     assert "mcp__shop__list_orders: 19 of 19" in frame
-    assert "20 of 60 calls used" in calls
+    assert numbers(calls)[:3] == [20, 60, 40]
     assert {"image/png", "text/html", "application/vnd.jupyter.widget-view+json"} <= kinds
 
 
@@ -90,9 +91,9 @@ def test_the_policy_notebook_shows_each_refusal(examples):
     assert "kettles" in trusted
     assert "untrusted" in untrusted
     assert downgraded.startswith("All that we know about lamps.")
-    assert "not marked read-only" in downgraded
+    assert mentions(downgraded, "read-only")
     assert "lamps" in restored
-    assert "Tool call limit reached (60)" in budget
+    assert mentions(budget, "BudgetExceeded", 60)
     assert kept.startswith("(60,")
     assert approval.startswith("Refused (not_approved)")
     assert "refused: not_approved" in calls
@@ -106,4 +107,4 @@ def test_papermill_passes_parameters_and_reports_a_failure_with_its_hint(rig, pr
     done = run(rig.workspace, "papermill", "in.ipynb", "out.ipynb", *options)
     assert done.returncode == 1
     assert "\n42\n" in done.stderr
-    assert "Hint: Import it first: `import json`" in done.stderr
+    assert "`import json`" in done.stderr

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from hermes_host.frontends.cli import main
 from tests.notebook.frontend import install
-from tests.support import is_gone, until
+from tests.support import until_gone
 
 
 def arguments(folder):
@@ -41,10 +41,10 @@ def test_the_kernelspec_remembers_the_config_and_the_flags(rig, prefix, monkeypa
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--config", "missing.yaml"], "missing.yaml cannot be read"),
-        (["--user", "--sys-prefix"], "only one of"),
+        (["--config", "missing.yaml"], "missing.yaml"),
+        (["--user", "--sys-prefix"], "--sys-prefix"),
         (["--name", "../up"], "Invalid kernel name"),
-        (["--prefix", "config.json"], "cannot be installed"),
+        (["--prefix", "config.json"], "config.json"),
     ],
 )
 def test_bad_options_install_nothing(rig, monkeypatch, options, message):
@@ -72,4 +72,4 @@ sys.stdin.read()
         family = psutil.Process(jupyter.pid).children(recursive=True)
         jupyter.kill()
     assert server.pids[0] in [process.pid for process in family]
-    await until(lambda: all(is_gone(process.pid) for process in family))
+    await until_gone(family)

@@ -155,7 +155,7 @@ async def test_a_person_calls_is_refused_approves_interrupts_and_restarts(tmp_pa
         await lab.shows(1, "20 of 20")
         await lab.shows(1, "'id': 7")
         await lab.run(2)
-        await lab.shows(2, "ToolDenied: Call to 'mcp__stranger__read_page' blocked")
+        await lab.shows(2, re.compile("ToolDenied.*'mcp__stranger__read_page'"))
 
         await lab.run(3)
         await lab.shows(3, "hermes-kernel: allow?")
@@ -214,10 +214,10 @@ report = Report()
         assert (await agent.execute("seen")).result == "True"
         await agent.close()
         await lab.run(2)
-        await lab.shows(2, "The session has ended.")
+        await lab.shows(2, "hermes-kernel sessions")
         await lab.restart()
         await lab.run(0)
-        await lab.shows(0, "The session has ended.")
+        await lab.shows(0, "hermes-kernel sessions")
 
 
 async def test_hints_packages_temporary_files_order_and_questions(rig, server):
@@ -235,18 +235,18 @@ async def test_hints_packages_temporary_files_order_and_questions(rig, server):
     assert run_program("install", "--config", rig.path).returncode == 0
     async with jupyterlab(rig.folder, ["lab", "--config", rig.path], cells, "hermes") as lab:
         await lab.run(0)
-        await lab.shows(0, "`hermes-kernel install --pip` and restart the kernel")
+        await lab.shows(0, "`hermes-kernel install --pip`")
         assert run_program("install", "--pip").returncode == 0
         assert str(rig.path) in kernelspec.installed("hermes")["argv"]
         await lab.restart()
         await lab.run(0)
-        await lab.shows(0, "Installed tiny 1.0")
+        await lab.shows(0, "tiny 1.0")
         await lab.restart()
         await lab.run(1)
         await lab.shows(1, "('1.0', 'f')")
 
         await lab.run(2)
-        await lab.shows(2, re.compile("sandbox's own /tmp.*'/tmp/x.csv'"))
+        await lab.shows(2, re.compile("sandbox.*/tmp.*'/tmp/x.csv'"))
         await lab.run(3)
         await lab.shows(3, re.compile(r"0\s+1\s+2\s+3\s+4\s+5"))
 
@@ -265,5 +265,5 @@ async def test_hints_packages_temporary_files_order_and_questions(rig, server):
         await lab.run(6)
         await lab.shows(6, "ToolDenied")
         await lab.answer(6, "y")
-        await lab.shows(6, "came too late")
+        await lab.shows(6, re.compile(r"\blate\b"))
     assert server.arguments == [{}, {"n": 1}]

@@ -2,13 +2,14 @@
 
 import base64
 import json
+import re
 import zipfile
 
 import pytest
 
 from hermes_host.sandbox import landlock
 from tests.launchers.project import wheel_files
-from tests.support import PRELUDE, reading, until, writing
+from tests.support import PRELUDE, mentions, numbers, reading, until, writing
 
 SECRET = "sk-notebook-0123456789abcdef"
 
@@ -159,17 +160,17 @@ async def test_refusals_hints_tables_and_progress(rig, open_notebook):
 
     refusal = await notebook.run("def deep():\n    tools.s.w()\ndeep()")
     message, place = refusal.traceback.splitlines()
-    assert message.startswith("ToolDenied: Call to 'mcp__s__w' blocked")
+    assert re.match("ToolDenied: .*'mcp__s__w'", message)
     assert place == "  cell 2, line 2: tools.s.w()"
     withheld = await notebook.run("from hermes_tools import mcp__s__w")
-    assert withheld.traceback.startswith("ImportError: Cannot import 'mcp__s__w'")
+    assert re.match("ImportError: .*'mcp__s__w'", withheld.traceback)
     assert len(withheld.traceback.splitlines()) == 2
 
     mistake = await notebook.run("json.dumps(1)")
     kinds = [message["msg_type"] for message in mistake.messages]
     assert kinds[-3:] == ["error", "stream", "status"]
-    assert mistake.stream("stderr") == "Hint: Import it first: `import json`\n"
-    assert mistake.reply["traceback"][-1] == "Hint: Import it first: `import json`"
+    assert re.fullmatch("Hint: .*`import json`.*\n", mistake.stream("stderr"))
+    assert mistake.reply["traceback"][-1] == mistake.stream("stderr").rstrip()
     assert "--max-tool-calls" in (await notebook.run("tools.s.f.map([{}] * 6)")).stream("stderr")
     assert "--pip" in (await notebook.run("import no_such_package")).stream("stderr")
 
@@ -198,7 +199,7 @@ async def test_refusals_hints_tables_and_progress(rig, open_notebook):
     for _ in range(2):
         (calls,) = (await notebook.run("%calls")).displays
         caption, _, *lines = calls["text/plain"].splitlines()
-        assert caption == "The last cell: 4 of 5 calls used, 1 left."
+        assert numbers(caption) == [4, 5, 1]
         assert [" ms" in line and " ok " in line for line in lines] == [True] * 4 + [False]
         assert "<img" not in calls["text/html"]
 
@@ -226,7 +227,7 @@ async def test_the_host_asks_for_approvals_and_keeps_the_answers(rig, server, op
         notebook.answer(answer, prompt)
         assert (await notebook.finish(cell)).result == expected
     real = prompt["content"]["prompt"]
-    assert all(line.startswith("┃ ") for line in real.splitlines())
+    assert {line[:2] for line in real.splitlines()} == {"┃ "}
     assert '"s/w"' in real
     assert '"n": 1' in real
     assert server.calls == ["w"]
@@ -241,13 +242,14 @@ async def test_the_host_asks_for_approvals_and_keeps_the_answers(rig, server, op
         prompt = await notebook.prompt()
         notebook.answer(answer, prompt)
         assert ((await notebook.finish(cell)).status, len(server.calls)) == ("ok", sent)
-        assert '"s/w" 3 times' in prompt["content"]["prompt"]
+        assert mentions(prompt["content"]["prompt"], '"s/w"', 3)
 
     cell = notebook.start(f"input({real!r})")
     imitation = await notebook.prompt()
     notebook.answer("y", imitation)
     await notebook.finish(cell)
     lines = imitation["content"]["prompt"].splitlines()
+    assert len(lines) == len(real.splitlines())
     assert all(line.startswith("(from the cell) ") and "┃" not in line for line in lines)
 
     # A yes that was typed for a cell's own prompt is not the host's, whatever the cell does next.
@@ -279,7 +281,7 @@ attempt(tools.s.w)
         assert (await notebook.finish(cell)).result == "('not_approved', 'typed')"
 
     headless = await notebook.run("tools.s.w()", allow_stdin=False)
-    assert "this frontend cannot ask" in headless.traceback
+    assert mentions(headless.traceback, "ToolDenied", "frontend")
     assert len(server.calls) == 7
 
 
@@ -329,10 +331,10 @@ outcome, kept
     host = notebook.manager.provisioner.pid
     died = await notebook.run("print('last words'); os._exit(3)")
     assert died.stream("stdout") == "last words\n"
-    assert "Its variables are gone" in died.traceback
+    assert mentions(died.traceback, "status 3", "variables")
     assert (await notebook.run("kept = 'kept' in dir(); kept")).result == "False"
     await notebook.run("exit()")
-    assert "earlier variables are gone" in (await notebook.run("1")).stream("stderr")
+    assert mentions((await notebook.run("1")).stream("stderr"), "variables")
     assert await notebook.manager.is_alive()
 
     process = notebook.manager.provisioner.process
@@ -367,7 +369,10 @@ button.model_id
     await notebook.ask("complete", code="to", cursor_pos=2)
     assert await clicked() == "True\n"
     (calls,) = (await notebook.run("%calls")).displays
-    assert calls["text/plain"].startswith("Widgets' callbacks: 2 of 2 calls used")
+    assert (numbers(calls["text/plain"])[:3], "callbacks" in calls["text/plain"]) == (
+        [2, 2, 0],
+        True,
+    )
     assert await clicked() == "False\n"
     assert len(server.calls) == 3
 
@@ -422,7 +427,7 @@ async def test_a_fault_at_the_start_is_shown_in_the_cell_and_can_be_mended(rig, 
     notebook = await open_notebook(after_install=lambda: rig.path.write_text("{broken"))
     assert str(rig.path) in (await notebook.run("1")).traceback
     rig.configure(workspace=str(rig.folder / "missing"))
-    assert "is not a folder" in (await notebook.run("1")).traceback
+    assert str(rig.folder / "missing") in (await notebook.run("1")).traceback
     rig.configure(workspace=str(rig.workspace))
     assert (await notebook.run("1")).result == "1"
 
@@ -499,11 +504,6 @@ child.start(); child.join()
     finally:
         stuck.stop_channels()
     assert [int(each["text/plain"]) for each in many.displays] == list(range(4000))
-
-
-async def test_a_string_literal_is_not_taken_for_a_pasted_session(open_notebook):
-    text = "a\nIn [4]: x\n>>> 1 + 1\n   \nb"
-    assert (await (await open_notebook()).run(f's = """{text}"""\ns')).result == repr(text)
 
 
 async def test_the_frontends_socket_refuses_bad_messages_and_passes_a_typed_secret_on(

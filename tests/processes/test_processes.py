@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from hermes_host import Host
-from tests.support import PROGRAM, is_gone, until
+from tests.support import PROGRAM, until, until_gone
 
 SPAWNS_AND_HANGS = """
 import ctypes, subprocess
@@ -44,7 +44,7 @@ async def test_a_killed_host_leaves_no_process_and_the_next_sweeps_its_files(rig
         host.kill()
 
     assert len(descendants) >= 6  # The reaper, a server and its child, a kernel and its two.
-    await until(lambda: all(is_gone(process.pid) for process in descendants))
+    await until_gone(descendants)
     assert its_folder.exists()
     async with Host():
         assert not its_folder.exists()
@@ -61,7 +61,7 @@ async def test_a_closed_host_leaves_no_process_descriptor_or_file(rig, server, t
     await use_a_host()  # ZeroMQ's context opens its descriptors once, and keeps them.
     descriptors = psutil.Process().num_fds()
     descendants = await use_a_host()
-    await until(lambda: all(is_gone(process.pid) for process in descendants))
+    await until_gone(descendants)
     await until(lambda: psutil.Process().num_fds() <= descriptors)
     assert list(temp_folder.glob("*/*")) == []
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import http.client
+import re
 import signal
 import socket
 import subprocess
@@ -16,7 +17,7 @@ from hermes_host.processes.reaper import Reaper
 from hermes_host.services import BackgroundServices, log, service
 from tests.launchers.project import BACKENDS
 from tests.sandbox.stage import write
-from tests.support import is_gone, until
+from tests.support import mentions, until, until_gone
 
 pytestmark = pytest.mark.slow
 
@@ -87,17 +88,17 @@ async def test_a_server_is_started_fetched_and_stopped(project, services, backen
     assert fetch(started.url, "/page.txt") == "hello"
     assert (fetch(started.url, "/private.txt") == "private") == (backend == "none")
     assert services.running() == [started]
-    with pytest.raises(HostError, match=f"is already running, at {started.url}"):
+    with pytest.raises(HostError, match=started.url):
         await services.start(f"{folder}/../app/", SERVE)
 
     processes = family(started.pid)
     project.configure(read_only=True, services=False)
     project.path.write_text("{")
     assert [await services.stop(folder), await services.stop(folder)] == [True, False]
-    await until(lambda: all(map(is_gone, processes)))
+    await until_gone(processes)
     assert services.running() == []
     assert "GET /page.txt" in services.logs("app")
-    assert services.logs("app").endswith("[the service was stopped]\n")
+    assert mentions(services.logs("app").splitlines()[-1], "stopped")
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -118,7 +119,7 @@ async def test_the_whole_group_gets_sigterm_and_a_grace_and_then_sigkill(
     processes = family(started.pid)
     assert "sleep" in [psutil.Process(pid).name() for pid in processes]
     assert await asyncio.gather(services.stop("."), services.close()) == [True, None]
-    await until(lambda: all(map(is_gone, processes)))
+    await until_gone(processes)
     with pytest.raises(ConnectionRefusedError):
         fetch(started.url)
     with pytest.raises(HostError, match="closing"):
@@ -130,7 +131,9 @@ async def test_of_callers_who_race_one_gets_the_path(project, services):
     starts = [services.start(path, f"{ANNOUNCE}; sleep 600") for path in (".", "alias", ".")]
     first, *others = await asyncio.gather(*starts, return_exceptions=True)
     assert first.url == "http://127.0.0.1:1234"
-    assert all("is already starting" in str(error) for error in others)
+    assert [(type(error), mentions(error, "starting")) for error in others] == [
+        (HostError, True)
+    ] * 2
 
 
 async def test_one_that_is_still_starting_can_be_stopped_or_abandoned(project, services):
@@ -139,22 +142,22 @@ async def test_one_that_is_still_starting_can_be_stopped_or_abandoned(project, s
         starting = asyncio.create_task(services.start(".", "touch began; sleep 600"))
         await (asyncio.sleep(0) if moment == "at once" else until(began.exists))
         assert await services.stop(".")
-        with pytest.raises(HostError, match="stopped before it was ready"):
+        with pytest.raises(HostError, match="stopped"):
             await starting
     began.unlink()
     starting = asyncio.create_task(services.start(".", "touch began; sleep 600"))
     await until(began.exists)
     starting.cancel()
-    await until(lambda: "the service was stopped" in services.logs("."))
+    await until(lambda: "stopped" in services.logs("."))
 
 
 async def test_a_failed_start_gives_the_end_of_its_output(project, services):
-    with pytest.raises(HostError, match="exited with status 3") as failure:
+    with pytest.raises(HostError, match="status 3") as failure:
         await services.start(".", "seq 1000; exit 3")
     assert "\n1000\n" in str(failure.value)
     assert "\n700\n" not in str(failure.value)
     project.monkeypatch.setattr(service, "READY_SECONDS", 0.2)
-    with pytest.raises(HostError, match="neither accepted a connection on port"):
+    with pytest.raises(HostError, match=r"0\.2 s.*port"):
         await services.start(".", "sleep 600")
 
 
@@ -165,7 +168,7 @@ async def test_a_crash_frees_the_path_and_ends_its_workers(project, services, ba
     await services.start(".", f"sleep 600 & {ANNOUNCE}; {wait}; echo oops; exit 4")
     write(project.workspace / "crash")
     await until(lambda: not services.running())
-    assert services.logs(".").endswith("oops\n[the service exited with status 4]\n")
+    assert re.search(r"oops\n.*status 4.*\n$", services.logs("."))
     started = await services.start(".", f"{SERVE} &")
     assert "crash" in fetch(started.url)
 
@@ -177,38 +180,39 @@ async def test_its_log_is_bounded_and_redacted_and_it_has_no_way_to_a_tool(proje
         "import os\nfrom hermes_kernel import rpc\n"
         "print('x' * 500_000)\n"
         "for letter in os.environ['API_TOKEN']: print(letter, end='')\n"
-        "try: rpc.host.request('budget')\nexcept Exception as error: print('', error)\n",
+        "try: rpc.host.request('budget')\n"
+        "except Exception as error: print('', type(error).__name__)\n",
     )
     await services.start(".", f"python app.py; {ANNOUNCE}; sleep 600")
     text = services.logs(".")
-    assert text.startswith("[earlier output was dropped]\n")
+    assert re.match(r"\[.+\]\nx", text), "a first line says that some was dropped"
     assert len(text) < log.MAX_CHARACTERS + 100
-    assert "x\n[REDACTED] This process has no channel to a host" in text
+    assert "x\n[REDACTED] ToolUnavailable" in text
 
 
 async def test_bad_input_and_the_config_refuse_by_name_and_start_nothing(project, services):
     _, busy = project.listen(("127.0.0.1", 0), socket.AF_INET)
     command = "touch ran"
     for arguments, cause in [
-        (("..", command), "path must lie inside the workspace"),
-        (("missing", command), "path: 'missing' is not a folder"),
-        (("", command), "path must be"),
-        ((None, command), "path must be"),
-        ((".", " "), "command must be"),
-        ((".", ["ls"]), "command must be"),
-        *(((".", command, port), "port must be") for port in (0, 70_000, "80", True)),
-        ((".", command, busy), f"port {busy} is in use"),
+        (("..", command), "path.*workspace"),
+        (("missing", command), "path.*'missing'"),
+        (("", command), "path"),
+        ((None, command), "path"),
+        ((".", " "), "command"),
+        ((".", ["ls"]), "command"),
+        *(((".", command, port), "port.*65535") for port in (0, 70_000, "80", True)),
+        ((".", command, busy), f"port {busy}"),
     ]:
         with pytest.raises(HostError, match=cause):
             await services.start(*arguments)
     for settings, cause in [
-        ({"services": False}, "services to true"),
+        ({"services": False}, "code_execution.services"),
         ({"read_only": True}, "read_only"),
     ]:
         project.configure(**settings)
         with pytest.raises(HostError, match=cause):
             await services.start(".", command)
-    with pytest.raises(HostError, match="No service has run"):
+    with pytest.raises(HostError, match="missing"):
         services.logs("missing")
     assert not (project.workspace / "ran").exists()
 
@@ -244,4 +248,4 @@ async def test_it_ends_with_a_host_that_is_killed(project, backend):
             processes = family(int(host.stdout.readline()))
         finally:
             host.send_signal(signal.SIGKILL)
-    await until(lambda: all(map(is_gone, processes)))
+    await until_gone(processes)

@@ -12,7 +12,7 @@ from hermes_host.kernels import rpc
 from hermes_host.sessions.pool import MAX_SESSIONS
 from hermes_host.sessions.session import MAX_QUEUED_CELLS
 from hermes_kernel.arguments import MAX_ARGUMENT_DEPTH
-from tests.support import PRELUDE
+from tests.support import PRELUDE, numbers
 
 
 async def test_code_queued_cells_and_sessions(rig):
@@ -20,25 +20,28 @@ async def test_code_queued_cells_and_sessions(rig):
     host.tool(release.wait, name="hold", read_only=True)
     largest = f"x = '{'a' * (MAX_CODE_BYTES - 6)}'"
     assert (await session.execute(largest)).status == "success"
-    with pytest.raises(SessionError, match="Put large data in a file"):
+    with pytest.raises(SessionError) as refusal:
         await session.execute(largest + " ")
+    assert MAX_CODE_BYTES in numbers(refusal.value)
 
     codes = [f"{PRELUDE}call('host/hold')", *["1"] * (MAX_QUEUED_CELLS - 1)]
     queued = [asyncio.create_task(session.execute(code)) for code in codes]
     await asyncio.sleep(0)  # One turn of the loop, in which they all join the queue.
-    with pytest.raises(SessionError, match=f"{MAX_QUEUED_CELLS} cells are queued"):
+    with pytest.raises(SessionError, match=f"{MAX_QUEUED_CELLS} cells"):
         await session.execute("1")
     release.set()
     assert {result.status for result in await asyncio.gather(*queued)} == {"success"}
 
     others = [await host.session() for _ in range(MAX_SESSIONS - 1)]
-    with pytest.raises(SessionError, match="Reuse one, or close some"):
+    with pytest.raises(SessionError) as refusal:
         await host.session()
+    assert MAX_SESSIONS in numbers(refusal.value)
     await others[0].close()
     assert (await host.session()).state == "empty"
     assert await rig.value("len(x)") == MAX_CODE_BYTES - 6
 
 
+@pytest.mark.shared_kernel
 async def test_nesting_and_the_number_and_size_of_calls_in_flight(rig, server, monkeypatch):
     monkeypatch.setattr(rpc, "MAX_OPEN_REQUESTS", 5)
     monkeypatch.setattr(rpc, "MAX_OPEN_BYTES", 250_000)
@@ -63,8 +66,8 @@ stub = tools.host.hold
 [attempt(call, "s/f", a=nested(depth)) == "InvalidArguments"
     for depth in ({MAX_ARGUMENT_DEPTH}, {MAX_ARGUMENT_DEPTH + 1})]"""
     assert await rig.value(code) == [False, True]
-    assert "More than 5 requests" in (await rig.run("await first_to_end(6, '')")).output
-    assert "250,000 bytes" in (await rig.run("await first_to_end(3, 'x' * 100_000)")).output
+    assert 5 in numbers((await rig.run("await first_to_end(6, '')")).output)
+    assert 250_000 in numbers((await rig.run("await first_to_end(3, 'x' * 100_000)")).output)
     release.set()
     assert await rig.value("stub(padding='x' * 200_000)") is None
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from hermes_host import Host, HostError, SessionError
-from tests.support import until
+from tests.support import mentions, until
 
 
 async def test_sessions_keep_apart_and_a_name_resumes_one(rig):
@@ -21,7 +21,7 @@ async def test_one_host_at_a_time_holds_a_name_in_a_workspace(rig):
     held = await (await rig.host()).session("work")
     elsewhere = {"code_execution": {"workspace": str(rig.folder)}}
     async with Host(rig.path) as rival, Host(elsewhere) as stranger:
-        with pytest.raises(SessionError, match="Another host holds the session 'work'"):
+        with pytest.raises(SessionError, match=r"host.*'work'"):
             await rival.session("work")
         assert (await stranger.session("work")).name == "work"
         await held.close()
@@ -37,7 +37,7 @@ async def test_the_longest_idle_kernel_makes_room_and_its_session_is_told(rig):
     assert (await newer.execute("x")).result == "1"
     result = await oldest.execute("'x' in globals()")
     assert (result.result, result.kernel.state_reset) == ("False", True)
-    assert "max_session_kernels is 2" in result.warning
+    assert mentions(result.warning, "max_session_kernels", 2)
 
 
 async def test_a_busy_session_is_never_evicted_so_another_waits(rig):
@@ -80,5 +80,5 @@ async def test_closing_the_host_answers_running_and_queued_cells(rig):
     assert not (rig.workspace / "never").exists()
     with pytest.raises(SessionError, match="closed"):
         await session.execute("1")
-    with pytest.raises(HostError, match="not running"):
+    with pytest.raises(HostError, match="running"):
         await (await rig.host()).session()

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from tests.frontends.wire import served
-from tests.support import PRELUDE, is_gone, until
+from tests.support import PRELUDE, mentions, until, until_gone
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +30,7 @@ async def test_the_save_ends_by_itself_the_next_host_waits_and_nothing_is_left(r
     with served(rig) as first, served(rig) as second:
         first.greet(), second.greet()
         first.call(code=SLOW_TO_SAVE, session="s")
-        assert "Another host holds" in second.text(code="1", session="s")
+        assert mentions(second.text(code="1", session="s"), "not_started", "host", "'s'")
         processes = family(first)
         first.process.send_signal(signal.SIGINT)
         await until((rig.workspace / "saving").exists)
@@ -42,7 +42,7 @@ async def test_the_save_ends_by_itself_the_next_host_waits_and_nothing_is_left(r
         second.call(code="open('go', 'w').close()")
         reply = second.result(id)["structuredContent"]
     assert (reply["result"], reply["kernel"]["state_reset"]) == ("'saved'", False)
-    await until(lambda: all(is_gone(process.pid) for process in processes))
+    await until_gone(processes)
 
 
 async def test_a_torn_save_leaves_the_good_one_and_says_so(rig):
@@ -60,7 +60,7 @@ async def test_a_torn_save_leaves_the_good_one_and_says_so(rig):
     session = await (await rig.host()).session("s")
     result = await session.execute("n")
     assert (result.result, result.kernel.state_reset) == ("1", True)
-    assert "as they were last saved" in result.warning
+    assert mentions(result.warning, "saved")
     await session.close(discard=True)
     assert not list((await rig.host()).catalog.config().state_folder.glob("snapshots/session-*"))
 
@@ -73,5 +73,5 @@ async def test_a_kill_with_no_warning_ends_the_host_at_once(rig, server):
         await until(lambda: server.calls)
         processes = family(wire)
         wire.process.kill()
-        await until(lambda: all(is_gone(process.pid) for process in processes))
+        await until_gone(processes)
     assert (await (await rig.host()).history())[0]["status"] == "host_died"

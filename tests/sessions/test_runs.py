@@ -5,6 +5,7 @@ import json
 import pytest
 
 from hermes_host import HostError, NotFound, SessionError
+from tests.support import mentions, numbers
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ async def test_a_run_is_fresh_has_true_line_numbers_and_evicts_no_session(rig):
     result = await host.run_python("\n\nprint('y' * 5000)\nx\n", label="try")
     assert "line 4" in result.error
     assert "NameError" in result.error
-    assert "all is in the artifact output.txt" in result.output
+    assert mentions(result.output, "artifact", "output.txt")
     assert (await host.artifact(result.artifacts[0].id))[1].read_text() == "y" * 5000 + "\n"
     assert (await rig.run("x")).result == "1"
     assert (await host.history(result.id))[0]["label"] == "try"
@@ -36,7 +37,7 @@ async def test_a_command_gives_its_status_and_stays_off_the_command_line(rig):
     )
     result = await (await rig.host()).run_command(script)
     assert result.output == "out\n0\n--- stderr ---\nerr\n"
-    assert (result.exit_code, result.error) == (3, "The command exited with status 3.")
+    assert (result.exit_code, numbers(result.error)) == (3, [3])
     slow = await (await rig.host()).run_command("echo begun; sleep 600", timeout=1)
     assert (slow.status, slow.output) == ("timeout", "begun\n")
 
@@ -47,10 +48,10 @@ async def test_steps_share_one_budget_and_serial_ones_stop_at_a_failure(rig, ser
     steps = [twice, {"command": "print(6 * 7)", "interpreter": "python", "label": "p"}, twice]
     result = await (await rig.host()).run_python(steps=[*steps, {"command": "touch never"}])
     assert [step.status for step in result.steps] == ["success", "success", "error"]
-    assert result.error == "Step 3 of 4 failed. The 1 after it did not run."
+    assert numbers(result.error) == [3, 4, 1], "the step that failed, all steps, and those left"
     assert result.to_dict()["steps"][1].items() >= {"output": "42\n", "label": "p"}.items()
     assert (result.steps[2].calls[1].reason, result.tool_calls_made) == ("budget", 3)
-    assert (server.calls, list(rig.workspace.iterdir())) == (["f"] * 3, [])
+    assert (server.calls, (rig.workspace / "never").exists()) == (["f"] * 3, False)
 
 
 async def test_parallel_steps_run_at_once_and_their_events_are_told_apart(rig):
@@ -68,12 +69,12 @@ async def test_parallel_steps_run_at_once_and_their_events_are_told_apart(rig):
 @pytest.mark.parametrize(
     ("arguments", "fault"),
     [
-        ({}, "either code or steps"),
-        ({"steps": []}, "steps must be a list of 1"),
-        ({"steps": [{"code": "open('ran', 'w')"}, {"cod": "1"}]}, r"steps\[1\]: a step may have"),
-        ({"steps": [{"code": "1", "command": "1"}]}, "either code or command"),
-        ({"code": "1", "dir": 5}, "dir must be a string"),
-        ({"code": "1", "timeout": 0}, "timeout must be"),
+        ({}, "code.*steps"),
+        ({"steps": []}, "steps.*list"),
+        ({"steps": [{"code": "open('ran', 'w')"}, {"cod": "1"}]}, r"steps\[1\]"),
+        ({"steps": [{"code": "1", "command": "1"}]}, "code.*command"),
+        ({"code": "1", "dir": 5}, "dir.*string"),
+        ({"code": "1", "timeout": 0}, "timeout"),
     ],
 )
 async def test_bad_input_names_the_field_and_runs_nothing(rig, arguments, fault):
@@ -93,10 +94,10 @@ async def test_scripts_are_found_from_the_nearest_folder_outward(rig, save):
     listed = [(info.name, info.summary, info.shadows) for info in await host.scripts()]
     assert listed == [("mine", "The user's own.", []), ("top-files", "Lists files.", [str(outer)])]
     assert (await host.run_script("mine")).output == "mine\n"
-    with pytest.raises(NotFound, match=rf"Did you mean top-files\? Searched: .*{users}"):
+    with pytest.raises(NotFound, match=f"top-files.*{users}"):
         await host.run_script("topfiles")
     assert await rig.value("from hermes_scripts import top_files\ntop_files.count()") == 3
-    assert "Did you mean mine" in (await rig.run("from hermes_scripts import mien")).error
+    assert mentions((await rig.run("from hermes_scripts import mien")).error, "mine")
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ async def test_a_script_runs_once_by_its_entry_point(rig, save, source, export, 
 async def test_a_script_that_exits_gives_its_status_and_no_traceback(rig, save):
     save("job.py", "import argparse\nargparse.ArgumentParser().parse_args()")
     result = await (await rig.host()).run_script("job", ["--bad"])
-    assert (result.exit_code, result.error) == (2, "The script exited with status 2.")
+    assert (result.exit_code, numbers(result.error), "\n" in result.error) == (2, [2], False)
     assert "unrecognized arguments: --bad" in result.output
 
 
@@ -150,10 +151,10 @@ async def test_a_link_that_a_cell_laid_does_not_make_the_host_read_for_it(rig, s
     save("plain.py", "").with_name("keys.py").symlink_to(private / "keys.py")
     host = await rig.host()
     assert "private text" not in str(await host.scripts())
-    with pytest.raises(HostError, match="outside what the sandbox"):
+    with pytest.raises(HostError, match=r"keys\.py.*sandbox"):
         await host.run_script("keys")
-    assert "outside what the sandbox" in (await rig.run("import hermes_scripts.keys")).error
-    with pytest.raises(HostError, match="outside what the sandbox"):
+    assert mentions((await rig.run("import hermes_scripts.keys")).error, "keys.py", "sandbox")
+    with pytest.raises(HostError, match=r"keys\.py.*sandbox"):
         await host.runs.run_script(str(private / "keys.py"), [], None, by_user=False)
     assert (await host.run_script(str(private / "keys.py"))).status == "success"
 
@@ -167,7 +168,7 @@ async def test_a_notebook_runs_cell_by_cell_and_renews_no_agents_budget(rig, ser
     result = await host.run_script("n.ipynb")
     assert (result.output, result.result, result.tool_calls_made) == ("1\n", "'end'", 2)
     agents = await host.runs.run_script("n.ipynb", [], None, by_user=False)
-    assert agents.error.startswith("Cell 2 of 2 failed.")
+    assert numbers(agents.error)[:2] == [2, 2]
     assert agents.calls[-1].reason == "budget"
 
 
@@ -183,7 +184,7 @@ async def test_a_notebooks_tags_are_obeyed(rig):
     assert (result.error, result.error_kind) == (None, None)
 
     save_notebook(expected, ("import os; os._exit(1)", "raises-exception"), ("print(3)",))
-    assert (await host.run_script("n.ipynb")).error.startswith("Cell 2 of 3 failed.")
+    assert numbers((await host.run_script("n.ipynb")).error)[:2] == [2, 3]
 
 
 async def test_a_step_that_waits_for_a_slot_gets_what_is_left_of_the_runs_time(rig):

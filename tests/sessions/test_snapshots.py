@@ -10,7 +10,7 @@ from hermes_host import Host, NotFound, SessionError
 from hermes_host.cells import lifecycle
 from hermes_host.kernels import transfer
 from hermes_host.sessions import runner
-from tests.support import PROGRAM, until
+from tests.support import PROGRAM, mentions, until
 
 AN_HOURS_WORK = """
 import dataclasses, enum, socket, threading, xml.dom.minidom
@@ -139,7 +139,7 @@ sly, caller = Sly(), Caller()
     session = await rig.session()
     await session.snapshot()
     missing = await session.restore()
-    assert "has ended" in missing["caller"]
+    assert mentions(missing["caller"], "s/f", "ended")
     assert (rig.workspace / "saving").read_text() == "cell_ended"
     assert "hermes_kernel" in (rig.workspace / "loading").read_text()
     assert server.calls == []
@@ -165,14 +165,14 @@ async def test_what_is_too_large_or_will_not_load_is_named_and_the_rest_returns(
 
 async def test_an_agent_can_try_something_and_go_back(rig):
     host, session = await rig.host(), await rig.session()
-    with pytest.raises(SessionError, match="no snapshot"):
+    with pytest.raises(SessionError, match="snapshot"):
         await session.restore()
     await session.execute("items = [1]")
     snapshot = await session.snapshot()
     twin = await session.fork("twin")
     await session.execute("items.append(2); extra = 1")
     assert (await twin.execute("items.append(3); items")).result == "[1, 3]"
-    with pytest.raises(SessionError, match="exists already"):
+    with pytest.raises(SessionError, match="'twin'"):
         await session.fork("twin")
     with pytest.raises(NotFound):
         await session.restore("../history.sqlite3")
@@ -181,7 +181,7 @@ async def test_an_agent_can_try_something_and_go_back(rig):
     assert path.stat().st_mode & 0o077 == 0
     whole = path.read_bytes()
     path.write_bytes(whole[:-40] + b"?" + whole[-39:])
-    with pytest.raises(SessionError, match="variables are as they were: it is damaged"):
+    with pytest.raises(SessionError, match="damaged"):
         await session.restore()
     assert (await session.execute("items")).result == "[1, 2]"
     path.write_bytes(whole)
@@ -202,13 +202,13 @@ async def test_a_snapshot_of_no_use_gives_a_fresh_kernel_and_says_why(rig, monke
         async with Host(rig.path) as host:
             result = await (await host.session("work")).execute("'x' in globals()")
         assert (result.result, result.kernel.state_reset) == ("False", True)
-        assert "It is kept as the snapshot snap-" in result.warning
+        assert "snap-" in result.warning
         return result.warning
 
-    assert "it is damaged" in await resumed(whole[: len(whole) // 2])
-    assert "format 2 needs a newer" in await resumed(whole.replace(b'"format": 1', b'"format": 2'))
+    assert "damaged" in await resumed(whole[: len(whole) // 2])
+    assert "format 2" in await resumed(whole.replace(b'"format": 1', b'"format": 2'))
     monkeypatch.setattr(transfer, "python_of", lambda _: "3.99")
-    assert "and cells run on 3.99" in await resumed(whole)
+    assert "3.99" in await resumed(whole)
 
 
 async def test_every_cell_survives_a_crash_and_names_what_would_not(rig):
@@ -217,7 +217,7 @@ async def test_every_cell_survives_a_crash_and_names_what_would_not(rig):
     assert (await rig.run("x += 1")).warning is None
     crashed = await rig.run("import os; x = 100; os._exit(3)")
     assert (crashed.error_kind, crashed.kernel.state_reset) == ("kernel_died", False)
-    assert "as they were before" in crashed.hint
+    assert mentions(crashed.hint, "variables")
     result = await rig.run("x")
     assert (result.result, result.kernel.restored) == ("2", True)
     fresh = await rig.run("'x' in globals()", reset=True)
@@ -240,7 +240,7 @@ with BlockingHost({str(rig.path)!r}) as host:
         process.kill()
     result = await (await (await rig.host()).session("work")).execute("globals().get('x', 0)")
     assert (result.result, result.kernel.state_reset) == ("1" if kept else "0", not kept)
-    assert "ended without saving" in result.warning
+    assert mentions(result.warning, "host", "variables")
 
 
 async def test_a_save_that_fails_is_told_and_one_that_hangs_is_interrupted(rig, monkeypatch):
@@ -256,7 +256,7 @@ async def test_a_save_that_fails_is_told_and_one_that_hangs_is_interrupted(rig, 
     assert "code_execution.snapshots.quota" in result.warning
 
     monkeypatch.setattr(transfer, "SNAPSHOT_SECONDS", 1)
-    with pytest.raises(SessionError, match="took over 1 s"):
+    with pytest.raises(SessionError, match=r"\b1 s\b"):
         await session.snapshot()
     assert (await session.execute("type(slow).__name__")).result == "'Slow'"
 
@@ -302,7 +302,7 @@ async def test_a_snapshot_or_a_fork_does_not_cover_up_a_loss_that_nobody_has_hea
     session = await rig.session()
     await session._supervisor.kernel.stop(grace=0)
     for attempt in (session.snapshot, session.fork):
-        with pytest.raises(SessionError, match="earlier variables are gone"):
+        with pytest.raises(SessionError, match="variables"):
             await attempt()
     assert (await rig.run("y = 2")).kernel.state_reset
     await session.snapshot()
@@ -317,8 +317,8 @@ async def test_a_checkpoint_does_not_outlive_a_cell_during_which_checkpoints_wer
     await rig.value("x = 2\ncall('edit')")
     rig.configure(checkpoint="every_cell")
     result = await rig.run("import os\nos._exit(3)")
-    assert result.kernel.state_reset
-    assert "Its variables are gone" in result.error
+    assert (result.error_kind, result.kernel.state_reset) == ("kernel_died", True)
+    assert await rig.value("'x' in globals()") is False
 
 
 async def test_a_session_that_closes_once_checkpoints_are_off_tells_of_its_loss(rig):
@@ -338,7 +338,7 @@ async def test_a_death_just_after_the_reply_is_told_by_the_next_result(rig, endi
     assert not (await rig.run(f"{fatal}\n{ending}")).kernel.state_reset
     result = await rig.run("'x' in globals()")
     assert (result.result, result.kernel.state_reset) == ("False", True)
-    assert "exited with status 3" in result.warning
+    assert "status 3" in result.warning
 
 
 async def test_plain_data_skips_dill_and_stays_shared_with_what_does_not(rig):

@@ -16,10 +16,11 @@ from hermes_host.frontends.operations import directory
 from hermes_host.kernels import connection, slots
 from hermes_host.storage.quota import QuotaFolder
 from tests.frontends.endpoint import Endpoint
-from tests.support import PRELUDE, reading, seen_by_a_cell_as, text_reply, until
+from tests.support import PRELUDE, mentions, reading, seen_by_a_cell_as, text_reply, until
 
 
 @pytest.mark.parametrize("call", ["tools.s.f", "tools.s.w"])
+@pytest.mark.shared_kernel
 async def test_finished_cells_are_freed_without_the_collector(rig, server, call):
     code = f"[attempt({call}, text='x' * 2_000_000, size=1) for _ in range(5)]"
     await rig.value("tools.s.f()")
@@ -35,6 +36,7 @@ async def test_finished_cells_are_freed_without_the_collector(rig, server, call)
         gc.enable()
 
 
+@pytest.mark.shared_kernel
 async def test_a_large_call_is_judged_and_recorded_as_a_small_one_is(rig):
     schema = {"properties": {"rows": {"items": {"type": "integer"}}}}
     server = rig.add_server(tools=[reading("f", inputSchema=schema)])
@@ -53,11 +55,12 @@ async def test_a_body_of_countless_values_is_refused_and_text_like_them_is_not(r
         async with endpoint.http() as http:
             for path in ("/v1/exec", "/mcp"):
                 reply = await http.post(path, json={"code": ["\\", *[[]] * 30_000]})
-                assert (reply.status_code, "JSON values" in reply.text) == (400, True)
+                assert (reply.status_code, mentions(reply.text, "values")) == (400, True)
             code = "len('" + '\\\\",[{' * 100_000 + "')"
             assert (await http.post("/v1/exec", json={"code": code})).json()["result"] == "500000"
 
 
+@pytest.mark.shared_kernel
 async def test_an_artifact_costs_no_count_of_the_others_and_keeps_its_own_name(rig, monkeypatch):
     sweeps, sweep = [], QuotaFolder._sweep
     monkeypatch.setattr(QuotaFolder, "_sweep", lambda *given: sweeps.append(1) or sweep(*given))
@@ -97,7 +100,7 @@ async def test_a_frozen_kernel_is_given_up_when_it_does_not_answer(rig, monkeypa
     frozen.send_signal(signal.SIGSTOP)
     await (await (await rig.host()).session()).execute("1")
     result = await rig.run("1")
-    assert (result.kernel.state_reset, "the kernel was frozen" in result.warning) == (True, True)
+    assert (result.kernel.state_reset, "frozen" in result.warning) == (True, True)
 
 
 async def test_sessions_that_keep_displacing_each_other_are_told_why(rig, monkeypatch, caplog):
@@ -107,7 +110,7 @@ async def test_sessions_that_keep_displacing_each_other_are_told_why(rig, monkey
     with caplog.at_level(logging.WARNING):
         warnings = [(await session.execute("x = 1")).warning for session in sessions * 2]
     assert warnings == [None, None, None, *caplog.messages]
-    assert "max_session_kernels, which is 1" in warnings[-1]
+    assert mentions(warnings[-1], "max_session_kernels", 1)
 
 
 async def test_new_handles_push_out_empty_ones_first(rig, monkeypatch):
@@ -128,6 +131,7 @@ async def test_a_killed_hosts_unnamed_variables_go_when_the_next_starts(rig):
         await until(lambda: not os.listdir(folder))
 
 
+@pytest.mark.shared_kernel
 async def test_a_label_and_a_tools_error_stay_text(rig, server):
     reply = text_reply("\x1b]0;title\x07", isError=True)
     count = r"print(ascii(str(error)).count('\\\\x1b'))"

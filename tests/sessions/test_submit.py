@@ -8,12 +8,13 @@ from hermes_host import End, Output, SessionError
 from tests.support import PRELUDE, until
 
 
+@pytest.mark.shared_kernel
 async def test_a_cell_goes_on_when_its_waiter_and_its_reader_leave(rig, server):
     session, go = await rig.session(), rig.folder / "go"
     code = f"{PRELUDE}print(end='a'); tools.s.f(wait_for={str(go)!r}); print('b' * 3_000_000)"
     cell, skipped = session.submit(code), session.submit("x = 1")
     events, waiter = cell.events(), asyncio.create_task(cell.wait())
-    with pytest.raises(SessionError, match="a reader already"):
+    with pytest.raises(SessionError, match="reader"):
         cell.events()
     assert await anext(events) == Output("stdout", "a")
     await events.aclose()

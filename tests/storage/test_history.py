@@ -79,6 +79,7 @@ async def test_each_cell_and_call_is_recorded_and_can_be_found(rig, server, stat
     assert len(await host.history()) == 3
 
 
+@pytest.mark.shared_kernel
 async def test_a_call_that_may_write_is_on_disk_before_it_is_sent(rig, state):
     rig.configure(grants={"allow": ["host/pay"]})
 
@@ -98,7 +99,8 @@ async def test_without_a_usable_history_reads_go_on_and_writes_are_refused(rig, 
     state.mkdir(parents=True)
     (state / "history.sqlite3").write_text("not a database" * 100)
     result = await rig.run("from hermes_tools import call\ncall('s/f')\ncall('s/w')")
-    assert "must be recorded first" in result.error
+    assert [(call.tool, call.sent) for call in result.calls] == [("f", True), ("w", False)]
+    assert "history.enabled" in result.error
     assert "history.enabled" in result.warning
     assert (server.calls, result.tool_calls_made) == (["f"], 1)
 
@@ -163,5 +165,5 @@ async def test_the_first_format_opens_and_a_later_one_is_left_alone(rig, state):
     assert json.dumps(record)
     with closing(sqlite3.connect(state / "history.sqlite3")) as database:
         database.execute("PRAGMA user_version = 99")
-    with pytest.raises(HostError, match="format 99 needs a newer"):
+    with pytest.raises(HostError, match="format 99"):
         await (await rig.host()).history()

@@ -24,5 +24,5 @@ def test_a_bare_notebook_and_an_old_one_are_read(notebook):
 
 @pytest.mark.parametrize("text", ["", "{", "[]", "{}", "7", '{"cells": [{}]}', '{"cells": 1}'])
 def test_what_is_no_notebook_is_named(text):
-    with pytest.raises(HostError, match=r"n\.ipynb is not a notebook .* Save it again"):
+    with pytest.raises(HostError, match=r"n\.ipynb.*Jupyter"):
         read_notebook(text, "n.ipynb")

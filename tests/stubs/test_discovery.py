@@ -12,7 +12,7 @@ from hermes_stubs.description import MAX_LENGTH, Limits, tool_description
 from hermes_stubs.names import NameTable
 from hermes_stubs.search import Document, Index, summary
 from hermes_stubs.spec import ToolId
-from tests.support import PROGRAM, reading, run_program, writing
+from tests.support import PROGRAM, mentions, numbers, reading, run_program, writing
 
 TOOLS = {
     "code/list_branches": "Show the heads of a repository.",
@@ -64,6 +64,7 @@ def hidden(rig):
     return rig.add_server("vault", [reading("read_secret")])
 
 
+@pytest.mark.shared_kernel
 async def test_a_cell_is_told_why_a_tool_or_a_whole_server_is_withheld(rig, hidden):
     rig.configure(max_tool_calls=1)
     found, sending, secret, vault, used = await rig.value("""
@@ -79,11 +80,11 @@ from hermes_tools import budget, describe, search_tools
         ("mcp__mail__send_mail", "not_read_only"),
         ("mcp__vault__*", "not_exposed"),
     ]
-    assert "adding 'mail/send_mail' to code_execution.grants.allow" in found[1]["detail"]
-    assert sending.endswith(f"Withheld (not_read_only): {found[1]['detail']}")
-    assert "expose_mcp_tools does not select it. The user can add 'vault'" in found[2]["detail"]
+    assert mentions(found[1]["detail"], "'mail/send_mail'", "code_execution.grants.allow")
+    assert mentions(sending, "not_read_only", found[1]["detail"])
+    assert mentions(found[2]["detail"], "code_execution.expose_mcp_tools", "'vault'")
     for text in (secret, vault):
-        assert text.endswith(f"Withheld (not_exposed): {found[2]['detail']}")
+        assert mentions(text, "not_exposed", found[2]["detail"])
     assert used == 0
     assert hidden.pids == [], "a question from a cell must not start a server that is not exposed"
 
@@ -100,9 +101,9 @@ async def test_describe_takes_any_spelling_and_names_the_nearest_to_a_wrong_one(
     assert text == "mcp__mail__read_mail(**kwargs: Any) -> Any\nRead a message. More."
     for name in ("mail/read_mail", "tools.mail.read_mail", "hermes_tools.mcp__mail__read_mail"):
         assert await host.describe(name) == text
-    assert (await host.describe("mail")).startswith("1 of this server's 2 tools can be called.")
-    assert (await host.describe("shell_quote")).startswith("shell_quote(s: str) -> str\nQuote")
-    with pytest.raises(HostError, match=r"Cannot describe 'read_mial'.* mean mcp__mail__read_mail"):
+    assert numbers(await host.describe("mail")) == [1, 2]
+    assert (await host.describe("shell_quote")).startswith("shell_quote(s: str) -> str\n")
+    with pytest.raises(HostError, match=r"'read_mial'.*mcp__mail__read_mail"):
         await host.describe("read_mial")
 
 
@@ -117,10 +118,10 @@ async def test_a_search_follows_the_config_and_says_what_is_wrong_with_it(rig, h
     down = {"mcp__down__*": "unavailable"}
     assert await reasons("secret") == {"mcp__vault__read_secret": "denied", **down}
     assert await reasons("mail") == {"mcp__mail__*": "unknown_tool", **down}
-    assert "has enabled: false" in await host.describe("mail")
+    assert "enabled: false" in await host.describe("mail")
 
     rig.path.write_text("{")
-    with pytest.raises(HostError, match="until the user mends the config"):
+    with pytest.raises(HostError, match=re.escape(str(rig.path))):
         await host.search_tools("secret")
 
 
@@ -153,10 +154,10 @@ async def test_serve_offers_them_as_read_only_mcp_tools_that_keep_to_their_schem
     reasons = [row["reason"] for row in found.structured_content["tools"]]
     assert reasons == ["not_read_only", "not_exposed"]
     assert described.structured_content == {"text": described.content[0].text}
-    assert "Withheld (not_read_only)" in described.content[0].text
+    assert "not_read_only" in described.content[0].text
     assert unknown.is_error
     assert malformed.is_error
-    assert "The arguments are query, limit" in malformed.content[0].text
+    assert mentions(malformed.content[0].text, "query", "limit")
 
 
 @pytest.mark.parametrize(
@@ -169,14 +170,14 @@ async def test_serve_offers_them_as_read_only_mcp_tools_that_keep_to_their_schem
 async def test_serve_runs_only_the_tools_that_it_was_told_to_offer(rig, options, offered, other):
     async with serving(rig, *options) as client:
         assert [tool.name for tool in (await client.list_tools()).tools] == offered
-        with pytest.raises(MCPError, match=f"There is no tool '{other}'"):
+        with pytest.raises(MCPError, match=f"'{other}'"):
             await client.call_tool(other, {"code": "1"})
 
 
 def test_serve_refuses_a_name_that_it_does_not_know():
     done = run_program("serve", "--tools", "execute_code,serach_tools")
     assert done.returncode == 2
-    assert "no 'serach_tools'. Use all, or some of execute_code, search_tools" in done.stderr
+    assert mentions(done.stderr, "'serach_tools'", "all", "search_tools")
 
 
 @pytest.mark.slow
@@ -189,7 +190,8 @@ def test_the_tools_command_ranks_words_and_describes_a_full_name(rig, hidden):
         ("read_mail", None),
     ]
     text = run_program("tools", "mail/send_mail", "--config", rig.path).stdout
-    assert text.startswith("mcp__mail__send_mail(**kwargs: Any) -> Any\nWithheld (not_read_only)")
+    assert text.startswith("mcp__mail__send_mail(**kwargs: Any) -> Any\n")
+    assert "not_read_only" in text
     mistyped = run_program("tools", "mail/sned_mail", "--config", rig.path).stdout
     assert mistyped.startswith("mcp__mail__send_mail  not_read_only")
 
@@ -197,16 +199,16 @@ def test_the_tools_command_ranks_words_and_describes_a_full_name(rig, hidden):
 @pytest.mark.parametrize(
     ("servers", "each", "said"),
     [
-        (1, 2, "Tools: mcp__server_0__tool_0, mcp__server_0__tool_1"),
-        (2, 50, "each named mcp__SERVER__TOOL:\nserver_0: tool_0, tool_1,"),
-        (10, 100, "(1000 in all; search_tools finds the rest):\nserver_0: tool_0, tool_1,"),
-        (1000, 1, " more servers"),
+        (1, 2, "mcp__server_0__tool_0, mcp__server_0__tool_1"),
+        (2, 50, "mcp__SERVER__TOOL.*\nserver_0: tool_0, tool_1,"),
+        (10, 100, "1000.*search_tools.*\nserver_0: tool_0, tool_1,"),
+        (1000, 1, r"\d+ more"),
     ],
 )
 def test_the_description_says_as_much_as_fits(servers, each, said):
     tools = [ToolId(f"server_{s}", f"tool_{t}") for s in range(servers) for t in range(each)]
     text = tool_description(NameTable(tools).names, Limits(50, 10, 300, 50_000, read_only=True))
-    assert said in text
+    assert re.search(said, text)
     assert len(text) < MAX_LENGTH
 
 
@@ -246,13 +248,15 @@ async def test_the_tool_definition_comes_in_three_forms_and_follows_the_config(r
     assert openai == {"type": "function", "function": {**common, "parameters": schema}}
     assert jsonschema_rs.is_valid(schema, {"code": "1", "reset": True})
     assert not jsonschema_rs.is_valid(schema, {"reset": True})
-    assert text.endswith("Tools: mcp__s__f")
+    assert text.endswith("mcp__s__f")
 
     schema["properties"].clear()
     rig.configure(expose_mcp_tools=False, max_tool_calls=7, read_only=True)
     later = host.tool_definition()
     assert "code" in later["inputSchema"]["properties"]
-    for fact in ("7 tool calls", "This host is read-only", "expose_mcp_tools is off"):
-        assert fact in later["description"]
-    with pytest.raises(HostError, match="Use 'anthropic', 'openai' or 'mcp'"):
+    for fact in (7, "code_execution.expose_mcp_tools"):
+        assert (mentions(text, fact), mentions(later["description"], fact)) == (False, True), fact
+    rig.configure(read_only=False)
+    assert host.tool_definition()["description"] != later["description"]
+    with pytest.raises(HostError, match=r"anthropic.*openai.*mcp"):
         host.tool_definition("other")

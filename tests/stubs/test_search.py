@@ -14,7 +14,7 @@ from hermes_host import ConfigError, Host
 from hermes_host.tools import likeness
 from hermes_host.tools.sentence_model import SentenceModel
 from hermes_stubs.search import Document, Index
-from tests.support import reading, run_program
+from tests.support import mentions, reading, run_in_process, run_program
 
 TOOLS = {
     "get_forecast": "Get the weather forecast for a city.",
@@ -75,11 +75,15 @@ def test_the_words_that_no_tool_has_are_named(query, unmatched):
     assert INDEX.unmatched(query) == unmatched
 
 
-async def test_a_cell_and_a_person_are_told_of_them(rig):
+@pytest.mark.shared_kernel
+async def test_a_cell_is_told_of_them(rig):
     rows = await rig.value("hermes_tools.search_tools('get zebra')")
     assert [row.get("unmatched_words") for row in rows] == [["zebra"], None, None]
-    printed = run_program("search", "get zebra", "--config", rig.path).stdout
-    assert "No tool has the words: zebra." in printed
+
+
+def test_a_person_is_told_of_them(rig):
+    printed = run_in_process("search", "get zebra", "--config", rig.path).stdout
+    assert mentions(printed, "zebra")
 
 
 async def test_a_model_finds_paraphrases_and_keeps_exact_names_first(rig, model):
@@ -144,7 +148,7 @@ async def test_a_model_that_cannot_be_used_leaves_words_and_a_warning(rig, fault
     host = await ready(rig, "./model")
     assert await best(host, "weather") == ["get_forecast"]
     [warning] = host.warnings()
-    assert "words alone" in warning
+    assert "search.model" in warning
     assert fault in warning.lower()
 
 
@@ -182,6 +186,6 @@ def test_a_model_comes_from_the_hub_once(rig, model, tmp_path):
         env |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path)}
         report = run_program("doctor", "--config", rig.path, env=env)
         hub.shutdown()
-    assert "5 tools are searched by words and by some/model" in report.stdout
+    assert any(mentions(line, 5, "some/model") for line in report.stdout.splitlines())
     found = run_program("search", "will it rain", "--json", "--config", rig.path, env=env)
     assert json.loads(found.stdout)[0]["name"] == "mcp__s__get_forecast"

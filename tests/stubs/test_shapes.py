@@ -1,6 +1,7 @@
 """What the host learns from results, and what it must never keep."""
 
 import json
+import re
 from random import Random
 
 import pytest
@@ -125,6 +126,6 @@ before = hermes_tools.describe("s/f")
 tools.s.f(reply={reply}), tools.s.typed(reply={reply})
 before, hermes_tools.describe("s/f"), hermes_tools.describe("s/typed")""")
     shape = '{"users": dict[str, {"id": int, "email": str}]}'
-    assert after == f"{before}\nReturns (observed so far, not declared): {shape}"
-    assert "observed" not in typed
+    assert re.fullmatch(f"{re.escape(before)}\n.*{re.escape(shape)}", after)
+    assert "users" not in typed
     assert await (await rig.host()).describe("s/f") == after

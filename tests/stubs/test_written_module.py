@@ -28,7 +28,7 @@ from tests.stubs.samples import (
     run_strictly,
     spec,
 )
-from tests.support import reading, run_program
+from tests.support import mentions, reading, run_program
 
 CLIENT = templates.client(), templates.argument_encoder()
 INTERFACE = templates.fixed_interface()
@@ -94,7 +94,7 @@ def test_the_stubs_of_real_servers_pass_strict_mypy_which_reports_each_planted_e
     code = "from hermes_tools import *; tools.git.git_log(repo_path='.')"
     command = [sys.executable, "-S", "-W", "error", "-c", code]
     failure = subprocess.run(command, cwd=out, capture_output=True, text=True).stderr
-    assert "ToolUnavailable: mcp__git__git_log works only in a hermes-kernel cell" in failure
+    assert re.search("ToolUnavailable: .*mcp__git__git_log", failure)
 
 
 def test_the_command_replaces_its_own_files_and_no_others(rig, server, tmp_path):
@@ -102,7 +102,7 @@ def test_the_command_replaces_its_own_files_and_no_others(rig, server, tmp_path)
     mine.write_text("precious")
     done = run_program("stubs", "--out", tmp_path, "--config", rig.path)
     assert (done.returncode, mine.read_text()) == (2, "precious")
-    assert "was not written by this command" in done.stderr
+    assert mentions(done.stderr, mine, "--out")
     assert not (tmp_path / "hermes_tools.py").exists()
 
     mine.write_text(module_interface({}, INTERFACE))
@@ -110,7 +110,7 @@ def test_the_command_replaces_its_own_files_and_no_others(rig, server, tmp_path)
     done = run_program("stubs", "--out", tmp_path, "--config", rig.path)
     assert done.returncode == 0
     assert "mcp__s__f:" in mine.read_text()
-    assert "The server 'down' is unavailable" in done.stderr
+    assert "'down'" in done.stderr
 
 
 def seeded_specs():
@@ -198,7 +198,7 @@ def test_an_exception_has_its_real_base_and_attributes_in_both_files(kind):
 def test_a_name_that_the_module_lacks_leads_to_the_reason(use):
     module = {}
     exec(standalone_module(by_stub_name([spec()]), *CLIENT), module)
-    with pytest.raises((AttributeError, KeyError), match=r"'gone' was not.*hermes-kernel tools"):
+    with pytest.raises((AttributeError, KeyError), match=r"'gone'.*hermes-kernel tools"):
         eval(use, module)
 
 

@@ -10,7 +10,7 @@ from hermes_host import ConfigError, HostError
 from hermes_kernel.errors import ToolUnavailable
 from tests.frontends.plugin.support import last_value
 from tests.servers.handle import SERVERS
-from tests.support import PRELUDE
+from tests.support import PRELUDE, mentions
 
 
 def test_a_fake_is_a_value_a_function_or_an_error(hermes_host, hermes_session):
@@ -46,8 +46,9 @@ def test_a_fake_is_a_value_a_function_or_an_error(hermes_host, hermes_session):
         ("due", {"day": "2026-01-31"}, "ok"),
         ("due", None, "invalid"),
     ]
-    assert result.calls[5].error == "mcp__s__broken failed: no such row"
-    assert "may have run" in result.calls[6].error
+    assert mentions(result.calls[5].error, "mcp__s__broken", "no such row")
+    caught = "try: s.down()\nexcept ToolError as error: may_have_run = error.may_have_run"
+    assert last_value(hermes_session.execute(f"{caught}\nmay_have_run")) is True
     mock.assert_any_call(a=1)
     assert "When it is due." in hermes_host.describe("s/due")
 
@@ -102,19 +103,19 @@ def test_a_fake_of_a_real_tool_keeps_its_schema_and_leaves_the_others(hermes_hos
 
 def test_a_mistake_in_a_fake_or_a_setting_is_named_at_once(hermes_host):
     for arguments, options, complaint in [
-        (("mcp__s__f", 1), {}, "as 'server/tool'"),
-        (("s/", 1), {}, "as 'server/tool'"),
-        (("call", 1), {}, "cannot name a tool"),
-        (("s/f", object()), {}, "not JSON"),
-        (("s/f", 1), {"read_only": "no"}, "True or False"),
-        (("s/f", 1), {"trust": "ful"}, "'full' or 'untrusted'"),
-        (("s/f", 1), {"schema": "object"}, "as a dict"),
+        (("mcp__s__f", 1), {}, "server/tool"),
+        (("s/", 1), {}, "server/tool"),
+        (("call", 1), {}, "'call'"),
+        (("s/f", object()), {}, "JSON"),
+        (("s/f", 1), {"read_only": "no"}, "read_only"),
+        (("s/f", 1), {"trust": "ful"}, "trust.*untrusted"),
+        (("s/f", 1), {"schema": "object"}, "schema"),
     ]:
         with pytest.raises(HostError, match=complaint):
             hermes_host.fake(*arguments, **options)
-    with pytest.raises(HostError, match="no fake of s/f"):
+    with pytest.raises(HostError, match="s/f"):
         hermes_host.unfake("s/f")
-    with pytest.raises(ConfigError, match="Did you mean max_tool_calls"):
+    with pytest.raises(ConfigError, match="max_tool_calls"):
         hermes_host.configure(max_tool_call=1)
     with pytest.raises(ConfigError, match="max_tool_calls"):
         hermes_host.configure(max_tool_calls=-1)

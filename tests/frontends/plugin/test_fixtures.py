@@ -101,7 +101,11 @@ code_execution: {expose_mcp_tools: [crm], grants: {deny: [crm/wipe]}, workspace:
     result = run("-p", "no:asyncio", "-W", "ignore::pytest.PytestConfigWarning")
     result.assert_outcomes(passed=3, errors=3)
     result.stdout.fnmatch_lines(
-        ["*Did you mean max_tool_calls?", "*missing.yaml cannot be read*", "*needs pytest-asyncio*"]
+        [
+            "*ConfigError*max_tool_calls*",
+            "*ConfigError*missing.yaml*",
+            "*hermes_host*pytest-asyncio*",
+        ]
     )
 
 
@@ -135,7 +139,7 @@ def test_a_failed_tests_report_shows_its_cells_output_and_calls(pytester, run, m
             "    mcp__shop__price(key='[[]REDACTED]') -> ok",
             "    mcp__shop__refund -> denied (not_read_only): *",
             *("  error:", "*ToolDenied*"),
-            "An assertion failed in the fake of shop/price: assert 'b' == 'a'",
+            "*shop/price*assert 'b' == 'a'",
             "    h.tools.shop.price(sku='b')",
         ]
     )
@@ -178,7 +182,5 @@ def test_each_notebook_is_a_test_and_each_of_its_cells_has_a_budget(pytester, ru
     pytester.makefile(".ipynb", torn="{")
     result = run("--hermes-notebooks", "--continue-on-collection-errors")
     result.assert_outcomes(passed=1, failed=1, skipped=1, errors=1)
-    result.stdout.fnmatch_lines(
-        ["*torn.ipynb is not a notebook*", "Cell 3 of the notebook failed:", "*limit reached (2)*"]
-    )
+    result.stdout.fnmatch_lines(["*torn.ipynb*Jupyter*", "Cell 3 *", "*BudgetExceeded*"])
     assert not (pytester.path / "reached").exists()

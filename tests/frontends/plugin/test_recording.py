@@ -97,10 +97,10 @@ def test_a_recording_is_readable_redacted_and_replayed_through_the_gate(
     result.assert_outcomes(passed=2, failed=1, errors=1)
     result.stdout.fnmatch_lines(
         [
-            "The recording *test_never_recorded.yaml does not exist. *--hermes-record*",
-            'The call s/f with {"n": 1} is not in *test_it.yaml, which has *--hermes-record*',
-            'The call s/f with {"exit": 3} is made more often than the 1 in *',
-            "The call to 'new/f' did not run. *it is not in *test_it.yaml*",
+            "*test_never_recorded.yaml*--hermes-record*",
+            '*s/f*{"n": 1}*test_it.yaml*--hermes-record*',
+            '*s/f*{"exit": 3}* 1 *test_it.yaml*',
+            "*'new/f'*test_it.yaml*",
         ]
     )
 
@@ -108,12 +108,12 @@ def test_a_recording_is_readable_redacted_and_replayed_through_the_gate(
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
-        ("", "damaged at the top level"),
-        ("servers: {}", "damaged at format"),
-        ("format: 2\nanything: else", "has format 2"),
+        ("", "top level"),
+        ("servers: {}", "format"),
+        ("format: 2\nanything: else", "format 2"),
         ("format: 1\nservers: {s: {calls: [{tool: f}]}}", r"servers\.s\.calls\.0\.arguments"),
-        ("format: 1\n<<<<<<< HEAD\nservers: {}", "cannot be read"),
-        ("format: !!python/name:os.getcwd ''", "cannot be read"),
+        ("format: 1\n<<<<<<< HEAD\nservers: {}", "line [23]"),
+        ("format: !!python/name:os.getcwd ''", "python/name"),
     ],
 )
 def test_a_file_that_is_no_recording_is_named_with_the_cure(tmp_path, content, complaint):
