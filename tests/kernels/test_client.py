@@ -85,6 +85,20 @@ async def test_a_connection_that_was_lost_while_idle_fails_one_call(host, ask):
     assert (await asyncio.gather(ask("third"), host.echo()))[0] == "third"
 
 
+async def test_a_caller_that_was_busy_still_learns_that_its_connection_was_lost(host, client):
+    with client.exchange() as exchange:
+        exchange.send("old", {})
+        await host.take()
+        host.stop()
+        host.start()
+        with host.socket.get_monitor_socket(zmq.EVENT_ACCEPTED) as connections:
+            has_reconnected = await connections.poll(500)  # libzmq would do so within 200 ms.
+            host.socket.disable_monitor()
+        assert not has_reconnected
+        _, reply = exchange.receive()
+    assert reply["error"]["may_have_run"] is True
+
+
 async def test_with_no_host_a_call_fails_at_once_and_has_not_run(ask):
     with pytest.raises(ToolUnavailable) as failure:
         await ask("first")
