@@ -5,6 +5,7 @@ from hermes_host.policy import gate
 from hermes_host.policy.budget import Ticket
 from hermes_host.policy.matching import Proposal
 from hermes_host.policy.standing import Subject
+from hermes_host.policy.urls import has_url_formats
 from hermes_host.sandbox.paths import real_for_any_process
 from hermes_stubs.spec import ToolId
 
@@ -18,7 +19,8 @@ def config(entry=None, **settings):
 
 
 def decision(config, arguments, schema=None, tool=WRITES, ticket=None):
-    call = Proposal(arguments, schema or {}, real_for_any_process)
+    schema = schema or {}
+    call = Proposal(arguments, schema, real_for_any_process, None, has_url_formats(schema))
     return gate.decide(config, tool, ticket or Ticket(), call, lambda _: None)
 
 

@@ -59,6 +59,8 @@ def advised_rule(message):
 def test_a_new_host_is_refused_with_a_rule_that_lets_the_call_pass(arguments):
     refusal = decision(config(sandbox=LISTED), arguments, FORMATS, tool=READS).refusal
     assert refusal.reason == "new_host"
+    if not arguments.keys() & {"one", "rows", "named"}:
+        assert verdict(config(sandbox=LISTED), arguments, tool=READS) == "new_host"
     advised = config(sandbox=LISTED, grants={"allow": [advised_rule(refusal.message)]})
     assert read(advised, arguments) == "allow"
 
@@ -175,6 +177,12 @@ async def test_a_host_refuses_and_explains_until_the_advised_rule_is_added(rig, 
         assert await cell.attempt("s/f", url=URL) == "sent"
     assert web.calls == ["g", "f"]
     assert not [warning for warning in host.warnings() if "s/f" in warning]
+
+
+async def test_a_format_and_a_large_argument_are_looked_at_too(rig):
+    rig.add_server(tools=[reading("f", inputSchema={"type": "object", **FORMATS})])
+    code = "[attempt(tools.s.f, one='new.test'), attempt(tools.s.f, rows=[{}] * 20_000 + [row])]"
+    assert await rig.value(f"row = {{'at': 'new.test'}}\n{code}") == ["new_host"] * 2
 
 
 async def test_a_map_asks_once_about_the_calls_with_new_hosts_and_names_them(rig, web):

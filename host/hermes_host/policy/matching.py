@@ -38,11 +38,13 @@ class Proposal:
     real_path: RealPath = lambda _: None
     known_urls: list[Url] | None = None
     """The URLs in the arguments, if they have been looked for already."""
+    has_url_formats: bool = True
+    """False if the schema is known to mark no argument as a URL."""
     _values: dict[str, list[Any]] = field(default_factory=dict)
 
     def urls(self) -> list[Url]:
         if self.known_urls is None:
-            self.known_urls = find_urls(self.arguments, self.schema)
+            self.known_urls = find_urls(self.arguments, self.schema if self.has_url_formats else {})
         return self.known_urls
 
     def candidates(self, rules: RuleList) -> Sequence[Rule]:

@@ -52,6 +52,20 @@ def find_urls(arguments: Any, schema: Schema) -> list[Url]:
     return list(dict.fromkeys(_Place("", "", [schema], schema).urls_in(arguments)))
 
 
+def has_url_formats(schema: Schema) -> bool:
+    """If not, `find_urls` finds the same with an empty schema, and much more quickly."""
+    waiting: list[Any] = [schema]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, dict):
+            if part.get("format") in _URL_FORMATS:
+                return True
+            waiting += part.values()
+        elif isinstance(part, list):
+            waiting += part
+    return False
+
+
 def declares_a_url(schema: Schema) -> bool:
     """Whether one of a tool's top-level parameters is a URL, by its name or its format."""
     top = _Place("", "", [schema], schema)
@@ -80,8 +94,13 @@ class _Place:
             for key, item in value.items():
                 if _is_http_url(key):
                     yield Url(self.path, _destination(key))
-                if type(item) in (str, list, dict):
+                if type(item) in (list, dict) or (type(item) is str and self._may_hold(key, item)):
                     yield from self.child(key).urls_in(item)
+
+    def _may_hold(self, key: str, text: str) -> bool:
+        """A quick look that rules out most arguments, if the schema has no formats."""
+        names = (key[-_MAX_NAME_LENGTH:], self.name)
+        return bool(self.root or _HTTP.match(text)) or any(map(_may_name_a_url, names))
 
     def _url(self, text: str) -> Url | None:
         if _is_http_url(text):
@@ -142,6 +161,11 @@ class _Place:
 def _words(name: str) -> str:
     """`baseURL2` and `base_url` both give `base url`."""
     return _WORD_BOUNDARY.sub(" ", name).strip().lower()
+
+
+@lru_cache(maxsize=1024)
+def _may_name_a_url(name: str) -> bool:
+    return bool(_URL_WORD.search(_words(name)) or _LOOSER_WORD.search(_words(name)))
 
 
 def _is_http_url(text: str) -> bool:

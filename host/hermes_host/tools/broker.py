@@ -107,7 +107,8 @@ class _Checked:
         checked = cls.of(tool, arguments)
         if checked.problem:
             return checked
-        return replace(checked, urls=find_urls(arguments, tool.spec.input_schema))
+        schema = tool.spec.input_schema if tool.has_url_formats else {}
+        return replace(checked, urls=find_urls(arguments, schema))
 
 
 @dataclass(frozen=True)
@@ -385,8 +386,9 @@ class Broker:
             problem = checked.problem if checked else has_schema and tool.rules.problem(arguments)
             return f"{problem}.\nSignature: {signature(tool.spec, name)}" if problem else None
 
+        urls = checked.urls if checked else None
         call = Proposal(
-            arguments, tool.spec.input_schema, self._real_path, checked.urls if checked else None
+            arguments, tool.spec.input_schema, self._real_path, urls, tool.has_url_formats
         )
         approved = consent is not None and consent.covers(entry)
         return gate.decide(

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from hermes_host.policy.standing import Subject
+from hermes_host.policy.urls import has_url_formats
 from hermes_host.tools.arguments import ArgumentRules
 from hermes_stubs.spec import ToolSpec
 
@@ -65,6 +66,10 @@ class Tool:
         """What the gate knows of it, under this stub name."""
         hints = self.read_only, self.is_marked_writing, self.needs_task, self.is_closed_world
         return Subject(self.spec.id, name, *hints, self.writes_files)
+
+    @cached_property
+    def has_url_formats(self) -> bool:
+        return has_url_formats(self.spec.input_schema)
 
     @cached_property
     def rules(self) -> ArgumentRules:
