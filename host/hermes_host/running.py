@@ -19,12 +19,13 @@ _FOLLOW_SECONDS = 0.5
 class Running:
     def __init__(self, context: HostContext, reaper: Reaper) -> None:
         self.context = context
-        context.observers.add(Telemetry())
+        self.is_closing = False
+        context.shared.observers.add(Telemetry())
         self.pool = pool = Pool(context)
         self.loop = asyncio.get_running_loop()
         self.closers: list[Callable[[], Awaitable[None]]] = []
         """Of the frontends that last as long as the host."""
-        self.apps = BackgroundServices(context.launch_context, context.runtime, reaper)
+        self.apps = BackgroundServices(context.launch_context, context.shared.runtime, reaper)
         self._attach_server = AttachServer(context, lambda: pool.sessions)
         self._follower: asyncio.Task[None] | None = None
 

@@ -37,7 +37,9 @@ class Kind:
     def __init__(self, host):
         self.host = host
         self.heard = []
-        host.context.observers.add(lambda cell_id, event: self.heard.append((cell_id, event)))
+        host.context.shared.observers.add(
+            lambda cell_id, event: self.heard.append((cell_id, event))
+        )
 
     async def open(self):
         return self
@@ -77,7 +79,7 @@ class NotebookCell(Kind):
         async def start_host():
             return self.host.context
 
-        folder = self.host.context.runtime.new_folder("j")
+        folder = self.host.context.shared.runtime.new_folder("j")
         connection = {"transport": "ipc", "ip": str(folder / "port"), "key": "a-key"}
         connection |= {f"{name}_port": number for number, name in enumerate(CHANNELS, 1)}
         (path := folder / "kernel.json").write_text(json.dumps(connection))

@@ -32,7 +32,7 @@ async def kind(request, rig, server):
 
 async def test_a_cell_starts_once_is_gated_and_recorded_and_ends_once(rig, server, kind, caplog):
     rig.configure(max_tool_calls=2)
-    kind.host.context.observers.add(lambda *_: 1 / 0)
+    kind.host.context.shared.observers.add(lambda *_: 1 / 0)
     for cells in (1, 2):
         f = calling("s/f")
         result = await kind.run(f, emitting(7), calling("s/w"), f, f)

@@ -52,7 +52,9 @@ def test_the_exports_are_exactly_these():
 )
 def test_an_export_keeps_its_members_and_their_parameters_in_order(release, export):
     members = surface()[export]
-    for name, parameters in surface_of(release)[export].items():
+    released = surface_of(release)[export]
+    released.pop("seen_through", None)  # It was for our own frontends, and in no doc.
+    for name, parameters in released.items():
         named = parameters.removesuffix(" options").split()  # `**options` may since be spelt out.
         assert members[name].split()[: len(named)] == named
 

@@ -105,7 +105,7 @@ async def test_a_question_goes_to_the_next_request_that_waits(rig, server, send)
         return "call"
 
     id = (await send(0, partial(approve, "gone"), code=f"{PRELUDE}tools.s.w()"))["cell"]
-    await until(lambda: list(host.context.approvals))
+    await until(lambda: list(host.context.shared.approvals))
     end = await send(60, partial(approve, "waiting"), wait=id)
     assert (end["status"], asked, server.calls) == ("success", ["waiting"], ["w"])
 

@@ -215,7 +215,7 @@ def test_in_a_terminal_one_key_refuses_a_batch_and_one_allows_it(rig, server):
 
 
 async def test_a_pending_question_is_answered_once_by_its_id_from_anywhere(rig, server):
-    pending, withdrawn = (await rig.host()).context.approvals, []
+    pending, withdrawn = (await rig.host()).context.shared.approvals, []
 
     async def never_answers(request):
         try:

@@ -24,7 +24,7 @@ def _inbox(rig, server):
 
 
 async def waiting(host):
-    await until(host.context.approvals.inbox)
+    await until(host.context.shared.approvals.inbox)
     return await host.approvals()
 
 
@@ -60,7 +60,7 @@ async def test_the_first_answer_wins_and_with_the_inbox_off_only_the_approver_ha
 
     rig.configure(approval_inbox=False)
     running = asyncio.create_task(rig.attempts("s/w", approve=agree_late))
-    [pending] = await until(lambda: list(host.context.approvals))
+    [pending] = await until(lambda: list(host.context.shared.approvals))
     assert await host.approvals() == []
     with pytest.raises(NotFound):
         await host.answer(pending.id, "no")
@@ -99,7 +99,7 @@ async def test_a_cell_with_the_network_has_no_means_to_answer(rig, server, backe
         pytest.skip(str(error))
     running = asyncio.create_task(rig.attempts("s/w"))
     [question] = await waiting(host)
-    key = host.context.runtime.path / "lobby.key"
+    key = host.context.shared.runtime.path / "lobby.key"
     assert key.exists()
     found = await rig.value(
         f"import os\n"

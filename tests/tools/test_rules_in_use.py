@@ -133,7 +133,7 @@ async def test_no_more_calls_are_open_than_max_concurrency_and_a_question_holds_
     link.request = counted
     async with rig.cell(approve=agree) as asker, rig.cell() as reader:
         writes = asyncio.create_task(asker.map("s/w", [{}] * 3))
-        await until(lambda: list(host.context.approvals))
+        await until(lambda: list(host.context.shared.approvals))
         assert await reader.map("s/f", [{}] * 10) == ["sent"] * 10
         reads_are_done.set()
         assert await writes == ["sent"] * 3

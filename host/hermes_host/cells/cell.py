@@ -62,7 +62,7 @@ class Cell:
         self.for_functions = ToolContext(context.value, context.identity, owner.id, id)
         approve = request.approve or context.approve
         self.approvals = Approvals(
-            context.approvals, approve, id, owner.name, context.identity, self.clock.pause
+            context.shared.approvals, approve, id, owner.name, context.identity, self.clock.pause
         )
         room = request.room.for_output
         cap = max(min(settings.max_output_bytes, room.bytes) // request.share, MIN_OUTPUT_BYTES)
@@ -123,12 +123,12 @@ class Cell:
     def begin_record(self) -> None:
         context = self._context
         config, folder = context.catalog.usable_config(), context.workspace()[0]
-        self.record = context.history.begin(
+        self.record = context.shared.history.begin(
             config, context.redactor, self.id, self.request, self.owner, folder
         )
 
     def tell(self, event: Event) -> None:
-        self._context.observers.tell(self.id, event)
+        self._context.shared.observers.tell(self.id, event)
         if self.listener is not None:
             self.listener(event)
 
@@ -166,7 +166,7 @@ class Cell:
         if self.request.recorded == "at_first_call" and not (self._calls or self.record):
             self.begin_record()
         self._calls[record] = None
-        self._context.observers.tell(self.id, CallStart(record))
+        self._context.shared.observers.tell(self.id, CallStart(record))
         if self.record is not None:
             self.record.begin_call(record)
 
@@ -187,7 +187,7 @@ class Cell:
             record.unsent_preview = "" if record.sent else preview(given)
             self.tell(Call(record))
         else:
-            self._context.observers.tell(self.id, Call(record))
+            self._context.shared.observers.tell(self.id, Call(record))
             self._calls.pop(record, None)
             self.warn(f"Only the first {MAX_UNSENT_RECORDS} refused calls were recorded.")
 

@@ -38,7 +38,7 @@ _RUNS_A_COMMAND = re.compile(r"^[ \t]*(!|%s[xc]\b|%system\b)", re.MULTILINE)
 class CellChecks:
     def __init__(self, context: HostContext) -> None:
         self._context = context
-        self._checker = Checker(context.catalog, context.runtime)
+        self._checker = Checker(context.catalog, context.shared.runtime)
         self.planted = PlantedFiles(context)
         self._namespace = Namespace()
         self._lost_names: dict[str, None] = {}
@@ -97,7 +97,7 @@ class CellChecks:
                 packages=outcome.packages,
                 budget_key=cell.ticket.tightest_budget(self._context.settings(), mcp=True)[2],
                 installs_are_off=cell.was_refused_an_install,
-                folders=(self._context.workspace()[0], self._context.started_in),
+                folders=(self._context.workspace()[0], self._context.shared.started_in),
             )
             hint = hint_for(failure)
         if refused := [each for each in cell.connections if each.is_refused]:

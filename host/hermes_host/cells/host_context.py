@@ -1,8 +1,13 @@
-"""What the sessions of one host share, and what each has of its own."""
+"""What a cell needs from its host: the resources that all sessions share, and its own scope.
+
+The host has one `HostContext`. Each session has a `SessionContext` below it, whose catalog adds the
+session's identity, policy, functions and servers to its parent's. An application's user has one
+too, and that user's sessions lie below it in turn.
+"""
 
 import asyncio
 from collections.abc import MutableMapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -34,40 +39,60 @@ from hermes_host.tools.questions import Approver, checked_approver
 from hermes_host.tools.scoped_catalog import ScopedCatalog
 
 
+@dataclass(frozen=True)
+class SharedResources:
+    """What all the sessions of one host share."""
+
+    launcher: Launcher
+    runtime: RuntimeFolder
+    started_in: Path
+    history: HistoryRecorder = field(default_factory=HistoryRecorder)
+    observers: Observers = field(default_factory=Observers)
+    approvals: PendingApprovals = field(default_factory=PendingApprovals)
+    crowding: Crowding = field(default_factory=Crowding)
+    watches: MutableMapping[Path, FolderWatch] = field(default_factory=WeakValueDictionary)
+    """The watch for protected files in each writable folder."""
+    snapshot_stores: dict[Path, SnapshotStore] = field(default_factory=dict)
+    """One for each identity, by its part of the state folder."""
+
+    @property
+    def starter(self) -> KernelStarter:
+        return KernelStarter(self.launcher, self.runtime)
+
+    async def close(self) -> None:
+        """Call this once the sessions have closed."""
+        for store in self.snapshot_stores.values():
+            store.close()
+        await self.history.close()
+
+
 class HostContext:
-    def __init__(
-        self,
-        catalog: Catalog,
-        launcher: Launcher,
-        runtime: RuntimeFolder,
-        started_in: Path,
-        approve: Approver | None,
-    ) -> None:
-        self.launcher, self.runtime, self.started_in = launcher, runtime, started_in
-        self.history = HistoryRecorder()
-        self.observers = Observers()
-        self.approvals = PendingApprovals()
-        self.starter = KernelStarter(launcher, runtime)
-        self.spare = Spare(self.starter, self.launch_context)
-        self.watches: MutableMapping[Path, FolderWatch] = WeakValueDictionary()
-        self.crowding = Crowding()
-        self._snapshots: dict[Path, SnapshotStore] = {}
-        self._use(catalog)
+    """The tools and settings of one scope, with the resources that it shares with all others."""
+
+    def __init__(self, shared: SharedResources, catalog: Catalog, approve: Approver | None) -> None:
+        self.shared = shared
+        self.catalog = catalog
+        files = WorkspaceFiles(self.launch_context)
+        self.broker = Broker(catalog, real_for_any_process, files.inspect)
+        self.discovery = Discovery(catalog)
+        self.spare: Spare | None = None
+        """The host's spare kernel, unless this scope has its own secrets or workspace."""
         self._approve = approve
 
     def for_session(
         self, scope: SessionScope, value: object = None, approve: Approver | None = None
     ) -> "SessionContext":
-        """Raises HostError."""
+        """A context below this one. Raises HostError."""
         return SessionContext(self, scope, value, approve)
 
     @property
     def approve(self) -> Approver | None:
+        """The function that answers approval requests, unless a cell brings its own."""
         return self._approve
 
     @property
     def value(self) -> object:
-        """For `ToolContext.value`."""
+        """The application's object, which registered functions get as `ToolContext.value`."""
         return None
 
     @property
@@ -79,6 +104,7 @@ class HostContext:
         return self.catalog.source.redactor
 
     def settings(self) -> CodeExecution:
+        """The current settings, or the last valid ones while the config is invalid."""
         return self.catalog.usable_config().code_execution
 
     def launch_context(self, options: KernelOptions | None = None) -> LaunchContext:
@@ -88,8 +114,8 @@ class HostContext:
             config,
             source.files,
             workspace,
-            self.started_in,
-            self.runtime.base,
+            self.shared.started_in,
+            self.shared.runtime.base,
             self.redactor,
             options or KernelOptions(),
             source.current,
@@ -103,51 +129,41 @@ class HostContext:
 
     def snapshots(self) -> SnapshotStore:
         config = self.catalog.usable_config()
-        return self._snapshots.setdefault(config.own_folder, SnapshotStore(config))
-
-    async def close(self) -> None:
-        """Call once the sessions have closed."""
-        for store in self._snapshots.values():
-            store.close()
-        await asyncio.gather(self.spare.close(), self.history.close())
+        return self.shared.snapshot_stores.setdefault(config.own_folder, SnapshotStore(config))
 
     async def backend(self) -> str:
-        """The sandbox that the next kernel would get."""
+        """The name of the sandbox backend that the next kernel would get."""
         try:
-            return (await self.launcher.survey(self.launch_context())).backend
+            return (await self.shared.launcher.survey(self.launch_context())).backend
         except LaunchError:
             return "none"
 
     def notes(self) -> list[str]:
-        """What is odd at present about the config, the servers, the history or the workspace."""
-        notes = [*self.discovery.notes(on_config=self.identity is None), *self.history.notes()]
-        return [*notes, *filter(None, [self.workspace()[1], self.crowding.note()])]
+        """The current warnings about the config, the servers, the history and the workspace."""
+        notes = [
+            *self.discovery.notes(on_config=self.identity is None),
+            *self.shared.history.notes(),
+        ]
+        return [*notes, *filter(None, [self.workspace()[1], self.shared.crowding.note()])]
 
     def workspace(self) -> tuple[Path, str | None]:
-        return choose_workspace(self.settings(), self.started_in, self.runtime)
-
-    def _use(self, catalog: Catalog) -> None:
-        self.catalog = catalog
-        self.broker = Broker(
-            catalog, real_for_any_process, WorkspaceFiles(self.launch_context).inspect
-        )
-        self.discovery = Discovery(catalog)
+        """The folder that cells run in, and a warning if a user would not expect that one."""
+        return choose_workspace(self.settings(), self.shared.started_in, self.shared.runtime)
 
 
 class SessionContext(HostContext):
-    """Its catalog, and all that follows from that, is its own. The rest is its parent's."""
+    """The context of one session, or of one user's sessions."""
 
     catalog: ScopedCatalog
 
     def __init__(
         self, parent: HostContext, scope: SessionScope, value: object, approve: Approver | None
     ) -> None:
-        vars(self).update(vars(parent))
-        self._use(ScopedCatalog(parent.catalog, scope))
+        super().__init__(parent.shared, ScopedCatalog(parent.catalog, scope), approve)
         self._parent = parent
         self.assign(value, approve)
-        if self.redactor is not parent.redactor:  # The spare has the host's, and its workspace.
-            self.spare = Spare(self.starter, self.launch_context, is_closed=True)
+        if self.redactor is parent.redactor:  # It has no identity, workspace or server of its own.
+            self.spare = parent.spare
         if scope.identity or scope.workspace:
             self._prepare_workspace(is_ours=scope.workspace is None)
 
@@ -166,7 +182,7 @@ class SessionContext(HostContext):
     def change(
         self, policy: Any, mcp_servers: Any, value: object, approve: Approver | None
     ) -> None:
-        """None changes nothing. Raises HostError, and then nothing has changed."""
+        """Replaces each part that is not None. Raises HostError, and then nothing has changed."""
         checked_approver(approve)
         self.rescope(self.scope.having(policy, mcp_servers))
         self.assign(self._value if value is None else value, approve or self._approve)
@@ -187,7 +203,7 @@ class SessionContext(HostContext):
         return twin
 
     def sandbox_policy(self) -> object:
-        """What its policies say that only a new kernel would obey."""
+        """The parts of its policies that only a new kernel would obey."""
         above = self._parent.sandbox_policy() if isinstance(self._parent, SessionContext) else None
         said = (item for policy in self.scope.policies for item in policy.items())
         return above, {(k, v) for k, v in said if k.startswith(("sandbox.", "read_only"))}

@@ -61,7 +61,7 @@ def open_cell(
     if request.recorded == "at_start":
         cell.begin_record()
     config = context.catalog.source.last_valid
-    context.observers.tell(cell.id, Start(request, router.owner, config, context.redactor))
+    context.shared.observers.tell(cell.id, Start(request, router.owner, config, context.redactor))
     return cell
 
 

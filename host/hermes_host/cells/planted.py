@@ -29,7 +29,7 @@ class PlantedFiles:
         if (config := context.catalog.source.last_valid) is not self._config:
             is_here = config.code_execution.launcher.type in ("local", "container")
             tops = opened_by(config, context.workspace()[0]).writable() if is_here else []
-            watches = [context.watches.setdefault(top, FolderWatch(top)) for top in tops]
+            watches = [context.shared.watches.setdefault(top, FolderWatch(top)) for top in tops]
             self._seen = {w: self._seen.get(w) or await _look(w) for w in watches}
             self._config = config
         self._began_at = time.time_ns() - TIMESTAMP_GRAIN_NS

@@ -55,7 +55,7 @@ class StoredForCells:
             if not config.code_execution.history.enabled:
                 raise HostError("No history is kept (code_execution.history.enabled).")
             async with self._turn:
-                await context.history.flush()
+                await context.shared.history.flush()
                 found = await asyncio.to_thread(
                     find, config.state_folder, wanted, request.limit + 1, whole=bool(request.id)
                 )

@@ -62,20 +62,14 @@ class _Candidate:
 class Spare:
     """The kernel has run no code, and goes to one session only."""
 
-    def __init__(
-        self,
-        starter: KernelStarter,
-        context: Callable[[], LaunchContext],
-        *,
-        is_closed: bool = False,
-    ) -> None:
+    def __init__(self, starter: KernelStarter, context: Callable[[], LaunchContext]) -> None:
         self._starter = starter
         self._context = context
         self._next: _Candidate | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._leaving = Tasks()
         self._takers = 0
-        self._is_closed = is_closed
+        self._is_closed = False
 
     def fill(self) -> None:
         if self._next is None and not self._is_closed and _is_wanted(context := self._context()):

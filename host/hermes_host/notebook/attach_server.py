@@ -49,7 +49,7 @@ class AttachServer:
 
     async def open(self) -> None:
         """A host that cannot be listed still works."""
-        folder = self._context.runtime.path
+        folder = self._context.shared.runtime.path
         cards = cards_folder(self._context.catalog.usable_config().state_folder)
         try:
             (folder / KEY).write_text(self._key)
@@ -94,9 +94,13 @@ class AttachServer:
                 case {"op": "attach", "id": str(wanted)}:
                     answer(ok=str(self._connection_file(self._find(wanted))))
                 case {"op": "approvals", "known": list(known)}:
-                    answer(ok=[self._question(p, known) for p in self._context.approvals.inbox()])
+                    answer(
+                        ok=[
+                            self._question(p, known) for p in self._context.shared.approvals.inbox()
+                        ]
+                    )
                 case {"op": "answer", "id": str(wanted), "answer": choice}:
-                    self._context.approvals.answer_in_inbox(wanted, choice)
+                    self._context.shared.approvals.answer_in_inbox(wanted, choice)
                     answer(ok=None)
                 case _:
                     raise HostError("The host does not know this request. It may be older.")
@@ -141,7 +145,7 @@ class AttachServer:
         from hermes_host.notebook.sockets import CHANNELS
 
         if session not in self._connection_files:
-            folder = self._context.runtime.new_folder("j")
+            folder = self._context.shared.runtime.new_folder("j")
             connection = {
                 "transport": "ipc",
                 "ip": str(folder / "port"),

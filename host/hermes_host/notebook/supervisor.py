@@ -33,7 +33,7 @@ class NotebookSupervisor:
         self._context = context
         self._receiver = receiver
         self._connection_file = connection_file
-        self._scratch = context.starter.new_scratch()
+        self._scratch = context.shared.starter.new_scratch()
         self._turn = asyncio.Lock()
 
     @property
@@ -90,7 +90,9 @@ class NotebookSupervisor:
         context = replace(self._context.launch_context(), hidden=hidden, keeps_packages=True)
         context, warnings = await asyncio.to_thread(with_workspace_prepared, context)
         self.news += warnings
-        kernel = await self._context.starter.start(NotebookConnection, context, self._scratch)
+        kernel = await self._context.shared.starter.start(
+            NotebookConnection, context, self._scratch
+        )
         kernel.assign(self._receiver)
         if self._checkpoint is not None:
             checkpoint, self._checkpoint = self._checkpoint, None

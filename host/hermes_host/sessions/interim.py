@@ -40,7 +40,9 @@ async def interim_result(
 
 
 def _question_of(handle: CellHandle, host: HostContext) -> str | None:
-    if (pending := next((p for p in host.approvals if p.cell_id == handle.id), None)) is None:
+    if (
+        pending := next((p for p in host.shared.approvals if p.cell_id == handle.id), None)
+    ) is None:
         return None
     count, name = len(pending.request.batch), pending.request.name
     calls = f"{count} calls to {name} wait" if count > 1 else f"A call to {name} waits"

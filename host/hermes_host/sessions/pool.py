@@ -21,9 +21,11 @@ MAX_NAME_LENGTH = 128
 class Pool:
     def __init__(self, context: HostContext) -> None:
         self._context = context
-        self._slots = Slots(lambda: context.settings().max_session_kernels, context.crowding)
+        self._slots = Slots(lambda: context.settings().max_session_kernels, context.shared.crowding)
         # Apart, so that a run never evicts the session that an agent is working in.
-        self._run_slots = Slots(lambda: context.settings().max_session_kernels, context.crowding)
+        self._run_slots = Slots(
+            lambda: context.settings().max_session_kernels, context.shared.crowding
+        )
         self._sessions: dict[str | None, dict[Session, bool]] = {}
         """By identity. True for those of runs."""
         self._is_closed = False

@@ -83,12 +83,14 @@ class KernelSupervisor:
 
     async def new_kernel(self) -> KernelConnection:
         """One that is not yet the session's: pass it to `adopt` or `dismiss`."""
-        starter, context = self._context.starter, self._context.launch_context(self._options)
+        starter, context = self._context.shared.starter, self._context.launch_context(self._options)
         context, warnings = await asyncio.to_thread(with_workspace_prepared, context)
         self.news += warnings
         # A later kernel needs the session's own folders, which no spare can see.
-        if not self.scratch and (spare := await self._context.spare.take(context)):
-            kernel, self.scratch = spare
+        spare = None if self.scratch else self._context.spare
+        started = await spare.take(context) if spare else None
+        if started is not None:
+            kernel, self.scratch = started
         else:
             self.scratch = self.scratch or starter.new_scratch()
             kernel = await starter.start(KernelConnection, context, self.scratch)
@@ -99,7 +101,7 @@ class KernelSupervisor:
         """Before the first kernel. Raises HostError."""
         try:
             if other.scratch and (layers := await asyncio.to_thread(pip_layers, other.scratch)):
-                self.scratch = self._context.starter.new_scratch()
+                self.scratch = self._context.shared.starter.new_scratch()
                 for layer in layers:
                     copy = self.scratch / layer.relative_to(other.scratch)
                     await asyncio.to_thread(shutil.copytree, layer, copy, symlinks=True)
@@ -249,7 +251,7 @@ class KernelSupervisor:
     async def _bring_files_back(self) -> None:
         config, key = self._context.catalog.usable_config(), self.checkpoint.key
         if kept_files.has_any(config, key):  # Then it does without the spare.
-            self.scratch = self._context.starter.new_scratch()
+            self.scratch = self._context.shared.starter.new_scratch()
             if not await asyncio.to_thread(
                 kept_files.bring_back, config, key, own_tmp(self.scratch)
             ):

@@ -31,7 +31,7 @@ def command(file: BinaryIO, config: Path | None, as_json: bool) -> None:
         from hermes_host.checks.files import check_file
 
         context = host.context
-        verdict = await check_file(code, context.catalog, context.runtime)
+        verdict = await check_file(code, context.catalog, context.shared.runtime)
         if as_json:
             rows = [asdict(finding) for finding in verdict.findings]
             click.echo(json.dumps({"ok": not rows, "level": verdict.level, "findings": rows}))

@@ -27,7 +27,7 @@ from hermes_host.frontends.operations.directory import Handles
 from hermes_host.frontends.operations.handlers import Handlers
 from hermes_host.frontends.operations.requester import Json, Requester
 from hermes_host.frontends.operations.table import OPERATIONS, PARKING, Operation
-from hermes_host.host import Host
+from hermes_host.host_view import HostView
 from hermes_host.tasks import Tasks
 from hermes_host.tools.pending import PendingApprovals
 
@@ -36,7 +36,7 @@ _INERT = {"Content-Security-Policy": "sandbox", "X-Content-Type-Options": "nosni
 
 
 async def serve_http(
-    host: Host,
+    host: HostView,
     listener: socket.socket,
     token: str,
     offer: ClientOffer,
@@ -46,7 +46,7 @@ async def serve_http(
     """Until it is cancelled. `offer` is for MCP, and `names` may be in a Host header."""
     host.context.redactor.learn([token, approver])
     api, address = Api(host, offer), listener.getsockname()[0]
-    routes = [*api.routes(OPERATIONS.values()), *_approval_routes(host.context.approvals)]
+    routes = [*api.routes(OPERATIONS.values()), *_approval_routes(host.context.shared.approvals)]
     guard = partial(Guard, token=token, address=address, more_names=names, approver_token=approver)
     async with aclosing(api):
         await serve(listener, routes, guard)
@@ -55,7 +55,7 @@ async def serve_http(
 class Api:
     """MCP and the operations, for one party. Its sessions and cells are known to no other."""
 
-    def __init__(self, host: Host, offer: ClientOffer) -> None:
+    def __init__(self, host: HostView, offer: ClientOffer) -> None:
         self.sessions, self.guests = Handles(host), Guests(host.context)
         self._host, self._offer = host, offer
         self._handlers = Handlers(host, self.sessions)

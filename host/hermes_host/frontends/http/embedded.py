@@ -1,7 +1,8 @@
 """The ASGI app that an application mounts. The application says who each request is from."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import AbstractAsyncContextManager
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -12,7 +13,7 @@ from hermes_host.errors import HostError
 from hermes_host.frontends.http.guard import refusal
 from hermes_host.frontends.http.users import HOSTS_OWN, Authenticate, Login, Users
 from hermes_host.frontends.mcp.offer import check_offer
-from hermes_host.host import Host
+from hermes_host.host_view import HostView
 from hermes_host.tasks import on_loop
 from hermes_host.tools.callbacks import invoke
 
@@ -20,11 +21,13 @@ from hermes_host.tools.callbacks import invoke
 class EmbeddedApp:
     def __init__(
         self,
-        host: Host,
+        host: HostView,
+        lifespan: Callable[[], AbstractAsyncContextManager[None]],
         authenticate: Authenticate,
         tools: Collection[str],
         origins: Collection[str],
     ) -> None:
+        """`lifespan` keeps the host running, for an app that is served alone."""
         check_offer(tools)
         if unfit := [name for name in HOSTS_OWN if name in tools]:
             raise HostError(f"tools: {unfit[0]} is for the whole host, so no user may have it.")
@@ -34,6 +37,7 @@ class EmbeddedApp:
             raise HostError("origins must be a list, as in ['https://app.example.com'].")
         self._host, self._authenticate, self._tools = host, authenticate, tools
         self._origins = {origin.lower().rstrip("/") for origin in origins}
+        self._lifespan = lifespan
         self._users: Users | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -73,12 +77,7 @@ class EmbeddedApp:
     async def _live(self, receive: Receive, send: Send) -> None:
         """Only an app that is served alone hears of these. It starts a host that nobody has."""
         await receive()
-        if starts := not self._host.has_started:
-            await self._host.start()
-        try:
+        async with self._lifespan():
             await send({"type": "lifespan.startup.complete"})
             await receive()
-        finally:
-            if starts:
-                await self._host.close()
         await send({"type": "lifespan.shutdown.complete"})

@@ -18,7 +18,7 @@ from hermes_host.frontends.http.server import application
 from hermes_host.frontends.mcp.offer import ClientOffer
 from hermes_host.frontends.operations.directory import HANDLE_SECONDS
 from hermes_host.frontends.operations.table import OPERATIONS
-from hermes_host.host import Host
+from hermes_host.host_view import HostView
 from hermes_host.tasks import Tasks
 from hermes_host.tools.questions import Approver
 
@@ -59,9 +59,9 @@ class Login:
 
 
 class User:
-    def __init__(self, host: Host, login: Login, tools: Collection[str]) -> None:
+    def __init__(self, host: HostView, login: Login, tools: Collection[str]) -> None:
         self._context = host.context.for_session(new_scope(login.identity, login.workspace))
-        view = host.seen_through(self._context)
+        view = host.view_for(self._context)
         self._api = Api(view, ClientOffer(view, tools, over_http=True))
         offered = (each for name, each in OPERATIONS.items() if name not in HOSTS_OWN)
         self._app = application(self._api.routes(offered))
@@ -117,7 +117,7 @@ class User:
 
 
 class Users:
-    def __init__(self, host: Host, tools: Collection[str]) -> None:
+    def __init__(self, host: HostView, tools: Collection[str]) -> None:
         self._host, self._tools = host, tools
         self._users: dict[str, User] = {}
         self._leaving = Tasks()

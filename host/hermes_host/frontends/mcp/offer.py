@@ -9,7 +9,7 @@ from hermes_host.errors import HostError
 from hermes_host.frontends.mcp.profiles import PROFILES, Profile, profile_named_by
 from hermes_host.frontends.operations.requester import Json
 from hermes_host.frontends.operations.table import OPERATIONS
-from hermes_host.host import Host
+from hermes_host.host_view import HostView
 from hermes_host.storage.listings import read_listing, write_listing
 from hermes_host.tools import definition
 from hermes_host.tools.discovery import Discovery
@@ -34,7 +34,7 @@ def check_offer(tools: Collection[str], client: str | None = None) -> None:
 class ClientOffer:
     def __init__(
         self,
-        host: Host,
+        host: HostView,
         tools: Collection[str] = (definition.NAME,),
         *,
         client: str | None = None,

@@ -28,7 +28,7 @@ from hermes_host.frontends.operations.directory import Names
 from hermes_host.frontends.operations.handlers import Handlers, Reply
 from hermes_host.frontends.operations.requester import Json, Requester
 from hermes_host.frontends.operations.table import OPERATIONS
-from hermes_host.host import Host
+from hermes_host.host_view import HostView
 from hermes_host.storage.artifacts import URI_PREFIX
 from hermes_host.tools import definition
 from hermes_host.tools.questions import Approver
@@ -42,7 +42,7 @@ _MAX_LEGACY_CLIENTS = 256
 Context = ServerRequestContext[Any, Any]
 
 
-async def serve_lines(host: Host, offer: ClientOffer, lines: Any) -> None:
+async def serve_lines(host: HostView, offer: ClientOffer, lines: Any) -> None:
     """Serve one client. `lines` is its stdin and its stdout."""
     frontend = McpFrontend(host, Handlers(host, Names(host)), offer)
     options = frontend.server.create_initialization_options()
@@ -57,7 +57,7 @@ class _Server(Server[Any]):
 
 
 class McpFrontend:
-    def __init__(self, host: Host, handlers: Handlers, offer: ClientOffer) -> None:
+    def __init__(self, host: HostView, handlers: Handlers, offer: ClientOffer) -> None:
         self._tools = tools = offer.tools
         self._host = host
         self._handlers = handlers

@@ -10,7 +10,7 @@ from contextlib import suppress
 from hermes_host.frontends.mcp.offer import ClientOffer
 from hermes_host.frontends.mcp.opening import Opening, key_of
 from hermes_host.frontends.operations.requester import Json
-from hermes_host.host import Host
+from hermes_host.host_view import HostView
 from hermes_host.tasks import Tasks, first_of
 from hermes_host.tools.mcp.connect import import_in_a_thread
 
@@ -18,7 +18,7 @@ _FIRST_LINE_SECONDS = 0.02
 
 
 async def serve_stdio(
-    host: Host, offer: ClientOffer, start: Callable[[], Awaitable[None]] | None
+    host: HostView, offer: ClientOffer, start: Callable[[], Awaitable[None]] | None
 ) -> None:
     """Until the client closes stdin. `start` starts the host, if that is still to do."""
     lines = _Lines(opening := Opening(offer))

@@ -5,7 +5,7 @@ import time
 from typing import Protocol
 
 from hermes_host.errors import NotFound, SessionError
-from hermes_host.host import Host
+from hermes_host.host_view import HostView
 from hermes_host.launchers.base import KernelOptions
 from hermes_host.sessions.session import Session
 from hermes_host.tasks import Tasks
@@ -31,7 +31,7 @@ class Directory(Protocol):
 class Names:
     """For one caller on this machine: any name starts or resumes a session."""
 
-    def __init__(self, host: Host, *, one_cell: bool = False) -> None:
+    def __init__(self, host: HostView, *, one_cell: bool = False) -> None:
         """With `one_cell`, the default session ends with the command that runs in it."""
         self._host = host
         self._one_cell = one_cell
@@ -70,7 +70,7 @@ class Names:
 class Handles:
     """For callers over the network: the host makes each key, and none can be guessed."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: HostView) -> None:
         self._host = host
         self._sessions: dict[str, tuple[Session, float]] = {}
         """With the time of last use, the least recent first."""

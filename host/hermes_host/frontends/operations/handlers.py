@@ -19,7 +19,7 @@ from hermes_host.frontends.operations.events import as_json
 from hermes_host.frontends.operations.parking import ParkedCells
 from hermes_host.frontends.operations.requester import Json, Requester
 from hermes_host.frontends.operations.table import OPERATIONS
-from hermes_host.host import Host
+from hermes_host.host_view import HostView
 from hermes_host.sessions.session import Session
 from hermes_host.tools.arguments import ArgumentRules
 from hermes_host.tools.finder import Finder
@@ -39,7 +39,7 @@ class Reply:
 
 
 class Handlers:
-    def __init__(self, host: Host, sessions: Directory) -> None:
+    def __init__(self, host: HostView, sessions: Directory) -> None:
         self._host = host
         self._sessions = sessions
         self._parked = ParkedCells()

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from hermes_host.blocking import BlockingHost
+from hermes_host.cells.host_context import HostContext
 from hermes_host.cells.result import CellResult
 from hermes_host.frontends.pytest_plugin.fakes import UNSET, Fake
 from hermes_host.frontends.pytest_plugin.settings import as_document
 from hermes_host.frontends.pytest_plugin.state import FixtureState, tool_named
 from hermes_host.host import Host
+from hermes_host.host_view import HostView
 from hermes_host.sessions.session import Session
 from hermes_host.tools.functions import check_name
 from hermes_host.tools.link import NoAnswer
@@ -64,15 +66,10 @@ class _Controls:
             self.async_host.catalog.unregister(tool.tool)
 
 
-class HostFixture(_Controls, Host):
-    def __init__(self, state: FixtureState) -> None:
-        super().__init__(approve=state.approve)
-        self._state, self.async_host = state, self
-        self.catalog.source = state.settings
-        self.catalog.connect = state.connect
-        self.catalog.wrap_function = state.wrap_function
-        self.started_in = state.root
-        state.report.notes = self._catalog_notes
+class _ReportingView(HostView):
+    """Adds each cell to the report of a failed test."""
+
+    _state: FixtureState
 
     async def session(self, *args: Any, **options: Any) -> Session:
         self._state.report.watch(session := await super().session(*args, **options))
@@ -89,6 +86,22 @@ class HostFixture(_Controls, Host):
     async def run_script(self, name: Any, args: Sequence[Any] = (), **options: Any) -> CellResult:
         run = super().run_script(name, args, **options)
         return await self._state.report.watch_run(f"# The script {name}, with {list(args)}", run)
+
+    def view_for(self, context: HostContext) -> HostView:
+        view = _ReportingView(context.catalog, self.running, context)
+        view._state = self._state
+        return view
+
+
+class HostFixture(_Controls, Host, _ReportingView):
+    def __init__(self, state: FixtureState) -> None:
+        super().__init__(approve=state.approve)
+        self._state, self.async_host = state, self
+        self.catalog.source = state.settings
+        self.catalog.connect = state.connect
+        self.catalog.wrap_function = state.wrap_function
+        self.started_in = state.root
+        state.report.notes = self._catalog_notes
 
     def _catalog_notes(self) -> list[str]:
         """Unlike `warnings`, this changes nothing, so it needs no event loop."""
