@@ -4,13 +4,15 @@ import subprocess
 
 import pytest
 
+from tests.sandbox.stage import save_as_an_editor
+
 
 @pytest.fixture
 async def spare(rig):
     """Gives the spare kernel, once it is ready."""
     rig.configure(spare_kernel=True, env_files=["cell.env"])
     (rig.workspace / "cell.env").write_text("COLOUR=red")
-    subprocess.check_call(["git", "init", "--quiet", rig.workspace / "old"])
+    (rig.workspace / ".envrc").touch()
     spare = (await rig.host()).context.spare
 
     async def ready():
@@ -41,9 +43,10 @@ CHANGES = {
     "a setting": lambda rig: rig.configure(sandbox={"network": True}),
     "an env file": lambda rig: (rig.workspace / "cell.env").write_text("COLOUR=blue"),
     "a new repository": lambda rig: subprocess.run(["git", "init", "-q", rig.workspace / "new"]),
-    "a guarded file, saved by a rename": lambda rig: subprocess.run(
-        ["git", "-C", rig.workspace / "old", "config", "user.name", "Test"]
+    "a protected file, saved by a rename": lambda rig: save_as_an_editor(
+        rig.workspace / ".envrc", ""
     ),
+    "a new .env": lambda rig: (rig.workspace / ".env").touch(),
     "switched off": lambda rig: rig.configure(spare_kernel=False),
 }
 
@@ -51,8 +54,6 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 async def test_it_is_discarded_if_a_launch_would_now_differ(rig, spare, change):
     waiting = await spare()
-    if waiting.confinement.backend != "bubblewrap" and "rename" in change:
-        pytest.skip("only bubblewrap guards files in the workspace")
     CHANGES[change](rig)
     assert (await rig.run("1")).status == "success"
     assert (await rig.session())._supervisor.kernel is not waiting
