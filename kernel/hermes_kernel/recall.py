@@ -23,7 +23,7 @@ def variables() -> list[dict[str, Any]]:
         if type(name) is str
         and name[:1] != "_"
         and shell.user_ns_hidden.get(name, shell) is not value
-        if not _is_ours(value)
+        if name != "OUT" and not _is_ours(value)
     ]
 
 

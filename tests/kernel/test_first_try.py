@@ -109,6 +109,7 @@ async def test_a_commit_has_the_users_name_and_nothing_else_of_their_config(rig,
         '[user]\nname = "Zoë \\"Z\\" #1"\nemail = z@example.com\n[github]\ntoken = hidden\n'
     )
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(config))
+    rig.configure(sandbox={"write": [".git"]})
     (planted := rig.workspace / "git").write_text(f"#!/bin/sh\ntouch {rig.folder}/ran")
     planted.chmod(0o755)
     subprocess.run(["git", "init", "--quiet", rig.workspace], check=True)

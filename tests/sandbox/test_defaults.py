@@ -154,7 +154,10 @@ async def test_the_hints_lead_to_a_cell_that_works(stage, project, backend):
         assert "write_file(" in hint, code
     await stage.value("from hermes_tools import OUT; open(OUT / 'report.csv', 'w').close()")
 
-    assert "env_files" in (await stage.run("open('.env')")).hint
+    for code in ("open('.env')", "from hermes_tools import read_file; read_file('.env')"):
+        assert "env_files" in (await stage.run(code)).hint, code
+    await stage.value("hermes_tools.write_file('app/new.py', 'text')")
+    assert (project / "app/new.py").read_text() == "text"
     assert ".git" in (await stage.run("!git branch other")).hint
     stage.use(backend, write=[".git"], read=[".env"])
     assert (await stage.run("open('.env').read()", reset=True)).status == "success"

@@ -152,7 +152,7 @@ def _guarded_file_hint(what: str) -> Hint:
     if what == OBEYED_FILES:
         return _with_edit(
             "protected",
-            f"The sandbox protects {what}. Call write_file from hermes_tools, which asks first, or",
+            f"The sandbox protects {what}. Use write_file, which needs an approval for it, or",
             "name that very file or folder in code_execution.sandbox.write.",
         )
     if what == REPOSITORIES:

@@ -152,10 +152,12 @@ def _write_through_the_host(name: str, data: bytes, replacing: bytes | None) -> 
 
 
 def _open_regular(name: str) -> BinaryIO:
-    # A pipe or a device may never end.
-    if not stat.S_ISREG(os.stat(name).st_mode):
+    # A hidden file looks like a device, so it is opened first, to get the sandbox's own error.
+    descriptor = os.open(name, os.O_RDONLY | os.O_NONBLOCK)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):  # A pipe or a device may never end.
+        os.close(descriptor)
         raise ToolFailed(f"{name} is not a regular file.")
-    return open(name, "rb")
+    return open(descriptor, "rb")
 
 
 def _diff(name: str, before: str, after: str) -> str:

@@ -52,7 +52,10 @@ class Fake:
         }
         changes = {"description": self.description, "inputSchema": self.schema}
         if self.read_only is not None:
-            changes["annotations"] = {"readOnlyHint": self.read_only}
+            changes["annotations"] = {
+                **(entry.get("annotations") or {}),
+                "readOnlyHint": self.read_only,
+            }
         return entry | {key: value for key, value in changes.items() if value is not None}
 
     async def call(self, arguments: dict[str, Any], *, wrapped: bool) -> Result:
