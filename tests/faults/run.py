@@ -130,6 +130,7 @@ def _leftovers(folder):
     for task in asyncio.all_tasks() - {asyncio.current_task()}:
         yield f"the task {task!r}"
     drafts = [path for path in (folder / "state").rglob("*") if path.name.startswith((".", "tmp"))]
+    drafts = [path for path in drafts if path.name != ".gitignore"]  # That of OUT, which stays.
     for path in [*(folder / "tmp").glob("*/*"), *drafts]:
         yield f"the file {path.relative_to(folder)}"
 

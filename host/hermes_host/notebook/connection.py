@@ -69,7 +69,6 @@ class NotebookConnection(KernelConnection):
                 self._parts[part.sender] = whole
             return None
         try:
-            _, frames = self._jupyter.feed_identities(messages.unpack(memoryview(whole)))
-            return self._jupyter.deserialize(frames)
+            return self._deserialize(messages.unpack(memoryview(whole)))
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             raise BadRequest("That is not a Jupyter message.") from None

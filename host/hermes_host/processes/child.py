@@ -79,10 +79,8 @@ class Child:
 
     def widen_stdout(self) -> None:
         """For one that sends large messages, which then wake it and us less often."""
-        self._read_bytes = _WIDE_BYTES
         with suppress(OSError, AttributeError):  # Only Linux can, and within a quota.
             fcntl.fcntl(self._outputs[0], fcntl.F_SETPIPE_SZ, _WIDE_BYTES)
-        self.resume_output()
 
     def write(self, data: bytes) -> None:
         """Send to stdin: at once if the pipe has room, and otherwise as it frees up."""
@@ -119,13 +117,15 @@ class Child:
 
     def resume_output(self) -> None:
         for descriptor in self._receivers:
-            self._loop.add_reader(descriptor, self._read, descriptor, self._read_bytes)
+            self._loop.add_reader(descriptor, self._read, descriptor)
 
-    def _read(self, descriptor: int, size: int) -> None:
+    def _read(self, descriptor: int, size: int | None = None) -> None:
         try:
-            data = os.read(descriptor, size)
+            data = os.read(descriptor, size or self._read_bytes)
         except BlockingIOError:
             return
+        # A wide read costs an allocation, so it is used only while a large message is arriving.
+        self._read_bytes = _WIDE_BYTES if len(data) >= _READ_BYTES else _READ_BYTES
         if data:
             self._receivers[descriptor](data)
         else:
