@@ -6,8 +6,7 @@ mcp_servers:
   git:
     command: mcp-server-git
     args: [--repository, .]
-    cwd: ..  # Name another repository here and below to study its history.
-    sandbox: {read: [../..]}  # From the workspace.
+    cwd: ..  # Name another repository here to study its history.
   wiki:
     command: python
     args: [-P, wiki_server.py]

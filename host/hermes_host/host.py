@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # These are imported later, while the first kernel starts.
 
     from hermes_host.frontends.http.users import Authenticate
     from hermes_host.launchers.configured import ConfiguredLauncher
-    from hermes_host.processes.child import Child
+    from hermes_host.processes.confined import ConfinedProcess
 
 
 class Host(HostView):
@@ -169,7 +169,7 @@ class Host(HostView):
         return ConfiguredLauncher(self._reaper)
 
 
-async def _confine_server(*arguments: Any) -> Child:
+async def _confine_server(*arguments: Any) -> ConfinedProcess:
     from hermes_host.launchers.confined_server import confine_server
 
     return await confine_server(*arguments)

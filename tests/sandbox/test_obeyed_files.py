@@ -1,8 +1,5 @@
 """Files that programs outside the sandbox obey: guarded where they exist, and told of where not."""
 
-import sys
-from pathlib import Path
-
 import pytest
 
 from hermes_host.sandbox import watch
@@ -86,29 +83,6 @@ async def test_a_flood_of_folders_does_not_hide_one_in_silence(stage, monkeypatc
     monkeypatch.setattr(watch, "MAX_FOLDERS", 5)
     result = await stage.run("import os\nfor n in range(20): os.mkdir(str(n))")
     assert "Too many new folders" in result.warning
-
-
-NEW_REPOSITORY = """
-import os, subprocess
-from hermes_tools import tools
-subprocess.run("git init -q new; cd new; echo > a; git add a", shell=True)
-subprocess.run(["git", "-C", "new", "config", "core.fsmonitor", f"touch ../ran {proof}; false"])
-print(tools.git.git_status(repo_path=os.path.abspath("new")))
-"""
-
-
-@pytest.mark.parametrize(
-    ("backend", "confined"), [*((b, True) for b in BACKENDS), ("bubblewrap", False)]
-)
-async def test_a_confined_git_server_gives_a_cell_nothing_more(stage, backend, confined):
-    stage.use(backend)
-    program = str(Path(sys.executable).with_name("mcp-server-git"))
-    stage.configure_server("git", command=program, sandbox=confined)
-    proof = stage.folder / "ran-outside"
-    result = await stage.run(f"proof = {str(proof)!r}{NEW_REPOSITORY}")
-    assert "new file:" in result.output, result.error
-    assert ((stage.workspace / "ran").exists(), proof.exists()) == (True, not confined)
-    assert ("make a new repository" in result.warning) == (not confined)
 
 
 async def test_a_confined_server_has_its_env_and_what_its_entry_opens(stage):

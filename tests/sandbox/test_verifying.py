@@ -54,15 +54,6 @@ def test_a_broken_promise_is_an_error(stage, monkeypatch):
     assert (status, broken) == (1, ["A cell cannot change a client's .mcp.json."])
 
 
-def test_doctor_names_a_server_that_should_be_confined(stage):
-    stage.use("bubblewrap")
-    for name, sandbox in (("open", False), ("shut", True)):
-        stage.configure_server(name, command="false", args=["mcp-server-git"], sandbox=sandbox)
-    report = doctor(stage)[1]
-    assert re.findall(r"mcp_servers\.(\w+)\.sandbox", str(report["sandbox"])) == ["open"]
-    assert report["limits"]["niceness"] == 5
-
-
 def test_a_profile_has_its_paths_as_parameters_and_the_deepest_rule_last():
     work = Path('/w") (allow default) ("')
     rules = {work / "a/config": Access.NONE, work: Access.WRITE, Path("/usr"): Access.READ}

@@ -163,6 +163,7 @@ async def test_the_real_git_server_writes_only_inside_the_rule(rig):
         for number in range(41):
             (folder / f"{number}.txt").touch()
     rig.configure_server("git", command=str(Path(sys.executable).with_name("mcp-server-git")))
+    rig.configure_server("git", sandbox={"write": list(map(str, repositories))})
     inside = {"repo_path": {"under": str(ours)}}
     grants = {"allow": [{"tool": "git/git_add", "when": inside | {"files": "0.txt"}}]}
     rig.configure(

@@ -87,7 +87,7 @@ def _problem(name: str, server: ServerConfig) -> str | None:
     if server.url is None:
         is_http = server.transport not in (None, "stdio")
         return f"its transport is {server.transport}, which needs a url" if is_http else None
-    if server.sandbox is not None:
+    if server.sandbox:
         return "sandbox confines only a server that has a command"
     if server.transport == "stdio":
         return "its transport is stdio, which needs a command"

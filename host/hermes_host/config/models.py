@@ -24,6 +24,7 @@ from hermes_host.config.fields import (
     word,
 )
 from hermes_host.config.hosts import NetworkAccess
+from hermes_host.config.known_servers import obeys_files
 from hermes_host.config.launcher_config import LauncherConfig
 from hermes_host.config.rules import Rate, Rules, UnlimitedRules
 
@@ -82,8 +83,12 @@ class ServerSandbox(Section):
     network: bool = False
 
 
-def _whole_or_none(value: Any) -> Any:
-    return value if (is_on := truth(value)) is None else {} if is_on else None
+def _section_or_false(value: Any) -> Any:
+    """`true` stands for a sandbox to which nothing is added."""
+    is_on = truth(value)
+    if is_on is None:
+        return value if value is None else ServerSandbox.model_validate(value)
+    return ServerSandbox() if is_on else False
 
 
 class ServerConfig(Section):
@@ -91,7 +96,10 @@ class ServerConfig(Section):
     args: tuple[Text, ...] = Field(default=(), repr=False)
     env: dict[Text, Text] = Field(default={}, repr=False)
     cwd: Path | None = None
-    sandbox: Annotated[ServerSandbox | None, BeforeValidator(_whole_or_none)] = None
+    sandbox: Annotated[
+        ServerSandbox | Literal[False] | None, BeforeValidator(_section_or_false)
+    ] = None
+    """As the entry gives it. `effective_sandbox` applies the default."""
 
     url: str | None = Field(default=None, repr=False)
     headers: dict[str, Text] = Field(default={}, repr=False)
@@ -121,6 +129,17 @@ class ServerConfig(Section):
     @property
     def trusted(self) -> bool:
         return self.trust == "full"
+
+    @property
+    def command_line(self) -> tuple[str, ...]:
+        return () if self.command is None else (self.command, *self.args)
+
+    @property
+    def effective_sandbox(self) -> ServerSandbox | None:
+        """None for a server that runs with the user's full access."""
+        if self.sandbox is None and obeys_files(self.command_line):
+            return ServerSandbox()
+        return self.sandbox or None
 
     def connects_like(self, other: "ServerConfig") -> bool:
         """Whether a connection made for one entry serves the other."""

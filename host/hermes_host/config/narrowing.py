@@ -50,11 +50,12 @@ def narrowed(before: Config, edited: Config) -> Config:
 
 
 def _narrowed_server(before: ServerConfig, edited: ServerConfig) -> ServerConfig:
+    sandbox = before.sandbox if before.effective_sandbox else edited.sandbox or before.sandbox
     return before.model_copy(
         update={
             "enabled": before.enabled and edited.enabled,
             "trust": edited.trust,
-            "sandbox": before.sandbox or edited.sandbox,
+            "sandbox": sandbox,
             "tools": edited.tools,
             "read_only_tools": edited.read_only_tools,
             "max_concurrency": _smaller(before.max_concurrency, edited.max_concurrency),

@@ -96,10 +96,11 @@ def restrictions(
 
 def strictest(servers: list[ServerConfig]) -> dict[str, Any]:
     """Every restriction of several entries for one server."""
+    sandboxes = [server.sandbox for server in servers if server.sandbox]
     return {
         "enabled": all(server.enabled for server in servers),
         "trust": "full" if all(server.trusted for server in servers) else "untrusted",
-        "sandbox": next(filter(None, (server.sandbox for server in servers)), None),
+        **({"sandbox": sandboxes[0]} if sandboxes else {}),
         "tools": _narrowest([server.tools for server in servers]),
         "max_concurrency": min(filter(None, (s.max_concurrency for s in servers)), default=None),
         "rate_limit": slowest(*(server.rate_limit for server in servers)),

@@ -1,29 +1,51 @@
-"""Starts a stdio server in the sandbox that a cell would get, with its own code readable."""
+"""Starts a stdio server in the sandbox that a cell would get, with its own code readable.
+
+Git's server can also write the user's repositories, and is kept from opening any other.
+"""
 
 import asyncio
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from hermes_host.config.models import ServerConfig
+from hermes_host.config.known_servers import is_git_server, words_of
+from hermes_host.config.models import ServerConfig, ServerSandbox
 from hermes_host.config.source import ConfigView
 from hermes_host.errors import LaunchError
 from hermes_host.launchers.base import LaunchContext
 from hermes_host.launchers.fetched_servers import fetched
-from hermes_host.launchers.git_user import git_user_config
+from hermes_host.launchers.git_repositories import (
+    UsersRepositories,
+    users_repositories,
+    working_folder,
+)
+from hermes_host.launchers.git_user import find_git, write_settings_for_commits
+from hermes_host.launchers.git_wrapper import write_git_wrapper
 from hermes_host.launchers.python import interpreters
 from hermes_host.launchers.sandbox_spec import spec_for
-from hermes_host.launchers.server_files import server_files
-from hermes_host.processes.child import Child, Receiver
+from hermes_host.launchers.server_files import project_of, server_files
+from hermes_host.launchers.server_sandbox import ServerSandboxState
+from hermes_host.processes.child import Receiver
+from hermes_host.processes.confined import ConfinedProcess
 from hermes_host.processes.reaper import Reaper
 from hermes_host.sandbox import system
-from hermes_host.sandbox.backends import prepare
 from hermes_host.sandbox.paths import trace
 from hermes_host.sandbox.process import Sandbox
-from hermes_host.sandbox.spec import Network
+from hermes_host.sandbox.spec import Network, SandboxSpec
 from hermes_host.storage.folders import RuntimeFolder, choose_workspace
+
+
+@dataclass(frozen=True)
+class _Launch:
+    sandbox: Sandbox
+    variables: Mapping[str, str]
+    cwd: Path
+    is_outdated: Callable[[Mapping[str, Any]], bool] = lambda _: False
+    problem_with: Callable[[Mapping[str, Any]], str | None] = lambda _: None
 
 
 async def confine_server(
@@ -34,63 +56,110 @@ async def confine_server(
     variables: Mapping[str, str],
     on_stdout: Receiver,
     on_stderr: Receiver,
-) -> Child:
+) -> ConfinedProcess:
     """Raises LaunchError, OSError and ValueError."""
     program, *words = await fetched(command, variables, reaper)
     here, config = Path.cwd(), source.last_valid
     found = str((entry.cwd or here) / program) if os.sep in program else None
-    if not (found := shutil.which(found or program, path=variables.get("PATH"))):
+    found = shutil.which(found or program, path=variables.get("PATH"))
+    if found is None:
         raise FileNotFoundError(2, "", program)
-    entry = entry.model_copy(update={"command": str(here / found), "args": tuple(words)})
+    resolved = entry.model_copy(update={"command": str(here / found), "args": tuple(words)})
     runtime = RuntimeFolder()
     try:
         workspace, _ = choose_workspace(config.code_execution, here, runtime)
         context = LaunchContext(
             config, source.files, workspace, here, runtime.base, source.redactor
         )
-        home = runtime.new_folder("h")
-        sandbox = await asyncio.to_thread(_sandbox_for, entry, context, home)
-        cwd, can_read = entry.cwd or here, sandbox.confinement.can_read
-        if entry.cwd is not None and not can_read(trace(cwd).real):
-            raise LaunchError("its cwd is outside its sandbox. Add that folder to its sandbox.read")
-        own = {} if sandbox.plan is None else {"HOME": str(home), "TMPDIR": str(home)}
-        child = sandbox.start(
-            [str(entry.command), *words],
-            {**variables, **own, **entry.env},
-            cwd if can_read(trace(cwd).real) else workspace,
-            reaper,
-            on_stdout,
-            on_stderr,
+        is_git = is_git_server(entry.command_line)
+        launch = await asyncio.to_thread(_prepare, resolved, is_git, variables, context, runtime)
+        child = launch.sandbox.start(
+            resolved.command_line, launch.variables, launch.cwd, reaper, on_stdout, on_stderr
         )
     except BaseException:
         runtime.close()
         raise
     child.exited.add_done_callback(lambda _: runtime.close())
-    return child
+    return ConfinedProcess(child, launch.is_outdated, launch.problem_with)
 
 
-def _sandbox_for(entry: ServerConfig, context: LaunchContext, home: Path) -> Sandbox:
-    assert entry.sandbox is not None
-    (home / ".gitconfig").write_text(git_user_config(context), encoding="utf-8")
-    spec, program, shown = spec_for(context), Path(str(entry.command)), list[Path]()
+def _prepare(
+    entry: ServerConfig,
+    is_git: bool,
+    variables: Mapping[str, str],
+    context: LaunchContext,
+    runtime: RuntimeFolder,
+) -> _Launch:
+    cells, cwd = spec_for(context), entry.cwd or context.started_in
+    home, programs = runtime.new_folder("h"), runtime.new_folder("p")
+    spec = replace(_with_what_it_needs(cells, entry, context), private=(home,), lent=(programs,))
+    find = partial(users_repositories, entry, cells, cwd)
+    repositories = find() if is_git else UsersRepositories()
+    state = ServerSandboxState(spec, repositories.writable, repositories.readable)
+    sandbox = state.sandbox
+    if sandbox.plan is None:
+        return _Launch(sandbox, variables, cwd)
+    if not sandbox.confinement.can_read(trace(cwd).real):
+        if entry.cwd is not None:
+            raise LaunchError(f"its cwd, {cwd}, is outside its sandbox")
+        cwd = context.workspace
+    write_settings_for_commits(context, home)
+    # `uv run` can reach neither its cache nor an index, so it must take the environment as it is.
+    own = {"HOME": str(home), "TMPDIR": str(home), "UV_NO_SYNC": "1"}
+    variables = {**variables, **own, **entry.env}
+    if not is_git:
+        return _Launch(sandbox, variables, cwd, lambda _: state.is_outdated())
+
+    search_path = variables.get("PATH", os.defpath)
+    git = find_git(search_path.split(os.pathsep), cells.ever_writable())
+    if git is None:
+        raise LaunchError("git is not installed, or only in a folder that cells can write")
+    write_git_wrapper(programs, git, repositories, sandbox)
+    variables |= {
+        "PATH": f"{programs}{os.pathsep}{search_path}",
+        "GIT_EXEC_PATH": str(programs),
+        "GIT_PYTHON_GIT_EXECUTABLE": str(programs / "git"),
+    }
+    start = working_folder(entry, cwd)
+    if "-m" in words_of(entry.command_line) and trace(start).crosses(cells.ever_writable()):
+        variables["PYTHONSAFEPATH"] = "1"  # Or `python -m` would import a cell's modules first.
+    problem_with = partial(repositories.problem_with, start)
+
+    def is_outdated(arguments: Mapping[str, Any]) -> bool:
+        if problem_with(arguments):  # The user may have made that repository since the start.
+            return find().problem_with(start, arguments) is None
+        return state.is_outdated()
+
+    return _Launch(sandbox, variables, cwd, is_outdated, problem_with)
+
+
+def _with_what_it_needs(
+    spec: SandboxSpec, entry: ServerConfig, context: LaunchContext
+) -> SandboxSpec:
+    """The cells' spec, with the server's own code and what its entry adds."""
+    added, shown = entry.sandbox or ServerSandbox(), list[Path]()
     reach = interpreters.reach_of_cells(context)
-    for path in (*server_files(entry, context.started_in), *_interpreters_of(program, entry)):
+    paths = [
+        *server_files(entry, context.started_in),
+        *_interpreters_of(Path(str(entry.command)), entry),
+        *filter(None, [entry.cwd]),
+    ]
+    if project := project_of(entry, context.started_in):
+        paths += [project, project / ".venv"]
+    for path in paths:
         # A cell may have made a link of it, and a PATH may hold the home folder itself.
         if not (trace(path).crosses(reach) or system.holds_users_files(trace(path).real)):
             shown += [path]
         if os.path.isfile(path / "pyvenv.cfg"):
             python = interpreters.Interpreter(path / "bin/python", "", is_users_choice=True)
             shown += interpreters.showing(python, spec, context).shown
-    return prepare(
-        replace(
-            spec,
-            read=(*spec.read, *entry.sandbox.read),
-            write=(*spec.write, *entry.sandbox.write),
-            network=Network.OPEN if entry.sandbox.network else Network.OFF,
-            memory=None,
-            shown=tuple(shown),
-            private=(home,),
-        )
+    return replace(
+        spec,
+        read=(*spec.read, *added.read),
+        write=(*spec.write, *added.write),
+        network=Network.OPEN if added.network else Network.OFF,
+        memory=None,
+        shown=tuple(shown),
     )
 
 

@@ -27,7 +27,10 @@ async def fetched(
 ) -> list[str]:
     """The command to run in its place, or itself. Raises LaunchError."""
     runner, *words = command
-    if (kind := os.path.basename(runner)) not in ("uvx", "npx"):
+    kind, runner_words = os.path.basename(runner), [runner]
+    if kind == "uv" and words[:2] == ["tool", "run"]:
+        kind, runner_words, words = "uvx", [runner, *words[:2]], words[2:]
+    if kind not in ("uvx", "npx"):
         return list(command)
     options: list[str] = []
     while words and words[0].startswith("-"):
@@ -44,7 +47,7 @@ async def fetched(
     else:
         question = ["-c", 'echo "${PATH%%:*}"']
     # Not in the workspace, where they would read a cell's uv.toml or .npmrc.
-    line = [runner, *(each for each in options if each != "--"), *question]
+    line = [*runner_words, *(each for each in options if each != "--"), *question]
     start = partial(Child, line, env=variables, cwd=Path("/"), reaper=reaper)
     if (outcome := await run_to_the_end(start, _SECONDS)).problem:
         raise LaunchError(f"{kind} could not fetch it: it {outcome.problem}")

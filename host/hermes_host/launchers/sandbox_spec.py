@@ -2,15 +2,18 @@
 
 import hashlib
 import os
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from jupyter_core.paths import jupyter_runtime_dir
 
-from hermes_host.config.models import Config
+from hermes_host.config.known_servers import is_git_server
+from hermes_host.config.models import Config, ServerConfig
 from hermes_host.config.source import ConfigLike, ConfigSource
 from hermes_host.launchers.base import LaunchContext
-from hermes_host.launchers.server_files import python_module, runs_git, server_files
+from hermes_host.launchers.git_repositories import note_folders_of_cells
+from hermes_host.launchers.server_files import project_of, python_module, server_files
 from hermes_host.sandbox.backends import config_in_reach
 from hermes_host.sandbox.paths import trace
 from hermes_host.sandbox.spec import Network, SandboxSpec
@@ -59,6 +62,9 @@ def spec_for(context: LaunchContext) -> SandboxSpec:
     config, here = context.config, context.started_in
     spec, servers = opened_by(config, context.workspace), config.mcp_servers
     runs = dict.fromkeys(path for server in servers.values() for path in server_files(server, here))
+    for server in servers.values():
+        if is_git_server(server.command_line):
+            note_folders_of_cells(server, spec, server.cwd or here)
     lines = [" ".join(server.args) for server in servers.values()]
     return replace(
         spec,
@@ -72,21 +78,19 @@ def spec_for(context: LaunchContext) -> SandboxSpec:
             *context.hidden,
         ),
         protected=tuple((path, "files that a server runs") for path in runs),
-        imported_from=tuple(
-            (server.cwd or here, f"the server {name!r} imports (put -P before its -m)")
-            for name, server in servers.items()
-            if python_module(server) and server.sandbox is None
-        ),
-        gaps=tuple(
-            f"make a new repository whose commands the server {name!r} then runs"
-            for name, server in servers.items()
-            # Told of one repository, that server looks at no other but those inside it.
-            if runs_git(server)
-            and server.sandbox is None
-            and (spec.writable() or not {"-r", "--repository"} & {*server.args})
-        ),
+        imported_from=tuple(_imported_from(servers, here)),
         has_secret_arguments=context.redactor.value(lines) != lines,
     )
+
+
+def _imported_from(servers: Mapping[str, ServerConfig], here: Path) -> Iterator[tuple[Path, str]]:
+    """The folders in which a new file would be run by a server, with more rights than a cell's."""
+    for name, server in servers.items():
+        if server.enabled and python_module(server) and server.effective_sandbox is None:
+            yield server.cwd or here, f"the server {name!r} imports (put -P before its -m)"
+        project = project_of(server, here) if server.enabled else None
+        if project and (server.effective_sandbox is None or is_git_server(server.command_line)):
+            yield project, f"the server {name!r} runs (install it outside that folder)"
 
 
 def config_source(

@@ -4,16 +4,14 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from hermes_host.config.models import ServerConfig
 
 _PROGRAM_MARKERS = ("__main__.py", "package.json", "pyproject.toml")
-_GIT_SERVER = re.compile(r"(^|[-_])git([-_@=]|\.py$|\.js$|$)")
-_OBEYS_A_PROJECT = re.compile(
-    r"serena|eslint|language-server|terraform|\bnx-mcp|pytest|gradle|maven"
-)
 _PROJECT_RUNNERS = ("uv", "poetry", "npm", "pnpm", "yarn", "bun", "cargo", "go")
+_PROJECT_OPTIONS = ("--directory", "--project", "--prefix")
 
 
 def server_files(server: ServerConfig, default_cwd: Path) -> Iterator[Path]:
@@ -48,19 +46,13 @@ def python_module(server: ServerConfig) -> str | None:
     return words[len(before) + 1].partition(".")[0]
 
 
-def runs_git(server: ServerConfig) -> bool:
-    """Judged by its command line, as in `uvx mcp-server-git`."""
-    names = (Path(word).name for word in (server.command or "", *server.args))
-    return server.enabled and any(_GIT_SERVER.search(name) for name in names)
-
-
-def obeys_the_workspace(server: ServerConfig) -> bool:
-    """Those that are known to run what a project's files name. A container is confined already."""
-    names = [Path(word).name for word in (server.command or "", *server.args)]
-    if not server.enabled or server.command is None or names[0] in ("docker", "podman"):
-        return False
-    is_a_projects = names[0] in _PROJECT_RUNNERS and "run" in names[1:2] and server.cwd is None
-    return is_a_projects or runs_git(server) or any(map(_OBEYS_A_PROJECT.search, names))
+def project_of(server: ServerConfig, default_cwd: Path) -> Path | None:
+    """The folder whose code a command such as `uv run` or `npm run` starts."""
+    if Path(server.command or "").name not in _PROJECT_RUNNERS or "run" not in server.args:
+        return None
+    options = pairwise(part for word in server.args for part in word.split("=", 1))
+    named = (value for option, value in options if option in _PROJECT_OPTIONS)
+    return (server.cwd or default_cwd) / next(named, ".")
 
 
 def _environment_of(path: Path) -> Path | None:

@@ -38,9 +38,10 @@ class Expiry:
 
     async def changed_path(self) -> Path | None:
         """A file for whose sake a new sandbox is needed, if there is one."""
-        return await asyncio.to_thread(self._changed_path)
+        return await asyncio.to_thread(self.find_changed_path)
 
-    def _changed_path(self) -> Path | None:
+    def find_changed_path(self) -> Path | None:
+        """The same, in the calling thread. This reads the disk."""
         try:
             now = self._identities(self._search.run().hidden)
         except LaunchError:  # The next launch says why.

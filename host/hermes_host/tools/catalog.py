@@ -14,7 +14,7 @@ from hermes_host.config.source import ConfigView
 from hermes_host.errors import ConfigError
 from hermes_host.policy import gate
 from hermes_host.policy.standing import Subject
-from hermes_host.processes.child import Child
+from hermes_host.processes.confined import ConfinedProcess
 from hermes_host.processes.reaper import Reaper
 from hermes_host.tasks import Tasks, run_cpu_bound
 from hermes_host.tools import file_writes, targets
@@ -48,7 +48,7 @@ class Entry:
 
 class Catalog:
     def __init__(
-        self, source: ConfigView, reaper: Reaper, confine: Callable[..., Awaitable[Child]]
+        self, source: ConfigView, reaper: Reaper, confine: Callable[..., Awaitable[ConfinedProcess]]
     ) -> None:
         """`confine` takes these two, and then what `Endpoint.confine` does."""
         self.source, self.confine = source, confine

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from hermes_host.config.models import ServerConfig
 from hermes_host.config.redaction import Redactor
-from hermes_host.processes.child import Child
+from hermes_host.processes.confined import ConfinedProcess
 from hermes_host.processes.reaper import Reaper
 from hermes_host.tools.tool import Result
 
@@ -59,7 +59,7 @@ class Endpoint:
     state_dir: Path
     reaper: Reaper
     redactor: Redactor
-    confine: Callable[..., Awaitable[Child]]
+    confine: Callable[..., Awaitable[ConfinedProcess]]
     """Starts a sandbox, from the entry, the command, its variables and two receivers."""
 
 

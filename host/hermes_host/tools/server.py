@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from contextvars import Context
 from dataclasses import dataclass, replace
 from typing import Any
 
+from hermes_host.processes.confined import ConfinedProcess
 from hermes_host.tasks import Tasks, run_cpu_bound
 from hermes_host.tools.backoff import Backoff
 from hermes_host.tools.link import (
@@ -19,6 +21,7 @@ from hermes_host.tools.link import (
     NoAnswer,
     NotListed,
     Offer,
+    SessionExpired,
 )
 from hermes_host.tools.listing import read_tools
 from hermes_host.tools.resources import prompt_tools, resource_tools
@@ -27,6 +30,11 @@ from hermes_kernel.errors import ToolFailed, ToolUnavailable
 
 QUICK_TOOLS = 500
 """Work on more is done off the event loop."""
+
+_SIGNS_OF_A_SANDBOX = re.compile(
+    r"Read-only file system|Permission denied|not permitted|No such file|resource busy|Hook\("
+    r"|unreachable|name resolution|resolve host|E(ROFS|ACCES|NOENT|NETUNREACH|AI_AGAIN)"
+)
 
 logger = logging.getLogger("hermes_host.servers")
 
@@ -51,6 +59,8 @@ class Server:
         """Why the latest attempt to list it failed, if it did."""
         self.started_at: float | None = None
         self._endpoint = endpoint
+        self._confined: ConfinedProcess | None = None
+        """The latest process, if the server runs in a sandbox."""
         self._connect = connect
         self._on_change = on_change
         self._link: Link | None = None
@@ -87,6 +97,8 @@ class Server:
     async def request(self, method: str, params: dict[str, Any], name: str) -> Result:
         """Send one request for the tool `name`. Call it only while the listing is current."""
         assert self._listing is not None
+        if self._confined is not None:
+            self._check_confined(self._confined, params, name)
         link, seconds = self._listing.link, self.config.timeout
         timer, is_open = asyncio.timeout(seconds), True
 
@@ -110,6 +122,10 @@ class Server:
             self._end_call(link)
         if result.get("resultType") == "input_required" and state_to_resend(result) is None:
             raise ToolFailed(f"{name} asks for input from a person, which cells cannot give.", name)
+        if self._confined is not None and result.get("isError"):
+            content = result.get("content")
+            if isinstance(content, list) and _SIGNS_OF_A_SANDBOX.search(str(content)):
+                content.append({"type": "text", "text": f"{self._about_its_sandbox()}."})
         return result
 
     async def close(self) -> None:
@@ -121,6 +137,27 @@ class Server:
             self._refresh.cancel()
             await asyncio.wait([self._refresh])
         await self._closing.wait()
+
+    def _check_confined(self, process: ConfinedProcess, params: dict[str, Any], name: str) -> None:
+        arguments = params.get("arguments") or {}
+        if process.is_outdated(arguments):
+            # The broker then takes the call through the gate again, which starts a new process.
+            self._listing = None
+            self._drop_link()
+            raise SessionExpired
+        if problem := process.problem_with(arguments):
+            raise ToolFailed(f"{name} did not run: {problem}", name)
+
+    async def _confine(self, *arguments: Any) -> ConfinedProcess:
+        self._confined = await self._endpoint.confine(*arguments)
+        return self._confined
+
+    def _about_its_sandbox(self) -> str:
+        return (
+            f"The server runs in a sandbox. If it needs more, the user can add to mcp_servers."
+            f"{self.name} `sandbox: {{read: [PATH], write: [PATH], network: true}}`, or turn the "
+            "sandbox off with `sandbox: false`"
+        )
 
     def _unavailable(self, name: str, error: NoAnswer) -> ToolUnavailable:
         fate = "may have run, and is not sent again" if error.may_have_run else "did not run"
@@ -143,6 +180,8 @@ class Server:
             self.failure, self._backoff = None, Backoff()
             return
         why = self._endpoint.redactor.text(str(failure)).removesuffix(".")
+        if not problem and self.config.effective_sandbox:
+            why += f". {self._about_its_sandbox()}"
         if not problem and (
             pause := self._backoff.note_failure(failure.retry_after, is_busy=failure.is_busy)
         ):
@@ -155,7 +194,8 @@ class Server:
             return NotListed("it has been closed")
         if self._link is None or not self._link.is_open:
             self._drop_link()
-            self._link = await self._connect(replace(self._endpoint, config=self.config))
+            endpoint = replace(self._endpoint, config=self.config, confine=self._confine)
+            self._link = await self._connect(endpoint)
         link, seconds = self._link, self.config.connect_timeout
         try:
             async with asyncio.timeout(seconds):

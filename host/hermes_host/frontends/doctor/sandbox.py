@@ -4,12 +4,10 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from hermes_host.config.models import Config
 from hermes_host.errors import LaunchError
 from hermes_host.frontends.doctor.section import ReportSection
 from hermes_host.launchers.base import LaunchContext
 from hermes_host.launchers.configured import ConfiguredLauncher
-from hermes_host.launchers.server_files import obeys_the_workspace
 from hermes_host.processes.reaper import Reaper
 from hermes_host.sandbox import cgroups
 from hermes_host.storage.folders import RuntimeFolder, choose_workspace
@@ -36,7 +34,7 @@ async def sandbox(catalog: Catalog) -> ReportSection:
         finally:
             await launcher.close()
     network = "on" if found.network else "listed hosts" if found.has_proxy else "off"
-    warnings = [*found.warnings, *filter(None, [note]), *_unconfined(context.config)]
+    warnings = [*found.warnings, *filter(None, [note])]
     kind = context.config.code_execution.launcher.type
     place = (
         f"Workspace: {context.workspace}" if kind in ("local", "container") else f"Launcher: {kind}"
@@ -65,12 +63,3 @@ async def limits(catalog: Catalog) -> ReportSection:
         lines.append(f"No cgroup is delegated, so total memory and processes have no limit.{cure}")
     facts = {"niceness": NICENESS, "memory": memory, "cgroup": group and str(group)}
     return ReportSection("limits", "ok", lines, facts)
-
-
-def _unconfined(config: Config) -> list[str]:
-    return [
-        f"The server {name!r} obeys files that cells can write, and runs outside the sandbox. "
-        f"Set mcp_servers.{name}.sandbox to true."
-        for name, server in config.mcp_servers.items()
-        if server.sandbox is None and obeys_the_workspace(server)
-    ]

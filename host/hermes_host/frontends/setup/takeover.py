@@ -4,20 +4,18 @@ import glob
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from hermes_host.config.fields import one_or_many, truth
 from hermes_host.config.loading import Loader
-from hermes_host.config.models import Config, ServerConfig
+from hermes_host.config.models import Config
 from hermes_host.config.selectors import may_select_from
 from hermes_host.errors import HostError
 from hermes_host.frontends.setup.changes import Change, read_document, value_at
 from hermes_host.frontends.setup.finding import ClientFiles, FoundServer
 from hermes_host.frontends.setup.journal import FilePlan, read_if_there
 from hermes_host.frontends.setup.registration import register, variables_named_in
-from hermes_host.launchers.server_files import runs_git
 
 _TEMPLATE = """\
 # An edit holds from the next call. `hermes-kernel doctor` shows what can be called.
@@ -135,9 +133,6 @@ class Takeover:
                     f"{glob.escape(name)}/{pattern}" for pattern in dict.fromkeys(patterns)
                 ]
                 yield self._adding(("code_execution", "grants", key), selectors)
-        for name, server in self.taken.items():
-            if (sandbox := _sandbox_for(server.entry)) is not None:
-                yield Change("set_if_absent", ("mcp_servers", name, "sandbox"), sandbox)
         for name, tools in self.reads.items():
             yield self._adding(("mcp_servers", name, "read_only_tools"), tools)
 
@@ -151,16 +146,3 @@ class Takeover:
             listed = [] if truth(old) is False else [each.strip() for each in one_or_many(old)]
             return Change("set", keys, list(dict.fromkeys([*listed, *items])))
         return Change("add", keys, items)
-
-
-def _sandbox_for(entry: Any) -> Any:
-    """For a git server, since git runs the commands that a repository names. Else None."""
-    parts = [entry.get(key) for key in ("command", "args")] if isinstance(entry, Mapping) else []
-    lists = (part.split() if isinstance(part, str) else part for part in parts)
-    words = [str(word) for each in lists if isinstance(each, list) for word in each]
-    if not words or os.path.basename(words[0]) in ("docker", "podman"):
-        return None
-    if not runs_git(ServerConfig(command=words[0], args=tuple(words[1:]))):
-        return None
-    named = [path for flag, path in pairwise(words) if flag in ("-r", "--repository")]
-    return {"write": folders} if (folders := list(filter(os.path.isabs, named))) else True

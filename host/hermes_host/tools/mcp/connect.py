@@ -20,7 +20,7 @@ async def connect(endpoint: Endpoint) -> Link:
     if not hasattr(sys.modules.get(_CONNECTION), "Connection"):
         with suppress(OSError, ValueError):  # The connection tries again, and says what failed.
             # A sandbox may take long to prepare, which the connection's timeout is to bound.
-            if not (endpoint.config.url or endpoint.config.sandbox):
+            if not (endpoint.config.url or endpoint.config.effective_sandbox):
                 process = await ServerProcess.start(endpoint)
         try:
             await import_in_a_thread(_CONNECTION)

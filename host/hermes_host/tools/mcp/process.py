@@ -38,7 +38,7 @@ class ServerProcess:
         process, command = cls(withheld), [_program(config), *config.args]
         env = inherited | network | {NESTED_MARKER: "1"} | config.env
         out, err = lambda data: process.on_stdout(data), process._on_stderr
-        if config.sandbox is None:
+        if config.effective_sandbox is None:
             process.child = Child(
                 command,
                 env=env,
@@ -48,7 +48,7 @@ class ServerProcess:
                 on_stderr=err,
             )
         else:
-            process.child = await endpoint.confine(config, command, env, out, err)
+            process.child = (await endpoint.confine(config, command, env, out, err)).child
         process.child.widen_stdout()
         return process
 
