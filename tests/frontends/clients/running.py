@@ -55,8 +55,11 @@ def environment(home):
     return {"HOME": str(home), "PATH": f"{PROGRAMS}:{os.environ['PATH']}"}
 
 
-async def converse(client, home, *steps, answer=None, **variables):
-    """What the model was sent. `answer` goes to the first question in the inbox."""
+async def converse(client, home, *steps, answer=None, on_question=None, **variables):
+    """What the model was sent. `answer` goes to the first question in the inbox.
+
+    `on_question` gets every question instead, and returns its answer.
+    """
     command, needed = RUNS[client]
     offline = ["unshare", "-n" if os.geteuid() == 0 else "-rn", sys.executable]
     running = asyncio.create_task(
@@ -74,6 +77,11 @@ async def converse(client, home, *steps, answer=None, **variables):
             assert not running.done(), running.result()
             await asyncio.sleep(0.1)
         await inbox.answer(questions[0]["id"], await answer() if callable(answer) else answer)
+    while on_question is not None and not running.done():
+        inbox = LiveInbox(None)
+        for question in (await inbox.questions())[0]:
+            await inbox.answer(question["id"], on_question(question))
+        await asyncio.wait([running], timeout=0.1)
     done = await running
     print(done.stderr)
     return json.loads(done.stdout)

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from hermes_host import Host
 from hermes_host.config.source import ConfigSource, default_config_path
 from hermes_host.frontends.cli import main
+from hermes_host.sandbox import backends
 from tests.frontends.setup.homes import FILES, SECRET, furnish
 from tests.servers.handle import RawServer
 from tests.support import PROGRAM, reading
@@ -233,3 +234,14 @@ def test_two_clients_share_a_config_and_each_is_undone_alone(home, shop, tmp_pat
 
 def test_a_config_that_cells_could_write_is_refused(home):
     assert "where cells could write it" in setup("codex", "--config", "c.yaml", status=2)
+
+
+def test_it_says_before_any_change_that_no_sandbox_works(home, shop, monkeypatch):
+    for backend in backends.BACKENDS.values():
+        monkeypatch.setattr(backend, "problem", lambda _: "it is missing")
+    path, before = furnish(home, "codex", shop)[0], contents(home)
+    said = setup("codex", typed="n\nn\n", status=1)
+    assert said.index("sandbox.backend: none") < said.index("Make them?")
+    assert contents(home) == before
+    setup("codex", "--yes")
+    assert "default_tools_approval_mode" not in parsed(path)["mcp_servers"]["hermes"]

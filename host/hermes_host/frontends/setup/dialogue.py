@@ -16,6 +16,7 @@ from hermes_host.frontends.setup.changes import Change
 from hermes_host.frontends.setup.clients import ClientApp, all_clients
 from hermes_host.frontends.setup.finding import ClientFiles, FoundServer, config_named_by
 from hermes_host.frontends.setup.journal import FilePlan, Journal, read_if_there
+from hermes_host.frontends.setup.registration import sandbox_problem
 from hermes_host.frontends.setup.survey import Survey, survey
 from hermes_host.frontends.setup.takeover import Takeover
 from hermes_host.storage.folders import users_workspace
@@ -73,7 +74,9 @@ class Dialogue:
             s for s, n in zip(servers, names, strict=True) if not surveys.get(n, Survey()).failure
         ]
         plans = [each for each in plan.files(moving) if _made(each)]
-        warn(*(note for note in plan.loaded().notes), client.caveat)
+        warn(*plan.loaded().notes, client.caveat)
+        if config_now.code_execution.launcher.type == "local":
+            warn(sandbox_problem(config_now))
         if not plans:
             _say("Nothing needs changing.")
             return
@@ -211,6 +214,11 @@ def _conclude(client: ClientApp, plan: Takeover, journal: Journal) -> None:
         _say(
             "Your config's policy was kept. To be asked about writes, set grants.otherwise: ask "
             "and approval_inbox: true under code_execution."
+        )
+    if settings.workspace is not None and not settings.read_only:
+        _say(
+            f"Your config names a workspace, so cells change files in {settings.workspace} without "
+            "asking. To be asked, remove code_execution.workspace."
         )
     rows = [
         (f"  hermes-kernel ui{flag}", "answer questions, and see what ran"),

@@ -4,13 +4,15 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from hermes_host.config.models import Config
+from hermes_host.errors import LaunchError
 from hermes_host.frontends.setup.changes import Action, Change, value_at
 from hermes_host.frontends.setup.clients import SESSION_VARIABLES, Registration
 from hermes_host.frontends.setup.finding import ClientFiles, config_named_by
-from hermes_host.sandbox.backends import BACKENDS
+from hermes_host.sandbox.backends import prepare
 from hermes_host.sandbox.spec import SandboxSpec
 
 _REFERENCE = re.compile(r"(?<!\$)(?:\$\{(?:env:)?|\{env:|\$)([A-Z_][A-Z0-9_]*)\b")
@@ -65,9 +67,19 @@ def variables_named_in(value: Any, key: str = "") -> Iterator[str]:
         yield from [str(value)] if key in _NAMING_KEYS else _REFERENCE.findall(str(value))
 
 
+def sandbox_problem(config: Config) -> str | None:
+    """Why this machine would refuse an agent's cells, with the cure, or None."""
+    backend = config.code_execution.sandbox.backend
+    with TemporaryDirectory() as empty:
+        try:
+            prepare(SandboxSpec(Path(empty), backend=backend, for_agent=True))
+        except LaunchError as error:
+            return str(error)
+    return None
+
+
 def _is_sandboxed(config: Config) -> bool:
-    spec, is_on = SandboxSpec(Path.cwd()), config.code_execution.sandbox.backend != "none"
-    return is_on and any(backend.problem(spec) is None for backend in BACKENDS.values())
+    return config.code_execution.sandbox.backend != "none" and sandbox_problem(config) is None
 
 
 def _this_program() -> list[str]:

@@ -29,8 +29,10 @@ code_execution:
   grants:
     # To let some writes run unasked. Try a rule with `hermes-kernel why TOOL JSON`.
     # allow:
-    #   - {tool: files/write_file, when: {path: {under: /srv/reports}}, max_calls: 20}
-    otherwise: ask      # A call that may write, and that no rule covers, waits for your yes.
+    #   - {tool: host/write_file, when: {path: {under: "${workspaceFolder}/src"}}, max_calls: 20}
+    # With no rule, these wait for your yes: a call that may write, an edit to a file of the
+    # project, and a URL on a new host.
+    otherwise: ask
 
 # These files hold your clients' servers, and may hold secrets.
 mcp_config: []
