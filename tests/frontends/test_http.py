@@ -90,7 +90,7 @@ def test_a_generated_token_is_private_lasts_and_serves_the_command_line(rig):
         assert (done.returncode, done.stdout) == (1, "[REDACTED]\n")
         assert "ZeroDivisionError" in done.stderr
     gone = endpoint.cli("exec", "1")
-    assert (gone.returncode, endpoint.url in gone.stderr) == (2, True)
+    assert (gone.returncode, "serve --http" in gone.stderr) == (2, True)
     path.chmod(0o644)
     refused = run_program("serve", "--http", "0", "--config", rig.path)
     assert (refused.returncode, str(path) in refused.stderr) == (2, True)

@@ -210,6 +210,7 @@ async def test_the_workspaces_env_files_are_read_when_asked_for(project):
     write(project.workspace / ".env", "A=top\nB=top\nC=top\nD=${HOME}\n")
     write(project.workspace / "sub/.env", "B=sub\n")
     project.configure(env={"C": "config"})
+    await project.be_a_person()  # An agent's are hidden.
     code = "import os; print(*map(os.environ.get, 'ABCD'))"
     assert await project.printed(code, dir="sub", workspace_env=True) == "top sub config ${HOME}"
     assert await project.printed(code) == "None None config None"
@@ -223,6 +224,7 @@ async def test_an_env_file_with_servers_secrets_or_behind_a_link_is_left_out(pro
     write(project.workspace / ".env", "A=for-servers\n")
     (project.workspace / "sub").mkdir()
     (project.workspace / "sub/.env").symlink_to(write(project.home / ".env", "B=private\n"))
+    await project.be_a_person()
     code = "import os; print(*map(os.environ.get, 'AB'))"
     result = await project.once(code, dir="sub", workspace_env=True)
     assert result.output == "None None\n"

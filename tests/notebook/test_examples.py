@@ -93,7 +93,7 @@ def test_the_policy_notebook_shows_each_refusal(examples):
     assert downgraded.startswith("All that we know about lamps.")
     assert mentions(downgraded, "read-only")
     assert "lamps" in restored
-    assert mentions(budget, "BudgetExceeded", 60)
+    assert mentions(budget, 60, "code_execution.max_tool_calls")
     assert kept.startswith("(60,")
     assert approval.startswith("Refused (not_approved)")
     assert "refused: not_approved" in calls

@@ -132,7 +132,7 @@ async def test_of_callers_who_race_one_gets_the_path(project, services):
     first, *others = await asyncio.gather(*starts, return_exceptions=True)
     assert first.url == "http://127.0.0.1:1234"
     assert [(type(error), mentions(error, "starting")) for error in others] == [
-        (HostError, True)
+        (service.ServiceError, True)
     ] * 2
 
 
@@ -175,6 +175,7 @@ async def test_a_crash_frees_the_path_and_ends_its_workers(project, services, ba
 
 async def test_its_log_is_bounded_and_redacted_and_it_has_no_way_to_a_tool(project, services):
     write(project.workspace / ".env", "API_TOKEN=fake-token-1234\n")
+    project.configure(sandbox={"read": [str(project.workspace / ".env")]})
     write(
         project.workspace / "app.py",
         "import os\nfrom hermes_kernel import rpc\n"

@@ -102,8 +102,8 @@ code_execution: {expose_mcp_tools: [crm], grants: {deny: [crm/wipe]}, workspace:
     result.assert_outcomes(passed=3, errors=3)
     result.stdout.fnmatch_lines(
         [
-            "*ConfigError*max_tool_calls*",
-            "*ConfigError*missing.yaml*",
+            "*'max_tool_call'*max_tool_calls*",
+            "*missing.yaml*",
             "*hermes_host*pytest-asyncio*",
         ]
     )
