@@ -134,7 +134,7 @@ async def test_a_checker_that_is_late_or_missing_is_reported(rig, monkeypatch):
 
     rig.configure(check="syntax")
     services = (await rig.host()).context
-    verdict = await check_file("1", services.catalog, services.runtime)
+    verdict = await check_file("1", services.catalog, services.shared.runtime)
     assert (verdict.level, verdict.warnings) == ("syntax", [mypy_runner.MISSING])
 
 

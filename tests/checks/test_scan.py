@@ -126,7 +126,7 @@ def server(rig):
 def check(rig):
     async def check(code, patience=math.inf, **namespace):
         services = (await rig.host()).context
-        checker = Checker(services.catalog, services.runtime)
+        checker = Checker(services.catalog, services.shared.runtime)
         return await checker.check(code, "syntax", Namespace(**namespace), patience)
 
     return check

@@ -14,7 +14,8 @@ from mcp import Client, StdioServerParameters
 from mcp.client import NotificationFilter
 from mcp.client.stdio import stdio_client
 
-from tests.support import PROGRAM, mentions, reading, until, until_gone
+from hermes_host import Host
+from tests.support import PROGRAM, reading, until, until_gone
 
 in_each_era = pytest.mark.parametrize("mode", ["legacy", "auto"])
 
@@ -80,7 +81,6 @@ async def test_the_sdks_client_reads_a_real_repository_and_cannot_commit(rig, gi
         assert "mcp__git__git_log" in tool.description
         assert "mcp__git__git_commit" not in tool.description
         assert "execute_code" in client.instructions
-        assert not mentions(client.instructions, "read-only")
     assert (first["output"], first["result"]) == ("+line 2\n+line 1\n+line 0\n", "'Asia/Tokyo'")
     assert first["tool_calls_made"] == 5
     assert (second["result"], second["tool_calls_made"]) == ("(3, True)", 0)
@@ -196,7 +196,9 @@ async def test_a_change_of_the_callable_tools_is_announced(rig, server, mode):
 async def test_the_read_only_flag_outranks_the_config(rig, server):
     rig.configure(grants={"allow": ["s"]})
     async with connect(rig, "--read-only") as client:
-        assert mentions(client.instructions, "read-only")
+        last_sentence = client.instructions.rpartition(". ")[2]
+        assert last_sentence in Host(rig.path, read_only=True).instructions()
+        assert last_sentence not in Host(rig.path).instructions()
         rig.configure(read_only=False)
         reply = await execute(client, "from hermes_tools import call\ncall('s/w')")
     assert reply["tool_errors"][0]["reason"] == "read_only_host"

@@ -131,7 +131,7 @@ async def test_unknown_sessions_dead_hosts_and_visitors_without_the_key(rig):
     services = host.context
     for line in (b'{"op": "list", "key": "guess"}\n', b'{"op": "list"}\n', b"\xff\n"):
         reader, writer = await asyncio.open_unix_connection(
-            services.runtime.path / attach_server.SOCKET
+            services.shared.runtime.path / attach_server.SOCKET
         )
         writer.write(line)
         assert list(json.loads(await reader.readline())) == ["error"]

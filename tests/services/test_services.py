@@ -46,8 +46,8 @@ from hermes_host.services import BackgroundServices
 
 async def main():
     async with Host(sys.argv[1]) as host:
-        shared = host.context
-        services = BackgroundServices(shared.launch_context, shared.runtime, host._reaper)
+        context = host.context
+        services = BackgroundServices(context.launch_context, context.shared.runtime, host._reaper)
         print((await services.start(".", "python app.py")).pid, flush=True)
         await asyncio.Event().wait()
 
@@ -58,8 +58,8 @@ asyncio.run(main())
 @pytest.fixture
 async def services(project):
     project.configure(services=True)
-    shared, reaper = (await project.host()).context, Reaper()
-    services = BackgroundServices(shared.launch_context, shared.runtime, reaper)
+    context, reaper = (await project.host()).context, Reaper()
+    services = BackgroundServices(context.launch_context, context.shared.runtime, reaper)
     yield services
     await services.close()
     reaper.close()
