@@ -356,3 +356,15 @@ async def test_a_folder_that_the_entry_names_does_not_count_once_a_cell_makes_it
         await stage.value(make_repository(repr(name), named / "ran"))
         assert "sandbox:" in await call(stage, "status", name)
     assert not (named / "ran").exists()
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("runner", ["uvx", "uv tool run"])
+async def test_it_is_fetched_outside_and_commits_inside(stage, runner):
+    program, *words = runner.split()
+    command = str(Path(sys.executable).with_name(program))
+    repository(stage.workspace)
+    start(stage, "bubblewrap", command=command, args=[*words, "mcp-server-git"])
+    stage.configure_server("git", connect_timeout=250)
+    await does_its_job(stage, stage.workspace, ".")
+    assert "sandbox:" in await call(stage, "status", repository(stage.folder / "other"))
