@@ -28,12 +28,11 @@ def pytest_configure(config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """Imports make many objects that last to the end, so the garbage collector can skip them."""
+    """Imports make many objects and little garbage, so the garbage collector can wait."""
     gc.disable()
     try:
         return (yield)
     finally:
-        gc.freeze()
         gc.enable()
 
 
