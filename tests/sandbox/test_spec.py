@@ -17,7 +17,7 @@ def test_a_spec_crosses_as_json_whole():
     spec = SandboxSpec(
         *(Path("/w"), paths, paths, True, Network.OPEN, 1, "landlock", "sub"),
         *(False, Path("/w/out"), ("*.pem",), paths, True),
-        *(paths, labelled, labelled, labelled, ("gap",), True),
+        *(paths, labelled, labelled, labelled, True),
         *(paths, Path("/s"), paths, paths, paths, Path("/t")),
     )
     assert all(getattr(spec, field.name) != field.default for field in dataclasses.fields(spec))

@@ -232,7 +232,6 @@ def _guard_servers(plan: Plan, spec: SandboxSpec) -> None:
     plan.restrict(spec.anchored(spec.env_files), Access.READ, "the cells' env files")
     for path, what in spec.protected:
         plan.restrict([path], Access.READ, what)
-    plan.gaps += spec.gaps
     for folder, importer in spec.imported_from:
         if plan.access(trace(folder).real) == Access.WRITE:
             plan.gaps.append(f"plant a module that {importer}")

@@ -53,8 +53,6 @@ class SandboxSpec:
     """These may be read, but not changed."""
     imported_from: Labelled = ()
     """Folders in which a new file would be run outside the sandbox, each with by whom."""
-    gaps: tuple[str, ...] = ()
-    """What a cell can do under any backend, each as the end of "A cell can ..."."""
     has_secret_arguments: bool = False
     """Whether a server's command line holds a secret."""
 
@@ -77,8 +75,7 @@ class SandboxSpec:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        readers: dict[str, Any] = {"workspace": Path, "network": Network}
-        readers["gaps"] = readers["hide"] = tuple
+        readers: dict[str, Any] = {"workspace": Path, "network": Network, "hide": tuple}
         readers["sockets"] = readers["tmp"] = readers["out"] = lambda path: path and Path(path)
         opened = ("read", "write", "env_files", "private", "shown", "lent")
         for name in (*opened, "config_files", "not_shown"):

@@ -60,7 +60,7 @@ def first_order(
     settings, spec = context.config.code_execution, spec_for(context)
     # The far side may be this machine, or share a disk with it. Then the host's files need guards.
     installed = ((path, system.INSTALLED_CODE) for path in system.installation())
-    spec = replace(spec, protected=(*spec.protected, *installed), imported_from=(), gaps=())
+    spec = replace(spec, protected=(*spec.protected, *installed), imported_from=())
     if spec.network == Network.LISTED:  # The proxy is here.
         spec = replace(spec, network=Network.OFF)
     return {
