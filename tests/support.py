@@ -35,7 +35,7 @@ def attempt(function, /, *args, **kwargs):
 
 def raw_send(*frames):
     import msgpack, zmq
-    from hermes_kernel import rpc
+    from hermes_kernel.channel import rpc
     with zmq.Context.instance().socket(zmq.DEALER) as socket:
         socket.linger = 0
         socket.connect(rpc.host.endpoint)
@@ -44,7 +44,7 @@ def raw_send(*frames):
 
 def raw_call(target, arguments=None, **fields):
     import msgpack
-    from hermes_kernel import tickets
+    from hermes_kernel.channel import tickets
     body = {"op": "call", "ticket": tickets.current.get(), "target": target}
     reply = raw_send(b"12345678" + msgpack.packb({**body, "arguments": arguments or {}, **fields}))
     return "sent" if "ok" in reply else reply["error"].get("reason", reply["error"]["kind"])

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from hermes_host.storage.artifacts import Artifact
     from hermes_host.storage.scripts import ScriptInfo
     from hermes_host.storage.snapshots import Snapshot
-    from hermes_host.tools.questions import Approval, ApprovalRequest
+    from hermes_host.tools.approvals.requests import Approval, ApprovalRequest
     from hermes_host.tools.records import CallRecord, ToolStatus, Verdict
     from hermes_host.tools.tool_context import ToolContext
 
@@ -65,7 +65,7 @@ _MODULES = (
     "config.models",
     "tools.records",
     "sandbox.confinement",
-    "tools.questions",
+    "tools.approvals.requests",
     "cells.result",
     "cells.events",
     "cells.request",

@@ -15,8 +15,8 @@ from hermes_host.host_view import HostView
 from hermes_host.launchers.sandbox_spec import config_source
 from hermes_host.processes.reaper import Reaper
 from hermes_host.storage.folders import RuntimeFolder
+from hermes_host.tools.approvals.requests import Approver, checked_approver
 from hermes_host.tools.catalog import Catalog
-from hermes_host.tools.questions import Approver, checked_approver
 
 if TYPE_CHECKING:  # These are imported later, while the first kernel starts.
     from starlette.types import ASGIApp
@@ -63,7 +63,7 @@ class Host(HostView):
         """Begin connecting to the exposed servers, without waiting for them."""
         if self.has_started or self._closing is not None:
             raise HostError("A host can be started only once.")
-        from hermes_host.cells.host_context import HostContext, SharedResources
+        from hermes_host.cells.context import HostContext, SharedResources
         from hermes_host.kernels.spare import Spare
 
         shared = SharedResources(self._launcher, RuntimeFolder(), self.started_in)
@@ -107,7 +107,7 @@ class Host(HostView):
         From then on, what the program prints goes to stderr. A host that has not been started is
         started, and closed at the end. The keywords are as for `hermes-kernel serve`.
         """
-        from hermes_host.frontends.mcp.offer import ClientOffer
+        from hermes_host.frontends.mcp.description import ClientOffer
         from hermes_host.frontends.mcp.stdio import serve_stdio
 
         offer = ClientOffer(self, tools, client=client, yield_after=yield_after)

@@ -18,16 +18,16 @@ from hermes_host.storage.artifacts import Artifact, ArtifactStore, find_anyones
 from hermes_host.storage.history.reading import NOBODY, Filter, find
 from hermes_host.storage.names import NameIsClosing
 from hermes_host.tasks import run_cpu_bound
+from hermes_host.tools.approvals.requests import Approval, ApprovalRequest, Approver
 from hermes_host.tools.catalog import Catalog
 from hermes_host.tools.discovery import Discovery
 from hermes_host.tools.methods import ToolMethods
-from hermes_host.tools.questions import Approval, ApprovalRequest, Approver
 from hermes_host.tools.records import ToolStatus, Verdict
 from hermes_host.tools.targets import target_named
 from hermes_kernel import arguments as encoding
 
 if TYPE_CHECKING:  # These are imported later, while the first kernel starts.
-    from hermes_host.cells.host_context import HostContext
+    from hermes_host.cells.context import HostContext
     from hermes_host.running import Running
     from hermes_host.services import Service
     from hermes_host.sessions.pool import Pool
@@ -186,8 +186,8 @@ class HostView(ToolMethods):
     async def stubs(self) -> dict[str, str]:
         """The text of `hermes_tools.py` and `hermes_tools.pyi`, by file name."""
         from hermes_host.tools import templates
-        from hermes_stubs.standalone import standalone_module
-        from hermes_stubs.typed_module import module_interface
+        from hermes_stubs.render.standalone import standalone_module
+        from hermes_stubs.render.typed_module import module_interface
 
         self._check_open()
         specs = await self._discovery.specs()

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from hermes_kernel.collection import no_collection
+from hermes_kernel.state.gc_pause import no_collection
 
 # While another thread is busy, the event loop waits this long for the interpreter after each
 # system call. With Python's default of 5 ms, one large request would stall every session.

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from hermes_host.cells.host_context import HostContext
+from hermes_host.cells.context import HostContext
 from hermes_host.notebook.attach_server import AttachServer
 from hermes_host.processes.reaper import Reaper
 from hermes_host.services import BackgroundServices

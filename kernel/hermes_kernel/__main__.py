@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-from hermes_kernel import packages
+from hermes_kernel.execution import packages
 
 _EXIT_SECONDS = 3
 
@@ -29,10 +29,12 @@ def main() -> None:
     sys.modules["debugpy"] = None  # type: ignore[assignment]
     import asyncio
 
-    from hermes_kernel import module, nested_loops, rpc, tickets, under_test
+    from hermes_kernel import module
+    from hermes_kernel.channel import rpc, tickets
+    from hermes_kernel.execution import nested_loops, under_test
 
     asyncio.set_event_loop(loop := asyncio.new_event_loop())
-    app_class = pkgutil.resolve_name(settings.get("app", "hermes_kernel.app:HermesApp"))
+    app_class = pkgutil.resolve_name(settings.get("app", "hermes_kernel.ipython.app:HermesApp"))
     rpc.host.endpoint = settings["endpoints"]["rpc"]
     app = app_class.prepare(settings["endpoints"], settings["key"], settings["profile"])
     del sys.modules["debugpy"]

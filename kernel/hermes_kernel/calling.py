@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
-from hermes_kernel import errors, rpc
+from hermes_kernel import errors
 from hermes_kernel.arguments import encode_arguments
+from hermes_kernel.channel import rpc
 from hermes_kernel.failures import failures
 from hermes_kernel.values import value_of
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from hermes_kernel import errors, text, tickets
+from hermes_kernel import errors, text
+from hermes_kernel.channel import tickets
 
 _MAX_NOTES = 5
 _MAX_NOTE_BYTES = 2000

@@ -5,13 +5,13 @@ from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
-from hermes_kernel import rpc
+from hermes_kernel.channel import rpc
+from hermes_kernel.channel.wire import MAX_QUERY_LENGTH, SEARCH_LIMIT, check_search
 from hermes_kernel.errors import InvalidArguments
 from hermes_kernel.recall import get_history, last_results, list_scripts, variables
 from hermes_kernel.reporting import artifact, emit, log
 from hermes_kernel.text import clean
 from hermes_kernel.toolkit import TOOLKIT
-from hermes_kernel.wire import MAX_QUERY_LENGTH, SEARCH_LIMIT, check_search
 
 
 def search_tools(query: str, limit: int = SEARCH_LIMIT) -> list[dict[str, Any]]:

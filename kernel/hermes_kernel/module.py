@@ -11,8 +11,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from hermes_kernel import errors, rpc, saved_scripts
+from hermes_kernel import errors, saved_scripts
 from hermes_kernel.calling import call
+from hermes_kernel.channel import rpc
 from hermes_kernel.helpers import HELPERS
 from hermes_kernel.namespaces import MissingTool, Tools, is_probe, look_up
 from hermes_kernel.out_folder import out_folder

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from hermes_kernel import errors, rpc, tickets
+from hermes_kernel import errors
+from hermes_kernel.channel import rpc, tickets
 from hermes_kernel.stub import Stub, stub_for
 
 

@@ -3,9 +3,9 @@
 import sys
 from typing import Any
 
-from hermes_kernel import rpc
+from hermes_kernel.channel import rpc
+from hermes_kernel.channel.kept_results import kept
 from hermes_kernel.errors import InvalidArguments
-from hermes_kernel.kept_results import kept
 from hermes_kernel.text import clean
 from hermes_kernel.values import Media
 

@@ -6,11 +6,12 @@ import os
 import re
 from typing import IO, Any
 
-from hermes_kernel import rpc, text
+from hermes_kernel import text
 from hermes_kernel.arguments import encode_arguments
+from hermes_kernel.channel import rpc
+from hermes_kernel.channel.wire import CHUNK_BYTES
 from hermes_kernel.errors import InvalidArguments
 from hermes_kernel.values import Media
-from hermes_kernel.wire import CHUNK_BYTES
 
 LEVELS = ("debug", "info", "warning", "error")
 

@@ -6,7 +6,8 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from hermes_kernel import errors, rpc
+from hermes_kernel import errors
+from hermes_kernel.channel import rpc
 
 NAME = "hermes_scripts"
 
@@ -32,7 +33,7 @@ class _Importer(MetaPathFinder, Loader):
         return ModuleSpec(fullname, self, origin=found["path"], loader_state=found["source"])
 
     def exec_module(self, module: ModuleType) -> None:
-        from hermes_kernel.programs import remember_source
+        from hermes_kernel.execution.programs import remember_source
 
         if (spec := module.__spec__) is not None and spec.origin is not None:
             module.__file__ = spec.origin

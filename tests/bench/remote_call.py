@@ -12,15 +12,19 @@ import time
 from contextlib import AsyncExitStack, ExitStack
 
 from hermes_host import Host
-from tests import far_sides
+from tests import remote_machines
 from tests.bench.tool_call import CALLS, ROUNDS, SERVER, from_a_cell
 
 
 def start_far_side(name, stack):
     """Gives the launcher's config."""
     if name in ("local", "command"):
-        return far_sides.COMMAND if name == "command" else {}
-    kinds = {"ssh": far_sides.Sshd, "container": far_sides.Podman, "ray": far_sides.RayCluster}
+        return remote_machines.COMMAND if name == "command" else {}
+    kinds = {
+        "ssh": remote_machines.Sshd,
+        "container": remote_machines.Podman,
+        "ray": remote_machines.RayCluster,
+    }
     far_side = kinds[name](stack)
     if name == "ray":
         stack.enter_context(far_side.enter())

@@ -16,7 +16,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from hermes_host import Host
-from hermes_host.tools.link import Offer
+from hermes_host.tools.servers.base import Offer
 
 
 class Listed:

@@ -90,7 +90,7 @@ async def test_a_cell_that_is_killed_at_its_timeout_is_recorded_as_a_timeout(
 
 @over(SessionCell, NotebookCell, WidgetCallback)
 async def test_observers_hear_output_and_displays_and_the_id_is_not_the_ticket(kind):
-    ticket = "from hermes_kernel import tickets; print(tickets.current.get())"
+    ticket = "from hermes_kernel.channel import tickets; print(tickets.current.get())"
     await kind.run(step(f"{ticket}; from IPython.display import display; display(7)"))
     events = [event for _, event in kind.heard]
     printed = "".join(event.text for event in events if isinstance(event, Output)).strip()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hermes_host import CallRecord, CellResult, End, KernelState, Output
 from hermes_host.cells import output
 from hermes_host.cells.output import OutputBuffer
-from hermes_host.config.redaction import Redactor
+from hermes_host.config.secrets.redaction import Redactor
 from tests.support import mentions, numbers
 
 

@@ -8,7 +8,7 @@ from platformdirs.macos import MacOS
 
 from hermes_host.config.source import find_config
 from hermes_host.policy import gate
-from hermes_host.policy.standing import Subject
+from hermes_host.policy.tool_policy import Subject
 from hermes_stubs.spec import ToolId
 from tests.config.configs import load, save
 from tests.support import mentions

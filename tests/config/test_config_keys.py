@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hermes_host import Config, ConfigError
-from hermes_host.config import connection_keys
+from hermes_host.config.clients import connection_keys
 from hermes_host.config.models import CodeExecution
 from hermes_host.config.source import ConfigSource
 from tests.config.configs import entry, error, load

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hermes_host.config.credentials import looks_secret
+from hermes_host.config.secrets.credentials import looks_secret
 from hermes_host.config.source import ConfigSource
 from tests.config.configs import entry, error, load, save
 

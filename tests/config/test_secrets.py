@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hermes_host import Config, Output
-from hermes_host.config.redaction import MARK, RedactedStream, Redactor
+from hermes_host.config.secrets.redaction import MARK, RedactedStream, Redactor
 from tests.support import reading
 
 SERVERS, CELLS = "sk-of-the-server-123", 'pw/of+the"cell-456'

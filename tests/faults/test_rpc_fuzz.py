@@ -8,7 +8,7 @@ import msgpack
 import pytest
 
 from hermes_host.kernels import messages
-from hermes_kernel import wire
+from hermes_kernel.channel import wire
 from hermes_kernel.errors import BadRequest
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 20_000))
@@ -89,7 +89,7 @@ async def test_a_host_answers_every_message_and_goes_on_serving(rig, server, cap
     (rig.workspace / "bodies").write_bytes(msgpack.packb(sent))
     kinds = await rig.value(f"""
 import msgpack, zmq
-from hermes_kernel import rpc, tickets, wire
+from hermes_kernel.channel import rpc, tickets, wire
 kinds = set()
 with zmq.Context.instance().socket(zmq.DEALER) as socket, open("bodies", "rb") as file:
     socket.connect(rpc.host.endpoint)

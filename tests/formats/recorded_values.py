@@ -8,7 +8,7 @@ Run it from the checkout, with the Python of an environment that has a release i
 import sys
 from pathlib import Path
 
-from hermes_host.config.redaction import Redactor
+from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.frontends.pytest_plugin import recording_file
 
 WORDS = """

@@ -59,7 +59,7 @@ def failure_of(work):
 
 def unreachable():
     from unittest.mock import patch
-    with patch("hermes_kernel.rpc.host.request", side_effect=ToolUnavailable("Down.")):
+    with patch("hermes_kernel.channel.rpc.host.request", side_effect=ToolUnavailable("Down.")):
         hermes_tools.mcp__shop__price
 
 errors = [

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from hermes_host import Host
-from hermes_stubs import fixed
+from hermes_stubs.render import fixed
 from tests.support import PRELUDE, mentions, numbers, reading
 
 
@@ -67,7 +67,7 @@ async def test_what_was_fetched_before_the_budget_ended_is_not_fetched_twice(rig
         {"tool": "s/f", "arguments": {"n": n}, "result": {"tool": "f", "arguments": {"n": n}}}
         for n in range(4)
     ]
-    await rig.run("from hermes_kernel import kept_results; kept_results.MAX_BYTES = 3000")
+    await rig.run("from hermes_kernel.channel import kept_results; kept_results.MAX_BYTES = 3000")
     await rig.run("[tools.s.f(size=1000) for _ in range(4)];")
     assert await rig.value("len(last_results())") == 2
 

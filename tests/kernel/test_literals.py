@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hermes_kernel.transformer import Transformer
-from hermes_stubs.cell_source import read_cell
+from hermes_kernel.ipython.transformer import Transformer
+from hermes_stubs.check.cell_source import read_cell
 
 AWKWARD = [
     *(">>> 1 + 1", "    >>> x", "... y", "In [4]: x", "   ...: y", "   ", "\t", "", "  indented"),

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import pytest
 import zmq.asyncio
 
-from hermes_kernel import rpc, wire
+from hermes_kernel.channel import rpc, wire
 from hermes_kernel.errors import ToolUnavailable
 
 
@@ -182,7 +182,7 @@ async def test_many_tasks_share_one_socket_and_none_misses_its_reply(host, clien
 async def test_forked_children_call_and_leave_their_parents_sockets_alone(rig, server):
     code = """
 import gc, os, warnings
-from hermes_kernel import rpc, wire
+from hermes_kernel.channel import rpc, wire
 tools.s.f()
 with rpc.host.exchange() as exchange:
     exchange.send("budget", {})

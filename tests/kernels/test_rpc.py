@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hermes_host.kernels import messages
-from hermes_kernel import wire
+from hermes_kernel.channel import wire
 from hermes_kernel.errors import BadRequest
 
 
@@ -44,7 +44,7 @@ async def test_a_message_with_no_ticket_or_a_forged_one_is_refused(rig, server):
 async def test_a_message_too_large_to_take_in_costs_only_its_senders_connection(rig, server):
     code = """
 import zmq
-from hermes_kernel import rpc
+from hermes_kernel.channel import rpc
 with zmq.Context.instance().socket(zmq.DEALER) as socket:
     socket.linger = 0
     with socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:

@@ -13,7 +13,7 @@ import zmq.asyncio
 from hermes_host.kernels import sockets
 from hermes_host.kernels.rpc import MAX_OPEN_REQUESTS
 from hermes_host.kernels.sockets import LoopSocket
-from hermes_kernel import wire
+from hermes_kernel.channel import wire
 from tests.support import until
 
 SIZES = [0, 1, 255, 256, 65_535, 65_536, 3_000_000]

@@ -15,7 +15,7 @@ from jupyter_client import AsyncKernelManager
 
 from hermes_host.config.source import ConfigSource
 from hermes_host.errors import InstallsAreOff, LaunchError
-from hermes_host.launchers.python import requirements, store
+from hermes_host.launchers.packages import requirements, store
 from hermes_host.launchers.python.facts import hosts_facts
 from tests.launchers.project import BACKENDS, make_venv, snapshot
 from tests.notebook.frontend import Frontend, install

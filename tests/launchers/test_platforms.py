@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from hermes_host.launchers.python import index
+from hermes_host.launchers.packages import index
 from hermes_host.launchers.remote import container, logins
-from hermes_host.sandbox import backends, bubblewrap
+from hermes_host.sandbox.backends import bubblewrap, selection
 from hermes_host.sandbox.spec import SandboxSpec
 from hermes_kernel import confine
 from tests.support import mentions
@@ -79,7 +79,7 @@ def test_on_macos_a_refused_memory_limit_is_a_warning(rig, monkeypatch):
         monkeypatch.setattr(owner, name, lambda *_, name=name: started.append(name))
     confine.main(["python"])
     assert started[-1] == "execve"
-    sandbox = backends.prepare(SandboxSpec(rig.workspace, backend="none", memory=2**30))
+    sandbox = selection.prepare(SandboxSpec(rig.workspace, backend="none", memory=2**30))
     assert mentions(sandbox.confinement.warnings[0], "macOS", "sandbox.memory")
 
 

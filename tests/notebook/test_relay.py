@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from hermes_host.sandbox import landlock
+from hermes_host.sandbox.backends import landlock
 from tests.launchers.project import wheel_files
 from tests.support import PRELUDE, mentions, numbers, reading, until, writing
 
@@ -255,7 +255,7 @@ async def test_the_host_asks_for_approvals_and_keeps_the_answers(rig, server, op
     # A yes that was typed for a cell's own prompt is not the host's, whatever the cell does next.
     cell = notebook.start("""
 from concurrent.futures import ThreadPoolExecutor
-from hermes_kernel import tickets
+from hermes_kernel.channel import tickets
 from hermes_kernel.notebook import channel
 with channel.host.exchange() as exchange:
     fields = {"request": get_ipython().request_id, "prompt": "Go on? ", "password": False}

@@ -4,7 +4,7 @@ from hermes_host import Config
 from hermes_host.policy import gate
 from hermes_host.policy.budget import Ticket
 from hermes_host.policy.matching import Proposal
-from hermes_host.policy.standing import Subject
+from hermes_host.policy.tool_policy import Subject
 from hermes_host.policy.urls import has_url_formats
 from hermes_host.sandbox.paths import real_for_any_process
 from hermes_stubs.spec import ToolId

@@ -7,7 +7,7 @@ from hermes_host.config.narrowing import EXPLANATION, narrowed
 from hermes_host.policy import gate
 from hermes_host.policy.budget import Spending, Ticket
 from hermes_host.policy.matching import Proposal
-from hermes_host.policy.standing import Subject
+from hermes_host.policy.tool_policy import Subject
 from hermes_stubs.spec import ToolId
 from tests.policy.judging import READS, WRITES, config
 

@@ -129,12 +129,12 @@ None""")
 
 async def test_a_ticket_is_good_for_its_own_cell_only(rig, server):
     other = await (await rig.host()).session()
-    old = await rig.value("from hermes_kernel import tickets\ntickets.current.get()")
+    old = await rig.value("from hermes_kernel.channel import tickets\ntickets.current.get()")
     assert await rig.value(f"raw_call('s/f', ticket={old!r})") == "cell_ended"
 
     @(await rig.host()).tool(read_only=True)
     async def lend(ticket):
-        code = f"from hermes_kernel import tickets\ntickets.current.set({ticket!r})\n"
+        code = f"from hermes_kernel.channel import tickets\ntickets.current.set({ticket!r})\n"
         return (await other.execute(code + "from hermes_tools import call; call('s/f')")).error
 
     assert "has ended" in await rig.value("tools.host.lend(ticket=tickets.current.get())")

@@ -60,7 +60,7 @@ with open("orders") as orders, open("answers", "w", buffering=1) as answers:
 old_ticket = ticket
 """
 SET_UP = f"""{PRELUDE}
-from hermes_kernel import tickets
+from hermes_kernel.channel import tickets
 old_ticket = None
 def by_stub(name, arguments):
     outcome = attempt(call, f"mcp__s__{{name}}", arguments)

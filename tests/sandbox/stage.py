@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from hermes_host import Host
-from hermes_host.sandbox import bubblewrap, landlock
+from hermes_host.sandbox.backends import bubblewrap, landlock
 from hermes_kernel import confine
 from tests.support import Rig
 

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from hermes_host import HostError
 from hermes_host.frontends.cli import main
-from hermes_host.sandbox import bubblewrap, landlock
+from hermes_host.sandbox.backends import bubblewrap, landlock
 from tests.sandbox.stage import git, write
 
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from hermes_host.sandbox import bubblewrap, landlock
+from hermes_host.sandbox.backends import bubblewrap, landlock
 from tests.sandbox.stage import BACKENDS, EACH_MEANS, EVERY, UNMOUNTED, contents, git, write
 
 CHANGES = {

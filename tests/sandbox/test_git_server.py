@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_host.sandbox import backends
+from hermes_host.sandbox.backends import selection
 from tests.sandbox.stage import BACKENDS, EACH_MEANS, UNMOUNTED, git, save_as_an_editor, write
 
 SERVER = str(Path(sys.executable).with_name("mcp-server-git"))
@@ -341,7 +341,7 @@ async def test_a_checkout_is_done_whole_or_not_at_all(stage, backend, name):
 async def test_with_no_backend_it_is_refused_as_an_agents_cells_are(stage, backend):
     repository(stage.workspace)
     start(stage, backend)
-    for each in backends.BACKENDS.values():
+    for each in selection.BACKENDS.values():
         stage.monkeypatch.setattr(each, "problem", lambda _: "it is missing")
     error = await call(stage, "status")
     assert error is None if backend == "none" else "backend: none" in error

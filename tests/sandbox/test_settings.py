@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from hermes_host.sandbox import backends, landlock
+from hermes_host.sandbox.backends import landlock, selection
 from hermes_kernel import confine
 from tests.sandbox.stage import BACKENDS, EVERY, WORKS, git, write
 from tests.sandbox.test_walls import change, read
@@ -113,7 +113,7 @@ async def test_a_folder_that_becomes_a_link_while_a_kernel_starts_opens_nothing(
     git(stage.workspace, "init", "nested")
     git(stage.home, "init")
     stage.use(backend)
-    make_plan = backends.make_plan
+    make_plan = selection.make_plan
 
     def plan_then_swap(*arguments):
         plan = make_plan(*arguments)
@@ -122,7 +122,7 @@ async def test_a_folder_that_becomes_a_link_while_a_kernel_starts_opens_nothing(
             nested.symlink_to(stage.home)
         return plan
 
-    stage.monkeypatch.setattr(backends, "make_plan", plan_then_swap)
+    stage.monkeypatch.setattr(selection, "make_plan", plan_then_swap)
     assert "nested" in await stage.refusal()
     probes = [read("nested/.git/config"), read(stage.home / ".git/config")]
     assert await stage.working(dict(enumerate(probes))) == set()

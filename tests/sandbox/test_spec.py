@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-from hermes_host.sandbox import backends, system
+from hermes_host.sandbox import system
+from hermes_host.sandbox.backends import selection
 from hermes_host.sandbox.confinement import Confinement
 from hermes_host.sandbox.process import Sandbox
 from hermes_host.sandbox.spec import Network, SandboxSpec
@@ -27,13 +28,13 @@ def test_a_spec_crosses_as_json_whole():
 def test_one_row_of_the_table_gives_another_system_a_sandbox_and_narrowing(tmp_path, monkeypatch):
     spec = SandboxSpec(tmp_path, config_files=(tmp_path / "config.yaml",))
     monkeypatch.setattr(sys, "platform", "darwin")
-    assert backends.config_in_reach(spec) == []
+    assert selection.config_in_reach(spec) == []
 
     other = SimpleNamespace(PLATFORM="darwin", problem=lambda _: None)
     other.confine = lambda *_: Sandbox(Confinement("other"), {})
-    monkeypatch.setattr(backends, "BACKENDS", {"other": other})
-    assert backends.config_in_reach(spec) == list(spec.config_files)
-    confinement = backends.prepare(spec).confinement
+    monkeypatch.setattr(selection, "BACKENDS", {"other": other})
+    assert selection.config_in_reach(spec) == list(spec.config_files)
+    confinement = selection.prepare(spec).confinement
     assert (confinement.backend, confinement.network) == ("other", False)
     assert (confinement.can_write(Path("a")), confinement.can_write(Path("/a"))) == (True, False)
 

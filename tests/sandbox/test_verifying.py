@@ -9,7 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 from hermes_host.frontends.cli import main
-from hermes_host.sandbox import backends, landlock, protected, seatbelt
+from hermes_host.sandbox import protected
+from hermes_host.sandbox.backends import landlock, seatbelt, selection
 from hermes_host.sandbox.plan import Access, Plan, make_plan
 from hermes_host.sandbox.probes import ProbeSite, Round
 from hermes_host.sandbox.spec import Network, SandboxSpec
@@ -110,6 +111,6 @@ def test_auto_takes_seatbelt_only_after_its_trial(stage, monkeypatch, script, wh
     monkeypatch.setattr(sys, "platform", "darwin")
     monkeypatch.setattr(seatbelt, "PROGRAM", str(program))
     monkeypatch.setattr(seatbelt, "_trial", seatbelt._trial.__wrapped__)
-    found = backends.prepare(SandboxSpec(stage.workspace)).confinement
+    found = selection.prepare(SandboxSpec(stage.workspace)).confinement
     assert found.backend == ("none" if why else "seatbelt")
     assert why is None or why in found.advice[0]

@@ -9,7 +9,8 @@ import uuid
 
 import pytest
 
-from hermes_host.sandbox import landlock, system
+from hermes_host.sandbox import system
+from hermes_host.sandbox.backends import landlock
 from hermes_kernel import confine
 from tests.sandbox.stage import BACKENDS, EVERY, git, write
 from tests.servers.handle import SERVERS
@@ -66,7 +67,7 @@ async def test_what_lies_outside_the_workspace_is_out_of_reach(stage, backend):
 
     other = await (await stage.host()).session()
     made = await other.execute(
-        "import os, hermes_kernel.rpc as rpc\n"
+        "import os, hermes_kernel.channel.rpc as rpc\n"
         "open(note := os.environ['TMPDIR'] + '/note', 'w').close()\n"
         "print(note, rpc.host.endpoint.removeprefix('ipc://'))"
     )
@@ -120,7 +121,7 @@ async def test_what_the_host_and_its_servers_rely_on_is_guarded_in_the_workspace
     pulled_in = write(workspace / "client.json", json.dumps({"mcpServers": {}}))
     stage.use(backend)
     server = stage.add_server()
-    script = write(workspace / "tools/server.py", (SERVERS / "raw.py").read_text())
+    script = write(workspace / "tools/servers/server.py", (SERVERS / "raw.py").read_text())
     stage.configure_server(args=[str(script), str(server.folder)], env={"TOKEN": "${FAKE_TOKEN}"})
     stage.configure(state_dir=str(workspace / "state"))
     stage.path.write_text(

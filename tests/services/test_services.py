@@ -178,7 +178,7 @@ async def test_its_log_is_bounded_and_redacted_and_it_has_no_way_to_a_tool(proje
     project.configure(sandbox={"read": [str(project.workspace / ".env")]})
     write(
         project.workspace / "app.py",
-        "import os\nfrom hermes_kernel import rpc\n"
+        "import os\nfrom hermes_kernel.channel import rpc\n"
         "print('x' * 500_000)\n"
         "for letter in os.environ['API_TOKEN']: print(letter, end='')\n"
         "try: rpc.host.request('budget')\n"

@@ -8,8 +8,8 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
 from hermes_host import BlockingHost, HostError
-from hermes_stubs.description import MAX_LENGTH, Limits, tool_description
 from hermes_stubs.names import NameTable
+from hermes_stubs.render.description import MAX_LENGTH, Limits, tool_description
 from hermes_stubs.search import Document, Index, summary
 from hermes_stubs.spec import ToolId
 from tests.support import PROGRAM, mentions, numbers, reading, run_program, writing

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from hermes_host import ConfigError, Host
-from hermes_host.tools import likeness
-from hermes_host.tools.sentence_model import SentenceModel
+from hermes_host.tools.search import semantic
+from hermes_host.tools.search.sentence_model import SentenceModel
 from hermes_stubs.search import Document, Index
 from tests.support import mentions, reading, run_in_process, run_program
 
@@ -132,7 +132,7 @@ async def test_a_sessions_own_function_is_found_by_it_alone(rig, model):
 
 async def test_a_damaged_file_of_vectors_costs_only_time(rig, model, tmp_path):
     (state := tmp_path / "state").mkdir()
-    (state / likeness.VECTORS_FILE).write_text("damaged" * 1000)
+    (state / semantic.VECTORS_FILE).write_text("damaged" * 1000)
     rig.configure(state_dir=str(state))
     assert await best(await ready(rig, model), "rain") == ["get_forecast"]
 
@@ -144,7 +144,7 @@ async def test_a_model_that_cannot_be_used_leaves_words_and_a_warning(rig, fault
         for file in (folder / "model.onnx", folder.with_name("tokenizer.json")):
             file.write_text("not a model")
     if fault == ".[search]":
-        monkeypatch.setattr(likeness, "find_spec", lambda _: None)
+        monkeypatch.setattr(semantic, "find_spec", lambda _: None)
     host = await ready(rig, "./model")
     assert await best(host, "weather") == ["get_forecast"]
     [warning] = host.warnings()

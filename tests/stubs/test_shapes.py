@@ -8,7 +8,7 @@ import pytest
 
 from hermes_host.tools.observations import Observations
 from hermes_host.tools.tool import Answer
-from hermes_stubs import shapes
+from hermes_stubs.render import shapes
 from tests.stubs.samples import RECEIPT, any_schema, spec
 from tests.support import reading, text_reply, writing
 

@@ -14,9 +14,9 @@ from hermes_host.tools import templates
 from hermes_kernel import errors
 from hermes_kernel.helpers import HELPERS
 from hermes_kernel.module import FIXED
-from hermes_stubs import fixed
-from hermes_stubs.standalone import standalone_module
-from hermes_stubs.typed_module import module_interface
+from hermes_stubs.render import fixed
+from hermes_stubs.render.standalone import standalone_module
+from hermes_stubs.render.typed_module import module_interface
 from tests.stubs.samples import (
     RECEIPT,
     TEXT,

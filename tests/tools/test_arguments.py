@@ -8,7 +8,7 @@ import pytest
 
 from hermes_host.frontends.http import app
 from hermes_host.frontends.http.server import listen
-from hermes_host.frontends.mcp.offer import ClientOffer
+from hermes_host.frontends.mcp.description import ClientOffer
 from hermes_host.tools.arguments import ArgumentRules
 from tests.support import reading
 

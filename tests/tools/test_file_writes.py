@@ -13,7 +13,7 @@ import pytest
 from hermes_host.frontends.mcp.elicitation import _form
 from hermes_host.frontends.ui import views
 from hermes_host.storage.user_files import FileChanged, replace_file
-from hermes_host.tools.diffs import MAX_DIFF_LENGTH, diff_of
+from hermes_host.tools.approvals.diffs import MAX_DIFF_LENGTH, diff_of
 from tests.support import run_program
 from tests.tools.test_approvals import Person
 

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from hermes_host.tools import rounds
 from hermes_host.tools.mcp import bodies, listening, messages
+from hermes_host.tools.servers import rounds
 from hermes_kernel.errors import ToolError, ToolFailed, ToolUnavailable
 from tests.support import reading, text_reply, until
 

@@ -10,20 +10,20 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from hermes_host.cells.clock import Clock
+from hermes_host.cells.context import HostContext
 from hermes_host.cells.deliverables import Deliverables
 from hermes_host.cells.events import Call, CallStart, Display, Event, Output
 from hermes_host.cells.history_recorder import CellRecord
-from hermes_host.cells.host_context import HostContext
 from hermes_host.cells.outcome import Stop
 from hermes_host.cells.output import OutputBuffer
 from hermes_host.cells.request import CellRequest, Owner
 from hermes_host.cells.result import Image
 from hermes_host.config.models import MIN_OUTPUT_BYTES, Config
-from hermes_host.config.redaction import RedactedStream
+from hermes_host.config.secrets.redaction import RedactedStream
 from hermes_host.launchers.base import StreamName
 from hermes_host.network.proxy import MAX_CONNECTIONS, ProxiedConnection
 from hermes_host.policy.budget import Ticket
-from hermes_host.tools.approvals import Approvals
+from hermes_host.tools.approvals.cell import Approvals
 from hermes_host.tools.records import CallRecord, preview
 from hermes_host.tools.tool_context import ToolContext
 

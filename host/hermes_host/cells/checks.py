@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import islice
 
 from hermes_host.cells.cell import Cell
-from hermes_host.cells.host_context import HostContext
+from hermes_host.cells.context import HostContext
 from hermes_host.cells.outcome import CellOutcome, items_of
-from hermes_host.cells.planted import PlantedFiles
+from hermes_host.cells.protected_files import PlantedFiles
 from hermes_host.checks.checker import Checker
 from hermes_host.checks.hints import (
     Failure,
@@ -24,7 +24,7 @@ from hermes_host.kernels.namespace import Namespace
 from hermes_host.tasks import unless
 from hermes_kernel.errors import BudgetExceeded
 from hermes_kernel.text import clean
-from hermes_stubs.findings import Finding, report
+from hermes_stubs.check.findings import Finding, report
 
 # The longest that a check waits for listings. A quarter of the cell's timeout, if that is less.
 _LISTING_SECONDS = 3.0

@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from hermes_host.cells.context import HostContext
 from hermes_host.cells.events import Emit, Event
-from hermes_host.cells.host_context import HostContext
 from hermes_host.cells.result import Log, json_size, to_json
 from hermes_host.errors import HostError
 from hermes_host.kernels import messages

@@ -6,7 +6,7 @@ from typing import Any
 from hermes_host.cells.request import CellRequest, Owner
 from hermes_host.cells.result import CellResult, Log
 from hermes_host.config.models import Config
-from hermes_host.config.redaction import Redactor
+from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.launchers.base import StreamName
 from hermes_host.storage.artifacts import Artifact
 from hermes_host.tools.records import CallRecord

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from hermes_host.cells.host_context import HostContext
+from hermes_host.cells.context import HostContext
 from hermes_host.cells.lifecycle import close_cell, open_cell, run_cell
 from hermes_host.cells.request import CellRequest, Owner
 from hermes_host.cells.result import CellResult

@@ -12,7 +12,7 @@ from typing import Any
 from hermes_host.cells.request import CellRequest, Origin, Owner
 from hermes_host.cells.result import CellResult
 from hermes_host.config.models import Config
-from hermes_host.config.redaction import Redactor
+from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.network.proxy import ProxiedConnection
 from hermes_host.storage.history.writer import Writer
 from hermes_host.tasks import run_cpu_bound

@@ -10,7 +10,7 @@ from typing import IO
 
 from hermes_host.cells.redraws import Redraws
 from hermes_host.cells.result import json_size
-from hermes_host.config.redaction import RedactedStream, Redactor
+from hermes_host.config.secrets.redaction import RedactedStream, Redactor
 from hermes_host.launchers.base import StreamName
 from hermes_kernel.text import encode, head_and_tail
 

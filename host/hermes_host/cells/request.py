@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from hermes_host.errors import SessionError
 from hermes_host.policy.budget import Spending
-from hermes_host.tools.questions import Approver
+from hermes_host.tools.approvals.requests import Approver
 from hermes_kernel.codec.variables import Encoded
 
 MAX_CODE_BYTES = 4 * 1024 * 1024
@@ -52,7 +52,7 @@ class CellRequest:
     inputs: Encoded | None = field(default=None, repr=False)
     """Variables to set before the code runs."""
     program: Mapping[str, Any] | None = None
-    """For `hermes_kernel.programs`, if the code is a script or a command."""
+    """For `hermes_kernel.execution.programs`, if the code is a script or a command."""
     spending: Spending = field(default_factory=Spending)
     """Cells that share one budget share this."""
     share: int = 1

@@ -4,14 +4,14 @@ from contextvars import Context
 from typing import Any
 
 from hermes_host.cells.cell import Cell
+from hermes_host.cells.context import HostContext
 from hermes_host.cells.deliverables import Delivery, deliver
 from hermes_host.cells.events import Display
-from hermes_host.cells.host_context import HostContext
 from hermes_host.cells.output import strip_ansi
 from hermes_host.cells.request import Owner
 from hermes_host.cells.stored import StoredForCells
 from hermes_host.cells.tables import Tables
-from hermes_host.config.redaction import RedactedStream, redacted_result
+from hermes_host.config.secrets.redaction import RedactedStream, redacted_result
 from hermes_host.errors import InstallsAreOff, LaunchError
 from hermes_host.kernels import messages
 from hermes_host.kernels.connection import KernelConnection

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from hermes_host.cells.cell import Cell
-from hermes_host.cells.host_context import HostContext
+from hermes_host.cells.context import HostContext
 from hermes_host.errors import HostError
 from hermes_host.kernels import messages
 from hermes_host.launchers.base import KernelOptions

@@ -7,7 +7,7 @@ from hermes_host.cells.cell import Cell
 from hermes_host.cells.outcome import CellOutcome
 from hermes_host.cells.output import strip_ansi
 from hermes_host.cells.result import CellResult, KernelState
-from hermes_host.config.redaction import Redactor
+from hermes_host.config.secrets.redaction import Redactor
 from hermes_kernel.text import clean
 
 

@@ -5,14 +5,14 @@ from html import escape
 from weakref import WeakSet
 
 from hermes_host.cells.cell import Cell
-from hermes_host.cells.host_context import HostContext
+from hermes_host.cells.context import HostContext
 from hermes_host.cells.output import printable
 from hermes_host.config.models import CodeExecution
 from hermes_host.errors import ConfigError
 from hermes_host.policy.budget import Ticket
 from hermes_host.tools.finder import Finder
 from hermes_host.tools.records import CallRecord, ToolStatus, preview
-from hermes_kernel.wire import MAX_QUERY_LENGTH
+from hermes_kernel.channel.wire import MAX_QUERY_LENGTH
 from hermes_stubs.names import bare_name, identifier
 from hermes_stubs.search import summary
 from hermes_stubs.spec import HOST, ToolId

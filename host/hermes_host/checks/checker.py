@@ -11,10 +11,10 @@ from hermes_host.kernels.namespace import Namespace
 from hermes_host.storage.folders import RuntimeFolder
 from hermes_host.tasks import run_cpu_bound
 from hermes_host.tools.catalog import Catalog
-from hermes_stubs import findings
-from hermes_stubs.cell_source import read_cell
-from hermes_stubs.findings import Finding
-from hermes_stubs.scan import certain_uses
+from hermes_stubs.check import findings
+from hermes_stubs.check.cell_source import read_cell
+from hermes_stubs.check.findings import Finding
+from hermes_stubs.check.scan import certain_uses
 
 Level = Literal["off", "syntax", "types", "strict"]
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from hermes_stubs import fixed
+from hermes_stubs.render import fixed
 from hermes_stubs.spec import ToolId
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from hermes_host.errors import HostError
 from hermes_host.processes.child import Child, describe_exit
 from hermes_host.processes.reaper import Reaper
-from hermes_stubs.scope import MODULE
+from hermes_stubs.check.scope import MODULE
 
 DEADLINE_SECONDS = 60.0
 MISSING = "Type checks need mypy. Install the extra: pip install '.[check]'."

@@ -9,13 +9,14 @@ from hermes_host.errors import ConfigError
 from hermes_host.policy import gate
 from hermes_host.tools import targets
 from hermes_host.tools.catalog import Catalog
-from hermes_host.tools.server import Server
+from hermes_host.tools.servers.server import Server
 from hermes_host.tools.tool import Tool
-from hermes_stubs import findings, fixed
-from hermes_stubs.findings import Finding
-from hermes_stubs.parameters import parameters
-from hermes_stubs.scan import Use
-from hermes_stubs.scope import ToolRef
+from hermes_stubs.check import findings
+from hermes_stubs.check.findings import Finding
+from hermes_stubs.check.scan import Use
+from hermes_stubs.check.scope import ToolRef
+from hermes_stubs.render import fixed
+from hermes_stubs.schema.parameters import parameters
 from hermes_stubs.spec import HOST, ToolId
 
 

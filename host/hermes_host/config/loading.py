@@ -9,14 +9,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from hermes_host.config import clients, entries
-from hermes_host.config.dialects import OURS, claude
-from hermes_host.config.dialects.base import RawEntry
+from hermes_host.config.clients import claude, entries, finding
+from hermes_host.config.clients.base import RawEntry
+from hermes_host.config.clients.dialects import OURS
 from hermes_host.config.documents import parse_document, repeated_keys
 from hermes_host.config.keys import Findings, explain, lookup, shape, shown
 from hermes_host.config.models import CodeExecution, Config, ServerConfig
 from hermes_host.config.notebook import overlaid, with_notebook_defaults
-from hermes_host.config.variables import Read, Unusable, Variables
+from hermes_host.config.secrets.variables import Read, Unusable, Variables
 from hermes_host.errors import ConfigError
 
 _ONLY_HERMES = ("mode", "kernel_mode")
@@ -102,7 +102,7 @@ class Loader:
         elif path in self._had_content:
             raise ConfigError(f"The config {path} has become empty.")
         for keys in repeated_keys(document):
-            if shape(keys[0]) in {*clients.SECTIONS, "codeexecution", "mcpconfig"}:
+            if shape(keys[0]) in {*finding.SECTIONS, "codeexecution", "mcpconfig"}:
                 place = ".".join(map(shown, keys))
                 raise ConfigError(f"{path}: {place} is given twice. Merge the two into one.")
         return document
@@ -164,7 +164,7 @@ class Loader:
     def _take_over(self, path: Path, variables: Variables) -> None:
         document = self._documents[path]
         count = self._take_servers(document, path, self._beside(path, variables), is_main=False)
-        if not (count or clients.is_for_rules(path)):
+        if not (count or finding.is_for_rules(path)):
             self._notes.append(f"mcp_config: {path} names no servers.")
         policy = [lookup(document, "code_execution", key) for key in ("grants", "read_only")]
         if any(policy) or lookup(document, "mcp_config"):
@@ -176,7 +176,7 @@ class Loader:
     def _take_servers(
         self, document: Mapping[str, Any], path: Path | None, variables: Variables, *, is_main: bool
     ) -> int:
-        if project := path and clients.project_of(path):
+        if project := path and finding.project_of(path):
             variables = replace(variables, folder=project, workspace=project)
         if plugin := path and claude.plugin_root(path):
             values = {**variables.values, "CLAUDE_PLUGIN_ROOT": str(plugin)}
@@ -214,14 +214,14 @@ class Loader:
         listed: list[tuple[RawEntry, Path | None]] = [
             (raw, self._workspace)
             for section in claude.sections_for(document, self._workspace)
-            for raw in clients.find_entries(section, path, found)
+            for raw in finding.find_entries(section, path, found)
         ]
-        listed += [(raw, None) for raw in clients.find_entries(document, path, found)]
+        listed += [(raw, None) for raw in finding.find_entries(document, path, found)]
         for other, rules in self._documents.items():
             sections = list(claude.sections_for(rules, self._workspace))
             for raw, _ in listed:
                 if other != path:
-                    clients.apply_rules_of(rules, other, raw)
+                    finding.apply_rules_of(rules, other, raw)
                 for section in sections:
                     claude.withhold(section, raw)
         return listed

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from hermes_host.config import clients, entries
+from hermes_host.config.clients import entries, finding
 from hermes_host.config.keys import Findings, explain
 from hermes_host.config.models import CodeExecution, ServerConfig
-from hermes_host.config.variables import Variables, verbatim
+from hermes_host.config.secrets.variables import Variables, verbatim
 from hermes_host.errors import ConfigError, SessionError
 
 MAX_IDENTITY_LENGTH = 256
@@ -86,7 +86,7 @@ def _with_servers(scope: SessionScope, given: Any) -> SessionScope:
     found, here, servers = Findings(), Path.cwd(), {}
     # A user may have typed these values, so `${NAME}` must not read the host's variables.
     variables = Variables(_read_nothing, set(), {}, here, here)
-    for raw in clients.find_entries({"mcp_servers": verbatim(given)}, None, found):
+    for raw in finding.find_entries({"mcp_servers": verbatim(given)}, None, found):
         servers[raw.name] = server = entries.read_entry(raw, variables, found)
         if server.problem:
             found.errors.append(f"{raw.place}: {server.problem}.")

@@ -6,7 +6,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from hermes_host.config import entries
+from hermes_host.config.clients import entries
 from hermes_host.config.models import CodeExecution, Config, ServerConfig
 from hermes_host.config.narrowing import narrowed_settings
 from hermes_host.config.scope import SessionScope

@@ -14,7 +14,7 @@ from hermes_host.config.loading import Loader
 from hermes_host.config.models import Config
 from hermes_host.config.narrowing import narrowed
 from hermes_host.config.notebook import ForNotebook
-from hermes_host.config.redaction import Redactor
+from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.errors import ConfigError
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | Config | ForNotebook | None

@@ -15,7 +15,7 @@ import platformdirs
 from hermes_host.config.source import ConfigSource, find_config
 from hermes_host.errors import HostError, NotFound
 from hermes_host.notebook import attach_server
-from hermes_host.tools.pending import STALE, check_answer
+from hermes_host.tools.approvals.pending import STALE, check_answer
 
 _ANSWER_SECONDS = 10.0
 _MAX_ANSWER_BYTES = 256 * 1024 * 1024

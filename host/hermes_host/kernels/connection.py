@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import zmq
 
-from hermes_host.config.redaction import Redactor
+from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.errors import HostError, LaunchError
 from hermes_host.kernels import descriptors, messages
 from hermes_host.kernels.namespace import Namespace
@@ -34,8 +34,8 @@ from hermes_host.processes.child import describe_exit
 from hermes_host.sandbox.confinement import Confinement
 from hermes_host.storage.folders import remove_folder
 from hermes_host.tasks import first_of
+from hermes_kernel.channel.wire import CHUNK_BYTES
 from hermes_kernel.errors import BadRequest
-from hermes_kernel.wire import CHUNK_BYTES
 
 if TYPE_CHECKING:
     from jupyter_client.session import Session as JupyterSession

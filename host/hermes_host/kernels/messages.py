@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from hermes_host.tools.targets import Target
-from hermes_kernel import wire
+from hermes_kernel.channel import wire
 from hermes_kernel.errors import BadRequest
 from hermes_stubs.spec import ToolId
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Self, cast
 
-from hermes_stubs.scope import Meaning, ToolRef
+from hermes_stubs.check.scope import Meaning, ToolRef
 
 _MAX_NAMES = 20_000
 _MAX_NAME_LENGTH = 200

@@ -2,7 +2,7 @@
 
 Each message is parsed and checked, since the kernel is untrusted. A valid request then runs as a
 task of its own, and gets one reply even if it fails or is cancelled. Known secrets are redacted
-from every reply. `hermes_kernel/wire.py` describes the messages.
+from every reply. `hermes_kernel/channel/wire.py` describes the messages.
 
 The socket is not told when a caller leaves. A request is cancelled when its caller sends `cancel`,
 when its cell is stopped or ends, or when the server closes.
@@ -17,11 +17,12 @@ from typing import Any, NamedTuple, Protocol
 
 import zmq
 
-from hermes_host.config.redaction import Redactor
+from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.kernels import messages
 from hermes_host.kernels.sockets import Chunk, LoopSocket
 from hermes_host.tasks import Tasks, is_large_request, run_cpu_bound
-from hermes_kernel import errors, wire
+from hermes_kernel import errors
+from hermes_kernel.channel import wire
 
 MAX_OPEN_REQUESTS = 1024
 MAX_OPEN_BYTES = 512 * 1024 * 1024

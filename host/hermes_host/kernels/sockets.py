@@ -23,7 +23,7 @@ from socket import SOMAXCONN
 
 import zmq
 
-from hermes_kernel.wire import MAX_REQUEST_BYTES
+from hermes_kernel.channel.wire import MAX_REQUEST_BYTES
 
 MAX_MESSAGE_BYTES = 2 * MAX_REQUEST_BYTES
 """The margin lets a request that is only somewhat too large get an answer that says so."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from hermes_host.config.models import Config
-from hermes_host.config.redaction import Redactor
+from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.sandbox.confinement import Confinement
 from hermes_host.sandbox.spec import Labelled
 

@@ -5,7 +5,7 @@ import site as python_site
 from collections.abc import Callable
 from pathlib import Path
 
-from hermes_host.config.variables import parse_env_file
+from hermes_host.config.secrets.variables import parse_env_file
 from hermes_host.errors import LaunchError
 from hermes_host.launchers.base import LaunchContext
 from hermes_host.launchers.python.interpreters import Interpreter

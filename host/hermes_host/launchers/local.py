@@ -11,14 +11,14 @@ from hermes_host.errors import LaunchError
 from hermes_host.launchers.base import LaunchContext, Launched, LaunchRequest
 from hermes_host.launchers.freshness import fingerprint, still_holds
 from hermes_host.launchers.local_launch import prepare_launch
-from hermes_host.launchers.python.packages import Packages
+from hermes_host.launchers.packages.layers import Packages
 from hermes_host.launchers.sandbox_spec import spec_for
 from hermes_host.processes.reaper import Reaper
-from hermes_host.sandbox.backends import prepare
+from hermes_host.sandbox.backends.selection import prepare
 from hermes_host.sandbox.confinement import Confinement
 
 if TYPE_CHECKING:
-    from hermes_host.launchers.python.supplier import Supplier
+    from hermes_host.launchers.packages.supplier import Supplier
 
 
 class LocalLauncher:
@@ -75,6 +75,6 @@ class LocalLauncher:
 
     def _supplier(self, packages: Packages) -> "Supplier":
         # Late, since most kernels need nothing installed and should not wait for its imports.
-        from hermes_host.launchers.python.supplier import Supplier
+        from hermes_host.launchers.packages.supplier import Supplier
 
         return Supplier(packages, self._reaper)

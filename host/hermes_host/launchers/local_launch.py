@@ -17,7 +17,7 @@ from hermes_host.launchers.python.interpreters import Interpreter
 from hermes_host.launchers.sandbox_spec import spec_for
 from hermes_host.processes.child import Child, Receiver
 from hermes_host.processes.reaper import Reaper
-from hermes_host.sandbox.backends import prepare, working_folder
+from hermes_host.sandbox.backends.selection import prepare, working_folder
 from hermes_host.sandbox.paths import trace
 from hermes_host.sandbox.process import Sandbox, run_to_the_end
 from hermes_host.sandbox.spec import SandboxSpec

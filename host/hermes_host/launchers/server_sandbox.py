@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hermes_host.launchers.git_repositories import Repository
-from hermes_host.sandbox.backends import prepare
+from hermes_host.sandbox.backends.selection import prepare
 from hermes_host.sandbox.expiry import Expiry
 from hermes_host.sandbox.file_search import FileSearch
 from hermes_host.sandbox.paths import file_identity, inside, trace

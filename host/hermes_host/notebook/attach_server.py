@@ -14,12 +14,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hermes_host.cells.host_context import HostContext
+from hermes_host.cells.context import HostContext
 from hermes_host.errors import HostError
 from hermes_host.sessions.session import Session
 from hermes_host.storage.folders import remove_folder
 from hermes_host.tasks import Tasks, first_of
-from hermes_host.tools.pending import PendingApproval
+from hermes_host.tools.approvals.pending import PendingApproval
 
 if TYPE_CHECKING:  # Slow to import, and most hosts are never attached to.
     from hermes_host.notebook.attachment import Attachment

@@ -5,8 +5,8 @@ import warnings
 from contextlib import aclosing
 from functools import partial
 
+from hermes_host.cells.context import HostContext
 from hermes_host.cells.events import End
-from hermes_host.cells.host_context import HostContext
 from hermes_host.cells.output import printable
 from hermes_host.cells.request import CellRequest, Origin
 from hermes_host.cells.result import CellResult, writes_in_words

@@ -22,7 +22,7 @@ from hermes_host.notebook.sockets import Message
 from hermes_host.notebook.supervisor import EXIT_SECONDS, NotebookSupervisor
 from hermes_host.policy.budget import Spending
 from hermes_host.storage.artifacts import Artifact
-from hermes_host.tools.questions import ApprovalRequest, Unanswered
+from hermes_host.tools.approvals.requests import ApprovalRequest, Unanswered
 
 _INSTALL = "`hermes-kernel install "
 _request = partial(

@@ -4,14 +4,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, ClassVar
 
-from hermes_host.config.redaction import Redactor
+from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.kernels import messages
 from hermes_host.kernels.connection import KernelConnection, KernelError
 from hermes_host.kernels.request import KernelRequest, Reply
 from hermes_host.kernels.rpc import MAX_OPEN_REQUESTS, RpcServer
 from hermes_host.notebook.request import Request
 from hermes_host.notebook.sockets import Message
-from hermes_kernel import wire
+from hermes_kernel.channel import wire
 from hermes_kernel.errors import BadRequest
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from hermes_host.notebook.request import Request
 from hermes_host.notebook.sockets import Message
-from hermes_host.tools.questions import Approval, ApprovalRequest, Unanswered
+from hermes_host.tools.approvals.requests import Approval, ApprovalRequest, Unanswered
 
 HOST_MARK = "┃ "
 CELL_MARK = "(from the cell) "

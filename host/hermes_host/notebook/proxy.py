@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from hermes_host.cells.cell import Cell
+from hermes_host.cells.context import HostContext
 from hermes_host.cells.events import Display
-from hermes_host.cells.host_context import HostContext
 from hermes_host.cells.request import Owner
 from hermes_host.cells.router import RequestRouter
-from hermes_host.config.redaction import Redactor
+from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.errors import HostError
 from hermes_host.kernels import messages
 from hermes_host.launchers.base import StreamName

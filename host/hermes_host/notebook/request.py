@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from hermes_host.cells.output import strip_ansi
-from hermes_host.config.redaction import RedactedStream, Redactor
+from hermes_host.config.secrets.redaction import RedactedStream, Redactor
 from hermes_host.launchers.base import StreamName
 from hermes_host.notebook.sockets import JupyterSockets, Message
 

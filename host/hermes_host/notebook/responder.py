@@ -9,7 +9,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from importlib.metadata import version
 
-from hermes_host.config.redaction import Redactor
+from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.notebook.prompts import Prompts
 from hermes_host.notebook.request import OutputBatcher, Request
 from hermes_host.notebook.sockets import JupyterSockets, Message

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 from pathlib import Path
 
-from hermes_host.cells.host_context import HostContext
+from hermes_host.cells.context import HostContext
 from hermes_host.errors import HostError
 from hermes_host.kernels.connection import Receiver
 from hermes_host.kernels.outdated import new_sandbox_warning, why_outdated

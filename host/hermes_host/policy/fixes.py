@@ -13,7 +13,7 @@ from hermes_host.config.models import CodeExecution, Config
 from hermes_host.config.rules import Rule
 from hermes_host.config.selectors import matches, restricts
 from hermes_host.policy import gate
-from hermes_host.policy.standing import Subject
+from hermes_host.policy.tool_policy import Subject
 
 
 @dataclass(frozen=True)

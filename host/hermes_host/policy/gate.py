@@ -28,13 +28,13 @@ from hermes_host.config.hosts import NetworkAccess
 from hermes_host.config.models import Config
 from hermes_host.config.narrowing import EXPLANATION
 from hermes_host.config.rules import Rule
-from hermes_host.policy import new_hosts, standing
+from hermes_host.policy import new_hosts, tool_policy
 from hermes_host.policy.budget import Cost, Ticket
 from hermes_host.policy.matching import Proposal
 from hermes_host.policy.refusal import Refusal, blocked
-from hermes_host.policy.standing import Standing, Subject, standing_of
+from hermes_host.policy.tool_policy import Standing, Subject, standing_of
 from hermes_host.policy.urls import declares_a_url
-from hermes_stubs.schemas import Schema
+from hermes_stubs.schema.schemas import Schema
 
 _RULES_SHOWN = 8
 _OTHERWISE = "grants.otherwise: ask"
@@ -121,7 +121,7 @@ def not_approved(name: str, because: str, why: str) -> Refusal:
 def check_server(config: Config, server: str, name: str) -> Refusal | None:
     """The parts of checks 3 and 4 that need no connection."""
     for layer, more in _layers(config):
-        if refusal := standing.check_server(layer, server, name):
+        if refusal := tool_policy.check_server(layer, server, name):
             return refusal.adding(more)
     return None
 

@@ -11,7 +11,7 @@ from hermes_host.config.conditions import RealPath, starts_of, wanted_instead
 from hermes_host.config.rules import Rule
 from hermes_host.config.text_patterns import comparable_start
 from hermes_host.policy.urls import Url, find_urls
-from hermes_stubs.schemas import Schema, alternatives, keyword, parts_of, properties_of
+from hermes_stubs.schema.schemas import Schema, alternatives, keyword, parts_of, properties_of
 
 _OMITTED: Any = object()
 """Of no type that a test can judge."""

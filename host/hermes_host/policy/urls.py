@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from hermes_host.config.conditions import host_of
 from hermes_host.config.hosts import HostAndPort
-from hermes_stubs.schemas import Schema, alternatives, listed, parts_of, properties_of
+from hermes_stubs.schema.schemas import Schema, alternatives, listed, parts_of, properties_of
 
 _URL_FORMATS = ("uri", "url", "iri", "uri-reference", "iri-reference", "uri-template")
 _URL_WORD = re.compile(r"(?:(?<!\bc)urls?|\b(?:ur|ir)is?|\bhrefs?)(?: (?:to|or|list|string)\b.*)?$")

@@ -5,7 +5,7 @@ import ipaddress
 import json
 from contextlib import suppress
 
-from hermes_host.config.redaction import RedactedStream, Redactor
+from hermes_host.config.secrets.redaction import RedactedStream, Redactor
 from hermes_host.launchers.base import StreamName
 
 MAX_CHARACTERS = 64_000

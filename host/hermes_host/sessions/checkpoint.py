@@ -6,7 +6,7 @@ import secrets
 from contextlib import closing, suppress
 from pathlib import Path
 
-from hermes_host.cells.host_context import HostContext
+from hermes_host.cells.context import HostContext
 from hermes_host.errors import HostError
 from hermes_host.kernels import transfer
 from hermes_host.kernels.connection import KernelConnection

@@ -4,13 +4,13 @@ import shlex
 import time
 from dataclasses import replace
 
-from hermes_host.cells.host_context import HostContext
+from hermes_host.cells.context import HostContext
 from hermes_host.cells.outcome import STOPPED_EARLY
 from hermes_host.cells.result import CellResult, KernelState
 from hermes_host.config.models import Config
 from hermes_host.kernels.connection import KernelConnection
 from hermes_host.sessions.handle import SPILL_PLACE, CellHandle
-from hermes_host.tools.pending import PendingApproval
+from hermes_host.tools.approvals.pending import PendingApproval
 
 
 async def interim_result(

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 
-from hermes_host.cells.host_context import HostContext, SessionContext
+from hermes_host.cells.context import HostContext, SessionContext
 from hermes_host.cells.request import Owner
 from hermes_host.config.scope import SessionScope
 from hermes_host.errors import SessionError

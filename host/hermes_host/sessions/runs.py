@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
+from hermes_host.cells.context import HostContext
 from hermes_host.cells.events import End, Event
-from hermes_host.cells.host_context import HostContext
 from hermes_host.cells.request import CellRequest, Origin
 from hermes_host.cells.result import CellResult
 from hermes_host.errors import SessionError
@@ -20,7 +20,7 @@ from hermes_host.sessions.pool import Pool
 from hermes_host.sessions.session import Session
 from hermes_host.storage.notebooks import CodeCell, read_notebook
 from hermes_host.storage.scripts import metadata_of
-from hermes_host.tools.questions import Approver
+from hermes_host.tools.approvals.requests import Approver
 from hermes_kernel.text import clip
 
 MAX_STEPS = 32

@@ -16,8 +16,8 @@ from hermes_host.sessions.handle import CellHandle
 from hermes_host.sessions.interim import interim_result
 from hermes_host.sessions.runner import Runner
 from hermes_host.storage.snapshots import Snapshot
+from hermes_host.tools.approvals.requests import Approver
 from hermes_host.tools.methods import ToolMethods
-from hermes_host.tools.questions import Approver
 
 MAX_QUEUED_CELLS = 256
 

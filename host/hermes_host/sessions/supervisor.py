@@ -5,7 +5,7 @@ import shutil
 import time
 from pathlib import Path
 
-from hermes_host.cells.host_context import HostContext
+from hermes_host.cells.context import HostContext
 from hermes_host.cells.router import RequestRouter
 from hermes_host.config.models import Config
 from hermes_host.errors import HostError, LaunchError

@@ -4,7 +4,7 @@ import keyword
 from collections.abc import Mapping
 from typing import Any
 
-from hermes_host.cells.host_context import HostContext
+from hermes_host.cells.context import HostContext
 from hermes_host.errors import NotFound, SessionError
 from hermes_host.kernels import transfer
 from hermes_host.sessions.runner import Runner

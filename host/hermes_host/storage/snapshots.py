@@ -16,7 +16,7 @@ from pathlib import Path
 from hermes_host.config.models import Config
 from hermes_host.errors import HostError, NotFound
 from hermes_host.storage.quota import Draft, QuotaFolder
-from hermes_kernel.wire import CHUNK_BYTES
+from hermes_kernel.channel.wire import CHUNK_BYTES
 
 FORMAT = 1
 

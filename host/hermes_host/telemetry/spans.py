@@ -10,8 +10,8 @@ from hermes_host.cells.events import Start
 from hermes_host.cells.result import CellResult
 from hermes_host.telemetry.logs import as_shown, name_of
 from hermes_host.tools import definition
-from hermes_host.tools.link import trace_fields
 from hermes_host.tools.records import CallRecord
+from hermes_host.tools.servers.base import trace_fields
 from hermes_stubs.spec import HOST
 
 _tracer = trace.get_tracer("hermes_host", version("hermes-kernel"))

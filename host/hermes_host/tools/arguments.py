@@ -12,9 +12,9 @@ import jsonschema_rs
 from hermes_host.tools.schema_as_meant import as_meant
 from hermes_host.tools.undeclared import DeclaredKeys, Stray
 from hermes_kernel.arguments import MAX_ARGUMENT_DEPTH, Unsendable
+from hermes_kernel.channel.wire import pack
 from hermes_kernel.text import clip
-from hermes_kernel.wire import pack
-from hermes_stubs.parameters import parameters
+from hermes_stubs.schema.parameters import parameters
 
 _INTEGERS = range(-(2**63), 2**64)
 _FULLY_EXPLAINED_BYTES = 10_000

@@ -17,16 +17,16 @@ from hermes_host.policy.refusal import Refusal
 from hermes_host.policy.urls import Url, find_urls
 from hermes_host.tasks import is_large_request, run_cpu_bound
 from hermes_host.tools import file_writes
-from hermes_host.tools.approvals import Approvals, Batch, Consent, Item
+from hermes_host.tools.approvals.cell import Approvals, Batch, Consent, Item
+from hermes_host.tools.approvals.requests import NotApproved
 from hermes_host.tools.catalog import Catalog, Entry
 from hermes_host.tools.file_writes import FileChange, InspectWrite, changed_meanwhile
-from hermes_host.tools.link import SessionExpired
-from hermes_host.tools.questions import NotApproved
 from hermes_host.tools.records import CallRecord, Verdict
 from hermes_host.tools.refusals import GateRefusal, WithheldTool, enforce, error_for
-from hermes_host.tools.rounds import until_complete
+from hermes_host.tools.servers.base import SessionExpired
+from hermes_host.tools.servers.rounds import until_complete
+from hermes_host.tools.servers.throttle import Throttle
 from hermes_host.tools.targets import Target
-from hermes_host.tools.throttle import Throttle
 from hermes_host.tools.tool import Answer, Result, Send, Tool
 from hermes_kernel.errors import (
     InvalidArguments,
@@ -36,7 +36,7 @@ from hermes_kernel.errors import (
     ToolUnavailable,
 )
 from hermes_kernel.text import clip
-from hermes_stubs.signatures import signature
+from hermes_stubs.render.signatures import signature
 
 _MAX_RECORDED_ERROR_BYTES = 2000
 _MAX_ERROR_BYTES = 100_000

@@ -13,20 +13,20 @@ from hermes_host.config.models import Config, ServerConfig
 from hermes_host.config.source import ConfigView
 from hermes_host.errors import ConfigError
 from hermes_host.policy import gate
-from hermes_host.policy.standing import Subject
+from hermes_host.policy.tool_policy import Subject
 from hermes_host.processes.confined import ConfinedProcess
 from hermes_host.processes.reaper import Reaper
 from hermes_host.tasks import Tasks, run_cpu_bound
 from hermes_host.tools import file_writes, targets
 from hermes_host.tools.inventory import Inventory
-from hermes_host.tools.likeness import Likeness
-from hermes_host.tools.link import Connector, Endpoint
 from hermes_host.tools.mcp.connect import connect
 from hermes_host.tools.observations import Observations
 from hermes_host.tools.refusals import enforce, error_for
-from hermes_host.tools.server import QUICK_TOOLS, Server
+from hermes_host.tools.search.semantic import Likeness
+from hermes_host.tools.servers.base import Connector, Endpoint
+from hermes_host.tools.servers.server import QUICK_TOOLS, Server
+from hermes_host.tools.servers.throttle import Throttle
 from hermes_host.tools.targets import Target
-from hermes_host.tools.throttle import Throttle
 from hermes_host.tools.tool import Tool
 from hermes_kernel.errors import ToolError, ToolUnavailable
 from hermes_stubs.names import bare_name, nearest

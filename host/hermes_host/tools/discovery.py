@@ -10,14 +10,14 @@ from hermes_host.tools.finder import Finder, brief
 from hermes_host.tools.inventory import Inventory
 from hermes_host.tools.records import ToolStatus
 from hermes_host.tools.refusals import GateRefusal, WithheldTool, enforce
-from hermes_host.tools.server import QUICK_TOOLS
+from hermes_host.tools.servers.server import QUICK_TOOLS
 from hermes_host.tools.targets import Member, Target, servers_named, target_named
 from hermes_host.tools.templates import fixed_interface
 from hermes_kernel.errors import ToolDenied
-from hermes_stubs import built_in, description, signatures
-from hermes_stubs.fixed import HELPERS
 from hermes_stubs.names import identifier, prefix
-from hermes_stubs.source import stub_source
+from hermes_stubs.render import built_in, description, signatures
+from hermes_stubs.render.fixed import HELPERS
+from hermes_stubs.render.source import stub_source
 from hermes_stubs.spec import HOST, ToolSpec
 from hermes_stubs.text import shorten
 

@@ -21,8 +21,8 @@ from hermes_host.tools.tool import Answer, Send, Tool
 from hermes_host.tools.tool_context import ToolContext, caller
 from hermes_kernel.errors import InvalidArguments
 from hermes_kernel.text import clip
-from hermes_stubs import fixed
 from hermes_stubs.names import identifier
+from hermes_stubs.render import fixed
 from hermes_stubs.spec import HOST, ToolId, ToolSpec
 
 Keywords = Callable[[dict[str, Any]], dict[str, Any]]

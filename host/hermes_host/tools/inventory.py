@@ -9,14 +9,14 @@ from hermes_host.config.rules import Rule, as_rule
 from hermes_host.config.selectors import matches, may_select_from, restricts, selects
 from hermes_host.policy import gate
 from hermes_host.policy.budget import Ticket
-from hermes_host.policy.standing import Subject, standing_of
+from hermes_host.policy.tool_policy import Subject, standing_of
 from hermes_host.policy.urls import declares_a_url
 from hermes_host.tools import file_writes
 from hermes_host.tools.finder import Finder
 from hermes_host.tools.records import ToolStatus
 from hermes_host.tools.tool import Tool
 from hermes_stubs.names import NameTable, nearest
-from hermes_stubs.schemas import parts_of, properties_of
+from hermes_stubs.schema.schemas import parts_of, properties_of
 from hermes_stubs.spec import HOST, ToolId, ToolSpec
 
 

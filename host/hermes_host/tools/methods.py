@@ -9,8 +9,8 @@ from hermes_host.tools import definition
 from hermes_host.tools.catalog import Catalog
 from hermes_host.tools.discovery import Discovery
 from hermes_host.tools.functions import function_tool, schema_tool
+from hermes_kernel.channel.wire import SEARCH_LIMIT, check_search
 from hermes_kernel.errors import ToolError
-from hermes_kernel.wire import SEARCH_LIMIT, check_search
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -1,7 +1,7 @@
 """Turns the gate's refusals into the exceptions that a cell sees."""
 
 from hermes_host.policy.refusal import Refusal
-from hermes_host.policy.standing import Subject
+from hermes_host.policy.tool_policy import Subject
 from hermes_kernel.errors import BudgetExceeded, InvalidArguments, ToolDenied, ToolError
 
 

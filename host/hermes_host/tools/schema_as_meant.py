@@ -2,7 +2,13 @@
 
 from typing import Any
 
-from hermes_stubs.schemas import Schema, alternatives, listed, parts_of, required_without_default
+from hermes_stubs.schema.schemas import (
+    Schema,
+    alternatives,
+    listed,
+    parts_of,
+    required_without_default,
+)
 
 _ONE = ("items", "additionalProperties", "additionalItems", "then", "else")
 _LISTS = ("allOf", "anyOf", "oneOf", "prefixItems", "items")

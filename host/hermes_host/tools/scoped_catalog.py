@@ -11,7 +11,7 @@ from hermes_host.config.scoped_source import ScopedSource
 from hermes_host.tools.catalog import Catalog
 from hermes_host.tools.inventory import Inventory
 from hermes_host.tools.observations import Observations
-from hermes_host.tools.throttle import Throttle
+from hermes_host.tools.servers.throttle import Throttle
 from hermes_host.tools.tool import Tool
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from hermes_host.policy.standing import Subject
+from hermes_host.policy.tool_policy import Subject
 from hermes_host.policy.urls import has_url_formats
 from hermes_host.tools.arguments import ArgumentRules
 from hermes_stubs.spec import ToolSpec

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from hermes_stubs import schemas
-from hermes_stubs.parameters import meant_as
-from hermes_stubs.schemas import Schema
+from hermes_stubs.schema import schemas
+from hermes_stubs.schema.parameters import meant_as
+from hermes_stubs.schema.schemas import Schema
 
 _MAX_PARTS = 200
 

@@ -5,8 +5,8 @@ from typing import Any
 import zmq
 from traitlets import Type
 
-from hermes_kernel import wire
-from hermes_kernel.app import HermesApp
+from hermes_kernel.channel import wire
+from hermes_kernel.ipython.app import HermesApp
 from hermes_kernel.notebook import channel
 from hermes_kernel.notebook.kernel import NotebookKernel
 

@@ -8,7 +8,7 @@ import os
 import sys
 from typing import Any
 
-from hermes_kernel import rpc, wire
+from hermes_kernel.channel import rpc, wire
 
 _PART_BYTES = wire.MAX_REQUEST_BYTES // 2
 

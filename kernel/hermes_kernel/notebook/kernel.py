@@ -11,14 +11,16 @@ from typing import Any
 from ipykernel.ipkernel import IPythonKernel
 from traitlets import Type
 
-from hermes_kernel import calling, tickets, tracebacks
+from hermes_kernel import calling
+from hermes_kernel.channel import tickets
+from hermes_kernel.execution import tracebacks
 from hermes_kernel.failures import failures
-from hermes_kernel.kernel import HermesKernel
+from hermes_kernel.ipython.kernel import HermesKernel
+from hermes_kernel.ipython.streams import are_usable
 from hermes_kernel.notebook import channel, streams
 from hermes_kernel.notebook.progress import Progress
 from hermes_kernel.notebook.shell import ZMQInteractiveShell
-from hermes_kernel.streams import are_usable
-from hermes_kernel.survey import installed_packages
+from hermes_kernel.state.inspection import installed_packages
 from hermes_kernel.text import clean
 
 _END_OF_INPUT = "\x04"

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 
 from IPython.display import publish_display_data
 
-from hermes_kernel import calling, tickets
+from hermes_kernel import calling
+from hermes_kernel.channel import tickets
 
 _REDRAW_SECONDS = 0.1
 

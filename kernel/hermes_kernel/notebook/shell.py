@@ -13,9 +13,12 @@ from ipykernel import zmqshell
 from IPython.core import oinspect
 from traitlets import Instance, Type
 
-from hermes_kernel import errors, magics, module, tickets, tracebacks
+from hermes_kernel import errors, module
+from hermes_kernel.channel import tickets
+from hermes_kernel.execution import tracebacks
+from hermes_kernel.ipython import magics
+from hermes_kernel.ipython.transformer import Transformer
 from hermes_kernel.stub import Stub
-from hermes_kernel.transformer import Transformer
 
 _OUR_FOLDER = os.path.dirname(errors.__file__) + os.sep
 _REMEMBERED_CELLS = 1000

@@ -11,7 +11,7 @@ import stat
 from collections.abc import Iterator
 from typing import BinaryIO, Literal
 
-from hermes_kernel import rpc
+from hermes_kernel.channel import rpc
 from hermes_kernel.errors import InvalidArguments, ToolError, ToolFailed
 from hermes_kernel.toolkit.conventions import (
     Answer,

@@ -1,1 +1,1 @@
-"""Writes signatures, descriptions and modules for tools."""
+"""Writes the source, signatures and descriptions that models and editors read."""

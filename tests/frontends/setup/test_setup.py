@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from hermes_host import Host
 from hermes_host.config.source import ConfigSource, default_config_path
 from hermes_host.frontends.cli import main
-from hermes_host.sandbox import backends
+from hermes_host.sandbox.backends import selection
 from tests.frontends.setup.homes import FILES, SECRET, furnish
 from tests.servers.handle import RawServer
 from tests.support import PROGRAM, reading
@@ -237,7 +237,7 @@ def test_a_config_that_cells_could_write_is_refused(home):
 
 
 def test_it_says_before_any_change_that_no_sandbox_works(home, shop, monkeypatch):
-    for backend in backends.BACKENDS.values():
+    for backend in selection.BACKENDS.values():
         monkeypatch.setattr(backend, "problem", lambda _: "it is missing")
     path, before = furnish(home, "codex", shop)[0], contents(home)
     said = setup("codex", typed="n\nn\n", status=1)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests import far_sides
+from tests import remote_machines
 from tests.notebook.conftest import open_notebook, prefix  # noqa: F401
 
 FAR = ("command", "container", "ssh", "ray")
@@ -10,17 +10,17 @@ FAR = ("command", "container", "ssh", "ray")
 
 @pytest.fixture(scope="module")
 def sshd():
-    yield from far_sides.started(far_sides.Sshd)
+    yield from remote_machines.started(remote_machines.Sshd)
 
 
 @pytest.fixture(scope="module")
 def podman():
-    yield from far_sides.started(far_sides.Podman)
+    yield from remote_machines.started(remote_machines.Podman)
 
 
 @pytest.fixture(scope="module")
 def ray_cluster():
-    yield from far_sides.started(far_sides.RayCluster)
+    yield from remote_machines.started(remote_machines.RayCluster)
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def launcher(request, rig):
     if request.param == "ray":
         request.getfixturevalue("on_ray")
     elif request.param == "command":
-        rig.configure(launcher=far_sides.COMMAND)
+        rig.configure(launcher=remote_machines.COMMAND)
     elif request.param != "local":
         far_side = request.getfixturevalue({"ssh": "sshd", "container": "podman"}[request.param])
         rig.configure(launcher=far_side.launcher)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hermes_host.launchers.remote.stream import MAX_BACKLOG_BYTES, MAX_NOISE_BYTES, RelayStream
 from hermes_kernel.relay import frames, tunnels
 from hermes_kernel.relay.frames import MARKER, Decoder, Kind, ProtocolError, encode
-from tests.far_sides import short_folder
+from tests.remote_machines import short_folder
 from tests.support import until
 
 GREETING = MARKER + encode(Kind.REPORT, 0, b"{}")

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.far_sides import kill_tree, run
+from tests.remote_machines import kill_tree, run
 from tests.support import PROGRAM, is_gone, run_program, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]

@@ -12,7 +12,8 @@ import click
 
 from hermes_host import interpreter
 from hermes_host.errors import HostError
-from hermes_host.frontends.cli import common, derived
+from hermes_host.frontends import cli_common
+from hermes_host.frontends.cli import derived
 
 _MODULES = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
 _DEFINED = [value for module in _MODULES for value in vars(module).values()]
@@ -28,7 +29,7 @@ class _Group(click.Group):
         try:
             return super().invoke(context)
         except HostError as error:
-            raise common.BadUsage(common.printable(str(error))) from None
+            raise cli_common.BadUsage(cli_common.printable(str(error))) from None
 
 
 @click.group(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hermes_host.errors import NotFound
-from hermes_host.frontends.cli import common
+from hermes_host.frontends import cli_common
 
 if TYPE_CHECKING:
     from hermes_host.frontends.live_hosts import LiveInbox
@@ -19,14 +19,14 @@ _NONE = "No question is waiting. One waits here only with code_execution.approva
 
 @click.command("approvals")
 @click.option("--watch", is_flag=True, help="Go on, and print each new question as it comes.")
-@common.config_option
-@common.json_option
+@cli_common.config_option
+@cli_common.json_option
 def approvals(watch: bool, config: Path | None, as_json: bool) -> None:
     """List the calls that wait for your approval. With --watch, --json prints one a line."""
     from hermes_host.frontends.live_hosts import LiveInbox
 
     inbox = LiveInbox(config)
-    common.run_remotely(_watch(inbox, as_json) if watch else _list(inbox, as_json))
+    cli_common.run_remotely(_watch(inbox, as_json) if watch else _list(inbox, as_json))
 
 
 @click.command("approve")
@@ -38,7 +38,7 @@ def approvals(watch: bool, config: Path | None, as_json: bool) -> None:
     help="Allow the first call (the default), all that were shown, or the tool for the rest of "
     "the cell; or refuse the first, or all.",
 )
-@common.config_option
+@cli_common.config_option
 def approve(id: str, answer: str, config: Path | None) -> None:
     """Answer the question that `approvals` lists under ID."""
     import asyncio
@@ -55,7 +55,7 @@ def approve(id: str, answer: str, config: Path | None) -> None:
 @click.command("ui")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: a free one.")
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
-@common.config_option
+@cli_common.config_option
 def ui(port: int, no_browser: bool, config: Path | None) -> None:
     """Open a local page with the waiting questions and the history."""
     from hermes_host.frontends.ui.app import serve_page
@@ -64,13 +64,13 @@ def ui(port: int, no_browser: bool, config: Path | None) -> None:
         click.echo(f"The page is at {url}")
         click.echo("Whoever has that address can approve calls. Ctrl-C ends it.", err=True)
 
-    common.run_remotely(serve_page(config, port, announce, opens_browser=not no_browser))
+    cli_common.run_remotely(serve_page(config, port, announce, opens_browser=not no_browser))
 
 
 async def _list(inbox: "LiveInbox", as_json: bool) -> int:
     rows, warnings = await inbox.questions()
     click.echo(json.dumps(rows, indent=2) if as_json else "\n".join(map(_text, rows)) or _NONE)
-    common.warn(*warnings)
+    cli_common.warn(*warnings)
     return 0
 
 
@@ -83,13 +83,13 @@ async def _watch(inbox: "LiveInbox", as_json: bool) -> int:
         rows, warnings = await inbox.questions()
         for row in (row for row in rows if row["id"] not in shown):
             click.echo(json.dumps(row) if as_json else _text(row))
-        common.warn(*(warning for warning in warnings if warning not in shown))
+        cli_common.warn(*(warning for warning in warnings if warning not in shown))
         shown = [*(row["id"] for row in rows), *warnings]
         await asyncio.sleep(_WATCH_SECONDS)
 
 
 def _text(row: dict[str, Any]) -> str:
-    from hermes_host.tools.questions import ApprovalRequest, as_text
+    from hermes_host.tools.approvals.requests import ApprovalRequest, as_text
 
     left, is_batch = max(row["expires_at"] - time.time(), 0), len(row["batch"]) > 1
     session = f", session {as_text(row['session'])}" if row["session"] else ""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from hermes_host.frontends.cli import common
+from hermes_host.frontends import cli_common
 from hermes_stubs.text import aligned
 
 _KERNELSPEC = "hermes-attached"
@@ -20,8 +20,8 @@ _COLUMNS = {
 
 
 @click.command("sessions")
-@common.config_option
-@common.json_option
+@cli_common.config_option
+@cli_common.json_option
 def sessions(config: Path | None, as_json: bool) -> None:
     """List the live sessions of this user's hosts, for `attach`."""
     import asyncio
@@ -36,8 +36,8 @@ def sessions(config: Path | None, as_json: bool) -> None:
         texts = [["-" if row[key] is None else str(row[key]) for key in _COLUMNS] for row in rows]
         none = "No session is live. If a host has its own state_dir, give its --config."
         lines = aligned([list(_COLUMNS.values()), *texts]) if rows else [none]
-        click.echo(common.printable("\n".join(lines)))
-    common.warn(*warnings)
+        click.echo(cli_common.printable("\n".join(lines)))
+    cli_common.warn(*warnings)
 
 
 @click.command("attach", context_settings={"ignore_unknown_options": True})
@@ -46,8 +46,8 @@ def sessions(config: Path | None, as_json: bool) -> None:
 @click.option("--console", is_flag=True, help="Open jupyter console on the session.")
 @click.option("--lab", is_flag=True, help="Open JupyterLab, with the session as its kernel.")
 @click.option("--connection-file", type=click.Path(path_type=Path), hidden=True)
-@common.config_option
-@common.json_option
+@cli_common.config_option
+@cli_common.json_option
 def attach(
     session: str,
     arguments: tuple[str, ...],
@@ -68,11 +68,11 @@ def attach(
     from hermes_host.frontends.jupyter import kernelspec, process
 
     if console + lab + as_json > 1:
-        raise common.BadUsage("Give only one of --console, --lab and --json.")
+        raise cli_common.BadUsage("Give only one of --console, --lab and --json.")
     if arguments and not (console or lab or connection_file):
-        raise common.BadUsage(f"{arguments[0]!r} is for a frontend. Add --console or --lab.")
+        raise cli_common.BadUsage(f"{arguments[0]!r} is for a frontend. Add --console or --lab.")
     live, warnings = asyncio.run(live_hosts.live_sessions(config))
-    common.warn(*warnings)
+    cli_common.warn(*warnings)
     if connection_file:  # Jupyter has started us, from the kernelspec below.
         wanted = next((each for each in live if session in (each.row["id"], each.full_id)), None)
         asyncio.run(process.serve_attached(connection_file, wanted))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
-from hermes_host.frontends.cli import common
+from hermes_host.frontends import cli_common
 
 if TYPE_CHECKING:
     from hermes_host import Host
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 @click.command("check")
 @click.argument("file", type=click.File("rb"))
-@common.config_option
-@common.json_option
+@cli_common.config_option
+@cli_common.json_option
 def command(file: BinaryIO, config: Path | None, as_json: bool) -> None:
     """Check FILE's syntax, tool calls and types without running it. With -, read stdin."""
     from importlib.util import decode_source
@@ -25,7 +25,7 @@ def command(file: BinaryIO, config: Path | None, as_json: bool) -> None:
     try:
         code = decode_source(file.read())
     except (SyntaxError, UnicodeDecodeError) as error:
-        raise common.BadUsage(f"{name} cannot be read as Python source: {error}") from None
+        raise cli_common.BadUsage(f"{name} cannot be read as Python source: {error}") from None
 
     async def work(host: "Host") -> int:
         from hermes_host.checks.files import check_file
@@ -37,10 +37,10 @@ def command(file: BinaryIO, config: Path | None, as_json: bool) -> None:
             click.echo(json.dumps({"ok": not rows, "level": verdict.level, "findings": rows}))
         else:
             for finding in verdict.findings:
-                click.echo(common.printable(f"{name}:{finding.line}: {finding.message}"))
+                click.echo(cli_common.printable(f"{name}:{finding.line}: {finding.message}"))
             if not verdict.findings:
                 click.echo(f"No faults found (check: {verdict.level}).")
-        common.warn(*verdict.warnings, *host.warnings())
-        return common.FAILED if verdict.findings else 0
+        cli_common.warn(*verdict.warnings, *host.warnings())
+        return cli_common.FAILED if verdict.findings else 0
 
-    common.run_with_host(config, work)
+    cli_common.run_with_host(config, work)

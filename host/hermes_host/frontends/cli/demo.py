@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hermes_host.frontends.cli import common
+from hermes_host.frontends import cli_common
 
 if TYPE_CHECKING:
     from hermes_host import Host
@@ -13,15 +13,15 @@ if TYPE_CHECKING:
 
 @click.command("demo")
 @click.option("--config", type=click.Path(path_type=Path), hidden=True)
-@common.json_option
+@cli_common.json_option
 def command(config: Path | None, as_json: bool) -> None:
     """Run a few cells against a bundled MCP server. Needs no config."""
     from hermes_host.frontends.demo import tour
 
     if config is not None:
-        common.warn("The demo brings its own config, so --config is ignored.")
+        cli_common.warn("The demo brings its own config, so --config is ignored.")
 
     async def work(host: "Host") -> int:
-        return 0 if await tour.run(host, as_json=as_json) else common.FAILED
+        return 0 if await tour.run(host, as_json=as_json) else cli_common.FAILED
 
-    common.run_with_host(tour.CONFIG, work)
+    cli_common.run_with_host(tour.CONFIG, work)

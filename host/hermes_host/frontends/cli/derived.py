@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from hermes_host.frontends.cli import common
+from hermes_host.frontends import cli_common
 from hermes_host.frontends.operations.table import OPERATIONS, PARKING, Operation
 
 _GROUPS = {
@@ -74,7 +74,7 @@ def _command(name: str, operation: Operation) -> click.Command:
         f" With - for {k.upper()}, read stdin." for k in positional if k in _FROM_STDIN
     )
     command = click.Command(name, callback=partial(_run, operation), params=parameters, help=about)
-    return common.config_option(common.json_option(command))
+    return cli_common.config_option(cli_common.json_option(command))
 
 
 def _option(key: str, field: dict[str, Any], required: bool) -> click.Option:
@@ -112,7 +112,7 @@ def _run(
             try:
                 value = sys.stdin.buffer.read().decode("utf-8-sig")
             except UnicodeDecodeError as error:
-                raise common.BadUsage(f"The {key} on stdin is not UTF-8: {error}") from None
+                raise cli_common.BadUsage(f"The {key} on stdin is not UTF-8: {error}") from None
         if value is not None:
             arguments[key] = value
 
@@ -120,5 +120,5 @@ def _run(
 
     work = CliOperation(operation, arguments, as_json=as_json, out=out)
     if endpoint is None:
-        common.run_with_host(config, work.locally, lazy=True)
-    common.run_remotely(work.remotely(endpoint, config))
+        cli_common.run_with_host(config, work.locally, lazy=True)
+    cli_common.run_remotely(work.remotely(endpoint, config))

@@ -5,12 +5,12 @@ from pathlib import Path
 import click
 
 from hermes_host.errors import HostError
-from hermes_host.frontends.cli import common
+from hermes_host.frontends import cli_common
 
 
 @click.command("login")
 @click.argument("server")
-@common.config_option
+@cli_common.config_option
 def command(server: str, config: Path | None) -> None:
     """Sign in to SERVER with OAuth, in a browser. Running hosts use the login at once."""
     import asyncio
@@ -21,22 +21,24 @@ def command(server: str, config: Path | None) -> None:
     loaded = ConfigSource(config or find_config()).last_valid
     if (entry := loaded.mcp_servers.get(server)) is None:
         known = ", ".join(sorted(loaded.mcp_servers)) or "none"
-        raise common.BadUsage(f"No server {server!r} is configured. Servers: {known}.")
+        raise cli_common.BadUsage(f"No server {server!r} is configured. Servers: {known}.")
     if entry.problem:
-        raise common.BadUsage(f"The server {server!r} is unavailable: {entry.problem}.")
+        raise cli_common.BadUsage(f"The server {server!r} is unavailable: {entry.problem}.")
     account = Account(server, entry, loaded.state_folder)
     if not account.is_possible:
         cure = "Set auth: oauth in its entry." if entry.url else "Only a server with a url can."
-        raise common.BadUsage(f"The server {server!r} does not use OAuth. {cure}")
+        raise cli_common.BadUsage(f"The server {server!r} does not use OAuth. {cure}")
 
     try:
         asyncio.run(account.log_in(_confirm_issuer))
     except HostError as error:
         message = f"The login to {server!r} failed: {error}."
-        raise click.ClickException(common.printable(message)) from None
+        raise click.ClickException(cli_common.printable(message)) from None
     click.echo(f"Logged in to {server!r}.")
 
 
 def _confirm_issuer(issuer: str) -> None:
-    question = f"The server names {common.printable(issuer)} to sign you in. Send it client_secret?"
+    question = (
+        f"The server names {cli_common.printable(issuer)} to sign you in. Send it client_secret?"
+    )
     click.confirm(question, abort=True, err=True)

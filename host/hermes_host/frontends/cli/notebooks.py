@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from hermes_host.frontends.cli import common
+from hermes_host.frontends import cli_common
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,7 +19,7 @@ _OPTIONS = (
     click.option(
         "--max-tool-calls", type=click.IntRange(min=0), metavar="N", help="Each cell's budget."
     ),
-    common.config_option,
+    cli_common.config_option,
 )
 
 
@@ -68,7 +68,7 @@ class NotebookOptions:
         from hermes_host.frontends.jupyter.kernelspec import kernelspec, stamped, title
 
         source = ConfigSource(ForNotebook(self.config or find_config(), self.flags))
-        common.warn(*source.last_valid.notes)
+        cli_common.warn(*source.last_valid.notes)
         arguments = ["kernel", *["--network"] * self.network, *["--pip"] * self.pip]
         if self.max_tool_calls is not None:
             arguments += ["--max-tool-calls", str(self.max_tool_calls)]
@@ -96,7 +96,7 @@ def install(
     from hermes_host.frontends.jupyter import kernelspec
 
     if user + sys_prefix + (prefix is not None) > 1:
-        raise common.BadUsage("Give only one of --user, --sys-prefix and --prefix.")
+        raise cli_common.BadUsage("Give only one of --user, --sys-prefix and --prefix.")
     name, chosen = (name or kernelspec.NAME).lower(), NotebookOptions(**options)
     prefix = Path(sys.prefix) if sys_prefix else prefix
     adds = not (chosen.config or chosen.are_defaults)

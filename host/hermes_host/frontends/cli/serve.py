@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hermes_host.frontends.cli import common
+from hermes_host.frontends import cli_common
 from hermes_host.frontends.operations.table import OPERATIONS
 
 if TYPE_CHECKING:
     from hermes_host import Host
-    from hermes_host.frontends.mcp.offer import ClientOffer
+    from hermes_host.frontends.mcp.description import ClientOffer
 
 # For named sessions to be saved, once a client has killed the process that it started.
 _CLOSING_SECONDS = 30
@@ -51,7 +51,7 @@ _CLOSING_SECONDS = 30
     help="Answer then that a cell is still running, and let it go on. By default, as the "
     "profile says.",
 )
-@common.config_option
+@cli_common.config_option
 def command(
     read_only: bool,
     tools: str,
@@ -67,7 +67,7 @@ def command(
 
     offered, address = _chosen(tools), None if http is None else _address(http)
     if yield_after is not None and not yield_after >= 0:
-        raise common.BadUsage("--yield-after takes a number of seconds, 0 or more.")
+        raise cli_common.BadUsage("--yield-after takes a number of seconds, 0 or more.")
     is_closing = fork_stand_in(_CLOSING_SECONDS) if address is None else None
 
     from hermes_host.tools.mcp.process import NESTED_MARKER
@@ -75,16 +75,16 @@ def command(
     # The config's loader skips the entries that it recognises as this program. This catches one
     # that is hidden behind a wrapper script.
     if os.environ.get(NESTED_MARKER):
-        raise common.BadUsage("This server is hermes-kernel itself, so it is skipped.")
+        raise cli_common.BadUsage("This server is hermes-kernel itself, so it is skipped.")
 
     async def work(host: "Host") -> int:
-        from hermes_host.frontends.mcp.offer import ClientOffer
+        from hermes_host.frontends.mcp.description import ClientOffer
         from hermes_host.frontends.mcp.stdio import serve_stdio
         from hermes_host.tools.mcp.connect import import_in_a_thread
 
         async def start() -> None:
             await host.start()
-            common.warn(*host.warnings())
+            cli_common.warn(*host.warnings())
             await import_in_a_thread("hermes_host.frontends.mcp.server")
             gc.freeze()
             gc.enable()
@@ -100,7 +100,7 @@ def command(
             is_closing.set()
         return 0
 
-    common.run_with_host(config, work, starts=False, for_a_person=False, read_only=read_only)
+    cli_common.run_with_host(config, work, starts=False, for_a_person=False, read_only=read_only)
 
 
 async def _serve_http(
@@ -116,14 +116,14 @@ async def _serve_http(
         url = f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}"
         click.echo(f"Serving on {url} with the token in {place}", err=True)
         if not is_loopback(name):
-            common.warn("HTTP carries the token in the clear. Put a TLS proxy in front.")
+            cli_common.warn("HTTP carries the token in the clear. Put a TLS proxy in front.")
         await app.serve_http(host, listener, token, offer, (name, *more_names), approver)
 
 
 def _address(text: str) -> tuple[str, int]:
     found = re.fullmatch(r"(?:\[(.+)\]:|([^:]*):)?([0-9]{1,5})", text.strip())
     if found is None or int(found[3]) > 65535:
-        raise common.BadUsage("--http takes HOST:PORT, as in 127.0.0.1:8700.")
+        raise cli_common.BadUsage("--http takes HOST:PORT, as in 127.0.0.1:8700.")
     return found[1] or found[2] or "127.0.0.1", int(found[3])
 
 
@@ -131,5 +131,5 @@ def _chosen(text: str) -> set[str]:
     names = set(text.lower().replace(",", " ").split())
     if not names or (unknown := names - {"all", *OPERATIONS}):
         fault = f"has no {min(unknown)!r}" if names else "is empty"
-        raise common.BadUsage(f"--tools {fault}. Use all, or some of {', '.join(OPERATIONS)}.")
+        raise cli_common.BadUsage(f"--tools {fault}. Use all, or some of {', '.join(OPERATIONS)}.")
     return set(OPERATIONS) if "all" in names else names

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from hermes_host.frontends.cli import common
+from hermes_host.frontends import cli_common
 
 
 @click.command("setup")
@@ -12,7 +12,7 @@ from hermes_host.frontends.cli import common
 @click.option("--yes", "-y", is_flag=True, help="Ask nothing. No tool is taken for a read.")
 @click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
 @click.option("--undo", is_flag=True, help="Take back what setup changed.")
-@common.config_option
+@cli_common.config_option
 def command(client: str | None, yes: bool, dry_run: bool, undo: bool, config: Path | None) -> None:
     """Move CLIENT's MCP servers behind hermes-kernel, and register it there.
 

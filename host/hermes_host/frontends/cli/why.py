@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hermes_host.frontends.cli import common
+from hermes_host.frontends import cli_common
 
 if TYPE_CHECKING:
     from hermes_host import Host
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 @click.command("why")
 @click.argument("tool")
 @click.argument("arguments", metavar="[JSON]", required=False)
-@common.config_option
-@common.json_option
+@cli_common.config_option
+@cli_common.json_option
 def command(tool: str, arguments: str | None, config: Path | None, as_json: bool) -> None:
     """Say whether a call of TOOL would be allowed, asked about or denied, and by which rule.
 
@@ -32,11 +32,11 @@ def command(tool: str, arguments: str | None, config: Path | None, as_json: bool
         lines = [f"{found.verdict}{reason}: {found.detail}"]
         lines += [f"Decided by {found.rule}"] if found.rule else []
         lines += ["Its rules:", *(f"  {rule}" for rule in found.rules)] if found.rules else []
-        click.echo(json.dumps(asdict(found)) if as_json else common.printable("\n".join(lines)))
-        common.warn(*host.warnings())
+        click.echo(json.dumps(asdict(found)) if as_json else cli_common.printable("\n".join(lines)))
+        cli_common.warn(*host.warnings())
         return 0
 
-    common.run_with_host(config, work, lazy=True)
+    cli_common.run_with_host(config, work, lazy=True)
 
 
 def _parsed(text: str) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def _parsed(text: str) -> dict[str, Any]:
     try:
         given = json.loads(sys.stdin.buffer.read() if text == "-" else text)
     except (ValueError, RecursionError) as error:
-        raise common.BadUsage(f"The arguments are not JSON: {error}. {example}") from None
+        raise cli_common.BadUsage(f"The arguments are not JSON: {error}. {example}") from None
     if not isinstance(given, dict):
-        raise common.BadUsage(f"The arguments have no names. {example}")
+        raise cli_common.BadUsage(f"The arguments have no names. {example}")
     return given

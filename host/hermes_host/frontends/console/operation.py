@@ -13,7 +13,7 @@ import click
 from hermes_host.cells.request import Origin
 from hermes_host.cells.result import to_json
 from hermes_host.errors import HostError
-from hermes_host.frontends.cli import common
+from hermes_host.frontends import cli_common
 from hermes_host.frontends.console import rendering
 from hermes_host.frontends.console.terminal import Terminal
 from hermes_host.frontends.operations.directory import Names
@@ -21,8 +21,8 @@ from hermes_host.frontends.operations.handlers import Handlers
 from hermes_host.frontends.operations.requester import Json, Requester
 from hermes_host.frontends.operations.table import OPERATIONS, Operation
 from hermes_host.host import Host
-from hermes_host.tools.questions import Approval, ApprovalRequest, Unanswered
-from hermes_stubs.typed_module import HEADER
+from hermes_host.tools.approvals.requests import Approval, ApprovalRequest, Unanswered
+from hermes_stubs.render.typed_module import HEADER
 
 _STUB_FILES = ("hermes_tools.py", "hermes_tools.pyi")
 _LISTS = ("tools", "scripts", "sessions", "cells")
@@ -49,7 +49,7 @@ class CliOperation:
         reply = await Handlers(host, Names(host, one_cell=True)).perform(name, arguments, requester)
         status = await self._finish(reply.file.read_bytes() if reply.file else reply.data)
         if not self._operation.runs_code:
-            common.warn(*host.warnings())
+            cli_common.warn(*host.warnings())
         return status
 
     async def remotely(self, endpoint: str, config: Path | None) -> int:
@@ -92,13 +92,15 @@ class CliOperation:
             else:
                 await self._terminal.conclude(data)
             if (data["status"], data.get("error_kind")) == ("error", "not_started"):
-                return common.BAD_USAGE
-            return {"success": 0, "timeout": common.TIMED_OUT}.get(data["status"], common.FAILED)
+                return cli_common.BAD_USAGE
+            return {"success": 0, "timeout": cli_common.TIMED_OUT}.get(
+                data["status"], cli_common.FAILED
+            )
         if self._as_json or "notebook" in data:
             click.echo(json.dumps(self._essence(data), indent=2))
         else:
             for line in rendering.lines(self._operation.name, data):
-                click.echo(common.printable(line.expandtabs()))
+                click.echo(cli_common.printable(line.expandtabs()))
         return 0
 
     def _essence(self, data: Json) -> Any:

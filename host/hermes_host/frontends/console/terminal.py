@@ -12,7 +12,7 @@ import click
 
 from hermes_host.cells.output import printable
 from hermes_host.cells.result import writes_in_words
-from hermes_host.tools.questions import Approval, ApprovalRequest, Unanswered
+from hermes_host.tools.approvals.requests import Approval, ApprovalRequest, Unanswered
 from hermes_kernel.text import clean
 
 

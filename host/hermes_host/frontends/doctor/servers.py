@@ -10,7 +10,7 @@ from hermes_host.config.selectors import selects
 from hermes_host.frontends.doctor.section import ReportSection, Status
 from hermes_host.policy import gate
 from hermes_host.policy.fixes import Edit, fixes
-from hermes_host.policy.standing import Subject
+from hermes_host.policy.tool_policy import Subject
 from hermes_host.tools.catalog import Catalog
 from hermes_host.tools.inventory import Inventory
 from hermes_stubs.names import hermes_name

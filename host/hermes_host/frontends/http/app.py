@@ -21,7 +21,7 @@ from hermes_host.frontends.http.guard import APPROVALS, MAX_BODY_BYTES, Guard
 from hermes_host.frontends.http.guests import Guests
 from hermes_host.frontends.http.server import serve
 from hermes_host.frontends.http.streaming import EventStream, wanted_stream
-from hermes_host.frontends.mcp.offer import ClientOffer
+from hermes_host.frontends.mcp.description import ClientOffer
 from hermes_host.frontends.mcp.server import McpFrontend
 from hermes_host.frontends.operations.directory import Handles
 from hermes_host.frontends.operations.handlers import Handlers
@@ -29,7 +29,7 @@ from hermes_host.frontends.operations.requester import Json, Requester
 from hermes_host.frontends.operations.table import OPERATIONS, PARKING, Operation
 from hermes_host.host_view import HostView
 from hermes_host.tasks import Tasks
-from hermes_host.tools.pending import PendingApprovals
+from hermes_host.tools.approvals.pending import PendingApprovals
 
 # A cell chose the content and its type, so a browser must not run it as a page of ours.
 _INERT = {"Content-Security-Policy": "sandbox", "X-Content-Type-Options": "nosniff"}

@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 from hermes_host.errors import HostError
 from hermes_host.frontends.http.guard import refusal
 from hermes_host.frontends.http.users import HOSTS_OWN, Authenticate, Login, Users
-from hermes_host.frontends.mcp.offer import check_offer
+from hermes_host.frontends.mcp.description import check_offer
 from hermes_host.host_view import HostView
 from hermes_host.tasks import on_loop
 from hermes_host.tools.callbacks import invoke

@@ -9,8 +9,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from hermes_host.cells.context import HostContext
 from hermes_host.cells.guest import GuestCell, guest_request
-from hermes_host.cells.host_context import HostContext
 from hermes_host.errors import HostError, SessionError
 from hermes_host.frontends.http.exchange import json_body, json_response, origin_of, while_connected
 from hermes_host.kernels import messages

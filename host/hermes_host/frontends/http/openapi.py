@@ -17,7 +17,7 @@ from hermes_host.frontends.operations.schemas import (
     texts,
 )
 from hermes_host.frontends.operations.table import OPERATIONS, PARKING, Operation
-from hermes_host.tools.questions import ANSWERS
+from hermes_host.tools.approvals.requests import ANSWERS
 
 _JSON = "application/json"
 _EVENT = shape(

@@ -15,12 +15,12 @@ from hermes_host.config.scope import checked_identity, new_scope
 from hermes_host.errors import HostError, SessionError
 from hermes_host.frontends.http.app import Api
 from hermes_host.frontends.http.server import application
-from hermes_host.frontends.mcp.offer import ClientOffer
+from hermes_host.frontends.mcp.description import ClientOffer
 from hermes_host.frontends.operations.directory import HANDLE_SECONDS
 from hermes_host.frontends.operations.table import OPERATIONS
 from hermes_host.host_view import HostView
 from hermes_host.tasks import Tasks
-from hermes_host.tools.questions import Approver
+from hermes_host.tools.approvals.requests import Approver
 
 Authenticate = Callable[[Request], Any]
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import psutil
 
-from hermes_host.cells.host_context import HostContext
+from hermes_host.cells.context import HostContext
 from hermes_host.config.notebook import ForNotebook
-from hermes_host.config.redaction import Redactor
+from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.config.source import find_config
 from hermes_host.errors import HostError
 from hermes_host.frontends.live_hosts import LiveSession

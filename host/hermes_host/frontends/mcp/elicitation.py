@@ -15,7 +15,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS, is_version_at_least
 from hermes_host.errors import SessionError
 from hermes_host.frontends.operations.handlers import Reply
 from hermes_host.tasks import unless
-from hermes_host.tools.questions import Approval, ApprovalRequest, Approver, Unanswered
+from hermes_host.tools.approvals.requests import Approval, ApprovalRequest, Approver, Unanswered
 
 # How long a parked cell's result waits for a client that has not come back.
 _UNCLAIMED_SECONDS = 600.0

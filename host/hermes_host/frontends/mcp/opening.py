@@ -9,7 +9,7 @@ from collections.abc import Awaitable
 from importlib.metadata import version
 from typing import Any
 
-from hermes_host.frontends.mcp.offer import ClientOffer
+from hermes_host.frontends.mcp.description import ClientOffer
 from hermes_host.frontends.operations.requester import Json
 
 NAME = "hermes-kernel"

@@ -20,8 +20,8 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from hermes_host.cells.request import Origin
 from hermes_host.cells.result import CellResult, KernelState, to_json
 from hermes_host.errors import HostError
+from hermes_host.frontends.mcp.description import ClientOffer
 from hermes_host.frontends.mcp.elicitation import Elicitation
-from hermes_host.frontends.mcp.offer import ClientOffer
 from hermes_host.frontends.mcp.opening import NAME
 from hermes_host.frontends.mcp.replies import as_result, content_of
 from hermes_host.frontends.operations.directory import Names
@@ -31,7 +31,7 @@ from hermes_host.frontends.operations.table import OPERATIONS
 from hermes_host.host_view import HostView
 from hermes_host.storage.artifacts import URI_PREFIX
 from hermes_host.tools import definition
-from hermes_host.tools.questions import Approver
+from hermes_host.tools.approvals.requests import Approver
 from hermes_kernel.text import clip
 
 _PROGRESS_SECONDS = 2.0

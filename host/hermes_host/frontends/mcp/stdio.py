@@ -7,7 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
-from hermes_host.frontends.mcp.offer import ClientOffer
+from hermes_host.frontends.mcp.description import ClientOffer
 from hermes_host.frontends.mcp.opening import Opening, key_of
 from hermes_host.frontends.operations.requester import Json
 from hermes_host.host_view import HostView

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hermes_host.cells.request import ANY_SIZE, Origin, Room
-from hermes_host.tools.questions import Approver
+from hermes_host.tools.approvals.requests import Approver
 
 Json = dict[str, Any]
 

@@ -13,8 +13,8 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from hermes_host.errors import HostError
 from hermes_host.tools.callbacks import invoke
 from hermes_host.tools.functions import Signature
-from hermes_host.tools.link import Link, NoAnswer, Offer, OnProgress
-from hermes_host.tools.listing import read_tools
+from hermes_host.tools.servers.base import Link, NoAnswer, Offer, OnProgress
+from hermes_host.tools.servers.listing import read_tools
 from hermes_host.tools.tool import Result
 from hermes_kernel.errors import ToolUnavailable
 

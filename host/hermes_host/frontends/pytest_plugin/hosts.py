@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hermes_host.blocking import BlockingHost
-from hermes_host.cells.host_context import HostContext
+from hermes_host.cells.context import HostContext
 from hermes_host.cells.result import CellResult
 from hermes_host.frontends.pytest_plugin.fakes import UNSET, Fake
 from hermes_host.frontends.pytest_plugin.settings import as_document
@@ -15,8 +15,8 @@ from hermes_host.host import Host
 from hermes_host.host_view import HostView
 from hermes_host.sessions.session import Session
 from hermes_host.tools.functions import check_name
-from hermes_host.tools.link import NoAnswer
-from hermes_host.tools.listing import read_tools
+from hermes_host.tools.servers.base import NoAnswer
+from hermes_host.tools.servers.listing import read_tools
 from hermes_host.tools.tool import Answer, Send, Tool
 from hermes_kernel.errors import ToolUnavailable
 from hermes_stubs.spec import HOST

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from hermes_host.config.models import Config
-from hermes_kernel.under_test import VARIABLE
+from hermes_kernel.execution.under_test import VARIABLE
 
 _NOTHING_RAN = ("no-data-collected", "module-not-imported")
 

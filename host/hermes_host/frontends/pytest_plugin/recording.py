@@ -22,7 +22,7 @@ from hermes_host.frontends.pytest_plugin.recording_file import (
     matches,
 )
 from hermes_host.frontends.pytest_plugin.report import FailureReport
-from hermes_host.tools.link import (
+from hermes_host.tools.servers.base import (
     BadAnswer,
     Link,
     NoAnswer,

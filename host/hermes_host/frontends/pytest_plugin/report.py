@@ -8,7 +8,7 @@ from functools import partial
 
 from hermes_host.cells.request import CellRequest, Origin
 from hermes_host.cells.result import CellResult
-from hermes_host.config.redaction import Redactor
+from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.sessions.handle import CellHandle
 from hermes_host.sessions.session import Session
 from hermes_host.tools.records import CallRecord

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from hermes_host.config.entries import connects
+from hermes_host.config.clients.entries import connects
 from hermes_host.errors import ConfigError, HostError
 from hermes_host.frontends.pytest_plugin import recording_file
 from hermes_host.frontends.pytest_plugin.choosing import ArgumentChoice
@@ -26,8 +26,8 @@ from hermes_host.frontends.pytest_plugin.recording import (
 )
 from hermes_host.frontends.pytest_plugin.report import FailureReport
 from hermes_host.frontends.pytest_plugin.settings import Settings, as_document
-from hermes_host.tools.link import Endpoint, Link
 from hermes_host.tools.mcp.connect import connect
+from hermes_host.tools.servers.base import Endpoint, Link
 from hermes_host.tools.tool import Tool
 from hermes_stubs.spec import HOST, ToolId
 

@@ -8,16 +8,16 @@ from pathlib import Path
 import click
 
 from hermes_host.config.models import CodeExecution, Config
-from hermes_host.config.redaction import Redactor
+from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.config.source import default_config_path, find_config
 from hermes_host.errors import HostError
-from hermes_host.frontends.cli.common import printable, warn
+from hermes_host.frontends.cli_common import printable, warn
 from hermes_host.frontends.setup.changes import Change
 from hermes_host.frontends.setup.clients import ClientApp, all_clients
 from hermes_host.frontends.setup.finding import ClientFiles, FoundServer, config_named_by
 from hermes_host.frontends.setup.journal import FilePlan, Journal, read_if_there
+from hermes_host.frontends.setup.probing import Survey, survey
 from hermes_host.frontends.setup.registration import sandbox_problem
-from hermes_host.frontends.setup.survey import Survey, survey
 from hermes_host.frontends.setup.takeover import Takeover
 from hermes_host.storage.folders import users_workspace
 from hermes_stubs.text import aligned, shorten

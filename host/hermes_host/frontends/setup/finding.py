@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hermes_host.config import entries
-from hermes_host.config.clients import find_entries
-from hermes_host.config.dialects.base import RawEntry
-from hermes_host.config.dialects.claude import command_line
+from hermes_host.config.clients import entries
+from hermes_host.config.clients.base import RawEntry
+from hermes_host.config.clients.claude import command_line
+from hermes_host.config.clients.finding import find_entries
 from hermes_host.config.fields import truth
 from hermes_host.config.keys import Findings, lookup
 from hermes_host.config.models import ServerConfig

@@ -12,7 +12,7 @@ from hermes_host.errors import LaunchError
 from hermes_host.frontends.setup.changes import Action, Change, value_at
 from hermes_host.frontends.setup.clients import SESSION_VARIABLES, Registration
 from hermes_host.frontends.setup.finding import ClientFiles, config_named_by
-from hermes_host.sandbox.backends import prepare
+from hermes_host.sandbox.backends.selection import prepare
 from hermes_host.sandbox.spec import SandboxSpec
 
 _REFERENCE = re.compile(r"(?<!\$)(?:\$\{(?:env:)?|\{env:|\$)([A-Z_][A-Z0-9_]*)\b")

@@ -6,7 +6,7 @@ text is spelt out.
 
 from typing import Any
 
-from hermes_host.tools.questions import ApprovalRequest, as_text, tabulate
+from hermes_host.tools.approvals.requests import ApprovalRequest, as_text, tabulate
 from hermes_stubs.text import printable
 
 Json = dict[str, Any]

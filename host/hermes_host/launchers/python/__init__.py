@@ -1,1 +1,1 @@
-"""Which interpreter a local kernel runs on, and the packages that are added to it."""
+"""Finds the interpreter that a local kernel runs on, and asks it about itself."""

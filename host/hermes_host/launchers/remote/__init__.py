@@ -1,1 +1,1 @@
-"""Kernels that run elsewhere, at the far end of one byte stream."""
+"""Runs kernels on a remote machine, which the host reaches through one byte stream."""

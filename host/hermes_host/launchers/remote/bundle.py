@@ -13,8 +13,8 @@ PYTHON_ARGUMENTS = ("-c", "import sys; exec(eval(sys.stdin.buffer.readline()))")
 """All that a command line shows."""
 
 _HOST = Path(__file__).parents[2]
-_FAR = Path(__file__).with_name("far")
-_NEEDED_THERE = ("processes", "sandbox", "launchers/remote/far")
+_FAR = Path(__file__).with_name("machine")
+_NEEDED_THERE = ("processes", "sandbox", "launchers/remote/machine")
 
 
 def opening(order: dict[str, Any]) -> bytes:

@@ -16,8 +16,8 @@ from pydantic import ValidationError
 
 from hermes_host.errors import LaunchError
 from hermes_host.launchers.base import LaunchContext, Launched, LaunchRequest, StreamName
-from hermes_host.launchers.remote import bundle, orders
-from hermes_host.launchers.remote.far_kernel import FarKernel
+from hermes_host.launchers.remote import bundle, launch_settings
+from hermes_host.launchers.remote.kernel import FarKernel
 from hermes_host.launchers.remote.logins import Logins
 from hermes_host.launchers.remote.route import Route, Trip
 from hermes_host.launchers.remote.stream import RelayStream
@@ -38,7 +38,7 @@ _NOISE_BYTES = 500
 class _Arrival:
     stream: RelayStream
     trip: Trip
-    report: orders.Report
+    report: launch_settings.Report
     confinement: Confinement
 
 
@@ -74,7 +74,7 @@ class RemoteLauncher:
         arrival = await self._arrive(context, request.scratch, request.endpoints, request.on_output)
         stream, trip = arrival.stream, arrival.trip
         try:
-            order = await asyncio.to_thread(orders.start_order, request, arrival.report)
+            order = await asyncio.to_thread(launch_settings.start_order, request, arrival.report)
             if len(payload := json.dumps(order).encode()) > MAX_PAYLOAD_BYTES:
                 raise LaunchError(f"The cells' variables take over {MAX_PAYLOAD_BYTES:,} bytes.")
         except BaseException:
@@ -103,9 +103,9 @@ class RemoteLauncher:
         on_output: Callable[[StreamName, bytes], None],
     ) -> _Arrival:
         closed = {path for path in self._kept if not path.exists()}
-        names = list(map(orders.session_name, closed))
+        names = list(map(launch_settings.session_name, closed))
         try:
-            order = await asyncio.to_thread(orders.first_order, context, scratch, names)
+            order = await asyncio.to_thread(launch_settings.first_order, context, scratch, names)
             order["is_for_a_cell"] = bool(endpoints)  # A survey must leave the workspace alone.
             is_ssh = context.config.code_execution.launcher.type == "ssh"
             connect = partial(self._connect, context, scratch, endpoints, on_output, order)
@@ -121,7 +121,7 @@ class RemoteLauncher:
             raise
         self._kept -= closed
         stream.keep_alive(context.config.code_execution.launcher.heartbeat_timeout)
-        confinement = trip.confinement or orders.confinement_of(report, context, trip.name)
+        confinement = trip.confinement or launch_settings.confinement_of(report, context, trip.name)
         self._known = _settings_of(context), confinement, math.inf
         return _Arrival(stream, trip, report, confinement)
 
@@ -132,7 +132,7 @@ class RemoteLauncher:
         endpoints: Mapping[str, str],
         on_output: Callable[[StreamName, bytes], None],
         order: dict[str, Any],
-    ) -> tuple[RelayStream, Trip, orders.Report]:
+    ) -> tuple[RelayStream, Trip, launch_settings.Report]:
         stream, trip = await self._open(context, scratch, endpoints, on_output)
         try:
             stream.outlet.write(await asyncio.to_thread(bundle.opening, order | trip.order))
@@ -189,12 +189,14 @@ def _settings_of(context: LaunchContext) -> object:
     return settings.launcher, settings.sandbox, settings.read_only, context.workspace
 
 
-async def _report_from(stream: RelayStream, trip: Trip, context: LaunchContext) -> orders.Report:
+async def _report_from(
+    stream: RelayStream, trip: Trip, context: LaunchContext
+) -> launch_settings.Report:
     seconds = context.config.code_execution.launcher.connect_timeout
     await first_of(stream.report, stream.ended, timeout=seconds)
     if stream.report.done():
         try:
-            return orders.Report.model_validate_json(stream.report.result())
+            return launch_settings.Report.model_validate_json(stream.report.result())
         except ValidationError:
             raise LaunchError(f"The relay on {trip.name} sent an unreadable report.") from None
     if stream.ended.done():

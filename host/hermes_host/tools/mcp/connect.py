@@ -7,8 +7,8 @@ from contextlib import suppress
 from importlib import import_module
 
 from hermes_host.interpreter import pause_gc_if_owned
-from hermes_host.tools.link import Endpoint, Link
 from hermes_host.tools.mcp.process import ServerProcess
+from hermes_host.tools.servers.base import Endpoint, Link
 
 _CONNECTION = f"{__package__}.connection"
 _importing = threading.Lock()

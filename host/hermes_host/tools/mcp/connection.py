@@ -16,8 +16,6 @@ from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import MCPError, SessionNotFoundError
 from pydantic import ValidationError
 
-from hermes_host.tools.link import Endpoint, NoAnswer, NotListed, Offer, OnProgress, SessionExpired
-from hermes_host.tools.listing import all_pages
 from hermes_host.tools.mcp import explanations
 from hermes_host.tools.mcp.bodies import as_it_was_sent
 from hermes_host.tools.mcp.direct import connection_closed
@@ -26,6 +24,15 @@ from hermes_host.tools.mcp.listening import listen
 from hermes_host.tools.mcp.oauth import Account, TokenRejected
 from hermes_host.tools.mcp.process import ServerProcess
 from hermes_host.tools.mcp.stdio import LIST_CHANGED, StdioServer
+from hermes_host.tools.servers.base import (
+    Endpoint,
+    NoAnswer,
+    NotListed,
+    Offer,
+    OnProgress,
+    SessionExpired,
+)
+from hermes_host.tools.servers.listing import all_pages
 from hermes_host.tools.tool import Result
 
 CALLS_DIRECTLY = True

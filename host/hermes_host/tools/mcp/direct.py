@@ -13,7 +13,7 @@ import mcp_types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from pydantic_core import to_json
 
-from hermes_host.tools.link import OnProgress, trace_fields
+from hermes_host.tools.servers.base import OnProgress, trace_fields
 from hermes_host.tools.tool import Result
 
 # The SDK counts its own requests from 1. Integers, since not every server echoes a string.

@@ -10,8 +10,8 @@ from typing import Self
 
 from hermes_host.config.models import ServerConfig
 from hermes_host.processes.child import Child, describe_exit
-from hermes_host.tools.link import Endpoint
 from hermes_host.tools.mcp.proxies import network_variables
+from hermes_host.tools.servers.base import Endpoint
 
 NESTED_MARKER = "HERMES_KERNEL_IS_PARENT"
 """In a server's environment, so that hermes-kernel can refuse to run beneath itself."""

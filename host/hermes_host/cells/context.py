@@ -1,0 +1,227 @@
+"""What a cell needs from its host: the resources that all sessions share, and its own scope.
+
+The host has one `HostContext`. Each session has a `SessionContext` below it, whose catalog adds the
+session's identity, policy, functions and servers to its parent's. An application's user has one
+too, and that user's sessions lie below it in turn.
+"""
+
+import asyncio
+from collections.abc import MutableMapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+from hermes_host.cells.history_recorder import HistoryRecorder
+from hermes_host.cells.observers import Observers
+from hermes_host.cells.workspace_files import WorkspaceFiles
+from hermes_host.config.models import CodeExecution
+from hermes_host.config.scope import SessionScope
+from hermes_host.config.secrets.redaction import Redactor
+from hermes_host.errors import LaunchError, SessionError
+from hermes_host.kernels.slots import Crowding
+from hermes_host.kernels.spare import Spare
+from hermes_host.kernels.start import KernelStarter
+from hermes_host.launchers.base import KernelOptions, LaunchContext, Launcher
+from hermes_host.launchers.sandbox_spec import opened_by, spec_for
+from hermes_host.sandbox.backends.selection import config_in_reach
+from hermes_host.sandbox.paths import real_for_any_process
+from hermes_host.sandbox.watch import FolderWatch
+from hermes_host.storage.artifacts import ArtifactStore
+from hermes_host.storage.folders import RuntimeFolder, choose_workspace, make_private
+from hermes_host.storage.scripts import ScriptFinder
+from hermes_host.storage.snapshots import SnapshotStore
+from hermes_host.tools.approvals.pending import PendingApprovals
+from hermes_host.tools.approvals.requests import Approver, checked_approver
+from hermes_host.tools.broker import Broker
+from hermes_host.tools.catalog import Catalog
+from hermes_host.tools.discovery import Discovery
+from hermes_host.tools.scoped_catalog import ScopedCatalog
+
+
+@dataclass(frozen=True)
+class SharedResources:
+    """What all the sessions of one host share."""
+
+    launcher: Launcher
+    runtime: RuntimeFolder
+    started_in: Path
+    history: HistoryRecorder = field(default_factory=HistoryRecorder)
+    observers: Observers = field(default_factory=Observers)
+    approvals: PendingApprovals = field(default_factory=PendingApprovals)
+    crowding: Crowding = field(default_factory=Crowding)
+    watches: MutableMapping[Path, FolderWatch] = field(default_factory=WeakValueDictionary)
+    """The watch for protected files in each writable folder."""
+    snapshot_stores: dict[Path, SnapshotStore] = field(default_factory=dict)
+    """One for each identity, by its part of the state folder."""
+
+    @property
+    def starter(self) -> KernelStarter:
+        return KernelStarter(self.launcher, self.runtime)
+
+    async def close(self) -> None:
+        """Call this once the sessions have closed."""
+        for store in self.snapshot_stores.values():
+            store.close()
+        await self.history.close()
+
+
+class HostContext:
+    """The tools and settings of one scope, with the resources that it shares with all others."""
+
+    def __init__(self, shared: SharedResources, catalog: Catalog, approve: Approver | None) -> None:
+        self.shared = shared
+        self.catalog = catalog
+        files = WorkspaceFiles(self.launch_context)
+        self.broker = Broker(catalog, real_for_any_process, files.inspect)
+        self.discovery = Discovery(catalog)
+        self.spare: Spare | None = None
+        """The host's spare kernel, unless this scope has its own secrets or workspace."""
+        self._approve = approve
+
+    def for_session(
+        self, scope: SessionScope, value: object = None, approve: Approver | None = None
+    ) -> "SessionContext":
+        """A context below this one. Raises HostError."""
+        return SessionContext(self, scope, value, approve)
+
+    @property
+    def approve(self) -> Approver | None:
+        """The function that answers approval requests, unless a cell brings its own."""
+        return self._approve
+
+    @property
+    def value(self) -> object:
+        """The application's object, which registered functions get as `ToolContext.value`."""
+        return None
+
+    @property
+    def identity(self) -> str | None:
+        return self.catalog.source.last_valid.identity
+
+    @property
+    def redactor(self) -> Redactor:
+        return self.catalog.source.redactor
+
+    def settings(self) -> CodeExecution:
+        """The current settings, or the last valid ones while the config is invalid."""
+        return self.catalog.usable_config().code_execution
+
+    def launch_context(self, options: KernelOptions | None = None) -> LaunchContext:
+        config, source = self.catalog.usable_config(), self.catalog.source
+        workspace, _ = self.workspace()
+        return LaunchContext(
+            config,
+            source.files,
+            workspace,
+            self.shared.started_in,
+            self.shared.runtime.base,
+            self.redactor,
+            options or KernelOptions(),
+            source.current,
+        )
+
+    async def scripts(self, options: KernelOptions | None = None) -> ScriptFinder:
+        return ScriptFinder(await asyncio.to_thread(spec_for, self.launch_context(options)))
+
+    def artifacts(self) -> ArtifactStore:
+        return ArtifactStore(self.catalog.usable_config())
+
+    def snapshots(self) -> SnapshotStore:
+        config = self.catalog.usable_config()
+        return self.shared.snapshot_stores.setdefault(config.own_folder, SnapshotStore(config))
+
+    async def backend(self) -> str:
+        """The name of the sandbox backend that the next kernel would get."""
+        try:
+            return (await self.shared.launcher.survey(self.launch_context())).backend
+        except LaunchError:
+            return "none"
+
+    def notes(self) -> list[str]:
+        """The current warnings about the config, the servers, the history and the workspace."""
+        notes = [
+            *self.discovery.notes(on_config=self.identity is None),
+            *self.shared.history.notes(),
+        ]
+        return [*notes, *filter(None, [self.workspace()[1], self.shared.crowding.note()])]
+
+    def workspace(self) -> tuple[Path, str | None]:
+        """The folder that cells run in, and a warning if a user would not expect that one."""
+        return choose_workspace(self.settings(), self.shared.started_in, self.shared.runtime)
+
+
+class SessionContext(HostContext):
+    """The context of one session, or of one user's sessions."""
+
+    catalog: ScopedCatalog
+
+    def __init__(
+        self, parent: HostContext, scope: SessionScope, value: object, approve: Approver | None
+    ) -> None:
+        super().__init__(parent.shared, ScopedCatalog(parent.catalog, scope), approve)
+        self._parent = parent
+        self.assign(value, approve)
+        if self.redactor is parent.redactor:  # It has no identity, workspace or server of its own.
+            self.spare = parent.spare
+        if scope.identity or scope.workspace:
+            self._prepare_workspace(is_ours=scope.workspace is None)
+
+    @property
+    def scope(self) -> SessionScope:
+        return self.catalog.source.scope
+
+    @property
+    def approve(self) -> Approver | None:
+        return self._approve or self._parent.approve
+
+    @property
+    def value(self) -> object:
+        return self._parent.value if self._value is None else self._value
+
+    def change(
+        self, policy: Any, mcp_servers: Any, value: object, approve: Approver | None
+    ) -> None:
+        """Replaces each part that is not None. Raises HostError, and then nothing has changed."""
+        checked_approver(approve)
+        self.rescope(self.scope.having(policy, mcp_servers))
+        self.assign(self._value if value is None else value, approve or self._approve)
+
+    def assign(self, value: object, approve: Approver | None) -> None:
+        self._value, self._approve = value, checked_approver(approve)
+        self.catalog.has_private_results |= value is not None
+
+    def rescope(self, scope: SessionScope) -> None:
+        if scope != self.scope:
+            self.catalog.source.change(scope)
+            self.catalog.usable_config()
+
+    def copy(self) -> "SessionContext":
+        twin = SessionContext(self._parent, self.scope, self._value, self._approve)
+        for tool in self.catalog.own_functions.values():
+            twin.catalog.register(tool)
+        return twin
+
+    def sandbox_policy(self) -> object:
+        """The parts of its policies that only a new kernel would obey."""
+        above = self._parent.sandbox_policy() if isinstance(self._parent, SessionContext) else None
+        said = (item for policy in self.scope.policies for item in policy.items())
+        return above, {(k, v) for k, v in said if k.startswith(("sandbox.", "read_only"))}
+
+    async def close(self) -> None:
+        await self.catalog.close()
+
+    def _prepare_workspace(self, *, is_ours: bool) -> None:
+        workspace, source = self.workspace()[0], self.catalog.source
+        try:
+            if is_ours:
+                make_private(workspace)
+        except OSError as error:
+            raise SessionError(
+                f"The session's workspace cannot be made: {error}. Pass one as workspace=, or set "
+                "code_execution.state_dir to a writable folder."
+            ) from None
+        if not workspace.is_dir():
+            raise SessionError(f"The workspace {workspace} is not a folder. Create it first.")
+        spec = opened_by(source.last_valid, workspace)
+        source.distrust(config_in_reach(replace(spec, config_files=tuple(source.files))))

@@ -1,0 +1,109 @@
+"""Makes a `ServerConfig` of each entry. One that cannot work carries a `problem` instead."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import ValidationError
+
+from hermes_host.config.clients import connection_keys, restrictions
+from hermes_host.config.clients.base import RawEntry
+from hermes_host.config.fields import truth
+from hermes_host.config.keys import Findings, explain, lookup, shown
+from hermes_host.config.models import ServerConfig
+from hermes_host.config.secrets.variables import Unusable, Variables
+from hermes_stubs.spec import HOST
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+def read_entry(entry: RawEntry, variables: Variables, found: Findings) -> ServerConfig:
+    """Keys that are in error go to `found`, for the caller to decide what they bring down."""
+    if not isinstance(entry.data, Mapping):
+        return ServerConfig(problem="its entry needs either a command or a url")
+    variables = replace(variables, bare=entry.dialect.has_bare_variables)
+    policy: dict[str, Any] = {}
+    try:
+        policy["enabled"] = not entry.disabled and not truth(lookup(entry.data, "disabled"))
+        data = restrictions.with_plain_tools(connection_keys.known_keys(entry, found), entry, found)
+        policy["enabled"] = restrictions.is_enabled(data, entry, variables)
+        policy |= restrictions.restrictions(data, entry, variables, found)
+        fields = connection_keys.connection(data, entry, variables, found)
+        server = ServerConfig.model_validate(fields | policy)
+    except (Unusable, ValidationError) as error:
+        why = explain(error) if isinstance(error, ValidationError) else error
+        return ServerConfig(**policy, problem=f"its entry cannot be used: {why}")
+    _note_secrets(server, variables)
+    paths = {key: value for key, value in server if isinstance(value, Path)}
+    return server.model_copy(update={key: variables.path(path) for key, path in paths.items()})
+
+
+def combine(name: str, entries: list[ServerConfig]) -> ServerConfig:
+    """The first entry with a command or a url says how to connect. Any before it amend that."""
+    used = []
+    for entry in entries:
+        used.append(entry)
+        if connects(entry) or entry.problem:
+            break
+    fields: dict[str, Any] = {}
+    for entry in reversed(used):
+        fields |= {key: getattr(entry, key) for key in entry.model_fields_set}
+    for key in ("env", "headers"):
+        fields[key] = {k: v for entry in reversed(used) for k, v in getattr(entry, key).items()}
+    fields |= restrictions.strictest(entries)
+    fields["taken_from"] = tuple(dict.fromkeys(p for entry in entries for p in entry.taken_from))
+    server = ServerConfig().model_copy(update=fields)
+    # An entry that is passed over still counts, unless its restrictions could not be read.
+    unread = (e.problem for e in entries if e.problem and "tools" not in e.model_fields_set)
+    problem = server.problem or next(unread, None) or _problem(name, server)
+    return server.model_copy(update={"problem": problem})
+
+
+def connects(server: ServerConfig) -> bool:
+    return bool(server.command or server.url)
+
+
+def is_this_program(server: ServerConfig) -> bool:
+    words = [PurePath(word).name for word in (*(server.command or "").split(), *server.args)]
+    ours = re.compile(r"hermes[-_]kernel(\W.*)?|hermes_host")
+    return "serve" in words and any(ours.fullmatch(word) for word in words)
+
+
+def _note_secrets(server: ServerConfig, variables: Variables) -> None:
+    variables.note_secrets(server.env)
+    variables.note_secrets(server.headers)
+    variables.note_secret(server.oauth.client_secret)
+    variables.note_secret(server.client_key_password)
+
+
+def _problem(name: str, server: ServerConfig) -> str | None:
+    if name == HOST:
+        return f"the name {HOST!r} is kept for functions registered on the host; rename it"
+    if bool(server.command) == bool(server.url):
+        return "its entry needs either a command or a url"
+    if server.url is None:
+        is_http = server.transport not in (None, "stdio")
+        return f"its transport is {server.transport}, which needs a url" if is_http else None
+    if server.sandbox:
+        return "sandbox confines only a server that has a command"
+    if server.transport == "stdio":
+        return "its transport is stdio, which needs a command"
+    if not _is_http_url(server.url):
+        return "its url is not a valid http:// or https:// address"
+    for header, value in server.headers.items():
+        if not (_HEADER_NAME.fullmatch(header) and value.isascii() and value.isprintable()):
+            return f"its header {shown(header)!r} holds a character that HTTP does not allow"
+    if server.client_key and not server.client_cert:
+        return "its client_key needs a client_cert"
+    return None
+
+
+def _is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

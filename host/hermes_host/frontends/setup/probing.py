@@ -1,0 +1,101 @@
+"""Starts the servers as they would be configured, and says what cells could call. Calls nothing."""
+
+import re
+from collections.abc import Collection
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from hermes_host.config.models import Config
+from hermes_host.config.source import ConfigSource
+from hermes_host.launchers.confined_server import confine_server
+from hermes_host.policy.tool_policy import standing_of
+from hermes_host.processes.reaper import Reaper
+from hermes_host.storage.listings import write_listing
+from hermes_host.tools.catalog import Catalog
+from hermes_host.tools.inventory import Inventory
+from hermes_host.tools.servers.listing import names_and_hints
+from hermes_host.tools.tool import Tool
+from hermes_stubs.search import summary
+
+_READING = {
+    *("get", "list", "search", "read", "find", "retrieve", "describe", "show", "view", "lookup"),
+    *("status", "diff", "count", "inspect", "tree", "info", "history", "stats"),
+}
+# One of these anywhere in a name outweighs the others, as in get_or_create and mark_as_read.
+_WRITING = {
+    *("create", "update", "delete", "write", "set", "add", "remove", "edit", "move", "rename"),
+    *("run", "exec", "execute", "eval", "evaluate", "query", "sql", "send", "post", "put", "patch"),
+    *("push", "merge", "mark", "clear", "reset", "drop", "insert", "upsert", "append", "replace"),
+    *("save", "upload", "download", "start", "stop", "kill", "cancel", "close", "apply", "change"),
+    *("modify", "sync", "install", "deploy", "publish", "approve", "archive", "restore", "refresh"),
+    *(
+        "toggle",
+        "enable",
+        "disable",
+        "register",
+        "submit",
+        "generate",
+        "pop",
+        "and",
+        "or",
+        "manage",
+    ),
+}
+
+
+@dataclass
+class Survey:
+    """Of one server."""
+
+    failure: str | None = None
+    unasked: list[str] = field(default_factory=list)
+    asking: list[str] = field(default_factory=list)
+    refused: list[str] = field(default_factory=list)
+    likely_reads: dict[str, str] = field(default_factory=dict)
+    """Each with the first words of its description."""
+
+
+async def survey(config: Config, names: Collection[str], *, is_for_real: bool) -> dict[str, Survey]:
+    with closing(Reaper()) as reaper:
+        catalog = Catalog(ConfigSource(config), reaper, confine_server)
+        try:
+            catalog.config()
+            servers = [server for name, server in catalog.servers.items() if name in names]
+            await catalog.refresh(servers)
+            for server in servers:  # So that the agent's first turn has the tools' names.
+                if server.tools is not None and is_for_real:
+                    write_listing(config, server.name, names_and_hints(server.tools.values()))
+            inventory = Inventory(config, {server.name: server.tools for server in servers})
+            return {name: Survey() for name in names} | {
+                server.name: Survey(server.failure)
+                if server.failure
+                else _of(server.name, inventory)
+                for server in servers
+            }
+        finally:
+            await catalog.close()
+
+
+def is_likely_read(tool: Tool) -> bool:
+    """A guess from its name, for a person to check."""
+    name = tool.spec.id.tool
+    words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+    # A name with a glob's signs or a comma in it could stand for more than itself.
+    is_plain = re.fullmatch(r"[\w.:/-]+", name, re.ASCII) is not None
+    reads = tool.read_only or bool(words & _READING and not words & _WRITING)
+    return is_plain and reads and not tool.is_marked_writing
+
+
+def _of(server: str, inventory: Inventory) -> Survey:
+    found = Survey()
+    for id, tool in inventory.tools.items():
+        if id.server != server or tool.is_ours:
+            continue
+        status, subject = inventory.statuses[id], inventory.subject(id)
+        kind = found.asking if status.needs_approval else found.unasked
+        (kind if status.callable else found.refused).append(id.tool)
+        lacks_only_a_word = status.reason in (None, "untrusted", "not_read_only")
+        standing = standing_of(inventory.config, subject)
+        if lacks_only_a_word and standing.ungranted and not standing.ask and is_likely_read(tool):
+            found.likely_reads[id.tool] = summary(tool.spec.description)
+    return found

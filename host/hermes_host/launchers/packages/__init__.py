@@ -1,0 +1,1 @@
+"""Adds packages to a local kernel, without changing its interpreter's installation."""

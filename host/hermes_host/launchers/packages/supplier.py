@@ -1,0 +1,148 @@
+"""Fills a kernel's package folders: for a script's header, for the kernel itself, and for %pip."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from hermes_host.config.models import Config
+from hermes_host.errors import ConfigError, LaunchError
+from hermes_host.launchers.packages import lending, requirements
+from hermes_host.launchers.packages.installer import Installer
+from hermes_host.launchers.packages.layers import Packages
+from hermes_host.launchers.packages.requirements import Versions
+from hermes_host.launchers.packages.store import stored
+from hermes_host.launchers.python.facts import hosts_facts
+from hermes_host.launchers.python.interpreters import reach_of_cells
+from hermes_host.processes.reaper import Reaper
+from hermes_host.sandbox import system
+from hermes_host.sandbox.backends.selection import prepare
+from hermes_host.sandbox.paths import inside, trace
+from hermes_host.sandbox.process import loader_variables, run_to_the_end
+
+_COMPILE_SECONDS = 300
+
+
+class Supplier:
+    def __init__(self, packages: Packages, reaper: Reaper) -> None:
+        self._packages = packages
+        self._launch = packages.launch
+        self._context = packages.launch.context
+        self._facts = packages.launch.facts
+        self._reaper = reaper
+        self._turn = asyncio.Lock()
+
+    async def provide(self) -> None:
+        """Call before the kernel starts. Raises LaunchError."""
+        if (metadata := self._context.options.metadata) is not None:
+            await self._provide_for_the_script(metadata)
+        if not self._launch.interpreter.is_hosts:
+            await self._provide_for_the_kernel()
+
+    async def install(self, arguments: Sequence[str]) -> str:
+        """Serves `%pip`. Raises LaunchError."""
+        texts, upgrade = requirements.from_pip_arguments(arguments)
+        async with self._turn:
+            wanted = requirements.admitted(texts, config := self._config(), self._facts)
+            present = await asyncio.to_thread(self._present)
+            unmet = [
+                requirement
+                for requirement in wanted
+                if upgrade
+                or requirement.extras
+                or not requirements.is_met(requirement.name, requirement.specifier, present)
+            ]
+            new: Versions = {}
+            if unmet:
+                installer = self._installer(config)
+                # Sticking to what is there spares downloads, and modules that are already loaded.
+                free = {requirement.name for requirement in wanted if upgrade}
+                preferred = {name: found for name, found in present.items() if name not in free}
+                limits = await asyncio.to_thread(lending.constraints, self._facts)
+                chosen = await installer.resolve(map(str, wanted), limits, preferred)
+                new = {name: found for name, found in chosen.items() if present.get(name) != found}
+                requirements.admitted(texts, self._config(), self._facts)  # Afresh, after the wait.
+                await installer.install(new, self._packages.session)
+        return _summary(new, present)
+
+    def _config(self) -> Config:
+        try:
+            return self._context.config_now()
+        except ConfigError as error:
+            raise LaunchError(
+                f"Nothing is installed while the config is invalid: {error}"
+            ) from None
+
+    def _installer(self, config: Config) -> Installer:
+        index_url = config.code_execution.dependencies.index_url
+        return Installer(self._context, self._facts, index_url, self._reaper)
+
+    def _present(self) -> Versions:
+        if self._launch.interpreter.is_hosts:
+            return lending.installed_in([*self._packages.layers, *system.site_folders()])
+        own = requirements.versions(self._facts.packages)
+        return own | lending.installed_in([*self._packages.layers, self._packages.lent])
+
+    async def _provide_for_the_script(self, metadata: str) -> None:
+        if not (texts := requirements.from_header(metadata, self._facts)):
+            return
+        config = self._config()
+        wanted = sorted(map(str, requirements.admitted(texts, config, self._facts)))
+        limits = await asyncio.to_thread(lending.constraints, self._facts)
+        self._packages.script = await self._stored(config, wanted, limits, {}) if wanted else None
+
+    async def _provide_for_the_kernel(self) -> None:
+        present = requirements.versions(self._facts.packages)
+        needed = await asyncio.to_thread(lending.needs, None, self._facts)
+        lacks = [n for n in needed if not requirements.is_met(n, needed[n].specifier, present)]
+        if lacks and self._facts.abi != hosts_facts().abi:
+            wanted = list(map(str, lending.kernels_requirements()))
+            ours = {name: need.source.version for name, need in needed.items() if need.source}
+            preferred = requirements.versions(ours)
+            self._packages.fetched = await self._stored(self._context.config, wanted, [], preferred)
+            needed = await asyncio.to_thread(lending.needs, self._packages.fetched, self._facts)
+        await asyncio.to_thread(lending.lend, needed, present, self._packages.lent)
+
+    async def _stored(
+        self, config: Config, wanted: list[str], limits: list[str], preferred: Versions
+    ) -> Path:
+        program = trace(self._launch.interpreter.path).real
+        # A cell could have written it, and would then write what other sessions import.
+        compiler = None if inside(program, reach_of_cells(self._context)) else str(program)
+
+        async def build(folder: Path) -> None:
+            installer = self._installer(config)
+            chosen = await installer.resolve(wanted, limits, preferred)
+            if preferred:
+                chosen.pop(lending.UNUSED, None)
+            await installer.install(chosen, folder)
+            if compiler is not None:
+                await self._compile(compiler, folder)
+
+        index_url = config.code_execution.dependencies.index_url
+        pins = sorted(f"{name}=={version}" for name, version in preferred.items())
+        key = [wanted, limits, pins, index_url, self._facts.abi, compiler]
+        return await stored(config.state_folder, key, build)
+
+    async def _compile(self, python: str, folder: Path) -> None:
+        """Kernels cannot keep bytecode there, and would compile each module at each start."""
+        spec = replace(self._launch.spec, private=(folder,), sockets=None, lent=())
+        sandbox = await asyncio.to_thread(prepare, spec)
+        command = [python, "-I", "-S", "-m", "compileall", "-qq", str(folder)]
+        # Not the cells' environment, which may come from a file that a cell wrote.
+        environment = loader_variables()
+        start = partial(sandbox.start, command, environment, Path("/"), self._reaper)
+        await run_to_the_end(start, _COMPILE_SECONDS)  # A file that fails is compiled on import.
+
+
+def _summary(new: Versions, before: Versions) -> str:
+    if not new:
+        return "Already installed."
+    summary = f"Installed {', '.join(f'{name} {version}' for name, version in new.items())}."
+    if replaced := [name for name in new if name in before]:
+        summary += (
+            f" If another version of {', '.join(replaced)} is already imported, it stays in use "
+            "until the kernel is reset."
+        )
+    return summary

@@ -1,0 +1,1 @@
+"""The mechanisms that enforce a sandbox's plan, and the choice among them."""

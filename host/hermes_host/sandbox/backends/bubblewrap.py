@@ -1,0 +1,155 @@
+"""The bubblewrap backend: new namespaces, in which only the plan's paths exist."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from hermes_host.sandbox.backends import landlock
+from hermes_host.sandbox.confinement import Confinement
+from hermes_host.sandbox.paths import inside, trace
+from hermes_host.sandbox.plan import Access, Plan
+from hermes_host.sandbox.process import Sandbox
+from hermes_host.sandbox.spec import Network, SandboxSpec
+from hermes_kernel.confine import SCOPE_ABI, UNIX_SOCKET_ABI
+
+PLATFORM = "linux"
+
+_ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")
+_TMP, _SHARED = Path("/tmp"), Path("/dev/shm")
+_FRESH = {Path("/proc"): "--proc", Path("/dev"): "--dev", _SHARED: "--tmpfs", _TMP: "--tmpfs"}
+_NAMES_OF_SOCKETS = ("SSH_AUTH_SOCK", "XDG_RUNTIME_DIR")
+_PROBE_SECONDS = 20
+_SIGNS_OF_APPARMOR = ("setting up uid map: Permission denied", "Failed RTM_NEWADDR")
+
+
+def problem(spec: SandboxSpec) -> str | None:
+    if (program := find_program(spec.ever_writable())) is None:
+        return "bwrap is not installed"
+    found = problem_with(program)
+    if found and any(sign in found for sign in _SIGNS_OF_APPARMOR):
+        found += (
+            f"; if AppArmor is the cause, as on Ubuntu 24.04, put `abi <abi/4.0>, profile bwrap "
+            f"{program} flags=(unconfined) {{ userns, }}` in /etc/apparmor.d/bwrap and run `sudo "
+            "systemctl reload apparmor`; or, for all programs, run `sudo sysctl "
+            "kernel.apparmor_restrict_unprivileged_userns=0`"
+        )
+    return found and f"bwrap does not work here ({found})"
+
+
+def confine(spec: SandboxSpec, plan: Plan) -> Sandbox:
+    program, network = str(find_program(spec.ever_writable())), spec.network == Network.OPEN
+    socket_gaps = tuple(_socket_gaps(plan, landlock.abi_version(), network=network))
+    has_proxy = spec.network == Network.LISTED
+    tmp = spec.tmp if plan.access(_TMP) == Access.NONE else None
+    return Sandbox(
+        Confinement(
+            "bubblewrap",
+            (*plan.gaps_of_mounts(), *socket_gaps),
+            unix_sockets=bool(socket_gaps),
+            has_proxy=has_proxy,
+            has_own_tmp=bool(tmp),
+        ),
+        # With a proxy, its sockets reach a loopback of its own and nothing else.
+        landlock.limits(spec, plan) | {"network": network or has_proxy},
+        _command(program, plan, spec, tmp),
+    )
+
+
+def find_program(writable: Sequence[Path]) -> str | None:
+    """Never one that a cell could have put on the PATH."""
+    for folder in os.get_exec_path():
+        program = shutil.which("bwrap", path=folder or ".")
+        if program is not None and not trace(program).crosses(writable):
+            return os.path.abspath(program)
+    return None
+
+
+@cache
+def problem_with(program: str) -> str | None:
+    """Containers and hardened systems often forbid the namespaces that it needs."""
+    root = os.open("/", os.O_RDONLY)
+    mounts = ["--ro-bind-fd", str(root), "/", "--proc", "/proc", "--dev", "/dev"]
+    try:
+        trial = subprocess.run(
+            [program, *_ISOLATION, *mounts, program, "--version"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PROBE_SECONDS,
+            env={},
+            pass_fds=[root],
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    finally:
+        os.close(root)
+    if trial.returncode == 0:
+        return None
+    return trial.stderr.decode(errors="replace").strip() or f"it exited with {trial.returncode}"
+
+
+def _command(program: str, plan: Plan, spec: SandboxSpec, tmp: Path | None) -> list[str | Path]:
+    """The words to put before a command, as `Sandbox.prefix` takes them."""
+    rules, is_open = plan.folders_to_pin() | plan.rules, spec.network == Network.OPEN
+    words: list[str | Path] = [program, *_ISOLATION, *(["--share-net"] if is_open else [])]
+    masks = [] if Path("/") in rules else ["--remount-ro", "/"]
+    links = {
+        link: target
+        for link, target in plan.links.items()
+        if plan.access(link) == Access.NONE and not inside(link, [Path("/proc"), Path("/dev")])
+    }
+    covered = _make_way_in(tmp, rules, links) if tmp else set()
+    # In order of depth, so that each mount lies over those of the folders above it.
+    for path in sorted(rules.keys() | _FRESH.keys() | covered):
+        name = str(path)
+        if path == _TMP and tmp:
+            words += ["--bind-fd", tmp, name]
+        elif path in _FRESH and (path not in rules or name == "/proc"):
+            can_size = _FRESH[path] == "--tmpfs" and spec.memory and _can_size(program)
+            words += [*(["--size", str(spec.memory)] if can_size else []), _FRESH[path], name]
+            masks += ["--remount-ro", name] if name == "/dev" else []
+        elif rules.get(path, Access.NONE) != Access.NONE:
+            words += _bind(path, rules[path])
+        elif path in covered or path.is_dir():
+            words += ["--tmpfs", name]
+            masks += ["--remount-ro", name]
+        else:
+            words += ["--ro-bind", os.devnull, name]  # Unreadable, as devices are off there.
+    for link, target in links.items():
+        words += ["--symlink", target, str(link)]
+    return [*words, *masks, "--"]
+
+
+def _make_way_in(tmp: Path, rules: Collection[Path], links: Collection[Path]) -> set[Path]:
+    """The folders in /tmp to cover, so that no mount is made in what an earlier cell has left."""
+    tops = {Path(*path.parts[:3]) for path in (*rules, *links) if _TMP in path.parents}
+    for top in tops:
+        with suppress(OSError):
+            if (left := tmp / top.name).is_symlink() or (top.is_dir() and not left.is_dir()):
+                left.unlink()
+    return tops - {*rules, *links}
+
+
+@cache
+def _can_size(program: str) -> bool:
+    return b"--size" in subprocess.run([program, "--help"], capture_output=True, env={}).stdout
+
+
+def _bind(path: Path, access: Access) -> list[str | Path]:
+    """By descriptor, or a running cell could turn the path into a link before it is mounted."""
+    if access == Access.WRITE and path.is_relative_to("/dev") and not inside(path, [_SHARED]):
+        return ["--dev-bind", str(path), str(path)]
+    return ["--ro-bind-fd" if access == Access.READ else "--bind-fd", path, str(path)]
+
+
+def _socket_gaps(plan: Plan, abi: int, *, network: bool) -> Iterator[str]:
+    """Namespaces hide sockets only along with their folder, or with the network."""
+    if network and abi < SCOPE_ABI:
+        yield "connect to abstract Unix sockets outside its session"
+    if abi < UNIX_SOCKET_ABI:
+        usual = ["/run", "/tmp", *filter(None, map(os.environ.get, _NAMES_OF_SOCKETS))]
+        if seen := [path for path in usual if plan.access(trace(path).real) > Access.NONE]:
+            yield f"connect to Unix sockets outside its session, since it can see {seen[0]}"

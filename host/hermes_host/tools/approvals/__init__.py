@@ -1,0 +1,1 @@
+"""Asks a person to approve tool calls, and keeps track of the answers."""

@@ -1,0 +1,104 @@
+"""Every open question of one host. The first answer wins, whoever gives it."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hermes_host.errors import HostError, NotFound
+from hermes_host.tasks import unless
+from hermes_host.tools.approvals.requests import (
+    ANSWERS,
+    Approval,
+    ApprovalRequest,
+    Approver,
+    NobodyToAsk,
+    NotApproved,
+    Unanswered,
+)
+from hermes_host.tools.callbacks import invoke
+
+STALE = "No question with that id is waiting. It was answered, timed out, or its cell has ended."
+
+
+@dataclass(frozen=True)
+class PendingApproval:
+    id: str
+    cell_id: str
+    request: ApprovalRequest
+    is_in_inbox: bool
+    expires_at: float
+    """A Unix time."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self.request) | {"cell": self.cell_id, "expires_at": self.expires_at}
+
+
+class PendingApprovals:
+    def __init__(self) -> None:
+        self._open: dict[str, tuple[PendingApproval, asyncio.Future[object]]] = {}
+
+    def __iter__(self) -> Iterator[PendingApproval]:
+        """The oldest first."""
+        return iter([pending for pending, answer in self._open.values() if not answer.done()])
+
+    def inbox(self) -> list[PendingApproval]:
+        return [pending for pending in self if pending.is_in_inbox]
+
+    def answer(self, id: str, choice: Approval) -> bool:
+        """False if there is no such question: it has been answered, or withdrawn."""
+        if id not in self._open or self._open[id][1].done():
+            return False
+        self._open[id][1].set_result(choice)
+        return True
+
+    def answer_in_inbox(self, id: str, choice: Any) -> None:
+        """Raises NotFound for a question that is not there, and HostError for a bad answer."""
+        check_answer(choice)
+        if not any(pending.id == id for pending in self.inbox()):
+            raise NotFound(STALE)
+        self.answer(id, choice)
+
+    async def ask(
+        self,
+        cell_id: str,
+        request: ApprovalRequest,
+        approver: Approver | None,
+        *,
+        inbox: bool,
+        seconds: float,
+    ) -> object:
+        """The approver's answer, unless another comes first. Raises NotApproved, TimeoutError."""
+        request = replace(request, id=secrets.token_hex(12))
+        answer: asyncio.Future[object] = asyncio.get_running_loop().create_future()
+        pending = PendingApproval(request.id, cell_id, request, inbox, time.time() + seconds)
+        self._open[request.id] = pending, answer
+        try:
+            async with asyncio.timeout(seconds):
+                try:
+                    choice = await unless(answer, _consult(approver, request))
+                except Unanswered:
+                    if not inbox:
+                        raise
+                    return await answer
+            return answer.result() if answer.done() else choice
+        finally:
+            del self._open[request.id]
+
+
+def check_answer(choice: Any) -> None:
+    if not isinstance(choice, str) or choice not in ANSWERS:
+        raise HostError(f"The answer must be one of {', '.join(ANSWERS)}.")
+
+
+async def _consult(approver: Approver | None, request: ApprovalRequest) -> object:
+    if approver is None:
+        raise NobodyToAsk
+    try:
+        return await invoke(approver, request)
+    except NotApproved:
+        raise
+    except (Exception, SystemExit) as error:
+        raise NotApproved(f"asking failed ({type(error).__name__})") from None

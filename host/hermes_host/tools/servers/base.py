@@ -1,0 +1,92 @@
+"""What the host needs of a connection to a server. Nothing here imports the SDK."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from hermes_host.config.models import ServerConfig
+from hermes_host.config.secrets.redaction import Redactor
+from hermes_host.processes.confined import ConfinedProcess
+from hermes_host.processes.reaper import Reaper
+from hermes_host.tools.tool import Result
+
+OnProgress = Callable[[], None]
+
+trace_fields: ContextVar[dict[str, str]] = ContextVar("hermes_trace_fields")
+"""For the `_meta` of the call that this task serves, if it is traced."""
+
+
+class SessionExpired(Exception):
+    """The server turned a request away unread, so it may be sent again after a new listing."""
+
+
+class NotListed(Exception):
+    """The server could not be reached or listed. The message is a clause that says why."""
+
+    def __init__(self, why: str, retry_after: int | None = None, *, is_busy: bool = False) -> None:
+        super().__init__(why)
+        self.retry_after, self.is_busy = retry_after, is_busy
+
+
+class NoAnswer(Exception):
+    """`why` follows the server's name in a sentence, and `more` is whole sentences."""
+
+    def __init__(self, why: str, may_have_run: bool, more: str = "") -> None:
+        super().__init__(why)
+        self.why, self.may_have_run, self.more = why, may_have_run, more
+
+
+class BadAnswer(Exception):
+    """The server answered, but with no result. The message follows the tool's name."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a server lists. Its tools are the entries from the wire, whatever they hold."""
+
+    tools: list[Any]
+    resources: bool = False
+    prompts: bool = False
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    name: str
+    config: ServerConfig
+    state_dir: Path
+    reaper: Reaper
+    redactor: Redactor
+    confine: Callable[..., Awaitable[ConfinedProcess]]
+    """Starts a sandbox, from the entry, the command, its variables and two receivers."""
+
+
+class Link(Protocol):
+    """One connection. It is never reopened."""
+
+    @property
+    def changes(self) -> int:
+        """Goes up whenever the listing may have changed."""
+
+    @property
+    def is_open(self) -> bool: ...
+
+    async def opened(self) -> None:
+        """Wait for the handshake. Raises NotListed."""
+
+    async def offer(self) -> Offer:
+        """Raises NotListed."""
+
+    async def request(self, method: str, params: dict[str, Any], on_progress: OnProgress) -> Result:
+        """Reaches the transport before it first yields. Raises the other three of the above."""
+
+    def diagnosis(self) -> str:
+        """What else is known about a failure, as sentences that start with a space."""
+
+    def close(self) -> "asyncio.Future[None]":
+        """Begin to close. The future ends when that is done."""
+
+
+Connector = Callable[[Endpoint], Awaitable[Link]]

@@ -1,0 +1,251 @@
+"""A configured MCP server: keeps it connected and its listing current, and sends it requests."""
+
+import asyncio
+import logging
+import re
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextvars import Context
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hermes_host.processes.confined import ConfinedProcess
+from hermes_host.tasks import Tasks, run_cpu_bound
+from hermes_host.tools.servers.backoff import Backoff
+from hermes_host.tools.servers.base import (
+    BadAnswer,
+    Connector,
+    Endpoint,
+    Link,
+    NoAnswer,
+    NotListed,
+    Offer,
+    SessionExpired,
+)
+from hermes_host.tools.servers.listing import read_tools
+from hermes_host.tools.servers.resources import prompt_tools, resource_tools
+from hermes_host.tools.tool import Result, Tool, state_to_resend
+from hermes_kernel.errors import ToolFailed, ToolUnavailable
+
+QUICK_TOOLS = 500
+"""Work on more is done off the event loop."""
+
+_SIGNS_OF_A_SANDBOX = re.compile(
+    r"Read-only file system|Permission denied|not permitted|No such file|resource busy|Hook\("
+    r"|unreachable|name resolution|resolve host|E(ROFS|ACCES|NOENT|NETUNREACH|AI_AGAIN)"
+)
+
+logger = logging.getLogger("hermes_host.servers")
+
+
+@dataclass(frozen=True)
+class _Listing:
+    link: Link
+    changes: int
+    asked_at: float
+
+
+class Server:
+    def __init__(
+        self, endpoint: Endpoint, connect: Connector, on_change: Callable[[], None]
+    ) -> None:
+        self.name = endpoint.name
+        self.config = endpoint.config
+        self.state_dir = endpoint.state_dir
+        self.tools: dict[str, Tool] | None = None
+        """The latest listing, however old. Only `is_current` says whether to act on it."""
+        self.failure: str | None = None
+        """Why the latest attempt to list it failed, if it did."""
+        self.started_at: float | None = None
+        self._endpoint = endpoint
+        self._confined: ConfinedProcess | None = None
+        """The latest process, if the server runs in a sandbox."""
+        self._connect = connect
+        self._on_change = on_change
+        self._link: Link | None = None
+        self._open_calls: Counter[Link] = Counter()
+        self._backoff = Backoff()
+        self._closing = Tasks()
+        self._listing: _Listing | None = None
+        self._refresh: asyncio.Task[None] | None = None
+        self._closed = False
+
+    @property
+    def is_connected(self) -> bool:
+        return self._link is not None and self._link.is_open
+
+    def is_current(self, since: float) -> bool:
+        """Whether `tools` was asked for after `since`, and nothing has put it in doubt."""
+        listing = self._listing
+        return (
+            listing is not None
+            and listing.asked_at >= since
+            and listing.link.is_open
+            and listing.link.changes == listing.changes
+        )
+
+    def refresh(self) -> asyncio.Task[None]:
+        """Connect if need be, and list. One runs at a time, so no listing overtakes a newer one."""
+        if self._refresh is None or self._refresh.done():
+            self.started_at = self.started_at or time.monotonic()
+            # A connection outlasts its first caller, and so must keep none of their context.
+            listing = self._connect_and_list()
+            self._refresh = asyncio.create_task(listing, name="hermes-listing", context=Context())
+        return self._refresh
+
+    async def request(self, method: str, params: dict[str, Any], name: str) -> Result:
+        """Send one request for the tool `name`. Call it only while the listing is current."""
+        assert self._listing is not None
+        if self._confined is not None:
+            self._check_confined(self._confined, params, name)
+        link, seconds = self._listing.link, self.config.timeout
+        timer, is_open = asyncio.timeout(seconds), True
+
+        def restart_timer() -> None:
+            if is_open and not timer.expired():
+                timer.reschedule(asyncio.get_running_loop().time() + seconds)
+
+        self._open_calls[link] += 1
+        try:
+            async with timer:
+                result = await link.request(method, params, restart_timer)
+        except TimeoutError:
+            why = f"gave no answer in {seconds:g} s (mcp_servers.{self.name}.timeout)"
+            raise self._unavailable(name, NoAnswer(why, may_have_run=True)) from None
+        except NoAnswer as error:
+            raise self._unavailable(name, error) from None
+        except BadAnswer as error:
+            raise ToolFailed(f"{name} {error}", name) from None
+        finally:
+            is_open = False
+            self._end_call(link)
+        if result.get("resultType") == "input_required" and state_to_resend(result) is None:
+            raise ToolFailed(f"{name} asks for input from a person, which cells cannot give.", name)
+        if self._confined is not None and result.get("isError"):
+            content = result.get("content")
+            if isinstance(content, list) and _SIGNS_OF_A_SANDBOX.search(str(content)):
+                content.append({"type": "text", "text": f"{self._about_its_sandbox()}."})
+        return result
+
+    async def close(self) -> None:
+        self._closed = True
+        self._drop_link()
+        for link in self._open_calls:
+            self._closing.start(link.close())
+        if self._refresh is not None:
+            self._refresh.cancel()
+            await asyncio.wait([self._refresh])
+        await self._closing.wait()
+
+    def _check_confined(self, process: ConfinedProcess, params: dict[str, Any], name: str) -> None:
+        arguments = params.get("arguments") or {}
+        if process.is_outdated(arguments):
+            # The broker then takes the call through the gate again, which starts a new process.
+            self._listing = None
+            self._drop_link()
+            raise SessionExpired
+        if problem := process.problem_with(arguments):
+            raise ToolFailed(f"{name} did not run: {problem}", name)
+
+    async def _confine(self, *arguments: Any) -> ConfinedProcess:
+        self._confined = await self._endpoint.confine(*arguments)
+        return self._confined
+
+    def _about_its_sandbox(self) -> str:
+        return (
+            f"The server runs in a sandbox. If it needs more, the user can add to mcp_servers."
+            f"{self.name} `sandbox: {{read: [PATH], write: [PATH], network: true}}`, or turn the "
+            "sandbox off with `sandbox: false`"
+        )
+
+    def _unavailable(self, name: str, error: NoAnswer) -> ToolUnavailable:
+        fate = "may have run, and is not sent again" if error.may_have_run else "did not run"
+        message = f"The server {self.name!r} {error.why}. The call to {name!r} {fate}.{error.more}"
+        return ToolUnavailable(message, name, error.may_have_run)
+
+    async def _connect_and_list(self) -> None:
+        if self._backoff.is_pausing:
+            return
+        # An HTTP server that has restarted shows it only by failing a request.
+        attempts = 2 if self.is_connected else 1
+        for _ in range(attempts):
+            problem = self.config.problem
+            failure = NotListed(problem) if problem else await self._try_to_list()
+            if failure is None or failure.is_busy or self.is_connected:
+                break
+        if failure is None:
+            if self.failure is not None or attempts == 1:
+                logger.info("The server %r lists %d tools.", self.name, len(self.tools or ()))
+            self.failure, self._backoff = None, Backoff()
+            return
+        why = self._endpoint.redactor.text(str(failure)).removesuffix(".")
+        if not problem and self.config.effective_sandbox:
+            why += f". {self._about_its_sandbox()}"
+        if not problem and (
+            pause := self._backoff.note_failure(failure.retry_after, is_busy=failure.is_busy)
+        ):
+            why += f". It is not tried again for {pause:g} s"
+        self.failure, self._listing = why, None
+        logger.info("The server %r is unavailable: %r.", self.name, why)
+
+    async def _try_to_list(self) -> NotListed | None:
+        if self._closed:
+            return NotListed("it has been closed")
+        if self._link is None or not self._link.is_open:
+            self._drop_link()
+            endpoint = replace(self._endpoint, config=self.config, confine=self._confine)
+            self._link = await self._connect(endpoint)
+        link, seconds = self._link, self.config.connect_timeout
+        try:
+            async with asyncio.timeout(seconds):
+                await link.opened()
+                listing = _Listing(link, link.changes, time.monotonic())
+                await self._adopt(await link.offer(), listing)
+                return None
+        except TimeoutError:
+            key = f"mcp_servers.{self.name}.connect_timeout"
+            failure = NotListed(f"it gave no answer in {seconds:g} s ({key}).{link.diagnosis()}")
+        except NotListed as error:
+            failure = error
+        except RecursionError:
+            failure = NotListed("its listing is nested too deeply")
+        # A new process would lose what the old one holds, and a busy server wants no handshake.
+        if not link.is_open or (self.config.url is not None and not failure.is_busy):
+            self._drop_link()
+        return failure
+
+    async def _adopt(self, offer: Offer, listing: _Listing) -> None:
+        is_quick = len(offer.tools) <= QUICK_TOOLS
+        tools = self._read(offer) if is_quick else await run_cpu_bound(self._read, offer)
+        if tools is not self.tools:
+            self.tools = tools
+            self._on_change()
+        self._listing = listing
+
+    def _read(self, offer: Offer) -> dict[str, Tool]:
+        for entry in offer.tools:
+            if isinstance(entry, dict) and "description" in entry:
+                entry["description"] = self._endpoint.redactor.value(entry["description"])
+        # A real tool with the name of one of these four takes its place, with its own hints.
+        tools = resource_tools(self.name) if offer.resources else {}
+        tools |= prompt_tools(self.name) if offer.prompts else {}
+        tools |= read_tools(self.name, offer.tools)
+        if self.tools is None or len(tools) != len(self.tools):
+            return tools
+        # The old ones' schemas are compiled.
+        is_same = all(self.tools.get(name) == tool for name, tool in tools.items())
+        return self.tools if is_same else tools
+
+    def _drop_link(self) -> None:
+        """It is closed once its calls have ended."""
+        link, self._link = self._link, None
+        if link is not None and link not in self._open_calls:
+            self._closing.start(link.close())
+
+    def _end_call(self, link: Link) -> None:
+        self._open_calls[link] -= 1
+        if not self._open_calls[link]:
+            del self._open_calls[link]
+            if link is not self._link and not self._closed:
+                self._closing.start(link.close())

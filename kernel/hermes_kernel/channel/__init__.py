@@ -1,0 +1,1 @@
+"""The RPC channel from the kernel to the host, and the tickets that its requests carry."""

@@ -1,0 +1,51 @@
+"""The replies to a cell's calls, so that an exception in a loop does not lose what was fetched."""
+
+from typing import Any
+
+from hermes_kernel.channel import wire
+from hermes_kernel.values import value_of
+
+MAX_BYTES = 32 * 1024 * 1024
+_OVERHEAD = 200
+
+
+class KeptResults:
+    """They are kept as they crossed the RPC, which no later change to a value can touch."""
+
+    def __init__(self) -> None:
+        self._earlier: list[tuple[int, bytes, bytes]] = []
+        self._calls: list[tuple[int, bytes, bytes]] = []
+        self._ticket: str | None = None
+        self._size = 0
+
+    def begin(self, ticket: str | None) -> None:
+        if ticket != self._ticket:
+            self._earlier, self._calls = self._calls or self._earlier, []
+            self._ticket, self._size = ticket, 0
+
+    def keep(self, number: int, ticket: str | None, request: bytes, reply: bytes) -> None:
+        size = self._size + len(request) + len(reply) + _OVERHEAD
+        if ticket == self._ticket and size <= MAX_BYTES:
+            self._size = size
+            self._calls.append((number, request, reply))
+
+    @property
+    def count(self) -> int:
+        """Of the running cell's."""
+        return len(self._calls)
+
+    def earlier(self) -> list[dict[str, Any]]:
+        return [_row(request, reply) for _, request, reply in sorted(self._earlier)]
+
+
+def _row(request: bytes, reply: bytes) -> dict[str, Any]:
+    call, answer = wire.unpack(request), wire.unpack(memoryview(reply)[wire.ID_BYTES :])["ok"]
+    target, value = call["target"], answer["result"]
+    return {
+        "tool": target if isinstance(target, str) else "/".join(target),
+        "arguments": call["arguments"],
+        "result": value if call.get("raw") else value_of(value, wrapped=answer["wrapped"]),
+    }
+
+
+kept = KeptResults()

@@ -1,0 +1,1 @@
+"""Supports the code that a cell runs, with scripts, packages, interrupts and tracebacks."""

@@ -1,0 +1,61 @@
+"""The kernel as an agent has it: nobody listens on IOPub, and cells come by the thousand."""
+
+import sys
+import threading
+from functools import lru_cache
+from typing import Any
+
+from ipykernel import ipkernel, kernelbase
+
+from hermes_kernel.ipython.kernel import HermesKernel
+from hermes_kernel.ipython.text_bars import TextBars
+
+# IPython keeps `_i7` and `_7` for ever, and each cell's survey would have to pass them all.
+REMEMBERED_CELLS = 100
+
+
+class _NoThread:
+    parent_thread = threading.main_thread()
+
+    def __bool__(self) -> bool:
+        return False
+
+
+class AgentKernel(HermesKernel):
+    _supports_kernel_subshells = False
+
+    def start(self) -> None:
+        super().start()
+        # ipykernel reads this for each cell that awaits, even when there is no such thread.
+        self.shell_channel_thread = _NoThread()
+        sys.meta_path.insert(0, TextBars())
+        # ipykernel would inspect the same signature for each cell.
+        accepts = lru_cache(8)(kernelbase._accepts_parameters)
+        vars(ipkernel)["_accepts_parameters"] = lambda method, names: accepts(method, tuple(names))
+
+    async def execute_request(self, stream: Any, ident: Any, parent: Any) -> None:
+        """The reply goes straight to the socket. The stream would queue it, and poll."""
+        try:
+            await super().execute_request(stream.socket, ident, parent)
+        finally:
+            stream._rebuild_io_state()  # A send may swallow the signal of a request that waits.
+
+    async def do_execute(  # type: ignore[override]
+        self, *, cell_meta: dict[str, Any] | None = None, **request: Any
+    ) -> dict[str, Any]:
+        assert self.shell is not None
+        number = self.shell.execution_count - REMEMBERED_CELLS
+        for name in (f"_i{number}", f"_{number}"):
+            value = self.shell.user_ns_hidden.pop(name, self)
+            if self.shell.user_ns.get(name) is value:
+                del self.shell.user_ns[name]
+        if (history := self.shell.history_manager) is not None:
+            for outputs in (history.output_hist, history.output_hist_reprs, history.outputs):
+                outputs.pop(number, None)
+        return await super().do_execute(cell_meta=cell_meta, **request)
+
+    def _publish_status(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def _publish_execute_input(self, *_: Any, **__: Any) -> None:
+        pass

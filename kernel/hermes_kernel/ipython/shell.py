@@ -1,0 +1,93 @@
+"""IPython, set up for a caller who reads plain text and cannot answer a prompt."""
+
+import os
+import subprocess
+import sys
+import warnings
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from ipykernel.zmqshell import ZMQInteractiveShell
+from IPython.core.compilerop import CachingCompiler
+from IPython.core.error import UsageError
+from traitlets import Instance, Type
+
+from hermes_kernel.execution import tracebacks
+from hermes_kernel.ipython import display, magics
+from hermes_kernel.ipython.transformer import Transformer
+
+
+class Compiler(CachingCompiler):
+    def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
+        name = f"{tracebacks.CELL_PREFIX}{number}"
+        # A magic compiles code of its own, which must not replace a cell's lines in tracebacks.
+        taken = vars(self).setdefault("_taken", {})
+        taken[name] = count = taken.get(name, 0) + 1
+        return f"{name}>" if count == 1 else f"{name}.{count}>"
+
+
+class Shell(ZMQInteractiveShell):
+    displayhook_class = Type(display.ResultHook)  # type: ignore[assignment]
+    display_pub_class = Type(display.Publisher)
+    input_transformer_manager = Instance(Transformer, ())
+
+    failure: BaseException | None = None
+    """The last exception that IPython was asked to show."""
+
+    program: dict[str, Any] | None = None
+    """The script or command that the running cell stands for."""
+
+    transformed: tuple[str, str] | None = None
+    """A cell and its Python, which ipykernel asks for and then IPython does."""
+
+    async def run_program(self) -> Any:
+        from hermes_kernel.execution import programs
+
+        assert self.program is not None
+        return await programs.run(self.program, self.user_ns)
+
+    def transform_cell(self, raw_cell: str) -> str:
+        """IPython drops blank lines at the start, which would shift every line number."""
+        if self.transformed is not None and self.transformed[0] is raw_cell:
+            source, self.transformed = self.transformed[1], None
+            return source
+        blank = raw_cell[: len(raw_cell) - len(raw_cell.lstrip())].count("\n")
+        self.transformed = raw_cell, "\n" * blank + str(super().transform_cell(raw_cell))
+        return self.transformed[1]
+
+    def init_environment(self) -> None:
+        os.environ.update(PAGER="cat", GIT_PAGER="cat")
+        warnings.filterwarnings("ignore", message="To exit: use 'exit'")
+
+    def init_magics(self) -> None:
+        super().init_magics()
+        magics.register(self)  # For notebooks that are run as scripts or tests.
+
+    def init_user_ns(self) -> None:
+        super().init_user_ns()
+        # IPython's own would end the kernel, and the session's variables with it.
+        for namespace in (self.user_ns, self.user_ns_hidden):
+            namespace.update(exit=sys.exit, quit=sys.exit)
+
+    def showtraceback(self, exc_tuple: Any = None, *_: Any, **__: Any) -> None:
+        self.failure = exc_tuple[1] if exc_tuple else sys.exception()
+        if self.failure is not None and not isinstance(self.failure, UsageError):
+            self._get_exc_info(exc_tuple)  # Sets `sys.last_value`, for a look in the next cell.
+
+    def showsyntaxerror(self, *_: Any, **__: Any) -> None:
+        self.showtraceback()
+
+    def _format_exception_for_storage(self, exception: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return {"ename": type(exception).__name__, "evalue": "", "traceback": []}
+
+    def _tee(self, channel: str) -> AbstractContextManager[None]:  # type: ignore[override]
+        """IPython would keep a copy of everything ever printed."""
+        return nullcontext()
+
+    def payloadpage_page(self, strg: Any, *_: Any, **__: Any) -> None:
+        print(strg.get("text/plain", "") if isinstance(strg, dict) else strg)
+
+    def system(self, cmd: str) -> None:
+        """`!command`, without the terminal that would merge its streams and swallow interrupts."""
+        command = self.var_expand(cmd, depth=1)
+        self.user_ns["_exit_code"] = subprocess.call(command, shell=True)

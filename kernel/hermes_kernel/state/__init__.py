@@ -1,0 +1,1 @@
+"""Saves, restores and inspects the state that a kernel keeps between cells."""

@@ -1,0 +1,185 @@
+"""Saves a kernel's variables to a file, and loads them into another kernel.
+
+The file holds one pickle for each variable and then an index. The pickles share one memo, so shared
+references stay shared; and each can fail alone, when it is saved or when it is loaded.
+"""
+
+import importlib
+import io
+import json
+import linecache
+import os
+import pickle
+import struct
+import sys
+import warnings
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from types import (
+    ModuleType,
+)
+from typing import IO, Any
+
+import dill
+
+from hermes_kernel.execution import tracebacks
+from hermes_kernel.pickling import Capped, Pickler, shared_arrays
+from hermes_kernel.state import plain_data
+from hermes_kernel.state.gc_pause import no_collection
+
+_DEPTH = 4
+_INDEX_LENGTH = struct.Struct("<Q")
+
+
+def save(shell: Any, path: str, max_size: int, first_path: list[str]) -> dict[str, Any]:
+    """`skipped` says why each variable that was left out could not be saved."""
+    variables = dict(_own_variables(shell))
+    skipped = {}
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "wb") as file, warnings.catch_warnings(), no_collection():
+        # Its warning that it falls back on a name means that the variable would not load.
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("error", dill.PicklingWarning)
+        pickler = Pickler(Capped(file, max_size))
+        pickler.shared_arrays = shared_arrays(variables.values())
+        # Half the room, so that large plain data cannot crowd out the rest.
+        plain, pickler.memo = plain_data.save(
+            file, ordered := _small_first(variables), max_size // 2
+        )
+        pickler.count = len(pickler.memo)
+        entries = [(name, start, 0, 0) for name, start in plain.items()]
+        for name, value in (each for each in ordered if each[0] not in plain):
+            start, first = file.tell(), pickler.count
+            rewind = partial(_cut_at, file, start)
+            try:
+                pickler.dump_variable(value, rewind)
+                entries.append((name, start, first, pickler.count))
+            except OSError as error:
+                if error.errno is not None and error.filename is None:
+                    raise  # Our own disk.
+                skipped[name] = _why(error)
+            except (Exception, SystemExit) as error:
+                skipped[name] = _why(error)
+            if name in skipped:
+                rewind()
+        index = {
+            "entries": entries,
+            "plain": len(plain),
+            "modules": _submodules(variables.values()),
+            "sources": {name: linecache.getlines(name) for name in _cells(pickler.filenames)},
+            "path": [entry for entry in map(str, sys.path) if entry not in first_path],
+            "cwd": _working_folder(),
+            "execution_count": shell.execution_count,
+        }
+        file.write((data := json.dumps(index).encode()) + _INDEX_LENGTH.pack(len(data)))
+        return {"size": file.tell(), "skipped": skipped}
+
+
+def _cut_at(file: IO[bytes], position: int) -> None:
+    file.truncate(file.seek(position))
+
+
+class _Unpickler(pickle._Unpickler):
+    """The one in Python, since the memo of the one in C cannot be edited."""
+
+    memo: dict[int, Any]
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == "__builtin__":  # dill's own name for the cells' globals.
+            return dill.Unpickler(io.BytesIO()).find_class(module, name)
+        return super().find_class(module, name)
+
+
+def load(shell: Any, path: str) -> dict[str, Any]:
+    skipped = {}
+    with open(path, "rb") as file, warnings.catch_warnings(), no_collection():
+        warnings.simplefilter("ignore")
+        os.unlink(path)
+        end = file.seek(-_INDEX_LENGTH.size, os.SEEK_END)
+        (length,) = _INDEX_LENGTH.unpack(file.read())
+        file.seek(end - length)
+        index = json.loads(file.read(length))
+        _restore_surroundings(shell, index)
+        unpickler, entries, plain = _Unpickler(file), index["entries"], index.get("plain", 0)
+        values, unpickler.memo = plain_data.load(file, plain)
+        shell.user_ns.update(zip((name for name, *_ in entries), values, strict=False))
+        for name, start, first, last in entries[plain:]:
+            file.seek(start)
+            try:
+                shell.user_ns[name] = unpickler.load()
+            except (Exception, SystemExit) as error:
+                skipped[name] = _why(error)
+                for number in range(first, last):  # No other variable may get a half-made part.
+                    unpickler.memo.pop(number, None)
+    return {"skipped": skipped}
+
+
+def _restore_surroundings(shell: Any, index: dict[str, Any]) -> None:
+    sys.path += [entry for entry in index["path"] if entry not in sys.path]
+    with suppress(OSError):
+        os.chdir(index["cwd"])
+    shell.execution_count = index["execution_count"]
+    for name, lines in index["sources"].items():
+        linecache.cache[name] = sum(map(len, lines)), None, lines, name
+    for name in index["modules"]:
+        with suppress(Exception, SystemExit):
+            importlib.import_module(name)
+
+
+def _own_variables(shell: Any) -> Iterator[tuple[str, Any]]:
+    hidden = shell.user_ns_hidden
+    for name, value in list(shell.user_ns.items()):
+        is_ipythons = hidden.get(name, hidden) is value or name == "_exit_code"
+        if type(name) is str and not (is_ipythons or name[:2] == name[-2:] == "__"):
+            yield name, value
+
+
+def _small_first(variables: dict[str, Any]) -> list[tuple[str, Any]]:
+    """So that one large value does not crowd out many. Otherwise in the order of definition."""
+
+    return sorted(variables.items(), key=lambda item: _rough_size(item[1], _DEPTH) // 2**20)
+
+
+def _rough_size(value: Any, depth: int) -> int:
+    """By a sample of its parts at each level."""
+    with suppress(Exception):
+        size, kind = sys.getsizeof(value), type(value)
+        if issubclass(kind, dict):
+            count, parts = len(value), dict.values(value)
+        elif issubclass(kind, list | tuple | set | frozenset | deque):
+            count, parts = len(value), value
+        elif kind.__module__ == "__main__" and not issubclass(kind, type):
+            count, parts = len(vars(value)), vars(value).values()
+        else:
+            return size
+        sample = list(islice(parts, 0, None, count // (2 * depth) + 1)) if depth else []
+        return size + sum(_rough_size(part, depth - 1) for part in sample) * count // (
+            len(sample) or 1
+        )
+    return 0
+
+
+def _submodules(values: Any) -> list[str]:
+    """`import xml.dom` binds only `xml`."""
+    packages = tuple(f"{value.__name__}." for value in values if type(value) is ModuleType)
+    return [name for name in list(sys.modules) if name.startswith(packages)]
+
+
+def _cells(filenames: set[str]) -> list[str]:
+    return [name for name in filenames if name.startswith(tracebacks.CELL_PREFIX)]
+
+
+def _working_folder() -> str:
+    with suppress(OSError):
+        return os.getcwd()
+    return "."
+
+
+def _why(error: BaseException) -> str:
+    message = tracebacks.message_of(error)
+    if isinstance(error, pickle.UnpicklingError) and "Memo value not found" in message:
+        return "it shares a part with another that was lost"
+    return message[:200] or type(error).__name__

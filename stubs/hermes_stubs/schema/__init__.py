@@ -1,0 +1,1 @@
+"""Reads a tool's JSON Schemas as Python parameters and types."""
