@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from hermes_host.config.models import Config
     from hermes_host.errors import ConfigError, HostError, NotFound, SessionError
     from hermes_host.host import Host
-    from hermes_host.sandbox.confinement import Confinement
+    from hermes_host.sandbox.spec import Confinement
     from hermes_host.services import Service
     from hermes_host.sessions.handle import CellHandle
     from hermes_host.sessions.session import Session
@@ -19,8 +19,7 @@ if TYPE_CHECKING:
     from hermes_host.storage.scripts import ScriptInfo
     from hermes_host.storage.snapshots import Snapshot
     from hermes_host.tools.approvals.requests import Approval, ApprovalRequest
-    from hermes_host.tools.records import CallRecord, ToolStatus, Verdict
-    from hermes_host.tools.tool_context import ToolContext
+    from hermes_host.tools.records import CallRecord, ToolContext, ToolStatus, Verdict
 
 __all__ = [
     "Approval",
@@ -61,10 +60,9 @@ __all__ = [
 # Searched in this order on first use. Importing them all takes a second, which `--help` must not.
 _MODULES = (
     "errors",
-    "tools.tool_context",
-    "config.models",
     "tools.records",
-    "sandbox.confinement",
+    "config.models",
+    "sandbox.spec",
     "tools.approvals.requests",
     "cells.result",
     "cells.events",

@@ -21,7 +21,7 @@ from hermes_host.tools.catalog import Catalog
 if TYPE_CHECKING:  # These are imported later, while the first kernel starts.
     from starlette.types import ASGIApp
 
-    from hermes_host.frontends.http.users import Authenticate
+    from hermes_host.frontends.http.embedded import Authenticate
     from hermes_host.launchers.configured import ConfiguredLauncher
     from hermes_host.processes.confined import ConfinedProcess
 
@@ -64,7 +64,7 @@ class Host(HostView):
         if self.has_started or self._closing is not None:
             raise HostError("A host can be started only once.")
         from hermes_host.cells.context import HostContext, SharedResources
-        from hermes_host.kernels.spare import Spare
+        from hermes_host.kernels.start import Spare
 
         shared = SharedResources(self._launcher, RuntimeFolder(), self.started_in)
         self._context = context = HostContext(shared, self.catalog, self._approve)

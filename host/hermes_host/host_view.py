@@ -13,7 +13,7 @@ from hermes_host.cells.result import CellResult
 from hermes_host.config.scope import new_scope
 from hermes_host.errors import HostError
 from hermes_host.launchers.base import KernelOptions
-from hermes_host.sandbox.confinement import Confinement
+from hermes_host.sandbox.spec import Confinement
 from hermes_host.storage.artifacts import Artifact, ArtifactStore, find_anyones
 from hermes_host.storage.history.reading import NOBODY, Filter, find
 from hermes_host.storage.names import NameIsClosing

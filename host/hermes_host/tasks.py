@@ -1,8 +1,11 @@
-"""Helpers for asyncio: keeping background tasks, racing waits, and moving work off the loop."""
+"""Helpers for asyncio: background tasks, races between waits, and calls of callbacks."""
 
 import asyncio
+import contextvars
+import inspect
+import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -73,3 +76,25 @@ async def run_cpu_bound(work: Callable[..., T], *arguments: Any) -> T:
     Such functions take turns in one thread, since two at once would leave the loop little time.
     """
     return await asyncio.get_running_loop().run_in_executor(_one_thread, work, *arguments)
+
+
+async def invoke(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """Calls the embedding program's functions, which may be plain or async."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **keywords)
+    # A thread of its own: a pool's queue would be a wait between the gate and the call.
+    outcome: Future[Any] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            outcome.set_result(function(*args, **keywords))
+        except StopIteration as error:  # A future cannot carry this one.
+            outcome.set_exception(RuntimeError(repr(error)))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    run = contextvars.copy_context().run
+    threading.Thread(target=run, args=[work], name="hermes-callback", daemon=True).start()
+    value = await asyncio.wrap_future(outcome)
+    return await value if inspect.isawaitable(value) else value

@@ -1,7 +1,8 @@
-"""The `hermes_tools` module.
+"""The two modules that cells import from the host: `hermes_tools` and `hermes_scripts`.
 
-It holds no tools. Each lookup asks the host, which generates that one stub from today's listing
-and config, so the module is never out of date and costs the same with ten tools or ten thousand.
+`hermes_tools` holds no tools. Each lookup asks the host, which generates that one stub from the
+current listing and config. So the module is never out of date, and costs the same with ten tools
+or ten thousand.
 """
 
 import sys
@@ -11,7 +12,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from hermes_kernel import errors, saved_scripts
+from hermes_kernel import errors
 from hermes_kernel.calling import call
 from hermes_kernel.channel import rpc
 from hermes_kernel.helpers import HELPERS
@@ -30,7 +31,7 @@ FIXED: dict[str, Any] = {
 
 def install() -> None:
     sys.meta_path.insert(0, _Importer())
-    saved_scripts.install()
+    _install_scripts()
 
 
 def _public_names() -> list[str]:
@@ -83,3 +84,38 @@ class _Importer(MetaPathFinder, Loader):
     def exec_module(self, module: ModuleType) -> None:
         module.__doc__ = "The host's tools as functions. `dir(hermes_tools)` lists them."
         vars(module).update(FIXED, __getattr__=_attribute, __dir__=_public_names)
+
+
+# The package `hermes_scripts`, whose modules are the saved scripts. The host sends their text.
+
+
+_SCRIPTS_NAME = "hermes_scripts"
+
+
+def _install_scripts() -> None:
+    sys.meta_path.insert(0, _ScriptImporter())
+
+
+class _ScriptImporter(MetaPathFinder, Loader):
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        package, _, name = fullname.partition(".")
+        if package != _SCRIPTS_NAME:
+            return None
+        if not name:
+            return ModuleSpec(_SCRIPTS_NAME, self, is_package=True)
+        try:
+            found = rpc.host.request("script", name=name)
+        except errors.ToolError as error:
+            # Python would replace the text of a ModuleNotFoundError.
+            raise ImportError(str(error), name=_SCRIPTS_NAME) from None
+        return ModuleSpec(fullname, self, origin=found["path"], loader_state=found["source"])
+
+    def exec_module(self, module: ModuleType) -> None:
+        from hermes_kernel.execution.programs import remember_source
+
+        if (spec := module.__spec__) is not None and spec.origin is not None:
+            module.__file__ = spec.origin
+            remember_source(spec.loader_state, spec.origin)
+            exec(compile(spec.loader_state, spec.origin, "exec", dont_inherit=True), vars(module))

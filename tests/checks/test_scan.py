@@ -8,8 +8,8 @@ import pytest
 
 from hermes_host.checks.checker import Checker
 from hermes_host.kernels.namespace import Namespace
+from hermes_stubs.check.cell_source import may_name
 from hermes_stubs.check.scope import ToolRef
-from hermes_stubs.check.typed_cell import may_name
 from tests.support import mentions, reading, writing
 
 CLOSED = {

@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from hermes_host.config.notebook import ForNotebook
+from hermes_host.config.loading import ForNotebook
 from hermes_host.config.source import ConfigSource
 from hermes_host.errors import ConfigError
 from tests.support import mentions

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from hermes_host import Config, ConfigError
-from hermes_host.config.notebook import ForNotebook
+from hermes_host.config.loading import ForNotebook
 from hermes_host.config.source import ConfigSource
 
 

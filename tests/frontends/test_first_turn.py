@@ -9,8 +9,7 @@ import pytest
 from hermes_host import Host
 from hermes_host.frontends.cli import serve
 from hermes_host.frontends.mcp import opening
-from hermes_host.frontends.mcp.description import ClientOffer
-from hermes_host.frontends.mcp.profiles import PROFILES
+from hermes_host.frontends.mcp.description import PROFILES, ClientOffer
 from hermes_stubs.render.description import Limits, introduction
 from tests.frontends.wire import STATELESS, served
 from tests.support import mentions, reading, writing

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from hermes_host.cells.plain import plain_text
 from hermes_host.cells.request import CellRequest, Room
-from hermes_host.frontends.mcp.profiles import PROFILES
+from hermes_host.cells.result import plain_text
+from hermes_host.frontends.mcp.description import PROFILES
 from tests.frontends.wire import served
 from tests.support import PRELUDE, mentions
 

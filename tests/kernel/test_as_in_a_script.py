@@ -2,7 +2,7 @@
 
 import pytest
 
-from hermes_host.cells.redraws import Redraws
+from hermes_host.cells.output import Redraws
 from tests.support import mentions
 
 BROKEN_STREAMS = [

@@ -15,7 +15,7 @@ from jupyter_client import AsyncKernelManager
 
 from hermes_host.config.source import ConfigSource
 from hermes_host.errors import InstallsAreOff, LaunchError
-from hermes_host.launchers.packages import requirements, store
+from hermes_host.launchers.packages import requirements, supplier
 from hermes_host.launchers.python.facts import hosts_facts
 from tests.launchers.project import BACKENDS, make_venv, snapshot
 from tests.notebook.frontend import Frontend, install
@@ -258,13 +258,13 @@ async def test_the_store_drops_what_is_long_unused_and_what_was_left_half_built(
     async def build(folder):
         write(folder / "file")
 
-    unused, used = [await store.stored(tmp_path, key, build) for key in ("unused", "used")]
+    unused, used = [await supplier.stored(tmp_path, key, build) for key in ("unused", "used")]
     draft = write(used.with_name("draft-left") / "file").parent
     long_ago = time.time() - 31 * 24 * 3600
     for folder in (unused, used, draft):
         os.utime(folder, (long_ago, long_ago))
-    await store.stored(tmp_path, "used", build)
-    new = await store.stored(tmp_path, "new", build)
+    await supplier.stored(tmp_path, "used", build)
+    new = await supplier.stored(tmp_path, "new", build)
     assert set(used.parent.iterdir()) == {used, new}
 
 

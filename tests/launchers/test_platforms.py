@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from hermes_host.launchers.packages import index
-from hermes_host.launchers.remote import container, logins
+from hermes_host.launchers.packages import installer
+from hermes_host.launchers.remote import container, launcher
 from hermes_host.sandbox.backends import bubblewrap, selection
 from hermes_host.sandbox.spec import SandboxSpec
 from hermes_kernel import confine
@@ -105,7 +105,7 @@ async def test_pips_index_reaches_uv_unless_uv_has_a_default_of_its_own(
     pips |= {"PIP_CLIENT_CERT": "/me.pem", "PIP_TRUSTED_HOST": "a.test\nb.test"}
     for name, value in (pips | variables).items():
         monkeypatch.setenv(name, value)
-    got = index.uv_environment((await project.host()).context.launch_context(), None)
+    got = installer.uv_environment((await project.host()).context.launch_context(), None)
     assert got.get("UV_DEFAULT_INDEX") == ("https://pip.test" if is_pips else None)
     carried = [got[name] for name in ("HTTPS_PROXY", "SSL_CLIENT_CERT", "UV_INSECURE_HOST")]
     assert carried == ["http://proxy.test", "/me.pem", "a.test b.test"]
@@ -121,7 +121,7 @@ async def test_a_login_that_sshd_drops_is_tried_again(rig, program):
 
 
 async def test_few_log_in_at_once():
-    pacing, inside, counts = logins.Logins(), set(), []
+    pacing, inside, counts = launcher.Logins(), set(), []
 
     async def connect():
         inside.add(asyncio.current_task())
@@ -130,4 +130,4 @@ async def test_few_log_in_at_once():
         inside.remove(asyncio.current_task())
 
     await asyncio.gather(*(pacing.run(connect) for _ in range(30)))
-    assert max(counts) == logins.AT_ONCE < 10
+    assert max(counts) == launcher.LOGINS_AT_ONCE < 10

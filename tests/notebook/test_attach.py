@@ -12,7 +12,7 @@ from jupyter_client import AsyncKernelClient
 
 from hermes_host.frontends.cli import main
 from hermes_host.notebook import attach_server
-from hermes_host.notebook.inert import inert_bundle
+from hermes_host.notebook.events import inert_bundle
 from tests.notebook.frontend import Frontend
 from tests.support import PROGRAM, numbers, until
 

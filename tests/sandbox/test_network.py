@@ -11,7 +11,7 @@ import trustme
 
 from hermes_host import Config
 from hermes_host.config.hosts import is_listed, narrower, read_authority
-from hermes_host.network import dialling
+from hermes_host.network import proxy
 from tests.sandbox.stage import git, write
 from tests.support import until
 
@@ -78,7 +78,7 @@ def web(stage, monkeypatch):
             for port in (80, 443)
         }
         sites[443].socket = context.wrap_socket(sites[443].socket, server_side=True)
-        seen, posted, real = [], [], dialling.dial
+        seen, posted, real = [], [], proxy.dial
         for site in sites.values():
             site.seen, site.posted, site.folder = seen, posted, stage.folder / "site"
             threading.Thread(target=site.serve_forever, args=[0.01]).start()
@@ -93,8 +93,8 @@ def web(stage, monkeypatch):
             assert address in (PUBLIC, "127.0.0.1")
             return await real("127.0.0.1", sites[port].server_port if address == PUBLIC else port)
 
-        monkeypatch.setattr(dialling, "resolve", resolve)
-        monkeypatch.setattr(dialling, "dial", dial)
+        monkeypatch.setattr(proxy, "resolve", resolve)
+        monkeypatch.setattr(proxy, "dial", dial)
         yield sites[80]
 
 
@@ -205,8 +205,8 @@ def test_no_private_address_passes_for_public_in_any_wrapping():
     private = """127.0.0.1 10.1.1.1 192.168.0.1 169.254.1.1 100.64.0.1 0.0.0.0 224.0.0.1 ::1
         :: fe80::1 fd00::1
         ::ffff:10.0.0.1 64:ff9b::7f00:1 2002:7f00:1:: ::127.0.0.1 64:ff9b:1::1 ff02::1"""
-    assert list(filter(dialling.is_public, private.split())) == []
-    assert all(map(dialling.is_public, [PUBLIC, f"64:ff9b::{PUBLIC}", "2606:4700::1"]))
+    assert list(filter(proxy.is_public, private.split())) == []
+    assert all(map(proxy.is_public, [PUBLIC, f"64:ff9b::{PUBLIC}", "2606:4700::1"]))
 
 
 def test_lists_narrow_and_a_bad_entry_is_named():

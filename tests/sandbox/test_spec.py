@@ -8,9 +8,8 @@ from types import SimpleNamespace
 
 from hermes_host.sandbox import system
 from hermes_host.sandbox.backends import selection
-from hermes_host.sandbox.confinement import Confinement
 from hermes_host.sandbox.process import Sandbox
-from hermes_host.sandbox.spec import Network, SandboxSpec
+from hermes_host.sandbox.spec import Confinement, Network, SandboxSpec
 
 
 def test_a_spec_crosses_as_json_whole():

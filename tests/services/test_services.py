@@ -14,7 +14,7 @@ import pytest
 
 from hermes_host import HostError
 from hermes_host.processes.reaper import Reaper
-from hermes_host.services import BackgroundServices, log, service
+from hermes_host.services import BackgroundServices, service
 from tests.launchers.project import BACKENDS
 from tests.sandbox.stage import write
 from tests.support import mentions, until, until_gone
@@ -187,7 +187,7 @@ async def test_its_log_is_bounded_and_redacted_and_it_has_no_way_to_a_tool(proje
     await services.start(".", f"python app.py; {ANNOUNCE}; sleep 600")
     text = services.logs(".")
     assert re.match(r"\[.+\]\nx", text), "a first line says that some was dropped"
-    assert len(text) < log.MAX_CHARACTERS + 100
+    assert len(text) < service.MAX_LOG_CHARACTERS + 100
     assert "x\n[REDACTED] ToolUnavailable" in text
 
 
@@ -231,7 +231,7 @@ async def test_bad_input_and_the_config_refuse_by_name_and_start_nothing(project
     ],
 )
 async def test_an_announcement_is_an_address_or_is_ignored(project, line, url):
-    output = log.ServiceLog((await project.host()).context.redactor)
+    output = service.ServiceLog((await project.host()).context.redactor)
     for byte in f"starting\n{line}\n".encode():
         output.write("stdout", bytes([byte]))
     assert output.announced == url

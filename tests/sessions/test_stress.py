@@ -11,7 +11,7 @@ import pytest
 
 from hermes_host import Host
 from hermes_host.cells import history_recorder
-from hermes_host.frontends.console import rendering
+from hermes_host.frontends import console
 from hermes_host.frontends.operations import directory
 from hermes_host.kernels import connection, slots
 from hermes_host.storage.quota import QuotaFolder
@@ -138,4 +138,4 @@ async def test_a_label_and_a_tools_error_stay_text(rig, server):
     code = f"{PRELUDE}try: tools.s.f(reply={reply})\nexcept ToolError as error: {count}"
     assert (await rig.run(code, label="sums\n0123456789ab  success")).output == "1\n"
     cells = await (await rig.host()).history()
-    assert "\n".join(rendering.lines("get_history", {"cells": cells})).count("\n") == 0
+    assert "\n".join(console.reply_lines("get_history", {"cells": cells})).count("\n") == 0

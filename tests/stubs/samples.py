@@ -5,7 +5,7 @@ import sys
 import warnings
 
 from hermes_stubs.names import NameTable
-from hermes_stubs.render.source import stub_source
+from hermes_stubs.render.signatures import stub_source
 from hermes_stubs.spec import ToolId, ToolSpec
 
 TEXT, INTEGER = {"type": "string"}, {"type": "integer"}

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from hermes_stubs.schema.parameters import parameters
+from hermes_stubs.schema.interface import parameters
 from tests.stubs.samples import AWKWARD, RECEIPT, TEXT, TICKET, any_text, record
 from tests.support import reading
 

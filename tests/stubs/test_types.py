@@ -8,7 +8,7 @@ from unittest.mock import ANY
 import pytest
 
 from hermes_stubs.render import signatures
-from hermes_stubs.schema.parameters import parameters
+from hermes_stubs.schema.interface import parameters
 from tests.stubs.samples import (
     HOSTILE,
     INTEGER,

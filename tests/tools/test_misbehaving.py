@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from hermes_host.tools.mcp import bodies, listening, messages
+from hermes_host.tools.mcp import connection, http, messages
 from hermes_host.tools.servers import rounds
 from hermes_kernel.errors import ToolError, ToolFailed, ToolUnavailable
 from tests.support import reading, text_reply, until
@@ -55,7 +55,7 @@ async def test_broken_characters_and_odd_json_arrive(rig, server, call):
 
 
 async def test_a_bad_answer_fails_that_call_alone_and_says_why(rig, server, call, monkeypatch):
-    for module in (messages, bodies):
+    for module in (messages, http):
         monkeypatch.setattr(module, "MAX_RESULT_BYTES", 200_000)
     rig.configure_server(env={"API_TOKEN": "k3y-9f8e7d6c5b"})
     slow = asyncio.create_task(call(wait_for=str(rig.folder / "go")))
@@ -190,7 +190,7 @@ async def test_a_listen_stream_that_ends_at_once_is_opened_ever_more_rarely(
             delays.append(seconds)
             await asyncio.sleep(0 if len(delays) < 4 else 600)
 
-    monkeypatch.setattr(listening, "asyncio", Clock)
+    monkeypatch.setattr(connection, "asyncio", Clock)
     server.set(era="modern")
     await rig.attempts("s/f")
     await until(lambda: len(delays) == 4)

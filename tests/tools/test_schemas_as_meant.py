@@ -4,7 +4,7 @@ import pytest
 
 from hermes_host.tools.arguments import ArgumentRules
 from hermes_stubs.render.signatures import signature
-from hermes_stubs.schema.parameters import meant_as
+from hermes_stubs.schema.interface import meant_as
 from hermes_stubs.spec import ToolId, ToolSpec
 from tests.support import PRELUDE, reading
 

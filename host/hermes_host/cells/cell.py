@@ -1,4 +1,4 @@
-"""One cell: its ticket, and all that it has produced so far."""
+"""One cell: its ticket, its clock, and all that it has produced so far."""
 
 import asyncio
 import base64
@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
-from hermes_host.cells.clock import Clock
 from hermes_host.cells.context import HostContext
 from hermes_host.cells.deliverables import Deliverables
 from hermes_host.cells.events import Call, CallStart, Display, Event, Output
@@ -24,8 +23,7 @@ from hermes_host.launchers.base import StreamName
 from hermes_host.network.proxy import MAX_CONNECTIONS, ProxiedConnection
 from hermes_host.policy.budget import Ticket
 from hermes_host.tools.approvals.cell import Approvals
-from hermes_host.tools.records import CallRecord, preview
-from hermes_host.tools.tool_context import ToolContext
+from hermes_host.tools.records import CallRecord, ToolContext, preview
 
 MAX_UNSENT_RECORDS = 1000
 MAX_IMAGES = 20
@@ -245,3 +243,30 @@ class Cell:
         else:
             limits = f"{MAX_IMAGES} images or {MAX_IMAGE_BYTES:,} bytes"
             self.warn(f"Images were left out: a cell may show {limits}. Show fewer at a time.")
+
+
+class Clock:
+    """A cell's clock, which stands still while a person is being asked."""
+
+    def __init__(self, on_timeout: Callable[[], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._on_timeout = on_timeout
+        self._timer: asyncio.TimerHandle | None = None
+        self._left: float | None = None
+
+    def start(self, seconds: float) -> None:
+        if math.isfinite(seconds):
+            self._timer, self._left = self._loop.call_later(seconds, self._on_timeout), None
+
+    def pause(self, paused: bool) -> None:
+        if paused and self._timer is not None:
+            left = self._timer.when() - self._loop.time()
+            self.stop()
+            self._left = left
+        elif not paused and self._left is not None:
+            self.start(self._left)
+
+    def stop(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = self._left = None

@@ -1,4 +1,4 @@
-"""What a cell needs from its host: the resources that all sessions share, and its own scope.
+"""What the sessions of one host share, and what each has of its own.
 
 The host has one `HostContext`. Each session has a `SessionContext` below it, whose catalog adds the
 session's identity, policy, functions and servers to its parent's. An application's user has one
@@ -12,16 +12,15 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
+from hermes_host.cells.events import Observers
 from hermes_host.cells.history_recorder import HistoryRecorder
-from hermes_host.cells.observers import Observers
 from hermes_host.cells.workspace_files import WorkspaceFiles
 from hermes_host.config.models import CodeExecution
 from hermes_host.config.scope import SessionScope
 from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.errors import LaunchError, SessionError
 from hermes_host.kernels.slots import Crowding
-from hermes_host.kernels.spare import Spare
-from hermes_host.kernels.start import KernelStarter
+from hermes_host.kernels.start import KernelStarter, Spare
 from hermes_host.launchers.base import KernelOptions, LaunchContext, Launcher
 from hermes_host.launchers.sandbox_spec import opened_by, spec_for
 from hermes_host.sandbox.backends.selection import config_in_reach
@@ -34,9 +33,8 @@ from hermes_host.storage.snapshots import SnapshotStore
 from hermes_host.tools.approvals.pending import PendingApprovals
 from hermes_host.tools.approvals.requests import Approver, checked_approver
 from hermes_host.tools.broker import Broker
-from hermes_host.tools.catalog import Catalog
+from hermes_host.tools.catalog import Catalog, ScopedCatalog
 from hermes_host.tools.discovery import Discovery
-from hermes_host.tools.scoped_catalog import ScopedCatalog
 
 
 @dataclass(frozen=True)
@@ -225,3 +223,14 @@ class SessionContext(HostContext):
             raise SessionError(f"The workspace {workspace} is not a folder. Create it first.")
         spec = opened_by(source.last_valid, workspace)
         source.distrust(config_in_reach(replace(spec, config_files=tuple(source.files))))
+
+
+class StandingNotes:
+    """Tells each standing note once, and again if it goes away and comes back."""
+
+    def __init__(self) -> None:
+        self._told: set[str] = set()
+
+    def fresh(self, notes: list[str]) -> list[str]:
+        told, self._told = self._told, set(notes)
+        return [note for note in notes if note not in told]

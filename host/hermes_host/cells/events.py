@@ -1,5 +1,9 @@
-"""A cell's life, as the stream of events that frontends and observers consume."""
+"""The events of a cell's life, and their delivery to its consumer and to the host's observers."""
 
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -75,3 +79,93 @@ class End:
 
 Event = Output | Display | Call | Emit | Log | Artifact | End
 """Later releases add kinds, so pass over any that you do not know."""
+
+
+_HIGH_WATER = 1024 * 1024
+_EVENT_OVERHEAD = 200
+
+
+class EventQueue:
+    """Carries a cell's events to one consumer, and slows the cell down to the consumer's pace."""
+
+    def __init__(self) -> None:
+        self.throttle: Callable[[bool], None] | None = None
+        """Told True when the consumer has fallen behind, and False when it has caught up."""
+        self.is_open = False
+        """While it is not, nobody reads, and events are dropped."""
+        self._events: deque[Event] = deque()
+        self._changed = asyncio.Event()
+        self._backlog = 0
+        self._has_ended = False
+
+    @property
+    def is_behind(self) -> bool:
+        return self._backlog > _HIGH_WATER
+
+    def open(self) -> None:
+        self.is_open = True
+
+    def put(self, event: Event) -> None:
+        if self.is_open:
+            self._events.append(event)
+            self._change_backlog(_weight(event))
+            self._changed.set()
+
+    def end(self) -> None:
+        self._has_ended = True
+        self._changed.set()
+
+    async def get(self) -> Event | None:
+        """None after the last."""
+        while not (self._events or self._has_ended):
+            self._changed.clear()
+            await self._changed.wait()
+        if not self._events:
+            return None
+        self._change_backlog(-_weight(event := self._events.popleft()))
+        return event
+
+    def close(self) -> None:
+        self.is_open = False
+        self._events.clear()
+        self._change_backlog(-self._backlog)
+
+    def _change_backlog(self, change: int) -> None:
+        was_behind = self.is_behind
+        self._backlog += change
+        if self.throttle is not None and was_behind != self.is_behind:
+            self.throttle(not was_behind)
+
+
+def _weight(event: Event) -> int:
+    if isinstance(event, Display):
+        return _EVENT_OVERHEAD + sum(len(str(value)) for value in event.data.values())
+    if isinstance(event, Emit | Log):
+        return _EVENT_OVERHEAD + len(str(vars(event)))
+    return _EVENT_OVERHEAD + (len(event.text) if isinstance(event, Output) else 0)
+
+
+Observer = Callable[[str, Event | Start | CallStart], object]
+"""Takes a cell's id and an event, on the host's loop. Nothing waits for it, so it is not async.
+
+A call that outlasts its cell has its `Call` after the `End`.
+"""
+
+logger = logging.getLogger(__name__)
+
+
+class Observers:
+    """Passes each event of every cell of a host to whoever watches them all."""
+
+    def __init__(self) -> None:
+        self._observers: tuple[Observer, ...] = ()
+
+    def add(self, observer: Observer) -> None:
+        self._observers = (*self._observers, observer)
+
+    def tell(self, cell_id: str, event: Event | Start | CallStart) -> None:
+        for observer in self._observers:
+            try:
+                observer(cell_id, event)
+            except Exception as error:  # Its text may quote a secret.
+                logger.error("The observer %r failed (%s).", observer, type(error).__name__)

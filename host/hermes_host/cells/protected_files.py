@@ -8,8 +8,8 @@ from pathlib import Path
 from hermes_host.cells.cell import Cell
 from hermes_host.cells.context import HostContext
 from hermes_host.launchers.sandbox_spec import opened_by
-from hermes_host.sandbox.confinement import Confinement
 from hermes_host.sandbox.paths import TIMESTAMP_GRAIN_NS
+from hermes_host.sandbox.spec import Confinement
 from hermes_host.sandbox.watch import FolderWatch, Stamps
 
 _MAX_NAMED = 10

@@ -1,5 +1,7 @@
-"""Takes in all that a session's kernel sends, and gives it to the cell that it belongs to."""
+"""Routes all that a kernel sends to the cell that it belongs to, and answers its requests."""
 
+import asyncio
+import os
 from contextvars import Context
 from typing import Any
 
@@ -9,20 +11,19 @@ from hermes_host.cells.deliverables import Delivery, deliver
 from hermes_host.cells.events import Display
 from hermes_host.cells.output import strip_ansi
 from hermes_host.cells.request import Owner
-from hermes_host.cells.stored import StoredForCells
 from hermes_host.cells.tables import Tables
 from hermes_host.config.secrets.redaction import RedactedStream, redacted_result
-from hermes_host.errors import InstallsAreOff, LaunchError
+from hermes_host.errors import HostError, InstallsAreOff, LaunchError
 from hermes_host.kernels import messages
 from hermes_host.kernels.connection import KernelConnection
 from hermes_host.launchers.base import KernelOptions, StreamName
 from hermes_host.policy import gate
+from hermes_host.storage.history.reading import NOBODY, Filter, find
 from hermes_host.tasks import is_large_request
 from hermes_host.tools import file_writes
-from hermes_host.tools.records import CallRecord
+from hermes_host.tools.records import CallRecord, caller
 from hermes_host.tools.refusals import WithheldTool, enforce
 from hermes_host.tools.targets import Member
-from hermes_host.tools.tool_context import caller
 from hermes_kernel.errors import BadRequest, ToolError, ToolFailed
 from hermes_stubs.spec import HOST
 
@@ -244,3 +245,59 @@ class RequestRouter:
         safe = self._late.feed(strip_ansi(text))
         self._late_text = (self._late_text + safe)[-_LATE_CHARACTERS:]
         self._late_length += len(text)
+
+
+_CELL_KEYS = ("id", "started_at", "status", "label", "preview", "code", "output", "result", "error")
+
+
+class StoredForCells:
+    """What a cell may read of the host's files: saved scripts, and its own session's history.
+
+    Each method raises ToolFailed.
+    """
+
+    def __init__(self, context: HostContext, options: KernelOptions | None) -> None:
+        self._context = context
+        self._options = options
+        self._turn = asyncio.Lock()  # Or one cell could take all of the host's threads.
+
+    async def script(self, name: str) -> dict[str, str]:
+        try:
+            if os.sep in name or "." in name:
+                raise HostError("A saved script is imported by its bare name.")
+            async with self._turn:
+                finder = await self._context.scripts(self._options)
+                path, source = await asyncio.to_thread(finder.find, name, any_path=False)
+            if path.suffix != ".py":
+                raise HostError(f"{path} is a notebook, which can be run but not imported.")
+        except HostError as error:
+            raise ToolFailed(str(error), name) from None
+        return {"path": str(path), "source": source}
+
+    async def scripts(self) -> list[dict[str, str]]:
+        try:
+            async with self._turn:
+                finder = await self._context.scripts(self._options)
+                found = await asyncio.to_thread(finder.listing)
+        except HostError as error:
+            raise ToolFailed(str(error), "list_scripts") from None
+        return [{"name": s.name, "path": str(s.path), "summary": s.summary} for s in found]
+
+    async def history(self, request: messages.GetHistory, cell: Cell) -> list[dict[str, Any]]:
+        """Never another session's, whose files and variables are not this one's to see either."""
+        context, config = self._context, self._context.catalog.usable_config()
+        here = str(context.workspace()[0])
+        whose = config.identity or NOBODY
+        wanted = Filter(request.id, cell.owner.id, folder=here, text=request.text, identity=whose)
+        try:
+            if not config.code_execution.history.enabled:
+                raise HostError("No history is kept (code_execution.history.enabled).")
+            async with self._turn:
+                await context.shared.history.flush()
+                found = await asyncio.to_thread(
+                    find, config.state_folder, wanted, request.limit + 1, whole=bool(request.id)
+                )
+        except HostError as error:
+            raise ToolFailed(str(error), "get_history") from None
+        earlier = [each for each in found if each["id"] != cell.id][: request.limit]
+        return [{key: each[key] for key in _CELL_KEYS if key in each} for each in earlier]

@@ -10,7 +10,7 @@ from hermes_host.cells.output import printable
 from hermes_host.config.models import CodeExecution
 from hermes_host.errors import ConfigError
 from hermes_host.policy.budget import Ticket
-from hermes_host.tools.finder import Finder
+from hermes_host.tools.inventory import Finder
 from hermes_host.tools.records import CallRecord, ToolStatus, preview
 from hermes_kernel.channel.wire import MAX_QUERY_LENGTH
 from hermes_stubs.names import bare_name, identifier

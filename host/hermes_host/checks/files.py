@@ -8,10 +8,9 @@ from hermes_host.checks.checker import Checker, Level
 from hermes_host.kernels.namespace import Namespace
 from hermes_host.storage.folders import RuntimeFolder
 from hermes_host.tools.catalog import Catalog
-from hermes_stubs.check.cell_source import MAX_CHARACTERS, read_cell
+from hermes_stubs.check.cell_source import MAX_CHARACTERS, may_name, read_cell
 from hermes_stubs.check.findings import Finding, syntax_error
 from hermes_stubs.check.scope import MODULE
-from hermes_stubs.check.typed_cell import may_name
 
 
 @dataclass(frozen=True)

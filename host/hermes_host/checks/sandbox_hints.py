@@ -7,10 +7,10 @@ from pathlib import Path
 
 from hermes_host.checks.hints import Hint
 from hermes_host.network.proxy import ProxiedConnection, entry_for
-from hermes_host.sandbox.confinement import Confinement
 from hermes_host.sandbox.hiding import ENV_FILES, HIDDEN_FILES
 from hermes_host.sandbox.plan import AGENTS_WORKSPACE, READ_ONLY_WORKSPACE
 from hermes_host.sandbox.protected import OBEYED_FILES, REPOSITORIES
+from hermes_host.sandbox.spec import Confinement
 
 _NETWORK = re.compile(
     r"Network is unreachable|Temporary failure in name resolution|Name or service not known"

@@ -16,7 +16,7 @@ from hermes_stubs.check.findings import Finding
 from hermes_stubs.check.scan import Use
 from hermes_stubs.check.scope import ToolRef
 from hermes_stubs.render import fixed
-from hermes_stubs.schema.parameters import parameters
+from hermes_stubs.schema.interface import parameters
 from hermes_stubs.spec import HOST, ToolId
 
 

@@ -13,10 +13,15 @@ from hermes_host.storage.folders import RuntimeFolder
 from hermes_host.tools.catalog import Catalog
 from hermes_host.tools.inventory import Inventory
 from hermes_host.tools.templates import fixed_interface
-from hermes_stubs.check.cell_source import Source
+from hermes_stubs.check.cell_source import (
+    PRELUDE_LINES,
+    Source,
+    as_module,
+    is_due_to_async,
+    may_name,
+)
 from hermes_stubs.check.findings import Finding
 from hermes_stubs.check.scope import MODULE, ToolRef, may_bind_unseen_names
-from hermes_stubs.check.typed_cell import PRELUDE_LINES, as_module, is_due_to_async, may_name
 from hermes_stubs.render.typed_module import in_public_names, module_interface
 from hermes_stubs.spec import ToolId
 

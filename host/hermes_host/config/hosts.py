@@ -1,4 +1,4 @@
-"""The entries of `sandbox.network`, and the one spelling in which a host is judged and dialled."""
+"""Host names and addresses: the entries of `sandbox.network`, and which mean this machine."""
 
 import ipaddress
 import re
@@ -97,3 +97,11 @@ def _read_network(given: Any) -> "NetworkAccess":
 
 
 NetworkAccess = Annotated[bool | tuple[str, ...], PlainValidator(_read_network)]
+
+
+def is_loopback(name: str) -> bool:
+    """Tells this machine's own addresses from others."""
+    try:
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False

@@ -10,10 +10,9 @@ from typing import Any, Protocol
 
 import platformdirs
 
-from hermes_host.config.loading import Loader
+from hermes_host.config.loading import ForNotebook, Loader
 from hermes_host.config.models import Config
 from hermes_host.config.narrowing import narrowed
-from hermes_host.config.notebook import ForNotebook
 from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.errors import ConfigError
 

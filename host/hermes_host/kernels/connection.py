@@ -31,7 +31,7 @@ from hermes_host.launchers.base import LaunchContext, Launched, Launcher, Launch
 from hermes_host.launchers.git_user import git_user_config
 from hermes_host.network.proxy import NetworkProxy
 from hermes_host.processes.child import describe_exit
-from hermes_host.sandbox.confinement import Confinement
+from hermes_host.sandbox.spec import Confinement
 from hermes_host.storage.folders import remove_folder
 from hermes_host.tasks import first_of
 from hermes_kernel.channel.wire import CHUNK_BYTES

@@ -1,7 +1,7 @@
 """Decides, before each cell, whether a kernel's sandbox must be replaced by a new one."""
 
 from hermes_host.config.models import CodeExecution
-from hermes_host.sandbox.confinement import Confinement
+from hermes_host.sandbox.spec import Confinement
 
 
 async def why_outdated(confinement: Confinement, settings: CodeExecution) -> str | None:

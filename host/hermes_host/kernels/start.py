@@ -1,15 +1,18 @@
-"""Starts kernels. One that fails to start, or whose start is cancelled, leaves nothing behind."""
+"""Starts kernels, and keeps a spare one ready. A start that fails leaves nothing behind."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from hermes_host.errors import LaunchError
+from hermes_host.errors import HostError, LaunchError
 from hermes_host.kernels.connection import KernelConnection, KernelError
 from hermes_host.launchers.base import LaunchContext, Launcher
-from hermes_host.storage.folders import RuntimeFolder
+from hermes_host.launchers.out_folder import must_make_out_first
+from hermes_host.storage.folders import RuntimeFolder, remove_folder
+from hermes_host.tasks import Tasks
 
 K = TypeVar("K", bound=KernelConnection)
 
@@ -63,3 +66,119 @@ async def _stopped_on_failure(kernel: KernelConnection) -> AsyncIterator[None]:
 
 def _not_started(error: Exception) -> LaunchError:
     return LaunchError(f"The kernel could not be started: {error}")
+
+
+# Many hosts serve one session and end. They should not pay for a second kernel.
+_FIRST_REFILL_SECONDS = 2.0
+# So that the start does not compete with the session's first cell.
+_REFILL_SECONDS = 0.05
+_HEAD_START_SECONDS = 0.3
+
+Started = tuple[KernelConnection, Path]
+"""With the scratch folder that its sandbox shows."""
+
+
+class _Candidate:
+    """A kernel that is starting or has started. A failure is left for a session's own launch."""
+
+    def __init__(self, starter: KernelStarter, context: LaunchContext) -> None:
+        self.scratch = starter.new_scratch()
+        self.spawned = asyncio.create_task(self._spawn(starter, context), name="hermes-spare")
+        self.ready = asyncio.create_task(self._finish(starter), name="hermes-spare")
+
+    async def kernel_for(self, context: LaunchContext) -> KernelConnection | None:
+        """The disk is compared while the kernel is still importing."""
+        kernel = await asyncio.shield(self.spawned)
+        fits = kernel and await kernel.is_as_if_new(context) and await asyncio.shield(self.ready)
+        return kernel if fits and kernel and kernel.is_alive else None
+
+    async def discard(self) -> None:
+        self.spawned.cancel()
+        self.ready.cancel()
+        await asyncio.wait([self.spawned, self.ready])
+        if not self.spawned.cancelled() and (kernel := self.spawned.result()):
+            await kernel.stop(grace=0)
+        await asyncio.to_thread(remove_folder, self.scratch)
+
+    async def _spawn(
+        self, starter: KernelStarter, context: LaunchContext
+    ) -> KernelConnection | None:
+        with suppress(HostError):
+            return await starter.spawn(KernelConnection, context, self.scratch)
+        return None
+
+    async def _finish(self, starter: KernelStarter) -> KernelConnection | None:
+        with suppress(HostError):
+            if kernel := await asyncio.shield(self.spawned):
+                return await starter.finish(kernel, warm_up=True)
+        return None
+
+
+class Spare:
+    """Keeps one kernel started ahead of time, so that a new session need not wait for its own.
+
+    The kernel has run no code, and goes to one session only.
+    """
+
+    def __init__(self, starter: KernelStarter, context: Callable[[], LaunchContext]) -> None:
+        self._starter = starter
+        self._context = context
+        self._next: _Candidate | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._leaving = Tasks()
+        self._takers = 0
+        self._is_closed = False
+
+    def fill(self) -> None:
+        if self._next is None and not self._is_closed and _is_wanted(context := self._context()):
+            with suppress(HostError):
+                self._next = _Candidate(self._starter, context)
+
+    async def head_start(self) -> None:
+        """Fill, and wait briefly for the process: importing the MCP SDK would hold its start up."""
+        self.fill()
+        if self._next is not None:
+            await asyncio.wait([self._next.spawned], timeout=_HEAD_START_SECONDS)
+
+    async def ready(self) -> None:
+        self.fill()
+        if self._next is not None:
+            await asyncio.wait([self._next.ready])
+
+    async def take(self, context: LaunchContext) -> Started | None:
+        """None unless it is just what a launch in this context would give now."""
+        options = context.options
+        if self._is_closed or options.python or options.metadata or options.dir:
+            return None
+        candidate, self._next = self._next, None
+        self._takers += 1
+        if self._takers == 1:
+            self._timer = asyncio.get_running_loop().call_later(_FIRST_REFILL_SECONDS, self.fill)
+        elif candidate is None or not candidate.ready.done():
+            self.fill()  # Sessions come faster than kernels start, so start two at a time.
+        else:
+            asyncio.get_running_loop().call_later(_REFILL_SECONDS, self.fill)
+        if candidate is None:
+            return None
+        kernel = None
+        try:
+            kernel = await candidate.kernel_for(context) if _is_wanted(context) else None
+        finally:
+            if kernel is None:
+                self._leaving.start(candidate.discard())
+        return (kernel, candidate.scratch) if kernel else None
+
+    async def close(self) -> None:
+        self._is_closed = True
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._next is not None:
+            self._leaving.start(self._next.discard())
+        await self._leaving.wait()
+
+
+def _is_wanted(context: LaunchContext) -> bool:
+    settings = context.config.code_execution
+    # On a remote machine it would hold a container or a cluster's share for nobody.
+    is_local = settings.launcher.type == "local"
+    return settings.spare_kernel and is_local and not must_make_out_first(context)

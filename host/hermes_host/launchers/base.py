@@ -9,8 +9,7 @@ from typing import Any, Literal, Protocol
 
 from hermes_host.config.models import Config
 from hermes_host.config.secrets.redaction import Redactor
-from hermes_host.sandbox.confinement import Confinement
-from hermes_host.sandbox.spec import Labelled
+from hermes_host.sandbox.spec import Confinement, Labelled
 
 StreamName = Literal["stdout", "stderr"]
 

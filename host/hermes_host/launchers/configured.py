@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from hermes_host.launchers.base import LaunchContext, Launched, Launcher, LaunchRequest
 from hermes_host.launchers.local import LocalLauncher
 from hermes_host.processes.reaper import Reaper
-from hermes_host.sandbox.confinement import Confinement
+from hermes_host.sandbox.spec import Confinement
 
 if TYPE_CHECKING:
     from hermes_host.launchers.remote.launcher import RemoteLauncher

@@ -1,10 +1,14 @@
-"""Starts a stdio server in the sandbox that a cell would get, with its own code readable.
+"""Starts a stdio server in a cell's sandbox, after `uvx` or `npx` has fetched it outside.
 
 Git's server can also write the user's repositories, and is kept from opening any other.
+
+Inside the sandbox, `uvx` and `npx` would have neither their cache nor the network.
 """
 
 import asyncio
+import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +21,6 @@ from hermes_host.config.models import ServerConfig, ServerSandbox
 from hermes_host.config.source import ConfigView
 from hermes_host.errors import LaunchError
 from hermes_host.launchers.base import LaunchContext
-from hermes_host.launchers.fetched_servers import fetched
 from hermes_host.launchers.git_repositories import (
     UsersRepositories,
     users_repositories,
@@ -29,12 +32,12 @@ from hermes_host.launchers.python import interpreters
 from hermes_host.launchers.sandbox_spec import spec_for
 from hermes_host.launchers.server_files import project_of, server_files
 from hermes_host.launchers.server_sandbox import ServerSandboxState
-from hermes_host.processes.child import Receiver
+from hermes_host.processes.child import Child, Receiver
 from hermes_host.processes.confined import ConfinedProcess
 from hermes_host.processes.reaper import Reaper
 from hermes_host.sandbox import system
 from hermes_host.sandbox.paths import trace
-from hermes_host.sandbox.process import Sandbox
+from hermes_host.sandbox.process import Sandbox, run_to_the_end
 from hermes_host.sandbox.spec import Network, SandboxSpec
 from hermes_host.storage.folders import RuntimeFolder, choose_workspace
 
@@ -175,3 +178,58 @@ def _interpreters_of(program: Path, entry: ServerConfig) -> Iterator[Path]:
             yield from (folder for folder in step.parents if folder.name == "node_modules")
             if step.parent.name == "bin" and os.path.isdir(step.parents[1] / "lib"):
                 yield step.parents[1]
+
+
+# Has `uvx` or `npx` fetch a server outside the sandbox, and finds the program that they would run.
+
+
+_SECONDS = 600
+_WITH_A_VALUE = re.compile(
+    r"--(from|with(-editable|-requirements)?|python|(default-|extra-)?index(-url|-strategy)?"
+    r"|find-links|constraints|overrides|cache(-dir)?|config-file|package|registry)|-[pwcif]"
+)
+
+
+async def fetched(
+    command: Sequence[str], variables: Mapping[str, str], reaper: Reaper
+) -> list[str]:
+    """The command to run in its place, or itself. Raises LaunchError."""
+    runner, *words = command
+    kind, runner_words = os.path.basename(runner), [runner]
+    if kind == "uv" and words[:2] == ["tool", "run"]:
+        kind, runner_words, words = "uvx", [runner, *words[:2]], words[2:]
+    if kind not in ("uvx", "npx"):
+        return list(command)
+    options: list[str] = []
+    while words and words[0].startswith("-"):
+        count = 2 if _WITH_A_VALUE.fullmatch(words[0]) else 1
+        options, words = options + words[:count], words[count:]
+    if not words:
+        raise LaunchError(f"its {kind} names no package")
+    name, flags = words[0], ("--from",) if kind == "uvx" else ("--package", "-p")
+    if names_the_package := not any(each.partition("=")[0] in flags for each in options):
+        options += [flags[0], name]
+        name = re.split(r"(?<!^)[@=<>~\[]", name)[0]
+    if kind == "uvx":
+        question = ["python", "-I", "-c", "import os, sys; print(os.path.dirname(sys.executable))"]
+    else:
+        question = ["-c", 'echo "${PATH%%:*}"']
+    # Not in the workspace, where they would read a cell's uv.toml or .npmrc.
+    line = [*runner_words, *(each for each in options if each != "--"), *question]
+    start = partial(Child, line, env=variables, cwd=Path("/"), reaper=reaper)
+    if (outcome := await run_to_the_end(start, _SECONDS)).problem:
+        raise LaunchError(f"{kind} could not fetch it: it {outcome.problem}")
+    folder = Path(os.fsdecode(outcome.output.strip().rpartition(b"\n")[2]))
+    if kind == "npx" and names_the_package:
+        name = _program_of(folder.parent / name)
+    return [str(folder / name), *words[1:]]
+
+
+def _program_of(package: Path) -> str:
+    try:
+        programs = json.loads((package / "package.json").read_bytes())["bin"]
+    except (OSError, ValueError, LookupError):
+        raise LaunchError(
+            "its program was not found. Install it, and name that as command"
+        ) from None
+    return package.name if isinstance(programs, str) or package.name in programs else min(programs)

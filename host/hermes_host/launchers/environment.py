@@ -10,12 +10,10 @@ from hermes_host.errors import LaunchError
 from hermes_host.launchers.base import LaunchContext
 from hermes_host.launchers.python.interpreters import Interpreter
 from hermes_host.launchers.sandbox_spec import ever_writable
-from hermes_host.sandbox.confinement import Confinement
 from hermes_host.sandbox.hiding import not_loaded
 from hermes_host.sandbox.paths import read_without_links, trace
 from hermes_host.sandbox.plan import refuse_planted_links
-from hermes_host.sandbox.spec import SandboxSpec
-from hermes_host.sandbox.variables import passed_on
+from hermes_host.sandbox.spec import Confinement, SandboxSpec, passed_on
 from hermes_kernel.confine import PROXY
 
 _HARMLESS = (

@@ -1,21 +1,26 @@
-"""Starts a kernel on this machine, in a sandbox."""
+"""Starts a kernel in a sandbox on this machine, and tells whether an earlier one is current."""
 
 import asyncio
 import json
+import os
 import socket
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hermes_host.errors import LaunchError
 from hermes_host.launchers.base import LaunchContext, Launched, LaunchRequest
-from hermes_host.launchers.freshness import fingerprint, still_holds
-from hermes_host.launchers.local_launch import prepare_launch
+from hermes_host.launchers.local_launch import LocalLaunch, arrange, prepare_launch
 from hermes_host.launchers.packages.layers import Packages
+from hermes_host.launchers.python import interpreters
 from hermes_host.launchers.sandbox_spec import spec_for
 from hermes_host.processes.reaper import Reaper
 from hermes_host.sandbox.backends.selection import prepare
-from hermes_host.sandbox.confinement import Confinement
+from hermes_host.sandbox.paths import file_identity
+from hermes_host.sandbox.spec import Confinement
 
 if TYPE_CHECKING:
     from hermes_host.launchers.packages.supplier import Supplier
@@ -78,3 +83,46 @@ class LocalLauncher:
         from hermes_host.launchers.packages.supplier import Supplier
 
         return Supplier(packages, self._reaper)
+
+
+# Tells whether a kernel that was started earlier is still what a launch would give.
+
+
+def fingerprint(launch: LocalLaunch) -> object:
+    """This reads the disk. Take it before the kernel starts."""
+    sandbox, confinement = launch.sandbox, launch.sandbox.confinement
+    named = (
+        *sandbox.prefix,
+        *sandbox.limits.get("mounts", ()),
+        *(p for paths in sandbox.limits.get("files", {}).values() for p in paths),
+    )
+    return (
+        interpreters.candidates(launch.context),
+        (sandbox.prefix, sandbox.limits, launch.environment, launch.cwd),
+        (confinement.gaps, confinement.advice),
+        # A mount or a rule holds for a file, not for another that has since been given its name.
+        [file_identity(Path(path)) for path in dict.fromkeys(named) if str(path).startswith("/")],
+        [_status(path) for path in _installation(launch)],
+    )
+
+
+def still_holds(launch: LocalLaunch, before: object, context: LaunchContext) -> bool:
+    with suppress(LaunchError, OSError):
+        now = arrange(context, launch.scratch, launch.sockets, launch.interpreter)
+        return fingerprint(now) == before
+    return False
+
+
+def _installation(launch: LocalLaunch) -> Iterator[Path]:
+    """A kernel reads a new `.pth` file, or an upgraded package, only when it starts."""
+    yield launch.interpreter.path
+    if (venv := launch.interpreter.venv) is not None:
+        yield from (venv / "pyvenv.cfg", *venv.glob("lib/python*/site-packages"))
+
+
+def _status(path: str | Path) -> tuple[int, ...]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ()
+    return status.st_dev, status.st_ino, status.st_mtime_ns

@@ -1,4 +1,4 @@
-"""A person's way into an agent's session. Its cells queue with the agent's, under the same gate."""
+"""Attaches a Jupyter frontend to an agent's session, whose queue and gate its cells share."""
 
 import re
 import warnings
@@ -12,13 +12,10 @@ from hermes_host.cells.request import CellRequest, Origin
 from hermes_host.cells.result import CellResult, writes_in_words
 from hermes_host.cells.tables import calls_table, tools_table
 from hermes_host.errors import HostError
-from hermes_host.notebook.ended import ENDED
-from hermes_host.notebook.events import show
-from hermes_host.notebook.inert import inert_bundle
+from hermes_host.notebook.events import for_a_person, inert_bundle, show
 from hermes_host.notebook.request import Request
 from hermes_host.notebook.responder import Responder, empty_reply, kernel_info
 from hermes_host.notebook.sockets import JupyterSockets, Message
-from hermes_host.notebook.wording import for_a_person
 from hermes_host.policy.budget import Spending, Ticket
 from hermes_host.sessions.session import Session
 from hermes_host.tasks import first_of
@@ -141,3 +138,19 @@ def _completeness(code: str) -> Message:
     if status == "incomplete":
         return {"status": status, "indent": " " * indent}
     return {"status": "complete"}  # If it is not valid, the cell will say why.
+
+
+ENDED = "The session has ended. `hermes-kernel sessions` lists those that live."
+
+
+class EndedSession(Responder):
+    """Answers a frontend that is attached to a session which has ended."""
+
+    async def _execute(self, request: Request) -> Message:
+        return request.fail("SessionError", ENDED)
+
+    async def _consult(self, request: Request) -> Message:
+        return kernel_info(ENDED) if request.kind == "kernel_info_request" else empty_reply(request)
+
+    async def _comm(self, request: Request) -> None:
+        pass

@@ -7,19 +7,18 @@ from typing import NoReturn
 
 from hermes_host.cells.cell import Cell
 from hermes_host.cells.checks import CellChecks
+from hermes_host.cells.context import StandingNotes
 from hermes_host.cells.events import Emit, Event
 from hermes_host.cells.lifecycle import close_cell, open_cell, run_cell
-from hermes_host.cells.notes import StandingNotes
 from hermes_host.cells.outcome import STOPPED_EARLY, CellOutcome, items_of
 from hermes_host.cells.request import CellRequest, Origin
 from hermes_host.cells.result import Log, writes_in_words
 from hermes_host.cells.router import RequestRouter
-from hermes_host.notebook.connection import NotebookConnection
+from hermes_host.notebook.connection import EXIT_SECONDS, NotebookConnection, NotebookSupervisor
 from hermes_host.notebook.events import show
 from hermes_host.notebook.prompts import Prompts
 from hermes_host.notebook.request import Request
 from hermes_host.notebook.sockets import Message
-from hermes_host.notebook.supervisor import EXIT_SECONDS, NotebookSupervisor
 from hermes_host.policy.budget import Spending
 from hermes_host.storage.artifacts import Artifact
 from hermes_host.tools.approvals.requests import ApprovalRequest, Unanswered

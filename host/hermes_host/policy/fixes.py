@@ -10,8 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from hermes_host.config.models import CodeExecution, Config
-from hermes_host.config.rules import Rule
-from hermes_host.config.selectors import matches, restricts
+from hermes_host.config.rules import Rule, matches, restricts
 from hermes_host.policy import gate
 from hermes_host.policy.tool_policy import Subject
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hermes_host.config.models import Config, ToolFilter
-from hermes_host.config.rules import Rule, as_rule
-from hermes_host.config.selectors import matches, may_select_from, restricts, selects
+from hermes_host.config.rules import Rule, as_rule, matches, may_select_from, restricts, selects
 from hermes_host.policy.matching import RuleList
 from hermes_host.policy.refusal import Refusal, blocked
 from hermes_stubs.spec import HOST, ToolId

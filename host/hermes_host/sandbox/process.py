@@ -12,9 +12,9 @@ from typing import Any
 from hermes_host.processes.child import Child, Receiver, describe_exit
 from hermes_host.processes.reaper import Reaper
 from hermes_host.sandbox import cgroups
-from hermes_host.sandbox.confinement import Confinement
 from hermes_host.sandbox.paths import open_without_links
 from hermes_host.sandbox.plan import Plan
+from hermes_host.sandbox.spec import Confinement
 from hermes_kernel import confine
 
 CONFINE = (sys.executable, "-I", "-S", os.path.realpath(confine.__file__))

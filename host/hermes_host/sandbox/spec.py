@@ -1,9 +1,11 @@
-"""What a sandbox is asked to allow and to guard, as plain data that holds no secret."""
+"""What a sandbox is asked to allow and to protect, and what it enforces of that."""
 
 import json
 import os
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import asdict, dataclass
 from enum import StrEnum
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
 
@@ -128,3 +130,61 @@ class SandboxSpec:
         if "\0" in name or not os.path.isdir(real):
             raise LaunchError(f"{key}: {name!r} is not a folder. Create it, or name another.")
         return real
+
+
+APPROVER_VARIABLE = "HERMES_KERNEL_APPROVER_TOKEN"
+"""No pattern passes it on, since a cell that had it could approve its own calls."""
+
+
+def passed_on(patterns: Collection[str]) -> dict[str, str]:
+    """Which of the host's variables a cell gets."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name != APPROVER_VARIABLE and any(fnmatchcase(name, pattern) for pattern in patterns)
+    }
+
+
+def _anywhere(_: Path) -> bool:
+    return True
+
+
+async def _nothing_has_changed() -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """What a sandbox enforces, and what it does not."""
+
+    backend: str
+    """What confines a kernel, or `none`."""
+    gaps: tuple[str, ...] = ()
+    """What a cell can do although it should not, each as the end of "A cell can ..."."""
+    advice: tuple[str, ...] = ()
+    network: bool = True
+    memory: int | None = None
+    can_read: Callable[[Path], bool] = _anywhere
+    """Judged by the path's spelling, with no look at the disk. It may start at the workspace."""
+    can_write: Callable[[Path], bool] = _anywhere
+    unix_sockets: bool = True
+    """Whether a cell can connect to Unix sockets outside its session."""
+    kept_as: Callable[[Path], str | None] = lambda _: None
+    """What a path is that is kept from cells although they may write around it."""
+    has_proxy: bool = False
+    """Whether it reaches the hosts that sandbox.network lists. `network` is then false."""
+    has_own_tmp: bool = False
+    fixed_folders: tuple[Path, ...] = ()
+    """The folders that Landlock opens entry by entry, so that a cell cannot use a new one."""
+    is_in_a_fixed_folder: Callable[[Path], bool] = lambda _: False
+    hide: tuple[str, ...] = ()
+    """The entries of `sandbox.hide` that it was made with."""
+    changed_path: Callable[[], Awaitable[Path | None]] = _nothing_has_changed
+    """A file that has changed so that a new sandbox is needed, if any."""
+
+    @property
+    def warnings(self) -> list[str]:
+        opening = f"Under {self.backend}, a cell can still"
+        opening = "There is no sandbox, so a cell can" if self.backend == "none" else opening
+        gaps = f"{opening} {'; '.join(self.gaps)}."
+        return [*([gaps] if self.gaps else []), *self.advice]

@@ -1,6 +1,9 @@
-"""The life of one background service."""
+"""The life of one background service, and the end of its output."""
 
 import asyncio
+import codecs
+import ipaddress
+import json
 import os
 import socket
 import sys
@@ -9,12 +12,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from hermes_host.config.secrets.redaction import RedactedStream, Redactor
 from hermes_host.errors import HostError, LaunchError
-from hermes_host.launchers.base import LaunchContext
+from hermes_host.launchers.base import LaunchContext, StreamName
 from hermes_host.launchers.local_launch import prepare_launch
 from hermes_host.processes.child import Child, describe_exit
 from hermes_host.processes.reaper import Reaper
-from hermes_host.services.log import ServiceLog, url_of
 from hermes_host.storage.folders import RuntimeFolder, remove_folder
 from hermes_kernel import supervise
 
@@ -144,3 +147,68 @@ async def _accepts(host: str, port: int) -> bool:
         # With nobody listening, a socket that is given that very port connects to itself.
         return bool(client.getsockname() != client.getpeername())
     return False
+
+
+# The end of a service's output, and the address that it announces there.
+
+
+MAX_LOG_CHARACTERS = 64_000
+_TAIL_LINES, _TAIL_CHARACTERS = 200, 8000
+_MAX_LINE_BYTES = 4096
+_CUT = "[earlier output was dropped]\n"
+
+
+class ServiceLog:
+    def __init__(self, redactor: Redactor) -> None:
+        self.announced: str | None = None
+        """The URL in the first JSON line with a host and a port."""
+        self._text = ""
+        self._line = b""
+        decoder = codecs.getincrementaldecoder("utf-8")
+        self._streams = {
+            name: (decoder("replace"), RedactedStream(redactor)) for name in ("stdout", "stderr")
+        }
+
+    def write(self, stream: StreamName, data: bytes) -> None:
+        decoder, redacted = self._streams[stream]
+        self._add(redacted.feed(decoder.decode(data)))
+        if stream == "stdout" and self.announced is None:
+            *lines, rest = (self._line + data).split(b"\n")
+            self._line = rest[:_MAX_LINE_BYTES]
+            self.announced = next(filter(None, map(_announced_url, lines)), None)
+
+    def end(self, note: str) -> None:
+        for decoder, redacted in self._streams.values():
+            self._add(redacted.feed(decoder.decode(b"", True)) + redacted.flush())
+        self._add(f"[{note}]\n" if self._text[-1:] in "\n" else f"\n[{note}]\n")
+
+    def text(self) -> str:
+        return _CUT + self._text[-MAX_LOG_CHARACTERS:] if self._is_cut() else self._text
+
+    def tail(self) -> str:
+        return "\n".join(self._text[-_TAIL_CHARACTERS:].splitlines()[-_TAIL_LINES:])
+
+    def _is_cut(self) -> bool:
+        return len(self._text) > MAX_LOG_CHARACTERS
+
+    def _add(self, text: str) -> None:
+        self._text = (self._text + text)[-MAX_LOG_CHARACTERS - 1 :]
+
+
+def url_of(host: str, port: int) -> str:
+    """Raises ValueError unless `host` is an IP address or `localhost`."""
+    if host != "localhost":
+        address = ipaddress.ip_address(host.strip("[]").partition("%")[0] or "0.0.0.0")
+        host = str(address)
+        if address.is_unspecified:
+            host = "127.0.0.1" if address.version == 4 else "::1"
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _announced_url(line: bytes) -> str | None:
+    if len(line) < _MAX_LINE_BYTES and line.lstrip().startswith(b"{"):
+        with suppress(ValueError, RecursionError):
+            match json.loads(line):
+                case {"host": str(host), "port": int() | str() as port}:
+                    return url_of(host, int(port)) if 0 < int(str(port)) < 65536 else None
+    return None

@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Self
 
 from hermes_host.cells.cell import Cell
-from hermes_host.cells.event_queue import EventQueue
-from hermes_host.cells.events import End, Event
+from hermes_host.cells.events import End, Event, EventQueue
 from hermes_host.cells.request import CellRequest, new_cell_id
 from hermes_host.cells.result import CellResult
 from hermes_host.errors import SessionError

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hermes_host.cells.cell import Cell
 from hermes_host.cells.checks import CellChecks
 from hermes_host.cells.context import SessionContext
-from hermes_host.cells.event_queue import EventQueue
+from hermes_host.cells.events import EventQueue
 from hermes_host.cells.lifecycle import close_cell, open_cell, run_cell
 from hermes_host.cells.outcome import STOPPED_EARLY, CellOutcome, not_started
 from hermes_host.cells.request import Owner

@@ -1,21 +1,27 @@
 """A session: a queue of cells that share one kernel's variables."""
 
 import asyncio
+import shlex
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
+from hermes_host.cells.context import HostContext
 from hermes_host.cells.events import Event
+from hermes_host.cells.outcome import STOPPED_EARLY
 from hermes_host.cells.request import CellRequest, Origin
-from hermes_host.cells.result import CellResult
+from hermes_host.cells.result import CellResult, KernelState
+from hermes_host.config.models import Config
 from hermes_host.errors import SessionError
-from hermes_host.kernels.connection import KernelError
-from hermes_host.sessions import snapshots, variables
-from hermes_host.sessions.handle import CellHandle
-from hermes_host.sessions.interim import interim_result
+from hermes_host.kernels.connection import KernelConnection, KernelError
+from hermes_host.sessions import snapshots
+from hermes_host.sessions.handle import SPILL_PLACE, CellHandle
 from hermes_host.sessions.runner import Runner
 from hermes_host.storage.snapshots import Snapshot
+from hermes_host.tools.approvals.pending import PendingApproval
 from hermes_host.tools.approvals.requests import Approver
 from hermes_host.tools.methods import ToolMethods
 
@@ -83,7 +89,7 @@ class Session(ToolMethods):
         inputs: Mapping[str, Any] | None = None,
     ) -> CellHandle:
         """Like `execute`, but returns at once, and the cell runs whether or not anyone waits."""
-        encoded = variables.encode_inputs(inputs, self.context)
+        encoded = snapshots.encode_inputs(inputs, self.context)
         return self.accept(CellRequest(code, timeout, reset, label, approve, origin, encoded))
 
     def accept(self, request: CellRequest) -> CellHandle:
@@ -111,7 +117,7 @@ class Session(ToolMethods):
         answers this cell's questions in place of the host's; `origin` is for the history;
         `inputs` become variables before the code runs.
         """
-        encoded = variables.encode_inputs(inputs, self.context)
+        encoded = snapshots.encode_inputs(inputs, self.context)
         request = CellRequest(code, timeout, reset, label, approve, origin, encoded)
         async with self.accept(request) as cell:
             return await cell.result()
@@ -128,7 +134,7 @@ class Session(ToolMethods):
         inputs: Mapping[str, Any] | None = None,
     ) -> AsyncGenerator[Event, None]:
         """Like `execute`, but yields events as they happen, and last an `End` with the result."""
-        encoded = variables.encode_inputs(inputs, self.context)
+        encoded = snapshots.encode_inputs(inputs, self.context)
         request = CellRequest(code, timeout, reset, label, approve, origin, encoded)
         async with self.accept(request) as cell, aclosing(cell.events()) as events:
             async for event in events:
@@ -139,7 +145,7 @@ class Session(ToolMethods):
 
         Raises NotFound if there is none, and SessionError if its type or size cannot be encoded.
         """
-        return await self._in_turn(lambda: variables.get(self._runner, name))
+        return await self._in_turn(lambda: snapshots.get_variable(self._runner, name))
 
     async def interrupt(self) -> None:
         """Stop the running cell, if there is one. Its caller gets the status `interrupted`."""
@@ -245,3 +251,54 @@ class Session(ToolMethods):
         task = asyncio.create_task(take_turn(), name="hermes-cell")
         self._queued[task] = handle
         return task
+
+
+async def interim_result(
+    handle: CellHandle, first: CellHandle | None, kernel: KernelConnection | None, host: HostContext
+) -> CellResult:
+    """The reply for a cell that has not ended: its output so far, and what it waits for.
+
+    `first` is the cell whose turn it is.
+    """
+    sandbox = kernel.confinement.backend if kernel else await host.backend()
+    count, cells_run = (kernel.execution_count, kernel.cells_run) if kernel else (0, 0)
+    state = KernelState(cells_run > (handle.state == "running"), count, False, sandbox)
+    result = CellResult("running", "", -1, 0, 0.0, state, cell=handle.id)
+    if (cell := handle.cell) is None:
+        if handle.is_stopped:
+            stopped = replace(result, status="interrupted", cell=None)
+            return replace(stopped, error=STOPPED_EARLY.error, error_kind="not_started")
+        ahead = f" behind the cell {first.id}. {_question_of(first, host) or ''}" if first else "."
+        return replace(result, hint=f"It is queued{ahead}".strip())
+    return replace(
+        result,
+        output=cell.output.take_unread(f"{SPILL_PLACE}, once the cell has ended").text,
+        tool_calls_made=cell.ticket.used,
+        duration_seconds=round(time.monotonic() - cell.started_at, 3),
+        hint=_question_of(handle, host),
+        session=cell.owner.name,
+        label=cell.request.label,
+        max_reply_bytes=2 * cell.output.cap,
+    )
+
+
+def _question_of(handle: CellHandle, host: HostContext) -> str | None:
+    if (
+        pending := next((p for p in host.shared.approvals if p.cell_id == handle.id), None)
+    ) is None:
+        return None
+    count, name = len(pending.request.batch), pending.request.name
+    calls = f"{count} calls to {name} wait" if count > 1 else f"A call to {name} waits"
+    return f"{calls} for the user's approval. {_where_to_answer(pending, host)}"
+
+
+def _where_to_answer(pending: PendingApproval, host: HostContext) -> str:
+    if not pending.is_in_inbox:
+        return "The user is asked in this client, while you wait."
+    source = host.catalog.source
+    is_found = source.path is None or source.last_valid.state_folder == Config().state_folder
+    flag = "" if is_found else f" --config {shlex.quote(str(source.path))}"
+    return (
+        f"Tell the user to answer in a terminal of their own, with `hermes-kernel ui{flag}` or "
+        f"`hermes-kernel approvals{flag}`. Do not answer for them."
+    )

@@ -1,26 +1,161 @@
-"""Checks a call's arguments: that they are JSON, and that they fit the tool's schema."""
+"""Checks a call's arguments: that they are JSON, fit the tool's schema, and are named by it."""
 
 import math
 import reprlib
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import Any, NoReturn
 
 import jsonschema_rs
 
-from hermes_host.tools.schema_as_meant import as_meant
-from hermes_host.tools.undeclared import DeclaredKeys, Stray
 from hermes_kernel.arguments import MAX_ARGUMENT_DEPTH, Unsendable
 from hermes_kernel.channel.wire import pack
 from hermes_kernel.text import clip
-from hermes_stubs.schema.parameters import parameters
+from hermes_stubs.schema import schemas
+from hermes_stubs.schema.interface import meant_as, parameters
+from hermes_stubs.schema.schemas import (
+    Schema,
+    alternatives,
+    listed,
+    parts_of,
+    required_without_default,
+)
 
 _INTEGERS = range(-(2**63), 2**64)
 _FULLY_EXPLAINED_BYTES = 10_000
 _MAX_STRAYS = 100
 _SHORT_LIST = 5000
 _BROKEN_BY_SHORTENING = {"minItems", "contains", "minContains", "const", "enum"}
+
+_ONE = ("items", "additionalProperties", "additionalItems", "then", "else")
+_LISTS = ("allOf", "anyOf", "oneOf", "prefixItems", "items")
+_MAPS = ("properties", "patternProperties", "$defs", "definitions")
+_NULL = {"type": "null"}
+_MAX_DEPTH = 100
+
+
+def as_meant(root: Schema) -> Schema:
+    """Makes an input schema admit all that the tool's signature does.
+
+    A copy in which each part keeps its place, as a `$ref` may point there.
+    """
+
+    def copy(schema: Any, depth: int) -> Any:
+        if not isinstance(schema, dict) or depth > _MAX_DEPTH:
+            return schema
+        new = dict(schema)
+        for key, inner in schema.items():
+            if key in _LISTS and isinstance(inner, list):
+                new[key] = [copy(each, depth + 1) for each in inner]
+            elif key in _MAPS and isinstance(inner, dict):
+                new[key] = {name: copy(each, depth + 1) for name, each in inner.items()}
+            elif key in _ONE:
+                new[key] = copy(inner, depth + 1)
+        if names := listed(schema, "required"):
+            needed = required_without_default(parts_of(schema, root), root)
+            new["required"] = [n for n in names if not isinstance(n, str) or n in needed]
+            if not new["required"]:
+                del new["required"]
+        return _with_null(new) if _offers_null(schema) else new
+
+    return dict(copy(root, 0))
+
+
+def _offers_null(schema: Schema) -> bool:
+    """As OpenAPI says it, or beside a `type` that forgets it."""
+    return (
+        schema.get("nullable") is True
+        or None in listed(schema, "enum")
+        or any(
+            isinstance(each, dict)
+            and (
+                "null" in (each.get("type"), *listed(each, "type")) or each.get("nullable") is True
+            )
+            for each in alternatives(schema)
+        )
+    )
+
+
+def _with_null(schema: Schema) -> Schema:
+    if "type" in schema and "null" not in (types := listed(schema, "type") or [schema["type"]]):
+        schema["type"] = [*types, "null"]
+    if "const" in schema:
+        schema["enum"] = [schema.pop("const")]
+    if "enum" in schema and None not in listed(schema, "enum"):
+        schema["enum"] = [*listed(schema, "enum"), None]
+    if schema.get("nullable") is True:
+        if listed(schema, "anyOf"):
+            schema["anyOf"] = [*schema["anyOf"], _NULL]
+        if others := {key: schema.pop(key) for key in ("$ref", "allOf", "oneOf") if key in schema}:
+            schema["allOf"] = [{"anyOf": [others, _NULL]}]
+    return schema
+
+
+# Finds the keys of a call's arguments, at any depth, that their schema does not name.
+
+
+_MAX_PARTS = 200
+
+
+@dataclass(frozen=True)
+class Stray:
+    path: tuple[str | int, ...]
+    meant: str | None
+    """A declared key that was left out, if this one is a slip for it."""
+
+
+class DeclaredKeys:
+    """Of a value that may fit any of some schemas. Each level is read when it is first needed."""
+
+    def __init__(self, choices: list[Any], root: Schema) -> None:
+        self._root = root
+        self._inner: dict[str, DeclaredKeys] = {}
+        self._parts: list[Schema] = []
+        self._is_open = False
+        waiting = [(choice, False) for choice in choices]
+        while waiting and len(self._parts) < _MAX_PARTS:
+            choice, is_described = waiting.pop()
+            parts = schemas.parts_of(choice, root)
+            self._parts += parts
+            is_described |= isinstance(schemas.keyword(parts, "properties"), dict)
+            branches = [branch for part in parts for branch in schemas.alternatives(part)]
+            waiting += [(branch, is_described) for branch in branches]
+            may_be_object = "object" in str(schemas.keyword(parts, "type", "object"))
+            is_free = may_be_object and not (is_described or branches)
+            self._is_open |= is_free or schemas.asks_for_other_keys(parts)
+        conditional = ("if", "dependentSchemas", "dependencies", "unevaluatedProperties")
+        self._is_open |= bool(waiting) or any(key in p for p in self._parts for key in conditional)
+        self._properties: dict[str, list[Any]] = {}
+        for part in self._parts:
+            for name, schema in schemas.properties_of([part]).items():
+                self._properties.setdefault(name, []).extend([] if schema is True else [schema])
+
+    def strays(self, value: Any, path: tuple[str | int, ...] = ()) -> Iterator[Stray]:
+        if isinstance(value, list) and self._items is not None:
+            for index, item in enumerate(value):
+                if isinstance(item, dict | list):
+                    yield from self._items.strays(item, (*path, index))
+        elif isinstance(value, dict) and (self._properties or not self._is_open):
+            for key, item in value.items():
+                if key not in self._properties:
+                    if not self._is_open:
+                        absent = (name for name in self._properties if name not in value)
+                        yield Stray((*path, key), meant_as(key, absent))
+                elif isinstance(item, dict | list) and self._properties[key]:
+                    if key not in self._inner:
+                        self._inner[key] = DeclaredKeys(self._properties[key], self._root)
+                    yield from self._inner[key].strays(item, (*path, key))
+
+    @cached_property
+    def _items(self) -> "DeclaredKeys | None":
+        items = [part["items"] for part in self._parts if isinstance(part.get("items"), dict)]
+        is_tuple = any("prefixItems" in part for part in self._parts)
+        return DeclaredKeys(items, self._root) if items and not is_tuple else None
+
+
+# Checks a call's arguments: that they are JSON, and that they fit the tool's schema.
 
 
 def _never_fetch(uri: str) -> NoReturn:

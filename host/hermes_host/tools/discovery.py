@@ -6,8 +6,7 @@ from hermes_host.errors import ConfigError
 from hermes_host.policy import gate
 from hermes_host.tasks import run_cpu_bound
 from hermes_host.tools.catalog import Catalog, Entry
-from hermes_host.tools.finder import Finder, brief
-from hermes_host.tools.inventory import Inventory
+from hermes_host.tools.inventory import Finder, Inventory, brief
 from hermes_host.tools.records import ToolStatus
 from hermes_host.tools.refusals import GateRefusal, WithheldTool, enforce
 from hermes_host.tools.servers.server import QUICK_TOOLS
@@ -17,7 +16,7 @@ from hermes_kernel.errors import ToolDenied
 from hermes_stubs.names import identifier, prefix
 from hermes_stubs.render import built_in, description, signatures
 from hermes_stubs.render.fixed import HELPERS
-from hermes_stubs.render.source import stub_source
+from hermes_stubs.render.signatures import stub_source
 from hermes_stubs.spec import HOST, ToolSpec
 from hermes_stubs.text import shorten
 

@@ -14,11 +14,10 @@ import pydantic
 from pydantic_core import to_jsonable_python
 
 from hermes_host.errors import HostError
-from hermes_host.tools.arguments import VALIDATOR_OPTIONS
-from hermes_host.tools.callbacks import invoke
-from hermes_host.tools.schema_as_meant import as_meant
+from hermes_host.tasks import invoke
+from hermes_host.tools.arguments import VALIDATOR_OPTIONS, as_meant
+from hermes_host.tools.records import ToolContext, caller
 from hermes_host.tools.tool import Answer, Send, Tool
-from hermes_host.tools.tool_context import ToolContext, caller
 from hermes_kernel.errors import InvalidArguments
 from hermes_kernel.text import clip
 from hermes_stubs.names import identifier

@@ -1,23 +1,61 @@
-"""Every known tool at one moment, with its name and its standing at the gate."""
+"""All known tools at one moment, with whether each can be called, and a search among them."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
 from hermes_host.config.models import CodeExecution, Config
-from hermes_host.config.rules import Rule, as_rule
-from hermes_host.config.selectors import matches, may_select_from, restricts, selects
+from hermes_host.config.rules import Rule, as_rule, matches, may_select_from, restricts, selects
 from hermes_host.policy import gate
 from hermes_host.policy.budget import Ticket
 from hermes_host.policy.tool_policy import Subject, standing_of
 from hermes_host.policy.urls import declares_a_url
 from hermes_host.tools import file_writes
-from hermes_host.tools.finder import Finder
 from hermes_host.tools.records import ToolStatus
 from hermes_host.tools.tool import Tool
 from hermes_stubs.names import NameTable, nearest
 from hermes_stubs.schema.schemas import parts_of, properties_of
+from hermes_stubs.search import Document, Index, summary
 from hermes_stubs.spec import HOST, ToolId, ToolSpec
+
+# Searches among tools' statuses.
+
+
+class Finder:
+    def __init__(self, rows: Iterable[ToolStatus]) -> None:
+        # The index breaks ties by position, so of two equal matches the callable one comes first.
+        self._rows = sorted(rows, key=lambda row: (not row.callable, row.name))
+        self._index = Index(
+            Document(row.name, row.server, row.tool or "", row.description) for row in self._rows
+        )
+
+    def search(self, query: str, likeness: Mapping[Any, float] | None = None) -> list[ToolStatus]:
+        """The rows that match, the best first. `likeness` is a model's, by server and tool."""
+        scores = [likeness[row.server, row.tool] for row in self._rows] if likeness else ()
+        return [self._rows[position] for position in self._index.search(query, scores)]
+
+    def unmatched(self, query: str) -> list[str]:
+        return self._index.unmatched(query)
+
+    def search_name_or_words(self, query: str) -> list[ToolStatus]:
+        """As `search`, but a mistyped `server/tool` or stub name gives the nearest names."""
+        by_name = {row.name: row for row in self._rows if row.tool}
+        is_name = re.fullmatch(r"\S+/\S+|mcp__\S+__\S+", query)
+        close = nearest(query, by_name) if is_name else []
+        return [by_name[name] for name in close] or self.search(query)
+
+
+def brief(row: ToolStatus) -> dict[str, Any]:
+    """A row of `search_tools`, which a model pays to read."""
+    entry = {"name": row.name, "summary": summary(row.description), "callable": row.callable}
+    if row.needs_approval:
+        entry["needs_approval"] = True
+    return entry if row.callable else {**entry, "reason": row.reason, "detail": row.detail}
+
+
+# Every known tool at one moment, with its name and its standing at the gate.
 
 
 class Inventory:

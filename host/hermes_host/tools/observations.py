@@ -9,8 +9,7 @@ from pydantic_core import from_json
 
 from hermes_host.tools.tool import Answer, Result
 from hermes_kernel.values import value_of
-from hermes_stubs.render.field_names import UNREAD
-from hermes_stubs.render.shapes import Shape
+from hermes_stubs.render.shapes import UNREAD, Shape
 from hermes_stubs.spec import ToolId, ToolSpec
 
 _MAX_TOOLS = 500

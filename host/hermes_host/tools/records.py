@@ -1,9 +1,10 @@
-"""What the host reports about tools and calls."""
+"""The public data classes that describe tools, calls and their callers."""
 
 import reprlib
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 from hermes_stubs.text import shorten
 
@@ -75,3 +76,24 @@ class Verdict:
     detail: str
     rules: tuple[str, ...] = ()
     """Sentences on all the rules that look at this tool's arguments."""
+
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class ToolContext(Generic[Value]):
+    """What a registered function can know of its caller.
+
+    A parameter of this type is filled in by the host. No cell can see it or set it.
+    """
+
+    value: Value = field(repr=False)
+    """What the session was given as `context`, or None."""
+    identity: str | None
+    session: str
+    """The ids by which the history knows the session and the cell."""
+    cell: str
+
+
+caller: ContextVar[ToolContext[object]] = ContextVar("hermes_caller")

@@ -1,14 +1,17 @@
-"""The kernel as an agent has it: nobody listens on IOPub, and cells come by the thousand."""
+"""The kernel of an agent's session, which shows only text and may run thousands of cells."""
 
 import sys
 import threading
 from functools import lru_cache
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any
 
 from ipykernel import ipkernel, kernelbase
 
 from hermes_kernel.ipython.kernel import HermesKernel
-from hermes_kernel.ipython.text_bars import TextBars
 
 # IPython keeps `_i7` and `_7` for ever, and each cell's survey would have to pass them all.
 REMEMBERED_CELLS = 100
@@ -59,3 +62,17 @@ class AgentKernel(HermesKernel):
 
     def _publish_execute_input(self, *_: Any, **__: Any) -> None:
         pass
+
+
+class TextBars(MetaPathFinder, Loader):
+    """Has tqdm draw text. In any ipykernel it would draw a widget, which no agent can see."""
+
+    def find_spec(self, fullname: str, *_: object, **__: object) -> ModuleSpec | None:
+        is_for_widgets = fullname in ("tqdm.autonotebook", "tqdm.notebook")
+        return ModuleSpec(fullname, self) if is_for_widgets else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        text = import_module("tqdm.std")
+        vars(module).update(
+            tqdm=text.tqdm, trange=text.trange, tqdm_notebook=text.tqdm, tnrange=text.trange
+        )

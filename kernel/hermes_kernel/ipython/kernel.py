@@ -11,17 +11,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from ipykernel.ipkernel import IPythonKernel
 from traitlets import Type
 
+from hermes_kernel.calling import failures
 from hermes_kernel.channel import wire
 from hermes_kernel.channel.kept_results import kept
 from hermes_kernel.execution import tracebacks
 from hermes_kernel.execution.interrupts import Interrupts, interruptible
-from hermes_kernel.failures import failures
 from hermes_kernel.ipython import shell
 from hermes_kernel.ipython.streams import Streams, are_usable
 from hermes_kernel.out_folder import keep_out_of_git
-from hermes_kernel.state.edited_modules import EditedModules
-from hermes_kernel.state.inspection import installed_packages, survey
-from hermes_kernel.state.temp_files import TempFiles
+from hermes_kernel.state.inspection import EditedModules, TempFiles, installed_packages, survey
 
 if TYPE_CHECKING:
     from hermes_kernel.codec.exchange import ValueExchange

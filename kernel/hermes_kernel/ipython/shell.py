@@ -1,5 +1,10 @@
-"""IPython, set up for a caller who reads plain text and cannot answer a prompt."""
+"""IPython's shell for a caller who reads plain text, with its displays and our two magics.
 
+Displays take the RPC channel rather than IOPub because a reply comes back. That keeps a display
+in order with the prints around it, and nothing is dropped at a high-water mark.
+"""
+
+import base64
 import os
 import subprocess
 import sys
@@ -7,14 +12,66 @@ import warnings
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from ipykernel.zmqshell import ZMQInteractiveShell
+from ipykernel.zmqshell import ZMQDisplayPublisher, ZMQInteractiveShell
 from IPython.core.compilerop import CachingCompiler
+from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError
 from traitlets import Instance, Type
 
+from hermes_kernel import errors, text
+from hermes_kernel.arguments import encode_arguments
+from hermes_kernel.channel import rpc
 from hermes_kernel.execution import tracebacks
-from hermes_kernel.ipython import display, magics
 from hermes_kernel.ipython.transformer import Transformer
+
+# Sends rich output to the host.
+
+
+MAX_TEXT_BYTES = 4 * 1024 * 1024
+
+
+def send_display(bundle: dict[str, Any], *, is_result: bool) -> None:
+    data = encode_arguments({kind: _portable(value) for kind, value in bundle.items()})
+    try:
+        rpc.host.request("display", data=data, is_result=is_result)
+    except errors.ToolError as error:
+        print(f"[not displayed: {error}]", file=sys.stderr)
+
+
+def _portable(value: Any) -> Any:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else value
+
+
+class Publisher(ZMQDisplayPublisher):
+    def publish(self, data: Any, *_: Any, **__: Any) -> None:
+        self._validate_data(data)
+        send_display(data, is_result=False)
+
+
+class ResultHook(DisplayHook):
+    """Reports a cell's last expression."""
+
+    # ipykernel sets these three on whatever hook it is given.
+    session: Any = None
+    pub_socket: Any = None
+    topic: Any = None
+
+    def set_parent(self, parent: object) -> None:
+        pass
+
+    def write_output_prompt(self) -> None:
+        pass
+
+    def finish_displayhook(self) -> None:
+        """The stock one flushes `sys.stdout`, which the cell may have closed."""
+        self._is_active = False
+
+    def write_format_data(self, format_dict: dict[str, Any], md_dict: object = None) -> None:
+        plain = text.clip(format_dict.get("text/plain", ""), MAX_TEXT_BYTES)
+        send_display({**format_dict, "text/plain": plain}, is_result=True)
+
+
+# IPython, set up for a caller who reads plain text and cannot answer a prompt.
 
 
 class Compiler(CachingCompiler):
@@ -27,8 +84,8 @@ class Compiler(CachingCompiler):
 
 
 class Shell(ZMQInteractiveShell):
-    displayhook_class = Type(display.ResultHook)  # type: ignore[assignment]
-    display_pub_class = Type(display.Publisher)
+    displayhook_class = Type(ResultHook)  # type: ignore[assignment]
+    display_pub_class = Type(Publisher)
     input_transformer_manager = Instance(Transformer, ())
 
     failure: BaseException | None = None
@@ -61,7 +118,7 @@ class Shell(ZMQInteractiveShell):
 
     def init_magics(self) -> None:
         super().init_magics()
-        magics.register(self)  # For notebooks that are run as scripts or tests.
+        register_magics(self)  # For notebooks that are run as scripts or tests.
 
     def init_user_ns(self) -> None:
         super().init_user_ns()
@@ -91,3 +148,18 @@ class Shell(ZMQInteractiveShell):
         """`!command`, without the terminal that would merge its streams and swallow interrupts."""
         command = self.var_expand(cmd, depth=1)
         self.user_ns["_exit_code"] = subprocess.call(command, shell=True)
+
+
+def register_magics(shell: Any) -> None:
+    """`%tools` and `%calls`. The host makes both tables."""
+
+    def tools(line: str) -> None:
+        """List the tools, and why each refused one is refused. `%tools WORDS` searches."""
+        shell.display_pub.publish(rpc.host.request("table", kind="tools", query=line))
+
+    def calls(line: str) -> None:
+        """List the last cell's tool calls, with their timings and what was left of the budget."""
+        shell.display_pub.publish(rpc.host.request("table", kind="calls", query=""))
+
+    for magic in (tools, calls):
+        shell.register_magic_function(magic)

@@ -12,9 +12,9 @@ from ipykernel.ipkernel import IPythonKernel
 from traitlets import Type
 
 from hermes_kernel import calling
+from hermes_kernel.calling import failures
 from hermes_kernel.channel import tickets
 from hermes_kernel.execution import tracebacks
-from hermes_kernel.failures import failures
 from hermes_kernel.ipython.kernel import HermesKernel
 from hermes_kernel.ipython.streams import are_usable
 from hermes_kernel.notebook import channel, streams

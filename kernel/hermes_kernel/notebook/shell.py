@@ -16,7 +16,7 @@ from traitlets import Instance, Type
 from hermes_kernel import errors, module
 from hermes_kernel.channel import tickets
 from hermes_kernel.execution import tracebacks
-from hermes_kernel.ipython import magics
+from hermes_kernel.ipython import shell
 from hermes_kernel.ipython.transformer import Transformer
 from hermes_kernel.stub import Stub
 
@@ -56,7 +56,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
     def __init__(self, **options: Any) -> None:
         self._requests: dict[str | None, dict[str, Any]] = {}
         super().__init__(**options)
-        magics.register(self)
+        shell.register_magics(self)
         try:
             for descriptor in os.openpty():
                 os.close(descriptor)

@@ -1,12 +1,15 @@
-"""The format of the stream between a host and a relay, shared by both ends.
+"""The stream between a host and a relay: its format, and how both ends read and write it.
 
 The host first sends the relay's program. The relay answers with `MARKER`, since a login script may
 have printed something before it. From then on both send frames: a kind, a number, a length, and
 that many bytes. The host brings the relay along, so the two never differ in version.
 """
 
+import asyncio
+import os
 import struct
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -93,3 +96,126 @@ class Decoder:
             payload = bytes(unread[_HEADER.size : end])
             del unread[:end]
             yield Frame(_KINDS[code], number, payload)
+
+
+class Inlet:
+    """The reading half of a link, which notices when the other end has gone or fallen silent."""
+
+    def __init__(
+        self, descriptor: int, on_data: Callable[[bytes], None], on_end: Callable[[], None]
+    ) -> None:
+        """Takes the descriptor over."""
+        self._descriptor: int | None = descriptor
+        self._on_data = on_data
+        self._on_end = on_end
+        self._loop = asyncio.get_running_loop()
+        self._missed = 0
+        self._timer: asyncio.TimerHandle | None = None
+        os.set_blocking(descriptor, False)
+        self._loop.add_reader(descriptor, self._read, descriptor)
+
+    def expect_beats(self, interval: float, on_silence: Callable[[], None]) -> None:
+        # Counted in turns, not by the clock: a pause at this end is no silence at the other.
+        self._missed += 1
+        if self._missed > BEATS:
+            on_silence()
+        elif self._descriptor is not None:
+            self._timer = self._loop.call_later(interval, self.expect_beats, interval, on_silence)
+
+    def close(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._descriptor is not None:
+            self._loop.remove_reader(self._descriptor)
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    def _read(self, descriptor: int) -> None:
+        try:
+            data = os.read(descriptor, READ_BYTES)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if data:
+            self._missed = 0
+            self._on_data(data)
+        else:
+            self.close()
+            self._on_end()
+
+
+# An interrupt waits behind no more than this.
+_CONGESTED_BYTES = 256 * 1024
+
+
+class Outlet:
+    """The writing half of a pipe, which never makes the event loop wait."""
+
+    def __init__(self, descriptor: int) -> None:
+        """Takes the descriptor over."""
+        self.on_drained: Callable[[], None] = lambda: None
+        self._descriptor = descriptor
+        self._loop = asyncio.get_running_loop()
+        self._unsent = bytearray()
+        self._is_waiting = False
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        os.set_blocking(descriptor, False)
+
+    @property
+    def backlog(self) -> int:
+        return len(self._unsent)
+
+    @property
+    def is_congested(self) -> bool:
+        return self._is_waiting and len(self._unsent) > _CONGESTED_BYTES
+
+    def send(self, kind: Kind, number: int = 0, payload: bytes = b"") -> None:
+        self.write(encode(kind, number, payload))
+
+    def write(self, data: bytes) -> None:
+        with self._lock:
+            if self._closed.is_set():
+                return
+            self._unsent += data
+            if not self._is_waiting and not self._flush():
+                self._is_waiting = True
+                self._loop.add_writer(self._descriptor, self._on_writable)
+
+    def beat_every(self, seconds: float) -> None:
+        """From a thread, so that a program that blocks its event loop keeps its kernels."""
+
+        def beat() -> None:
+            while not self._closed.wait(seconds):
+                with self._lock:
+                    if not self._closed.is_set():
+                        self._unsent += b"" if self._unsent else encode(Kind.BEAT)
+                        self._flush()
+
+        threading.Thread(target=beat, name="hermes-heartbeat", daemon=True).start()
+
+    def close(self) -> None:
+        with self._lock:
+            if not self._closed.is_set():
+                self._closed.set()
+                self._unsent.clear()
+                self._loop.remove_writer(self._descriptor)
+                os.close(self._descriptor)
+
+    def _flush(self) -> bool:
+        try:
+            del self._unsent[: os.write(self._descriptor, self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:  # The reading half will notice.
+            self._unsent.clear()
+        return not self._unsent
+
+    def _on_writable(self) -> None:
+        with self._lock:
+            if not self._flush():
+                return
+            self._is_waiting = False
+            self._loop.remove_writer(self._descriptor)
+        self.on_drained()

@@ -12,9 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from hermes_kernel.relay import frames
-from hermes_kernel.relay.frames import Decoder, Frame, Kind
-from hermes_kernel.relay.inlet import Inlet
-from hermes_kernel.relay.outlet import Outlet
+from hermes_kernel.relay.frames import Decoder, Frame, Inlet, Kind, Outlet
 from hermes_kernel.relay.tunnels import Tunnels
 
 

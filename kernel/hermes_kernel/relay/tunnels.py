@@ -9,8 +9,7 @@ import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from hermes_kernel.relay.frames import READ_BYTES, Frame, Kind, ProtocolError
-from hermes_kernel.relay.outlet import Outlet
+from hermes_kernel.relay.frames import READ_BYTES, Frame, Kind, Outlet, ProtocolError
 
 MAX_CONNECTIONS = 512
 WINDOW = 512 * 1024

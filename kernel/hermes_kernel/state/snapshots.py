@@ -2,8 +2,14 @@
 
 The file holds one pickle for each variable and then an index. The pickles share one memo, so shared
 references stay shared; and each can fail alone, when it is saved or when it is loaded.
+
+Variables of built-in types are saved by the pickler in C, which is forty times as fast as dill.
+They come first in a snapshot, and none can fail to load, so the memo's numbers may be implicit.
 """
 
+import collections
+import datetime
+import decimal
 import importlib
 import io
 import json
@@ -12,6 +18,7 @@ import os
 import pickle
 import struct
 import sys
+import uuid
 import warnings
 from collections import deque
 from collections.abc import Iterator
@@ -27,7 +34,6 @@ import dill
 
 from hermes_kernel.execution import tracebacks
 from hermes_kernel.pickling import Capped, Pickler, shared_arrays
-from hermes_kernel.state import plain_data
 from hermes_kernel.state.gc_pause import no_collection
 
 _DEPTH = 4
@@ -46,7 +52,7 @@ def save(shell: Any, path: str, max_size: int, first_path: list[str]) -> dict[st
         pickler = Pickler(Capped(file, max_size))
         pickler.shared_arrays = shared_arrays(variables.values())
         # Half the room, so that large plain data cannot crowd out the rest.
-        plain, pickler.memo = plain_data.save(
+        plain, pickler.memo = _save_plain_data(
             file, ordered := _small_first(variables), max_size // 2
         )
         pickler.count = len(pickler.memo)
@@ -104,7 +110,7 @@ def load(shell: Any, path: str) -> dict[str, Any]:
         index = json.loads(file.read(length))
         _restore_surroundings(shell, index)
         unpickler, entries, plain = _Unpickler(file), index["entries"], index.get("plain", 0)
-        values, unpickler.memo = plain_data.load(file, plain)
+        values, unpickler.memo = _load_plain_data(file, plain)
         shell.user_ns.update(zip((name for name, *_ in entries), values, strict=False))
         for name, start, first, last in entries[plain:]:
             file.seek(start)
@@ -183,3 +189,74 @@ def _why(error: BaseException) -> str:
     if isinstance(error, pickle.UnpicklingError) and "Memo value not found" in message:
         return "it shares a part with another that was lost"
     return message[:200] or type(error).__name__
+
+
+# Saves and loads variables of built-in types with the pickler in C, forty times as fast as dill.
+
+
+_PROTOCOL = 4
+_VALUE_TYPES = {
+    id(kind)
+    for kind in (
+        *(datetime.date, datetime.datetime, datetime.time, datetime.timedelta, datetime.timezone),
+        *(collections.Counter, collections.OrderedDict, collections.deque),
+        *(decimal.Decimal, uuid.UUID, complex, range),
+    )
+}
+
+
+class _NotPlain(Exception):
+    pass
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """It is not asked about the built-in containers, texts and numbers."""
+        if id(type(value)) in _VALUE_TYPES or id(value) in _VALUE_TYPES:
+            return NotImplemented
+        raise _NotPlain
+
+
+class _Meter:
+    def __init__(self, room: int) -> None:
+        self.room = room
+
+    def write(self, data: bytes) -> None:
+        self.room -= len(data)
+        if self.room < 0:
+            raise _NotPlain
+
+
+def _save_plain_data(
+    file: IO[bytes], variables: list[tuple[str, Any]], room: int
+) -> tuple[dict[str, int], dict[int, Any]]:
+    """Writes those that are plain and fit in `room`. Returns their positions, and the memo."""
+    pickler, starts = _Pickler(file, _PROTOCOL), {}
+    try:
+        for name, value in list(_plain(variables, room)):
+            starts[name] = file.tell()
+            pickler.dump(value)
+    except (_NotPlain, RuntimeError):  # A thread has changed one meanwhile.
+        file.truncate(file.seek(0))
+        return {}, {}
+    return starts, pickler.memo.copy()
+
+
+def _load_plain_data(file: IO[bytes], count: int) -> tuple[list[Any], dict[int, Any]]:
+    """The first `count` values, and the memo."""
+    file.seek(0)
+    unpickler = pickle.Unpickler(file)
+    return [unpickler.load() for _ in range(count)], unpickler.memo.copy()
+
+
+def _plain(variables: list[tuple[str, Any]], room: int) -> Iterator[tuple[str, Any]]:
+    """By a trial, since a failure would leave the memo with numbers that no file has."""
+    trial = _Pickler(meter := _Meter(room), _PROTOCOL)
+    for name, value in variables:
+        try:
+            trial.dump(value)
+        except Exception:
+            trial = _Pickler(meter := _Meter(room), _PROTOCOL)
+        else:
+            room = meter.room
+            yield name, value

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec
 
 from hermes_kernel import errors
-from hermes_kernel.failures import failures
+from hermes_kernel.calling import failures
 
 P = ParamSpec("P")
 PathName = str | os.PathLike[str]

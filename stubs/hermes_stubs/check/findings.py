@@ -8,7 +8,7 @@ from typing import Literal
 from hermes_stubs.check.scan import Arguments, Use
 from hermes_stubs.names import nearest
 from hermes_stubs.render.signatures import signature
-from hermes_stubs.schema.parameters import meant_as, parameters, takes_other_arguments
+from hermes_stubs.schema.interface import meant_as, parameters, takes_other_arguments
 from hermes_stubs.spec import ToolSpec
 
 _MAX_SHOWN = 10

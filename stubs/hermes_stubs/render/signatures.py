@@ -1,6 +1,8 @@
-"""Writes a tool's signature and documentation.
+"""A tool's signature and documentation, as short text and as the source of its stub.
 
 The text goes into a model's context, so detail is dropped in steps until it fits a limit.
+
+Text from a server appears in it only inside string literals, so it can never run as code.
 """
 
 import json
@@ -134,3 +136,35 @@ def _cut(lines: list[str], limit: int, advice: str) -> str:
     marker = f"\n[Cut. {advice}]"
     text = shorten("\n".join(lines), max(limit - len(marker), 100))
     return (text.rpartition("\n")[0] or text) + marker
+
+
+# Writes the source from which a kernel makes one stub.
+
+
+FUNCTION = "stub"
+
+
+def stub_source(spec: ToolSpec, name: str) -> str:
+    """Return a module whose function `stub` has the tool's signature and docstring."""
+    interface = interface_of(spec, name)
+    records = records_in([*interface.argument_types, interface.result])
+    lines = ["from typing import Any, Literal, NotRequired, TypedDict"]
+    # Records may refer to each other, so all of them exist before any gets its fields' types.
+    for record in records:
+        keys = ", ".join(f"{f.key!r}: {field_type('Any', f.required)}" for f in record.fields)
+        lines.append(f"{record.name} = TypedDict({record.name!r}, {{{keys}}})")
+    for record in records:
+        fields = ", ".join(
+            f"{f.key!r}: {field_type(annotation(f.type), f.required)}" for f in record.fields
+        )
+        lines.append(f"{record.name}.__annotations__.update({{{fields}}})")
+    lines += [
+        f"def {FUNCTION}({parameter_list(interface)}) -> {annotation(interface.result)}: ...",
+        f"{FUNCTION}.__doc__ = {documentation(spec, interface)!r}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def field_type(source: str, required: bool) -> str:
+    """Return the annotation of a `TypedDict` field, given the source of its type."""
+    return source if required else f"NotRequired[{source}]"

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from hermes_stubs.names import Namer, hermes_name, identifier, prefix
 from hermes_stubs.render import fixed
-from hermes_stubs.render.signatures import documentation
-from hermes_stubs.render.source import field_type
+from hermes_stubs.render.signatures import documentation, field_type
 from hermes_stubs.schema.annotations import Record, annotation, records_in
 from hermes_stubs.schema.interface import Interface, interface_of
 from hermes_stubs.spec import ToolSpec

@@ -10,9 +10,8 @@ from hermes_host.config.clients.base import RawEntry
 from hermes_host.config.fields import Texts, truth
 from hermes_host.config.keys import Findings, explain, lookup, shape
 from hermes_host.config.models import ServerConfig, ServerSandbox, ToolFilter
-from hermes_host.config.rules import slowest
+from hermes_host.config.rules import matches, slowest
 from hermes_host.config.secrets.variables import Unusable, Variables
-from hermes_host.config.selectors import matches
 
 _INCLUDING = ("includeTools", "enabledTools", "allowedTools")
 _EXCLUDING = ("excludeTools", "disabledTools", "disallowedTools", "blockedTools")

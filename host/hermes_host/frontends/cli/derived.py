@@ -116,7 +116,7 @@ def _run(
         if value is not None:
             arguments[key] = value
 
-    from hermes_host.frontends.console.operation import CliOperation
+    from hermes_host.frontends.console import CliOperation
 
     work = CliOperation(operation, arguments, as_json=as_json, out=out)
     if endpoint is None:

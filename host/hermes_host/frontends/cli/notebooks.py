@@ -63,7 +63,7 @@ class NotebookOptions:
 
     def kernelspec(self, name: str, *, is_for_lab: bool = False) -> dict[str, Any]:
         """Raises ConfigError now, rather than in the first cell."""
-        from hermes_host.config.notebook import ForNotebook
+        from hermes_host.config.loading import ForNotebook
         from hermes_host.config.source import ConfigSource, find_config
         from hermes_host.frontends.jupyter.kernelspec import kernelspec, stamped, title
 

@@ -106,7 +106,7 @@ def command(
 async def _serve_http(
     host: "Host", name: str, port: int, offer: "ClientOffer", more_names: tuple[str, ...]
 ) -> None:
-    from hermes_host.config.addresses import is_loopback
+    from hermes_host.config.hosts import is_loopback
     from hermes_host.frontends.http import app, server
     from hermes_host.frontends.http.token import approver_token, server_token
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import httpx2
 
-from hermes_host.config.addresses import is_loopback
+from hermes_host.config.hosts import is_loopback
 from hermes_host.config.source import ConfigSource, find_config
 from hermes_host.errors import HostError
 from hermes_host.frontends.http import token as tokens

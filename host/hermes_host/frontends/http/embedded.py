@@ -1,21 +1,160 @@
-"""The ASGI app that an application mounts. The application says who each request is from."""
+"""The ASGI app that an application mounts, which gives each user a view of the host."""
 
 import asyncio
-from collections.abc import Callable, Collection
-from contextlib import AbstractAsyncContextManager
+import json
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
-from hermes_host.errors import HostError
+from hermes_host.config.scope import checked_identity, new_scope
+from hermes_host.errors import HostError, SessionError
+from hermes_host.frontends.http.app import Api
 from hermes_host.frontends.http.guard import refusal
-from hermes_host.frontends.http.users import HOSTS_OWN, Authenticate, Login, Users
-from hermes_host.frontends.mcp.description import check_offer
+from hermes_host.frontends.http.server import application
+from hermes_host.frontends.mcp.description import ClientOffer, check_offer
+from hermes_host.frontends.operations.directory import HANDLE_SECONDS
+from hermes_host.frontends.operations.table import OPERATIONS
 from hermes_host.host_view import HostView
-from hermes_host.tasks import on_loop
-from hermes_host.tools.callbacks import invoke
+from hermes_host.tasks import Tasks, invoke, on_loop
+from hermes_host.tools.approvals.requests import Approver
+
+# The users of an application that serves its host. Each has an `Api` and a view of the host.
+
+
+Authenticate = Callable[[Request], Any]
+
+# A background app runs for the whole host, and listens where anyone could reach it.
+HOSTS_OWN = ("run", "run_stop", "run_logs")
+_EMPTY_SECONDS = 3600
+_SWEEP_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Login:
+    """What `authenticate` said of one request."""
+
+    identity: str
+    policy: Any = None
+    context: object = None
+    workspace: Any = None
+    mcp_servers: Any = None
+    approve: Approver | None = None
+
+    @classmethod
+    def read(cls, answer: Any) -> "Login":
+        """Raises HostError."""
+        try:
+            if isinstance(answer, Mapping):
+                login = cls(**answer)
+            else:
+                login = cls(*answer) if isinstance(answer, tuple) else cls(answer)
+        except TypeError:
+            raise HostError(
+                "authenticate must return None, an identity, (identity, policy), or a dict with "
+                "identity and any of policy, context, workspace, mcp_servers and approve."
+            ) from None
+        checked_identity(login.identity)
+        return login
+
+
+class User:
+    def __init__(self, host: HostView, login: Login, tools: Collection[str]) -> None:
+        self._context = host.context.for_session(new_scope(login.identity, login.workspace))
+        view = host.view_for(self._context)
+        self._api = Api(view, ClientOffer(view, tools, over_http=True))
+        offered = (each for name, each in OPERATIONS.items() if name not in HOSTS_OWN)
+        self._app = application(self._api.routes(offered))
+        self._host = host
+        self._requests: dict[object, bool] = {}
+        """The open ones. True for each that may yet start a cell."""
+        self._seen_at = time.monotonic()
+
+    def admit(self, login: Login) -> None:
+        """Raises HostError."""
+        context = self._context
+        scope = new_scope(login.identity, login.workspace).having(login.policy, login.mcp_servers)
+        if scope.workspace != context.scope.workspace:
+            raise SessionError("authenticate must always give an identity the same workspace.")
+        if self._is_working():  # One request's policy must never widen another's running cell.
+            earlier = (each for each in context.scope.policies if each not in scope.policies)
+            scope = replace(scope, policies=(*earlier, *scope.policies))
+        context.rescope(scope)
+        context.assign(login.context, login.approve)
+
+    async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._requests[key := object()] = scope["method"] == "POST"
+        is_mcp = scope["path"].endswith("/mcp")
+
+        async def receive_and_look() -> Message:
+            nonlocal is_mcp
+            message = await receive()
+            if is_mcp and not message.get("more_body") and _only_listens(message.get("body", b"")):
+                self._requests[key] = False
+            is_mcp = False
+            return message
+
+        try:
+            await self._app(scope, receive_and_look, send)
+        finally:
+            del self._requests[key]
+            self._seen_at = time.monotonic()
+
+    def has_expired(self) -> bool:
+        seconds = HANDLE_SECONDS if self._api.sessions.all() else _EMPTY_SECONDS
+        is_old = time.monotonic() - self._seen_at > seconds
+        return is_old and not self._requests and not self._is_working()
+
+    async def close(self) -> None:
+        await self._api.aclose()
+        await asyncio.gather(*(session.close() for session in self._api.sessions.all().values()))
+        await self._context.close()
+
+    def _is_working(self) -> bool:
+        own = self._host.pool.of(self._context.identity)
+        is_busy = len(self._api.guests) > 0 or any(each.state == "busy" for each in own)
+        return is_busy or any(self._requests.values())
+
+
+class Users:
+    def __init__(self, host: HostView, tools: Collection[str]) -> None:
+        self._host, self._tools = host, tools
+        self._users: dict[str, User] = {}
+        self._leaving = Tasks()
+        self._swept_at = time.monotonic()
+        host.running.closers.append(self._close)
+
+    def admit(self, login: Login) -> User:
+        """Raises HostError. Serve the request before yielding to the loop."""
+        if time.monotonic() - self._swept_at > _SWEEP_SECONDS:
+            self._swept_at = time.monotonic()
+            for identity in [key for key, user in self._users.items() if user.has_expired()]:
+                self._leaving.start(self._users.pop(identity).close())
+        if (user := self._users.get(login.identity)) is None:
+            user = self._users[login.identity] = User(self._host, login, self._tools)
+        user.admit(login)
+        return user
+
+    async def _close(self) -> None:
+        while self._users:
+            self._leaving.start(self._users.popitem()[1].close())
+        await self._leaving.wait()
+
+
+def _only_listens(body: bytes) -> bool:
+    """Such a request stays open for as long as its client does, and runs nothing."""
+    with suppress(ValueError, AttributeError, RecursionError):
+        return len(body) < 10_000 and json.loads(body).get("method") == "subscriptions/listen"
+    return False
+
+
+# The ASGI app that an application mounts. The application says who each request is from.
 
 
 class EmbeddedApp:

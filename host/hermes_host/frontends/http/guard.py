@@ -10,8 +10,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from hermes_host.config.addresses import is_loopback
-from hermes_host.sandbox.variables import APPROVER_VARIABLE
+from hermes_host.config.hosts import is_loopback
+from hermes_host.sandbox.spec import APPROVER_VARIABLE
 
 APPROVALS = "/v1/approvals"
 MAX_BODY_BYTES = 32 * 1024 * 1024

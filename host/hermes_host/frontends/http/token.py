@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hermes_host.errors import HostError
-from hermes_host.sandbox.variables import APPROVER_VARIABLE
+from hermes_host.sandbox.spec import APPROVER_VARIABLE
 from hermes_host.storage.folders import make_private
 
 VARIABLE = "HERMES_KERNEL_TOKEN"

@@ -12,13 +12,13 @@ from typing import Any
 import psutil
 
 from hermes_host.cells.context import HostContext
-from hermes_host.config.notebook import ForNotebook
+from hermes_host.config.loading import ForNotebook
 from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.config.source import find_config
 from hermes_host.errors import HostError
 from hermes_host.frontends.live_hosts import LiveSession
 from hermes_host.host import Host
-from hermes_host.notebook.ended import EndedSession
+from hermes_host.notebook.attachment import EndedSession
 from hermes_host.notebook.proxy import NotebookProxy
 from hermes_host.notebook.sockets import JupyterSockets
 

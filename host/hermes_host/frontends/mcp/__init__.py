@@ -1,1 +1,1 @@
-"""The operations as an MCP server. Only `server`, `replies` and `elicitation` import the SDK."""
+"""The operations as an MCP server. Only `server` and `elicitation` import the SDK."""

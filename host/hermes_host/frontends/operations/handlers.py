@@ -22,7 +22,7 @@ from hermes_host.frontends.operations.table import OPERATIONS
 from hermes_host.host_view import HostView
 from hermes_host.sessions.session import Session
 from hermes_host.tools.arguments import ArgumentRules
-from hermes_host.tools.finder import Finder
+from hermes_host.tools.inventory import Finder
 from hermes_kernel.channel.wire import SEARCH_LIMIT
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}

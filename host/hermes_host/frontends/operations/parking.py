@@ -15,9 +15,8 @@ from hermes_host.frontends.operations.events import as_json
 from hermes_host.frontends.operations.requester import Requester
 from hermes_host.sessions.handle import CellHandle
 from hermes_host.sessions.session import Session
-from hermes_host.tasks import first_of, unless
+from hermes_host.tasks import first_of, invoke, unless
 from hermes_host.tools.approvals.requests import ApprovalRequest, NobodyToAsk, Unanswered
-from hermes_host.tools.callbacks import invoke
 
 MAX_ENDED_CELLS = 32
 # A question that only the inbox has goes unseen until the model speaks of it.

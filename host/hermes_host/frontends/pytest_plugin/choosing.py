@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
-from hermes_host.config.selectors import selects
+from hermes_host.config.rules import selects
 from hermes_host.errors import ConfigError
 from hermes_stubs.names import bare_name
 from hermes_stubs.spec import ToolId

@@ -11,7 +11,7 @@ import pytest
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from hermes_host.errors import HostError
-from hermes_host.tools.callbacks import invoke
+from hermes_host.tasks import invoke
 from hermes_host.tools.functions import Signature
 from hermes_host.tools.servers.base import Link, NoAnswer, Offer, OnProgress
 from hermes_host.tools.servers.listing import read_tools

@@ -10,7 +10,7 @@ from typing import Any
 from hermes_host.config.fields import one_or_many, truth
 from hermes_host.config.loading import Loader
 from hermes_host.config.models import Config
-from hermes_host.config.selectors import may_select_from
+from hermes_host.config.rules import may_select_from
 from hermes_host.errors import HostError
 from hermes_host.frontends.setup.changes import Change, read_document, value_at
 from hermes_host.frontends.setup.finding import ClientFiles, FoundServer

@@ -1,4 +1,8 @@
-"""Serves the page, and the questions and the history that it shows."""
+"""Serves the page, and the approval requests and the history that it shows.
+
+Arguments go as text, since a browser would round a large integer. Whatever could hide or reorder
+text is spelt out.
+"""
 
 import asyncio
 import secrets
@@ -21,9 +25,10 @@ from hermes_host.frontends.http import server
 from hermes_host.frontends.http.exchange import json_body, json_response, query_arguments
 from hermes_host.frontends.http.guard import Guard
 from hermes_host.frontends.live_hosts import LiveInbox
-from hermes_host.frontends.ui import views
 from hermes_host.storage.folders import RuntimeFolder
 from hermes_host.storage.history import reading
+from hermes_host.tools.approvals.requests import ApprovalRequest, as_text, tabulate
+from hermes_stubs.text import printable
 
 _ADDRESS = "127.0.0.1"
 _MAX_CELLS = 1000
@@ -79,7 +84,7 @@ class _Api:
         """One that the page has already comes as its id alone."""
         rows, warnings = await self._inbox.questions()
         known = request.query_params.get("known", "").split(",")
-        shown = [{"id": row["id"]} if row["id"] in known else views.question(row) for row in rows]
+        shown = [{"id": row["id"]} if row["id"] in known else question_view(row) for row in rows]
         return json_response({"questions": shown, "warnings": warnings})
 
     async def answer(self, request: Request) -> Response:
@@ -96,7 +101,7 @@ class _Api:
         sessions = await self._read(partial(reading.sessions, limit=_MAX_SESSIONS))
         return json_response(
             {
-                "cells": list(map(views.cell, found[:limit])),
+                "cells": list(map(cell_view, found[:limit])),
                 "has_more": _MAX_CELLS > limit < len(found),
                 "sessions": list(dict.fromkeys(sessions)),
             }
@@ -105,9 +110,45 @@ class _Api:
     async def cell(self, request: Request) -> Response:
         wanted = reading.Filter(request.path_params["id"])
         for found in await self._read(partial(reading.find, wanted=wanted, limit=1, whole=True)):
-            return json_response(views.cell(found))
+            return json_response(cell_view(found))
         raise NotFound("The history no longer has this cell.")
 
     async def _read(self, read: Callable[[Path], list[Any]]) -> list[Any]:
         folders = self._inbox.state_folders
         return [each for folder in folders for each in await asyncio.to_thread(read, folder)]
+
+
+# Questions and records as the page shows them.
+
+
+Json = dict[str, Any]
+
+
+def question_view(row: Json) -> Json:
+    request = ApprovalRequest.from_row(row)
+    # A diff stands for the content of a file.
+    calls = request.batch if request.diff is None else [{"path": request.arguments["path"]}]
+    common, table = tabulate(calls)
+    facts = {key: row[key] for key in ("id", "expires_at", "rule", "description", "session")}
+    return _visible(facts | {"workspace": row["workspace"]}) | {
+        "tool": as_text(f"{row['server']}/{row['tool']}")[1:-1],
+        "count": len(row["batch"]),
+        "common": [[as_text(key)[1:-1], as_text(value, indent=2)] for key, value in common.items()],
+        "table": table,
+        "cautions": request.cautions,
+        "diff": request.diff,
+    }
+
+
+def cell_view(record: Json) -> Json:
+    calls = {"calls": list(map(_call, record["calls"]))} if "calls" in record else {}
+    return _visible(record) | calls
+
+
+def _call(call: Json) -> Json:
+    arguments = call["arguments"]
+    return _visible(call) | {"arguments": None if arguments is None else as_text(arguments)}
+
+
+def _visible(fields: Json) -> Json:
+    return {key: printable(each) if isinstance(each, str) else each for key, each in fields.items()}

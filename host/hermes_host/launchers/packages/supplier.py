@@ -1,7 +1,13 @@
-"""Fills a kernel's package folders: for a script's header, for the kernel itself, and for %pip."""
+"""Fills a kernel's package folders, some of which all of a user's hosts share."""
 
 import asyncio
-from collections.abc import Sequence
+import hashlib
+import json
+import os
+import tempfile
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +18,6 @@ from hermes_host.launchers.packages import lending, requirements
 from hermes_host.launchers.packages.installer import Installer
 from hermes_host.launchers.packages.layers import Packages
 from hermes_host.launchers.packages.requirements import Versions
-from hermes_host.launchers.packages.store import stored
 from hermes_host.launchers.python.facts import hosts_facts
 from hermes_host.launchers.python.interpreters import reach_of_cells
 from hermes_host.processes.reaper import Reaper
@@ -20,6 +25,7 @@ from hermes_host.sandbox import system
 from hermes_host.sandbox.backends.selection import prepare
 from hermes_host.sandbox.paths import inside, trace
 from hermes_host.sandbox.process import loader_variables, run_to_the_end
+from hermes_host.storage.folders import remove_folder
 
 _COMPILE_SECONDS = 300
 
@@ -146,3 +152,52 @@ def _summary(new: Versions, before: Versions) -> str:
             "until the kernel is reset."
         )
     return summary
+
+
+_FORMAT = "1"
+_DRAFT = "draft-"
+_DRAFT_SECONDS = 24 * 3600
+_UNUSED_SECONDS = 30 * 24 * 3600
+
+
+async def stored(state: Path, key: object, build: Callable[[Path], Awaitable[None]]) -> Path:
+    """Folders of packages that are built once, and then shared by all of a user's hosts.
+
+    The folder for a JSON key. It appears whole, by a rename, and never changes afterwards.
+    """
+    store = trace(state).real / "environments" / _FORMAT
+    digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
+    folder = store / f"{digest}-site-packages"  # So that tracebacks leave its frames out.
+    with suppress(OSError):
+        os.utime(folder)
+        return folder
+    try:
+        draft = await asyncio.to_thread(_new_draft, state, store)
+    except OSError as error:
+        raise LaunchError(f"code_execution.state_dir cannot hold packages: {error}") from None
+    try:
+        await build(draft)
+        await asyncio.to_thread(_publish, draft, folder)
+    finally:
+        await asyncio.to_thread(remove_folder, draft)
+    return folder
+
+
+def _new_draft(state: Path, store: Path) -> Path:
+    state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    store.mkdir(parents=True, exist_ok=True)
+    for path in list(store.iterdir()):
+        limit = _DRAFT_SECONDS if path.name.startswith(_DRAFT) else _UNUSED_SECONDS
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > limit:
+                # Renamed first, so that no host takes a half-removed folder for a whole one.
+                remove_folder(path.rename(store / f"{_DRAFT}{os.urandom(8).hex()}"))
+    return Path(tempfile.mkdtemp(prefix=_DRAFT, dir=store))
+
+
+def _publish(draft: Path, folder: Path) -> None:
+    try:
+        draft.rename(folder)
+    except OSError:
+        if not folder.is_dir():  # Otherwise another host was quicker.
+            raise

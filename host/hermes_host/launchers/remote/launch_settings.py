@@ -16,10 +16,8 @@ from hermes_host.launchers.remote.route import INTERPRETER_VARIABLES
 from hermes_host.launchers.sandbox_spec import spec_for
 from hermes_host.sandbox import system
 from hermes_host.sandbox.backends.selection import BACKENDS
-from hermes_host.sandbox.confinement import Confinement
 from hermes_host.sandbox.plan import Access, Plan
-from hermes_host.sandbox.spec import Network
-from hermes_host.sandbox.variables import passed_on
+from hermes_host.sandbox.spec import Confinement, Network, passed_on
 from hermes_kernel.relay.frames import BEATS
 
 _NAMES_OF_HOST_PATHS = ("PATH", "HOME", "TMPDIR", "PWD", "LD_LIBRARY_PATH", "LD_PRELOAD")

@@ -1,27 +1,27 @@
-"""Starts a kernel at the far end of any route."""
+"""Starts a kernel on a remote machine, by any route."""
 
 import asyncio
 import json
 import math
 import os
+import re
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from hermes_host.errors import LaunchError
 from hermes_host.launchers.base import LaunchContext, Launched, LaunchRequest, StreamName
 from hermes_host.launchers.remote import bundle, launch_settings
-from hermes_host.launchers.remote.kernel import FarKernel
-from hermes_host.launchers.remote.logins import Logins
 from hermes_host.launchers.remote.route import Route, Trip
 from hermes_host.launchers.remote.stream import RelayStream
-from hermes_host.sandbox.confinement import Confinement
+from hermes_host.processes.child import Lost
+from hermes_host.sandbox.spec import Confinement
 from hermes_host.storage.folders import remove_folder
 from hermes_host.tasks import Tasks, first_of
 from hermes_kernel.relay.frames import MAX_PAYLOAD_BYTES, Kind
@@ -32,6 +32,42 @@ _LEAVE_SECONDS = 5.0
 _CLOSING_SECONDS = 1.0
 _FAILURE_SECONDS = 10.0
 _NOISE_BYTES = 500
+
+# Beyond the grace, for the relay to kill the kernel and say so.
+_STOP_SECONDS = 4.0
+
+
+class FarKernel:
+    """A kernel at the far end of a link, as a session sees it."""
+
+    def __init__(self, stream: RelayStream, trip: Trip, redact: Callable[[str], str]) -> None:
+        self.exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self.drain_output = stream.drain_output
+        self.pause_output = stream.pause_output
+        self.resume_output = stream.resume_output
+        self._stream, self._trip, self._redact = stream, trip, redact
+
+    async def watch(self) -> None:
+        """Returns once `exited` is set."""
+        stream = self._stream
+        await first_of(stream.status, stream.ended)
+        if stream.status.done():
+            self.exited.set_result(stream.status.result())
+            return
+        if (why := stream.ended.result()) is None:
+            words = await self._trip.carrier.last_words()
+            why = f"the link to {self._trip.name} dropped" + (f" ({words})" if words else "")
+        self.exited.set_result(Lost(self._redact(why)))
+
+    async def stop(self, grace: float) -> None:
+        if not self.exited.done():
+            self._stream.outlet.send(Kind.STOP, int(grace * 1000))
+            try:
+                await first_of(self.exited, timeout=grace + _STOP_SECONDS)
+            finally:
+                if not self._stream.status.done():
+                    self._stream.close("its relay did not confirm that it had stopped")
+            await first_of(self.exited)
 
 
 @dataclass(frozen=True)
@@ -207,3 +243,35 @@ async def _report_from(
     parts = filter(None, [why, await trip.carrier.last_words(), printed])
     message = "\n".join([f"No kernel could be started on {trip.name}.", *parts])
     raise LaunchError(context.redactor.text(message))
+
+
+LOGINS_AT_ONCE = 6
+LOGIN_PAUSES = (0.25, 0.5, 1.0, 2.0)
+
+# These come before the login, so nothing has run on the far side.
+_DROPPED = re.compile(
+    r"(kex|ssh)_exchange_identification|Connection (closed|reset) by \S+ port|Exceeded MaxStartups"
+)
+
+T = TypeVar("T")
+
+
+class Logins:
+    """Paces SSH logins.
+
+    By default sshd drops new connections at random while ten are logging in.
+    """
+
+    def __init__(self) -> None:
+        self._turns = asyncio.Semaphore(LOGINS_AT_ONCE)
+
+    async def run(self, connect: Callable[[], Awaitable[T]]) -> T:
+        async with self._turns:
+            for pause in LOGIN_PAUSES:
+                try:
+                    return await connect()
+                except LaunchError as error:
+                    if not _DROPPED.search(str(error)):
+                        raise
+                await asyncio.sleep(pause)
+            return await connect()

@@ -11,11 +11,10 @@ from hermes_host.config.launcher_config import Mount
 from hermes_host.errors import LaunchError
 from hermes_host.launchers.base import LaunchContext
 from hermes_host.launchers.sandbox_spec import spec_for
-from hermes_host.sandbox.confinement import Confinement
 from hermes_host.sandbox.expiry import Expiry
 from hermes_host.sandbox.paths import trace
 from hermes_host.sandbox.plan import Access, Plan, make_plan
-from hermes_host.sandbox.spec import SandboxSpec
+from hermes_host.sandbox.spec import Confinement, SandboxSpec
 from hermes_host.sandbox.workspace import usual_out
 
 WORKSPACE = PurePosixPath("/workspace")

@@ -14,8 +14,8 @@ from hermes_host.launchers.base import LaunchContext
 from hermes_host.launchers.sandbox_spec import ever_writable
 from hermes_host.processes.child import Child, describe_exit
 from hermes_host.processes.reaper import Reaper
-from hermes_host.sandbox.confinement import Confinement
 from hermes_host.sandbox.paths import trace
+from hermes_host.sandbox.spec import Confinement
 
 DEFAULT_PYTHON = "python3"
 INTERPRETER_VARIABLES = re.compile(r"PYTHON\w+|VIRTUAL_ENV\w*|CONDA_\w+|UV_\w+|PYENV_\w+")

@@ -14,9 +14,7 @@ from pathlib import Path
 from hermes_host.launchers.base import StreamName
 from hermes_host.tasks import first_of
 from hermes_kernel.relay import frames
-from hermes_kernel.relay.frames import Decoder, Frame, Kind, ProtocolError
-from hermes_kernel.relay.inlet import Inlet
-from hermes_kernel.relay.outlet import Outlet
+from hermes_kernel.relay.frames import Decoder, Frame, Inlet, Kind, Outlet, ProtocolError
 from hermes_kernel.relay.tunnels import Tunnels
 
 MAX_NOISE_BYTES = 64 * 1024

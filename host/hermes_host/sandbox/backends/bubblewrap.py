@@ -9,11 +9,10 @@ from functools import cache
 from pathlib import Path
 
 from hermes_host.sandbox.backends import landlock
-from hermes_host.sandbox.confinement import Confinement
 from hermes_host.sandbox.paths import inside, trace
 from hermes_host.sandbox.plan import Access, Plan
 from hermes_host.sandbox.process import Sandbox
-from hermes_host.sandbox.spec import Network, SandboxSpec
+from hermes_host.sandbox.spec import Confinement, Network, SandboxSpec
 from hermes_kernel.confine import SCOPE_ABI, UNIX_SOCKET_ABI
 
 PLATFORM = "linux"

@@ -21,12 +21,11 @@ from pathlib import Path
 from typing import Any
 
 from hermes_host.sandbox import protected
-from hermes_host.sandbox.confinement import Confinement
 from hermes_host.sandbox.hiding import HIDDEN_FILES
 from hermes_host.sandbox.paths import inside
 from hermes_host.sandbox.plan import Access, Plan
 from hermes_host.sandbox.process import CONFINE, Sandbox, loader_variables
-from hermes_host.sandbox.spec import Network, SandboxSpec
+from hermes_host.sandbox.spec import Confinement, Network, SandboxSpec
 from hermes_kernel.confine import (
     SCOPE_ABI,
     SYSTEM_CALLS,

@@ -8,11 +8,10 @@ from functools import cache
 from pathlib import Path
 
 from hermes_host.errors import LaunchError
-from hermes_host.sandbox.confinement import Confinement
 from hermes_host.sandbox.plan import Access, Plan, make_plan
 from hermes_host.sandbox.probes import HIDE, Probe, ProbeSite, Round
 from hermes_host.sandbox.process import Sandbox
-from hermes_host.sandbox.spec import Network, SandboxSpec
+from hermes_host.sandbox.spec import Confinement, Network, SandboxSpec
 
 PLATFORM = "darwin"
 

@@ -8,12 +8,11 @@ from typing import Any, Protocol
 
 from hermes_host.errors import LaunchError
 from hermes_host.sandbox.backends import bubblewrap, landlock, seatbelt
-from hermes_host.sandbox.confinement import Confinement
 from hermes_host.sandbox.expiry import Expiry
 from hermes_host.sandbox.paths import trace
 from hermes_host.sandbox.plan import Access, Plan, make_plan
 from hermes_host.sandbox.process import Sandbox
-from hermes_host.sandbox.spec import Network, SandboxSpec
+from hermes_host.sandbox.spec import Confinement, Network, SandboxSpec
 from hermes_kernel.confine import SYSTEM_CALLS
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hermes_host.errors import HostError, NotFound
-from hermes_host.tasks import unless
+from hermes_host.tasks import invoke, unless
 from hermes_host.tools.approvals.requests import (
     ANSWERS,
     Approval,
@@ -18,7 +18,6 @@ from hermes_host.tools.approvals.requests import (
     NotApproved,
     Unanswered,
 )
-from hermes_host.tools.callbacks import invoke
 
 STALE = "No question with that id is waiting. It was answered, timed out, or its cell has ended."
 

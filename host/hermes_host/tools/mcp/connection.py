@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
@@ -17,13 +18,10 @@ from mcp.shared.exceptions import MCPError, SessionNotFoundError
 from pydantic import ValidationError
 
 from hermes_host.tools.mcp import explanations
-from hermes_host.tools.mcp.bodies import as_it_was_sent
-from hermes_host.tools.mcp.direct import connection_closed
-from hermes_host.tools.mcp.http import PostFailed, Rejection, http_streams
-from hermes_host.tools.mcp.listening import listen
+from hermes_host.tools.mcp.http import PostFailed, Rejection, as_it_was_sent, http_streams
 from hermes_host.tools.mcp.oauth import Account, TokenRejected
 from hermes_host.tools.mcp.process import ServerProcess
-from hermes_host.tools.mcp.stdio import LIST_CHANGED, StdioServer
+from hermes_host.tools.mcp.stdio import LIST_CHANGED, StdioServer, connection_closed
 from hermes_host.tools.servers.base import (
     Endpoint,
     NoAnswer,
@@ -391,3 +389,32 @@ class _WatchedStream:
 
 def _innermost(error: BaseException) -> BaseException:
     return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+FIRST_LISTEN_DELAY_SECONDS = 1.0
+_LONGEST_DELAY_SECONDS = 60.0
+_LASTING_SECONDS = 20.0
+
+
+async def listen(client: Client, on_gap: Callable[[], None], has_tried: asyncio.Event) -> None:
+    """Keeps open the stream on which the stateless protocol announces changes.
+
+    Nothing is replayed, so `on_gap` is called at both ends of each gap.
+    """
+    delay = FIRST_LISTEN_DELAY_SECONDS
+    while True:
+        began = time.monotonic()
+        with suppress(Exception):
+            async with client.listen(tools_list_changed=True) as subscription:
+                on_gap()
+                has_tried.set()
+                try:
+                    async for _ in subscription:
+                        pass
+                finally:
+                    on_gap()
+        has_tried.set()
+        if time.monotonic() - began > _LASTING_SECONDS:
+            delay = FIRST_LISTEN_DELAY_SECONDS
+        await asyncio.sleep(delay)
+        delay = min(delay * 2, _LONGEST_DELAY_SECONDS)

@@ -7,8 +7,7 @@ import httpx2
 import mcp_types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
-from hermes_host.tools.mcp.http import PostFailed, Rejection
-from hermes_host.tools.mcp.tls import tls_failure
+from hermes_host.tools.mcp.http import PostFailed, Rejection, tls_failure
 from hermes_host.tools.servers.base import BadAnswer, NoAnswer
 from hermes_kernel.text import clean, clip
 from hermes_stubs.text import one_line

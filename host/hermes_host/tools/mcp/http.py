@@ -1,11 +1,15 @@
-"""The SDK's two HTTP transports, with our limits and without its own timeouts."""
+"""The SDK's two HTTP transports, with our limits, TLS settings and handling of bodies."""
 
+import json
 import math
+import secrets
+import ssl
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from pathlib import Path
 from typing import Any
 
 import httpx2
@@ -14,9 +18,18 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared._per_request_error import PerRequestError
 
 from hermes_host.config.models import ServerConfig
-from hermes_host.tools.mcp.bodies import readable
+from hermes_host.errors import HostError
+from hermes_host.tools.mcp.messages import (
+    MAX_RESULT_BYTES,
+    NOT_VALID,
+    TOO_LARGE,
+    Bounded,
+    LineReader,
+    decode,
+    failure,
+)
 from hermes_host.tools.mcp.proxies import proxy_options
-from hermes_host.tools.mcp.tls import tls_context
+from hermes_host.tools.tool import Result
 
 _MAX_BODY_BYTES = 64 * 1024
 _MAX_RETRY_SECONDS = 3600
@@ -127,3 +140,136 @@ def _rejection(response: httpx2.Response) -> Rejection:
         left = float(given) if is_number else parsedate_to_datetime(given).timestamp() - time.time()
         seconds = min(max(math.ceil(left), 0), _MAX_RETRY_SECONDS)
     return Rejection(response.status_code, response.content.decode(errors="replace"), seconds)
+
+
+# Rewrites HTTP bodies, so that the SDK can read each message that stdio would have delivered.
+
+
+# Under it, a result passes the SDK's parser as JSON text. No server can know it.
+_AS_TEXT = secrets.token_hex(8)
+
+
+def readable(response: httpx2.Response) -> httpx2.Response:
+    kind = response.headers.get("content-type", "").lower()
+    if not kind.startswith(("text/event-stream", "application/json")):
+        return response
+    stale = ("content-encoding", "content-length")
+    return httpx2.Response(
+        response.status_code,
+        headers=[(key, value) for key, value in response.headers.raw if _named(key) not in stale],
+        stream=_Events(response) if kind.startswith("text") else _Body(response),
+        request=response.request,
+        extensions=response.extensions,
+        history=response.history,
+    )
+
+
+def as_it_was_sent(result: Result) -> Result:
+    return dict(json.loads(result[_AS_TEXT])) if _AS_TEXT in result else result
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, response: httpx2.Response) -> None:
+        self._response = response
+        self._data = Bounded()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._response.aiter_bytes():
+            self._data.add(chunk)
+            if self._data.size > MAX_RESULT_BYTES:
+                break
+        yield _rewritten(*self._data.take())
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
+
+
+class _Events(_Body):
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        self._ready: list[bytes] = []
+        self._is_too_long = False
+        lines, after_return = LineReader(self._on_line), False
+        async for chunk in self._response.aiter_bytes():
+            whole = chunk.removeprefix(b"\n") if after_return else chunk
+            after_return = chunk.endswith(b"\r")
+            lines.feed(whole.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+            while self._ready:
+                ready, self._ready = self._ready, []
+                yield b"\n".join([*ready, b""])
+
+    def _on_line(self, line: bytes, is_too_long: bool) -> None:
+        if line.startswith(b"data:"):
+            self._is_too_long |= is_too_long
+            self._data.add(b"\n" * bool(self._data.size) + line[5:].removeprefix(b" "))
+            return
+        if not line and self._data.size:
+            data, is_too_much = self._data.take()
+            data = _rewritten(data, is_too_much or self._is_too_long)
+            self._ready.append(b"data: " + data.replace(b"\n", b"\ndata: "))
+            self._is_too_long = False
+        self._ready.append(line)
+
+
+def _named(header: bytes) -> str:
+    return header.decode("latin-1").lower()
+
+
+def _rewritten(data: bytes, is_too_long: bool) -> bytes:
+    if not is_too_long:
+        try:
+            match decode(data):
+                case {"result": dict()} | {"error": _} | {"method": _}, True:
+                    return data
+                case {"result": dict(result), **rest}, False:
+                    return json.dumps({**rest, "result": {_AS_TEXT: json.dumps(result)}}).encode()
+                case ({"error": _} | {"method": _}) as message, False:
+                    return json.dumps(message, ensure_ascii=False).encode(errors="replace")
+        except (ValueError, RecursionError):
+            pass
+    error = failure(data, TOO_LARGE if is_too_long else NOT_VALID)
+    return data if error is None else error.model_dump_json(by_alias=True).encode()
+
+
+# The TLS settings of an HTTP server's entry.
+
+
+def tls_context(config: ServerConfig) -> ssl.SSLContext:
+    """Raises HostError, whose message is a clause that names the key at fault."""
+    verify = config.ssl_verify
+    try:
+        if not isinstance(verify, Path):
+            context = httpx2.create_ssl_context(verify)
+        elif verify.is_dir():
+            context = ssl.create_default_context(capath=verify)
+        else:
+            context = ssl.create_default_context(cafile=verify)
+    except OSError as error:
+        raise HostError(f"its ssl_verify, {verify}, cannot be loaded: {_cause(error)}") from None
+    if config.client_cert is not None:
+        try:
+            # With no password at all, OpenSSL would ask for one on the terminal.
+            password = config.client_key_password or ""
+            context.load_cert_chain(config.client_cert, config.client_key, password)
+        except (OSError, ValueError) as error:
+            raise HostError(
+                f"its client_cert, {config.client_cert}, or the key for it cannot be loaded: "
+                f"{_cause(error)}"
+            ) from None
+    return context
+
+
+def tls_failure(error: BaseException | None) -> str | None:
+    """What TLS had to do with a failed request, if anything, as a clause."""
+    while error is not None and not isinstance(error, ssl.SSLError):
+        error = error.__cause__ or error.__context__
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return "its certificate is not trusted; set ssl_verify to the file of its authority"
+    if error is None or isinstance(error, ssl.SSLWantReadError):
+        return None
+    return f"TLS failed ({error.reason}); check its url and client_cert"
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and not isinstance(error, ssl.SSLError):
+        return str(error.strerror)
+    return "it is not valid PEM, or needs another key or password"

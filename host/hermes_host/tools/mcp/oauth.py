@@ -24,8 +24,8 @@ from mcp.client.oauth import (
 
 from hermes_host.config.models import ServerConfig
 from hermes_host.errors import HostError
+from hermes_host.tools.mcp.http import tls_context, tls_failure
 from hermes_host.tools.mcp.proxies import proxy_options
-from hermes_host.tools.mcp.tls import tls_context, tls_failure
 
 # The version of the layout. The SDK gives each record inside a version of its own.
 _LAYOUT = "v1"

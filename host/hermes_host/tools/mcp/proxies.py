@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 from urllib.parse import urlsplit
 
-from hermes_host.config.addresses import is_loopback
+from hermes_host.config.hosts import is_loopback
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _PROXY = re.compile(r"(HTTPS?|ALL)_PROXY")

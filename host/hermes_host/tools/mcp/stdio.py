@@ -1,10 +1,12 @@
-"""A stdio transport for the SDK's client.
+"""A stdio transport for the SDK's client, and a quicker path beside it for `tools/call`.
 
-The SDK's own keeps the process to itself and reads lines of any length. This one lets the reaper
-know the process, keeps the end of its stderr, caps a message, and writes without yielding, so that
-nothing can happen between the gate's decision and the pipe.
+The SDK's client spends about eight turns of the event loop on a request, so we write `tools/call`
+ourselves. The client still does the handshake, the listings, and all that a server asks or
+announces, over the same pipes.
 """
 
+import asyncio
+import itertools
 import math
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,13 +14,114 @@ from typing import Any, Self
 
 import anyio
 import mcp_types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
+from pydantic_core import to_json
 
-from hermes_host.tools.mcp.direct import DirectCalls
 from hermes_host.tools.mcp.messages import NOT_VALID, TOO_LARGE, LineReader, decode, failure
 from hermes_host.tools.mcp.process import ServerProcess
+from hermes_host.tools.servers.base import OnProgress, trace_fields
+from hermes_host.tools.tool import Result
 
 LIST_CHANGED = "notifications/tools/list_changed"
+
+
+# Writes `tools/call` straight to a stdio server, beside the SDK's client.
+
+
+# The SDK counts its own requests from 1. Integers, since not every server echoes a string.
+_FIRST_ID = 1_000_000_000
+_PROTOCOL_KEYS = "io.modelcontextprotocol/"
+
+_Outcome = Result | MCPError
+
+
+class DirectCalls:
+    def __init__(self, write: Callable[[bytes], None]) -> None:
+        self._write = write
+        self._ids = itertools.count(_FIRST_ID)
+        self._pending: dict[int, asyncio.Future[_Outcome]] = {}
+        self._on_progress: dict[int, OnProgress] = {}
+        self._meta: dict[str, Any] = {}
+        self._closed = False
+
+    def observe(self, message: mcp_types.JSONRPCMessage) -> None:
+        """The stateless protocol names its version and client in each request. Follow the SDK."""
+        if isinstance(message, mcp_types.JSONRPCRequest) and message.method == "tools/list":
+            meta = (message.params or {}).get("_meta") or {}
+            self._meta = {k: value for k, value in meta.items() if k.startswith(_PROTOCOL_KEYS)}
+
+    async def call(self, params: dict[str, Any], on_progress: OnProgress) -> Result:
+        """Reaches the pipe before it first yields. Raises what the SDK's client would."""
+        if self._closed:
+            raise connection_closed()
+        request_id = next(self._ids)
+        meta = self._meta | trace_fields.get({}) | {"progressToken": request_id}
+        self._send(id=request_id, method="tools/call", params=params | {"_meta": meta})
+        self._on_progress[request_id] = on_progress
+        self._pending[request_id] = answer = asyncio.get_running_loop().create_future()
+        try:
+            outcome: _Outcome = await answer
+        finally:
+            del self._on_progress[request_id]
+            if self._pending.pop(request_id, None) is not None:
+                cancellation = {"requestId": request_id, "reason": "caller cancelled"}
+                self._send(method="notifications/cancelled", params=cancellation)
+        if isinstance(outcome, MCPError):
+            raise outcome
+        return outcome
+
+    def take(self, message: mcp_types.JSONRPCMessage) -> bool:
+        """Whether the message answers one of these calls."""
+        if not isinstance(message, mcp_types.JSONRPCResponse | mcp_types.JSONRPCError):
+            return False
+        if (answer := self._pending.pop(_as_number(message.id), None)) is None:
+            return False
+        if not answer.cancelled():
+            answer.set_result(
+                MCPError.from_error_data(message.error)
+                if isinstance(message, mcp_types.JSONRPCError)
+                else message.result
+            )
+        return True
+
+    def take_plain(self, document: Any) -> bool:
+        """The same for JSON that is plainly a result or progress, which needs no model made."""
+        match document:
+            case {"jsonrpc": "2.0", "id": int(number), "result": dict(result), **rest} if not rest:
+                if (answer := self._pending.pop(number, None)) is not None:
+                    if not answer.cancelled():
+                        answer.set_result(result)
+                    return True
+            case {"method": "notifications/progress", "params": {"progressToken": int(number)}}:
+                if number in self._on_progress:
+                    self._on_progress[number]()
+                    return True
+        return False
+
+    def close(self) -> None:
+        self._closed = True
+        while self._pending:
+            if not (answer := self._pending.popitem()[1]).cancelled():
+                answer.set_result(connection_closed())
+
+    def _send(self, **message: Any) -> None:
+        self._write(to_json({"jsonrpc": "2.0", **message}) + b"\n")
+
+
+def connection_closed() -> ConnectionClosedError:
+    return ConnectionClosedError(mcp_types.CONNECTION_CLOSED, "Connection closed")
+
+
+def _as_number(request_id: int | str | None) -> int:
+    """Like the SDK, take "7" for 7."""
+    try:
+        return int(request_id or 0)
+    except ValueError:
+        return 0
+
+
+# A stdio transport for the SDK's client.
 
 
 class StdioServer:

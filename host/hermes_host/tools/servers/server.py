@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import re
 import time
 from collections import Counter
@@ -12,7 +13,6 @@ from typing import Any
 
 from hermes_host.processes.confined import ConfinedProcess
 from hermes_host.tasks import Tasks, run_cpu_bound
-from hermes_host.tools.servers.backoff import Backoff
 from hermes_host.tools.servers.base import (
     BadAnswer,
     Connector,
@@ -23,8 +23,7 @@ from hermes_host.tools.servers.base import (
     Offer,
     SessionExpired,
 )
-from hermes_host.tools.servers.listing import read_tools
-from hermes_host.tools.servers.resources import prompt_tools, resource_tools
+from hermes_host.tools.servers.listing import prompt_tools, read_tools, resource_tools
 from hermes_host.tools.tool import Result, Tool, state_to_resend
 from hermes_kernel.errors import ToolFailed, ToolUnavailable
 
@@ -249,3 +248,29 @@ class Server:
             del self._open_calls[link]
             if link is not self._link and not self._closed:
                 self._closing.start(link.close())
+
+
+_FREE_FAILURES = 4
+_FORGOTTEN_SECONDS = 10.0
+_LONGEST_SECONDS = 30.0
+
+
+class Backoff:
+    """Keeps a loop of calls from trying again and again to reach a server that refuses."""
+
+    def __init__(self) -> None:
+        self._failures = 0
+        self._until = -math.inf
+
+    @property
+    def is_pausing(self) -> bool:
+        return time.monotonic() < self._until
+
+    def note_failure(self, retry_after: float | None, *, is_busy: bool) -> float:
+        """The pause in seconds. The first few cost none, so that a cure shows at once."""
+        now = time.monotonic()
+        self._failures = 1 + self._failures * (now < self._until + _FORGOTTEN_SECONDS)
+        counted = self._failures - (0 if is_busy else _FREE_FAILURES)
+        ours = min(2 ** min(counted - 1, 10), _LONGEST_SECONDS) if counted > 0 else 0
+        self._until = now + (pause := retry_after or ours)
+        return pause

@@ -1,10 +1,11 @@
-"""Finds a kernel's folders and interpreter on the far side, and starts it in a sandbox there."""
+"""Finds a kernel's folders, interpreter and variables on the remote machine, and starts it."""
 
 import json
 import os
 import shutil
+import site
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,12 +15,12 @@ from typing import Any
 from jupyter_core.paths import jupyter_runtime_dir
 
 from hermes_host.errors import LaunchError
-from hermes_host.launchers.remote.machine import variables
 from hermes_host.processes.child import Child
 from hermes_host.processes.reaper import Reaper
 from hermes_host.sandbox.backends.selection import prepare, working_folder
-from hermes_host.sandbox.paths import trace
-from hermes_host.sandbox.spec import SandboxSpec
+from hermes_host.sandbox.hiding import not_loaded
+from hermes_host.sandbox.paths import read_without_links, trace
+from hermes_host.sandbox.spec import Confinement, SandboxSpec, passed_on
 from hermes_host.sandbox.workspace import make_out, remove_placeholders, usual_out
 from hermes_kernel import out_folder
 from hermes_kernel.relay import start
@@ -73,7 +74,7 @@ class FarLaunch:
         """Sent before any cell runs."""
         confinement, workspace = self._sandbox.confinement, trace(self._spec.workspace).real
         folders = [workspace, self._cwd] if self._order["workspace_env"] else []
-        env_files, notes = variables.env_files(folders, self._spec)
+        env_files, notes = _read_env_files(folders, self._spec)
         report = {
             "backend": confinement.backend,
             "gaps": confinement.gaps,
@@ -97,7 +98,7 @@ class FarLaunch:
 
     def start(self, order: dict[str, Any], endpoints: Mapping[str, str], output: OnOutput) -> Child:
         confinement = self._sandbox.confinement
-        environment = variables.inherited(self._order["inherit"], self._python, confinement)
+        environment = _inherited_variables(self._order["inherit"], self._python, confinement)
         environment["TMPDIR"] = str(self._temp)
         environment[out_folder.VARIABLE] = str(self._spec.out)
         # A container's user may have no home folder.
@@ -164,3 +165,44 @@ def _installation_of(python: str, workspace: Path) -> list[Path]:
         if any(prefix.glob("lib/python3.*/os.py")) or (prefix / "pyvenv.cfg").is_file()
         for part in (prefix / name for name in ("bin", "lib", "lib64", "pyvenv.cfg"))
     ]
+
+
+# The part of a cell's environment that comes from the far side.
+
+
+_HARMLESS = (
+    *("HOME", "USER", "LOGNAME", "SHELL", "TZ", "LANG", "LANGUAGE", "LC_*"),
+    *("LD_LIBRARY_PATH", "PYTHONPATH", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    # How a scheduler tells a job which devices and how many cores are its own.
+    *("*_VISIBLE_DEVICES", "OMP_NUM_THREADS"),
+)
+# Two of them, escaped, still fit in the report's frame.
+_MAX_ENV_FILE_BYTES = 64_000
+
+
+def _inherited_variables(
+    patterns: Sequence[str], python: str, confinement: Confinement
+) -> dict[str, str]:
+    environment = passed_on([*_HARMLESS, *patterns])
+    folders = dict.fromkeys([os.path.dirname(python), *os.get_exec_path()])
+    environment["PATH"] = os.pathsep.join(f for f in folders if confinement.can_read(trace(f).real))
+    if site.ENABLE_USER_SITE:
+        environment["PYTHONUSERBASE"] = site.getuserbase()
+    return environment | {"PYTHONUNBUFFERED": "1"}
+
+
+def _read_env_files(folders: Sequence[Path], spec: SandboxSpec) -> tuple[list[str], list[str]]:
+    """Each folder's `.env`, for the host to parse and learn secrets from; and why any is not."""
+    contents, notes = [], []
+    for path in filter(Path.is_file, dict.fromkeys(folder / ".env" for folder in folders)):
+        if spec.hides(path):
+            notes.append(not_loaded(path))
+            continue
+        try:
+            if any(map(path.samefile, spec.config_files)):
+                raise ValueError("the config reads it for servers' secrets")
+            # A cell may have left a link to a file that it cannot read itself.
+            contents.append(read_without_links(path, _MAX_ENV_FILE_BYTES).decode("latin-1"))
+        except (OSError, ValueError) as error:
+            notes.append(f"{path} was not loaded: {error}.")
+    return contents, notes

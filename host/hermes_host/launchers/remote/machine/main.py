@@ -1,12 +1,13 @@
-"""Runs the relay on the far side, and clears up after it."""
+"""Checks a container's mounts, runs the relay on the remote machine, and clears up after it."""
 
 import asyncio
 import os
+import re
 import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from hermes_host.launchers.remote.machine.mounted import misplaced
 from hermes_kernel.relay import folders, start
 from hermes_kernel.relay.serve import Relay
 
@@ -55,3 +56,27 @@ def _become_init() -> None:
         while (ended := os.wait())[0] != relay:
             pass
         os._exit(0 if ended[1] == 0 else 1)
+
+
+def misplaced(inner_mounts: Iterable[Sequence[str]]) -> str | None:
+    """Checks, before any cell runs, that a container got the mounts that the host meant.
+
+    The first target that does not show the part of the outer mount that it should.
+    """
+    sources = None
+    for target, outer, between in inner_mounts:
+        sources = sources or _sources()
+        expected = sources.get(os.path.realpath(outer))
+        if expected is None or sources.get(os.path.realpath(target)) != expected / between:
+            return target
+    return None
+
+
+def _sources() -> dict[str, Path]:
+    """By mount point: the device, followed by the path on it."""
+    rows = (line.split(b" ") for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
+    return {_text(row[4]): Path(_text(row[2] + row[3])) for row in rows}
+
+
+def _text(field: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), field))

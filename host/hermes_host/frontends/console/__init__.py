@@ -1,1 +1,0 @@
-"""What the command line needs once it has an operation to perform."""

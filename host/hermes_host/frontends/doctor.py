@@ -1,0 +1,393 @@
+"""What `hermes-kernel doctor` examines. Each section of its report is a function of the catalog."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal
+
+from hermes_host.config.models import Config
+from hermes_host.config.rules import as_rule, selects
+from hermes_host.config.source import default_config_path
+from hermes_host.errors import ConfigError, HostError, LaunchError
+from hermes_host.host import Host
+from hermes_host.launchers.base import LaunchContext
+from hermes_host.launchers.configured import ConfiguredLauncher
+from hermes_host.launchers.confined_server import confine_server
+from hermes_host.launchers.local_launch import prepare_launch
+from hermes_host.launchers.sandbox_spec import config_source
+from hermes_host.policy import gate
+from hermes_host.policy.fixes import Edit, fixes
+from hermes_host.policy.tool_policy import Subject
+from hermes_host.processes.reaper import Reaper
+from hermes_host.sandbox import cgroups
+from hermes_host.sandbox.probes import HIDE, Probe, ProbeSite, Round
+from hermes_host.storage.folders import RuntimeFolder, choose_workspace
+from hermes_host.tools.catalog import Catalog
+from hermes_host.tools.inventory import Inventory
+from hermes_kernel.confine import NICENESS, OOM_SCORE
+from hermes_stubs.names import hermes_name
+from hermes_stubs.text import aligned, one_line
+
+Status = Literal["ok", "warning", "error"]
+
+
+@dataclass(frozen=True)
+class ReportSection:
+    """One part of the doctor's report."""
+
+    name: str
+    status: Status
+    lines: list[str]
+    """For a person."""
+    facts: dict[str, Any]
+    """The same, for `--json`."""
+
+
+# The sections on the config's files, the interpreter and the search.
+
+
+async def config_section(catalog: Catalog) -> ReportSection:
+    source = catalog.source
+    files = [str(path) for path in source.files if path.is_file()]
+    notes = [*source.last_valid.notes, *catalog.inventory().notes]
+    lines = [f"Read {file}" for file in files]
+    if source.path is None:
+        lines = [f"No file, so the defaults apply. Write {default_config_path()}, or use --config."]
+    facts = {"path": source.path and str(source.path), "files": files, "notes": notes}
+    return ReportSection("config", "warning" if notes else "ok", [*lines, *notes], facts)
+
+
+async def interpreter_section(catalog: Catalog) -> ReportSection:
+    packages = {name: version(name) for name in ("hermes-kernel", "ipykernel", "mcp")}
+    hosts = f"The host has {', '.join(f'{name} {number}' for name, number in packages.items())}"
+    if (launcher := catalog.source.last_valid.code_execution.launcher.type) != "local":
+        lines = [f"Cells run on the Python that the {launcher} launcher finds.", hosts]
+        return ReportSection("interpreter", "ok", lines, {"packages": packages})
+    with closing(RuntimeFolder()) as runtime, closing(Reaper()) as reaper:
+        try:
+            context, _ = launch_context_of(catalog, runtime)
+            launch = await prepare_launch(context, runtime.new_folder("s"), None, reaper)
+        except LaunchError as error:
+            return ReportSection("interpreter", "error", [str(error), hosts], {"error": str(error)})
+    python, origin, number = (
+        launch.interpreter.path,
+        launch.interpreter.origin,
+        launch.facts.version,
+    )
+    lines = [f"Cells run on Python {number}, {python} ({origin})", *launch.notes, hosts]
+    facts = {"python": str(python), "version": number, "origin": origin, "notes": launch.notes}
+    status: Status = "warning" if launch.notes else "ok"
+    return ReportSection("interpreter", status, lines, facts | {"packages": packages})
+
+
+async def search_section(catalog: Catalog) -> ReportSection:
+    """This fetches the model and makes the vectors, which a later host then finds ready."""
+    if (model := catalog.source.last_valid.code_execution.search.model) is None:
+        return ReportSection("search", "ok", ["Tools are searched by words."], {"model": None})
+    await catalog.likeness.ready(inventory := catalog.inventory())
+    problem = catalog.likeness.problem(inventory)
+    line = problem or f"{len(inventory.tools)} tools are searched by words and by {model}."
+    facts = {"model": model, "problem": problem}
+    return ReportSection("search", "warning" if problem else "ok", [line], facts)
+
+
+# The sections on what cells can call, why not more, and what a grant lets through.
+
+
+Facts = dict[str, Any]
+
+_NAMES_SHOWN = 8
+_WHY = {
+    "denied": "code_execution.grants.deny selects them",
+    "read_only_host": "the host is read-only, and nobody vouches that they only read",
+    "untrusted": "the server is untrusted, so each tool needs a grant",
+    "not_read_only": "they are not marked read-only, so they may write",
+    "budget": "a budget of calls is 0",
+}
+
+
+async def servers_section(catalog: Catalog) -> ReportSection:
+    rows = [_server(catalog, name) for name in catalog.source.last_valid.mcp_servers]
+    status: Status = "ok" if any(row["callable"] for row in rows) else "warning"
+    if any(row["state"] == "unavailable" for row in rows):
+        status = "error"
+    lines = [line for row in rows for line in _server_lines(_with_plain_names(row))]
+    lines = lines or ["None is configured. Add mcp_servers, or name a client's file in mcp_config."]
+    return ReportSection("servers", status, lines, {"servers": rows})
+
+
+async def broad_grants_section(catalog: Catalog) -> ReportSection:
+    inventory, rows = catalog.inventory(), []
+    unasked = [
+        tool for tool, s in inventory.statuses.items() if s.callable and not s.needs_approval
+    ]
+    callable_tools = map(inventory.subject, unasked)
+    writing = [tool for tool in callable_tools if not gate.is_vouched(inventory.config, tool)]
+    for selector in (as_rule(e).tool for e in inventory.config.code_execution.grants.allow):
+        reached = [tool for tool in writing if selects([selector], tool.id, tool.name)]
+        if any(selector not in (str(t.id), t.name, hermes_name(t.name)) for t in reached):
+            rows.append({"selector": selector, "tools": sorted(str(tool.id) for tool in reached)})
+    lines = [
+        f"{row['selector']!r} allows these, which may write, and any that are added later: "
+        + ", ".join(map(one_line, row["tools"]))
+        for row in rows
+    ]
+    lines = lines or ["No broad grant reaches a tool that may write."]
+    return ReportSection("grants", "warning" if rows else "ok", lines, {"broad": rows})
+
+
+def _server(catalog: Catalog, name: str) -> Facts:
+    config, server = catalog.source.last_valid, catalog.servers.get(name)
+    row: Facts = {"name": name, "state": "ready", "tools": 0, "callable": 0, "withheld": []}
+    if server is None:
+        edit = Edit(("mcp_servers", name, "enabled"), True)
+        return row | {"state": "disabled", "fixes": [_fix(catalog, edit)]}
+    if server.failure:
+        return row | {"state": "unavailable", "error": f"{server.failure}."}
+
+    inventory = catalog.inventory()
+    if server not in catalog.exposed_servers():
+        inventory = Inventory(config, {name: server.tools})
+    groups: dict[tuple[str, str], list[Subject]] = defaultdict(list)
+    # The functions for its resources and prompts are ours, not the server's.
+    own = [tool.spec.id for tool in (server.tools or {}).values() if not tool.is_ours]
+    for tool in sorted(own):
+        if (status := inventory.statuses[tool]).reason:
+            subject = inventory.subject(tool)
+            groups[status.reason, _why(config, status.reason, subject)].append(subject)
+    row["needs_approval"] = sorted(t.tool for t in own if inventory.statuses[t].needs_approval)
+    row["tools"] = len(own)
+    row["callable"] = row["tools"] - sum(map(len, groups.values()))
+    for (reason, why), tools in groups.items():
+        edits, after = fixes(config, reason, tools), config
+        for edit in edits:
+            after = edit.applied_to(after)
+        statuses = Inventory(after, {name: server.tools}).statuses
+        row["withheld"].append(
+            {
+                "reason": reason,
+                "why": why,
+                "tools": sorted(tool.id.tool for tool in tools),
+                "fixes": [_fix(catalog, edit) for edit in edits],
+                "callable_after": sum(statuses[tool.id].callable for tool in tools),
+            }
+        )
+    return row
+
+
+def _why(config: Config, reason: str, tool: Subject) -> str:
+    if reason != "not_exposed":
+        return _WHY.get(reason, reason)
+    if (keys := fixes(config, reason, [tool])[0].keys)[0] == "mcp_servers":
+        return f"{'.'.join(keys)} leaves them out"
+    state = "does not select them" if config.code_execution.expose_mcp_tools else "is off or empty"
+    return f"code_execution.expose_mcp_tools {state}"
+
+
+def _fix(catalog: Catalog, edit: Edit) -> Facts:
+    source = catalog.source
+    fix = {"keys": edit.keys, "value": edit.value, "line": edit.line(source.path)}
+    if edit.rules:
+        fix["keeps_rules"] = True
+    if edit.keys[0] == "mcp_servers":
+        # Restrictions add up, so no line of ours lifts one that another client's keys set.
+        fix["also_in"] = list(map(str, source.last_valid.mcp_servers[edit.keys[1]].taken_from))
+    return fix
+
+
+def _with_plain_names(row: Facts) -> Facts:
+    """A server chose them, and a line break in one would start a line of the report."""
+    groups = [group | {"tools": list(map(one_line, group["tools"]))} for group in row["withheld"]]
+    asking = list(map(one_line, row.get("needs_approval", ())))
+    return row | {"withheld": groups, "needs_approval": asking}
+
+
+def _server_lines(row: Facts) -> Iterator[str]:
+    if row["state"] == "unavailable":
+        yield f"{row['name']}: unavailable: {row['error']}"
+    elif row["state"] == "disabled":
+        yield f"{row['name']}: disabled"
+        yield from _fix_lines(row["fixes"], "  ")
+    else:
+        yield f"{row['name']}: {row['callable']} of {row['tools']} tools can be called"
+    if asking := row.get("needs_approval"):
+        yield f"  {len(asking)} of them only with an approval: {', '.join(asking[:_NAMES_SHOWN])}"
+    for group in row["withheld"]:
+        names, after = group["tools"], group["callable_after"]
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        yield f"  {len(names)} withheld: {', '.join(names[:_NAMES_SHOWN])}{more}"
+        yield f"    Why ({group['reason']}): {group['why']}."
+        yield from _fix_lines(group["fixes"], "    ")
+        if group["reason"] in ("untrusted", "not_read_only"):
+            yield "    Each call then waits for your yes. To run some unasked, list those that only"
+            key = f"mcp_servers.{row['name']}.read_only_tools"
+            yield f"    read in {key}, or give one a rule in grants.allow."
+        if after < len(names):
+            yield f"    That makes {after} of them callable. Run doctor again for the rest."
+
+
+def _fix_lines(fixes: list[Facts], indent: str) -> Iterator[str]:
+    for fix in fixes:
+        if files := fix.get("also_in"):
+            yield f"{indent}To change that, lift the restriction in {', '.join(files)}."
+        else:
+            yield f"{indent}To change that, under {'.'.join(fix['keys'][:-1])} write:"
+            yield f"{indent}  {fix['line']}"
+            if fix.get("keeps_rules"):
+                yield f"{indent}Keep the rules that are in that list now."
+
+
+# The section on what confines a cell, and what does not.
+
+
+def launch_context_of(catalog: Catalog, runtime: RuntimeFolder) -> tuple[LaunchContext, str | None]:
+    """With a warning about the workspace, if there is one."""
+    source, here = catalog.source, Path.cwd()
+    config = source.last_valid
+    workspace, note = choose_workspace(config.code_execution, here, runtime)
+    return LaunchContext(config, source.files, workspace, here, runtime.base, source.redactor), note
+
+
+async def sandbox_section(catalog: Catalog) -> ReportSection:
+    with closing(RuntimeFolder()) as runtime, closing(Reaper()) as reaper:
+        launcher = ConfiguredLauncher(reaper)
+        context, note = launch_context_of(catalog, runtime)
+        try:
+            found = await launcher.survey(context)
+        except LaunchError as error:
+            return ReportSection("sandbox", "error", [str(error)], {"error": str(error)})
+        finally:
+            await launcher.close()
+    network = "on" if found.network else "listed hosts" if found.has_proxy else "off"
+    warnings = [*found.warnings, *filter(None, [note])]
+    kind = context.config.code_execution.launcher.type
+    place = (
+        f"Workspace: {context.workspace}" if kind in ("local", "container") else f"Launcher: {kind}"
+    )
+    summary = f"Backend: {found.backend}. Network: {network}. {place}"
+    facts = {"backend": found.backend, "network": found.network, "warnings": warnings}
+    return ReportSection("sandbox", "warning" if warnings else "ok", [summary, *warnings], facts)
+
+
+async def limits_section(catalog: Catalog) -> ReportSection:
+    """What holds a runaway cell back, on this machine."""
+    memory, group = catalog.source.last_valid.code_execution.sandbox.memory, cgroups.delegated()
+    lines = [f"Kernels run at niceness {NICENESS}."]
+    if sys.platform == "linux":
+        lines[0] += f" When memory runs out they are ended first (oom_score_adj {OOM_SCORE})."
+    if memory is not None:
+        whose = "each kernel, with all its processes" if group else "each process"
+        lines.append(f"sandbox.memory gives {memory:,} bytes to {whose}.")
+    if group is not None:
+        share, most = cgroups.SHARE_OF_MEMORY, cgroups.MAX_PROCESSES
+        lines.append(
+            f"A cgroup gives all kernels {share:.0%} of the memory, and each {most:,} threads."
+        )
+    else:
+        cure = f" For that, {cgroups.HOW_TO_GET_ONE}." if sys.platform == "linux" else ""
+        lines.append(f"No cgroup is delegated, so total memory and processes have no limit.{cure}")
+    facts = {"niceness": NICENESS, "memory": memory, "cgroup": group and str(group)}
+    return ReportSection("limits", "ok", lines, facts)
+
+
+_STATUS: dict[str, Status] = {"BROKEN": "error", "not enforced": "warning"}
+
+
+async def promises_section(catalog: Catalog) -> ReportSection:
+    """The section of `--verify-sandbox`: each promise, tried in a real kernel.
+
+    With the config's backend, and nothing that the config opens.
+    """
+    settings = catalog.source.last_valid.code_execution
+    if settings.launcher.type != "local":
+        why = "Only the local launcher's sandbox can be verified. Run this on the far side."
+        return ReportSection("promises", "warning", [why], {"error": why})
+    try:
+        with ProbeSite() as site:
+            possible = await asyncio.to_thread(site.unconfined)
+            backend, warning, found = await _in_a_kernel(site, settings.sandbox.backend)
+    except (HostError, OSError, ValueError, subprocess.SubprocessError) as error:
+        why = f"The probes could not be run: {error}"
+        return ReportSection("promises", "error", [why], {"error": why})
+    rows: list[dict[str, Any]] = [
+        {"promise": _promise(probe), "result": _result(probe, works, possible[probe], warning)}
+        for probe, works in found.items()
+    ]
+    seen = {_STATUS.get(row["result"]) for row in rows}
+    status: Status = "error" if "error" in seen else "warning" if "warning" in seen else "ok"
+    lines = [f"Under {backend}:", *aligned([(row["result"], row["promise"]) for row in rows])]
+    return ReportSection("promises", status, lines, {"backend": backend, "probes": rows})
+
+
+async def _in_a_kernel(site: ProbeSite, backend: str) -> tuple[str, str, dict[Probe, bool]]:
+    """The backend, the gaps that its warning admits, and whether each statement succeeded."""
+    settings = {"state_dir": str(site.state), "timeout": 60, "spare_kernel": False}
+    config = {
+        "mcp_servers": {"never": {"command": sys.executable, "args": [str(site.server)]}},
+        "code_execution": settings | {"sandbox": {"backend": backend, "hide": HIDE}},
+    }
+    site.config.write_text(json.dumps(config))
+    host = Host(site.config, lazy=True)
+    host.started_in = site.workspace
+    outcomes: dict[Probe, bool] = {}
+    async with host:
+        by_default, named = await host.session(), await host.session(workspace=site.workspace)
+        for turn in Round:
+            site.prepare(turn)
+            session = named if turn is Round.IN_A_NAMED_WORKSPACE else by_default
+            result = await session.execute(site.program(turn))
+            if result.status != "success":
+                raise HostError(str(result.error))
+            outcomes |= site.outcomes(turn, result.output)
+        confinement = await host.sandbox()
+    return confinement.backend, confinement.warnings[0] if confinement.gaps else "", outcomes
+
+
+def _promise(probe: Probe) -> str:
+    return f"A cell {'can' if probe.admitted_by is None else 'cannot'} {probe.what}."
+
+
+def _result(probe: Probe, works: bool, is_possible: bool, warning: str) -> str:
+    if works == (probe.admitted_by is None):
+        return "holds" if is_possible else "holds anyway"
+    if probe.admitted_by is None:
+        return "BROKEN" if is_possible else "not possible here"
+    return "not enforced" if any(words in warning for words in probe.admitted_by) else "BROKEN"
+
+
+# What `hermes-kernel doctor` examines: a list of sections, each a function of the catalog.
+
+
+SECTIONS: list[Callable[[Catalog], Awaitable[ReportSection]]] = [
+    config_section,
+    servers_section,
+    broad_grants_section,
+    sandbox_section,
+    limits_section,
+    interpreter_section,
+    search_section,
+]
+
+
+async def examine(path: Path | None, *, verifies_sandbox: bool = False) -> list[ReportSection]:
+    """Starts and lists every enabled server, and calls no tool. Raises ConfigError."""
+    reaper = Reaper()
+    catalog = Catalog(config_source(path), reaper, confine_server)
+    try:
+        catalog.config()
+        await catalog.refresh(list(catalog.servers.values()))
+        return [await each(catalog) for each in [*SECTIONS, *[promises_section] * verifies_sandbox]]
+    finally:
+        await catalog.close()
+        reaper.close()
+
+
+def invalid_config(path: Path | None, error: ConfigError) -> ReportSection:
+    return ReportSection("config", "error", [str(error)], {"path": str(path), "error": str(error)})
