@@ -107,13 +107,13 @@ class Host(HostView):
         From then on, what the program prints goes to stderr. A host that has not been started is
         started, and closed at the end. The keywords are as for `hermes-kernel serve`.
         """
-        from hermes_host.frontends.mcp.description import ClientOffer
+        from hermes_host.frontends.mcp.description import ServerDescription
         from hermes_host.frontends.mcp.stdio import serve_stdio
 
-        offer = ClientOffer(self, tools, client=client, yield_after=yield_after)
+        description = ServerDescription(self, tools, client=client, yield_after=yield_after)
         starts = not self.has_started
         try:
-            await serve_stdio(self, offer, self.start if starts else None)
+            await serve_stdio(self, description, self.start if starts else None)
         finally:
             if starts:
                 await self.close()

@@ -209,7 +209,7 @@ class HostView(ToolMethods):
         Raises HostError if no kernel could be started.
         """
         context = self.context
-        return await context.shared.launcher.survey(context.launch_context())
+        return await context.shared.launcher.confinement(context.launch_context())
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:

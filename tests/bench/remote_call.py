@@ -16,7 +16,7 @@ from tests import remote_machines
 from tests.bench.tool_call import CALLS, ROUNDS, SERVER, from_a_cell
 
 
-def start_far_side(name, stack):
+def start_remote_machine(name, stack):
     """Gives the launcher's config."""
     if name in ("local", "command"):
         return remote_machines.COMMAND if name == "command" else {}
@@ -25,10 +25,10 @@ def start_far_side(name, stack):
         "container": remote_machines.Podman,
         "ray": remote_machines.RayCluster,
     }
-    far_side = kinds[name](stack)
+    remote_machine = kinds[name](stack)
     if name == "ray":
-        stack.enter_context(far_side.enter())
-    return far_side.launcher
+        stack.enter_context(remote_machine.enter())
+    return remote_machine.launcher
 
 
 def config(launcher, **more):
@@ -59,8 +59,8 @@ async def main(names):
     async with AsyncExitStack() as stack:
         local = await (await stack.enter_async_context(Host(config({})))).session()
         for name in names:
-            with ExitStack() as far_side:
-                await compare(name, start_far_side(name, far_side), local)
+            with ExitStack() as remote_machine:
+                await compare(name, start_remote_machine(name, remote_machine), local)
 
 
 if __name__ == "__main__":

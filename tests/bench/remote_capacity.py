@@ -14,7 +14,7 @@ from contextlib import ExitStack
 import psutil
 
 from hermes_host import Host
-from tests.bench.remote_call import config, start_far_side
+from tests.bench.remote_call import config, start_remote_machine
 from tests.bench.tool_call import CALLS, from_a_cell
 
 SESSIONS, BUSY, IDLE_SECONDS = 16, 4, 18
@@ -78,4 +78,4 @@ async def measure(name, launcher):
 if __name__ == "__main__":
     for name in sys.argv[1:] or ["ssh", "ray"]:
         with ExitStack() as stack:
-            asyncio.run(measure(name, start_far_side(name, stack)))
+            asyncio.run(measure(name, start_remote_machine(name, stack)))

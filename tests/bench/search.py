@@ -16,7 +16,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from hermes_host import Host
-from hermes_host.tools.servers.base import Offer
+from hermes_host.tools.servers.base import RawListing
 
 
 class Listed:
@@ -30,8 +30,8 @@ class Listed:
     async def opened(self):
         pass
 
-    async def offer(self):
-        return Offer(self._tools)
+    async def raw_listing(self):
+        return RawListing(self._tools)
 
     def close(self):
         return asyncio.ensure_future(asyncio.sleep(0))

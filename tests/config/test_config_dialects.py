@@ -8,7 +8,7 @@ from platformdirs.macos import MacOS
 
 from hermes_host.config.source import find_config
 from hermes_host.policy import gate
-from hermes_host.policy.tool_policy import Subject
+from hermes_host.policy.tool_policy import ToolFacts
 from hermes_stubs.spec import ToolId
 from tests.config.configs import load, save
 from tests.support import mentions
@@ -24,7 +24,7 @@ def taken(folder, files, **settings):
 
 
 def callable_of(config, server="m"):
-    subjects = [Subject(ToolId(server, tool), f"mcp__{server}__{tool}", True) for tool in "fgh"]
+    subjects = [ToolFacts(ToolId(server, tool), f"mcp__{server}__{tool}", True) for tool in "fgh"]
     return "".join(each.id.tool for each in subjects if not gate.check_tool(config, each))
 
 

@@ -9,7 +9,7 @@ import pytest
 from hermes_host import Host
 from hermes_host.frontends.cli import serve
 from hermes_host.frontends.mcp import opening
-from hermes_host.frontends.mcp.description import PROFILES, ClientOffer
+from hermes_host.frontends.mcp.description import PROFILES, ServerDescription
 from hermes_stubs.render.description import Limits, introduction
 from tests.frontends.wire import STATELESS, served
 from tests.support import mentions, reading, writing
@@ -68,9 +68,9 @@ def test_our_lists_of_versions_and_profiles_are_whole():
 
 
 async def description(host, profile="codex"):
-    offer = ClientOffer(host)
-    [tool] = await offer.listing(PROFILES[profile])
-    await offer.store_listings()
+    described = ServerDescription(host)
+    [tool] = await described.listing(PROFILES[profile])
+    await described.store_listings()
     return tool["description"]
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hermes_host.cells.request import CellRequest, Room
+from hermes_host.cells.request import CellRequest, ReplyLimit
 from hermes_host.cells.result import plain_text
 from hermes_host.frontends.mcp.description import PROFILES
 from tests.frontends.wire import served
@@ -19,9 +19,9 @@ FLOODS = [
 ]
 
 
-async def plain(rig, code, room=Room(49_000)):  # noqa: B008
-    cell = (await rig.session()).accept(CellRequest(code, room=room))
-    return plain_text(await cell.result(), room)
+async def plain(rig, code, reply_limit=ReplyLimit(49_000)):  # noqa: B008
+    cell = (await rig.session()).accept(CellRequest(code, reply_limit=reply_limit))
+    return plain_text(await cell.result(), reply_limit)
 
 
 async def test_it_says_only_what_needs_saying_and_each_error_once(rig, server):
@@ -44,12 +44,12 @@ async def test_it_says_only_what_needs_saying_and_each_error_once(rig, server):
 @pytest.mark.parametrize("client", ["codex", "opencode"])
 @pytest.mark.shared_kernel
 async def test_no_reply_passes_the_room_and_what_is_cut_can_be_read(rig, client):
-    room = PROFILES[client].room
+    reply_limit = PROFILES[client].reply_limit
     await rig.run(PRELUDE)
     for code in FLOODS:
-        text = await plain(rig, code, room)
-        assert len(text.encode()) <= room.bytes, code
-        assert text.count("\n") <= room.lines, code
+        text = await plain(rig, code, reply_limit)
+        assert len(text.encode()) <= reply_limit.bytes, code
+        assert text.count("\n") <= reply_limit.lines, code
         assert ("ValueError: long" in text) == ("ValueError" in code)
         path = text.partition("\nstdout_spill_path: ")[2].partition("\n")[0]
         assert await rig.value(f"len(open({path!r}).read())") > 13_000, code

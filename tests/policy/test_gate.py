@@ -6,13 +6,13 @@ from hermes_host import Config
 from hermes_host.config.narrowing import EXPLANATION, narrowed
 from hermes_host.policy import gate
 from hermes_host.policy.budget import Spending, Ticket
-from hermes_host.policy.matching import Proposal
-from hermes_host.policy.tool_policy import Subject
+from hermes_host.policy.matching import CallArguments
+from hermes_host.policy.tool_policy import ToolFacts
 from hermes_stubs.spec import ToolId
 from tests.policy.judging import READS, WRITES, config
 
-OWN_READS = Subject(ToolId("host", "price"), "price", read_only=True)
-OWN_WRITES = Subject(ToolId("host", "erase"), "erase", read_only=False)
+OWN_READS = ToolFacts(ToolId("host", "price"), "price", read_only=True)
+OWN_WRITES = ToolFacts(ToolId("host", "erase"), "erase", read_only=False)
 ONLY_ONE = {"tool": "s/w", "when": {"n": 1}}
 UNTRUSTED = {"trust": "untrusted"}
 
@@ -23,7 +23,7 @@ def decide(config, tool, ticket=None, arguments=None, approved=False):
 
     ticket, arguments = ticket or Ticket(), arguments or {}
     return gate.decide(
-        config, tool, ticket, Proposal(arguments), problem_with, approved=approved
+        config, tool, ticket, CallArguments(arguments), problem_with, approved=approved
     ).refusal
 
 
@@ -83,7 +83,7 @@ def test_an_edit_to_such_a_config_can_add_each_refusal(tool, narrow, reason, wor
 @each_refusal
 def test_a_sessions_policy_can_add_each_refusal_and_lift_none(tool, narrow, reason, words):
     def under(config, layer):
-        return config.model_copy(update={"layers": (layer,)})
+        return config.model_copy(update={"session_policies": (layer,)})
 
     if reason != "budget":  # A policy's limits are in the config itself.
         assert decide(under(WIDE, narrow), tool).reason == reason
@@ -140,6 +140,6 @@ def test_a_tool_is_vouched_for_only_if_every_layer_trusts_its_server():
     edited = narrowed(granted, config(grants={"allow": ["s/f"]}))
     assert decide(edited, READS) is None
     assert not gate.is_vouched(edited, READS)
-    assert not gate.is_vouched(config().model_copy(update={"layers": (granted,)}), READS)
+    assert not gate.is_vouched(config().model_copy(update={"session_policies": (granted,)}), READS)
     assert gate.is_vouched(config(), READS)
     assert not gate.is_vouched(WIDE, WRITES)

@@ -8,7 +8,7 @@ import pytest
 
 from hermes_host.frontends.http import app
 from hermes_host.frontends.http.server import listen
-from hermes_host.frontends.mcp.description import ClientOffer
+from hermes_host.frontends.mcp.description import ServerDescription
 from hermes_host.tools.arguments import ArgumentRules
 from tests.support import reading
 
@@ -96,7 +96,7 @@ with connect():
             "HERMES_KERNEL_ENDPOINT": address,
             "HERMES_KERNEL_TOKEN": "a-token-for-tests",
         }
-        offer = ClientOffer(host, ())
+        offer = ServerDescription(host, ())
         serving = asyncio.create_task(
             app.serve_http(host, listener, "a-token-for-tests", offer, ())
         )

@@ -62,9 +62,11 @@ class Cell:
         self.approvals = Approvals(
             context.shared.approvals, approve, id, owner.name, context.identity, self.clock.pause
         )
-        room = request.room.for_output
-        cap = max(min(settings.max_output_bytes, room.bytes) // request.share, MIN_OUTPUT_BYTES)
-        self.output = OutputBuffer(cap, context.redactor, room.lines)
+        reply_limit = request.reply_limit.for_output
+        cap = max(
+            min(settings.max_output_bytes, reply_limit.bytes) // request.share, MIN_OUTPUT_BYTES
+        )
+        self.output = OutputBuffer(cap, context.redactor, reply_limit.lines)
         self.deliverables = Deliverables(self.tell)
         self.record: CellRecord | None = None
         """Its row in the history."""

@@ -8,7 +8,7 @@ from itertools import islice
 from hermes_host.cells.cell import Cell
 from hermes_host.cells.context import HostContext
 from hermes_host.cells.outcome import CellOutcome, items_of
-from hermes_host.cells.protected_files import PlantedFiles
+from hermes_host.cells.protected_files import ProtectedFileWatch
 from hermes_host.checks.checker import Checker
 from hermes_host.checks.hints import (
     Failure,
@@ -39,7 +39,7 @@ class CellChecks:
     def __init__(self, context: HostContext) -> None:
         self._context = context
         self._checker = Checker(context.catalog, context.shared.runtime)
-        self.planted = PlantedFiles(context)
+        self.protected_files = ProtectedFileWatch(context)
         self._namespace = Namespace()
         self._lost_names: dict[str, None] = {}
         """An ordered set, the latest first."""
@@ -49,7 +49,7 @@ class CellChecks:
         """How the cell ends, if it is not to run. Returns early if the cell is stopped."""
         settings = self._context.settings()
         self._held_back = ()
-        await self.planted.before_cell()
+        await self.protected_files.before_cell()
         if not cell.request.is_checked or cell.stop_asked.done():
             return None
         patience = min(_LISTING_SECONDS, cell.timeout / 4)

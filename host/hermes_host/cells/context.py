@@ -19,7 +19,7 @@ from hermes_host.config.models import CodeExecution
 from hermes_host.config.scope import SessionScope
 from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.errors import LaunchError, SessionError
-from hermes_host.kernels.slots import Crowding
+from hermes_host.kernels.slots import EvictionMonitor
 from hermes_host.kernels.start import KernelStarter, Spare
 from hermes_host.launchers.base import KernelOptions, LaunchContext, Launcher
 from hermes_host.launchers.sandbox_spec import opened_by, spec_for
@@ -47,7 +47,7 @@ class SharedResources:
     history: HistoryRecorder = field(default_factory=HistoryRecorder)
     observers: Observers = field(default_factory=Observers)
     approvals: PendingApprovals = field(default_factory=PendingApprovals)
-    crowding: Crowding = field(default_factory=Crowding)
+    evictions: EvictionMonitor = field(default_factory=EvictionMonitor)
     watches: MutableMapping[Path, FolderWatch] = field(default_factory=WeakValueDictionary)
     """The watch for protected files in each writable folder."""
     snapshot_stores: dict[Path, SnapshotStore] = field(default_factory=dict)
@@ -132,7 +132,7 @@ class HostContext:
     async def backend(self) -> str:
         """The name of the sandbox backend that the next kernel would get."""
         try:
-            return (await self.shared.launcher.survey(self.launch_context())).backend
+            return (await self.shared.launcher.confinement(self.launch_context())).backend
         except LaunchError:
             return "none"
 
@@ -142,7 +142,7 @@ class HostContext:
             *self.discovery.notes(on_config=self.identity is None),
             *self.shared.history.notes(),
         ]
-        return [*notes, *filter(None, [self.workspace()[1], self.shared.crowding.note()])]
+        return [*notes, *filter(None, [self.workspace()[1], self.shared.evictions.note()])]
 
     def workspace(self) -> tuple[Path, str | None]:
         """The folder that cells run in, and a warning if a user would not expect that one."""

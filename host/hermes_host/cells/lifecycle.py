@@ -179,7 +179,7 @@ def result_of(
         artifacts=tuple(deliverables.artifacts),
         emits_spill_path=emits_spill_path,
         id=cell.id if cell.record else None,
-        max_reply_bytes=min(2 * cell.output.cap, cell.request.room.bytes),
+        max_reply_bytes=min(2 * cell.output.cap, cell.request.reply_limit.bytes),
         emits_as_json=tuple(deliverables.emits),
         kernel_errors=tuple(redactor.value(outcome.kernel_errors)),
         exception=outcome.exception and (safe(name) or "", safe(message) or ""),

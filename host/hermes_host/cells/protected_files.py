@@ -15,7 +15,7 @@ from hermes_host.sandbox.watch import FolderWatch, Stamps
 _MAX_NAMED = 10
 
 
-class PlantedFiles:
+class ProtectedFileWatch:
     """For one session. A change between two cells counts too, since a thread may have made it."""
 
     def __init__(self, context: HostContext) -> None:

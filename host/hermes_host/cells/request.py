@@ -24,19 +24,19 @@ class Origin:
     """As the client names itself."""
 
 
-class Room(NamedTuple):
+class ReplyLimit(NamedTuple):
     """The largest reply that a caller passes on whole."""
 
     bytes: int = sys.maxsize
     lines: int = sys.maxsize
 
     @property
-    def for_output(self) -> "Room":
+    def for_output(self) -> "ReplyLimit":
         """The rest is for an error, a hint and warnings."""
-        return Room(self.bytes - 3000, self.lines - 100)
+        return ReplyLimit(self.bytes - 3000, self.lines - 100)
 
 
-ANY_SIZE = Room()
+ANY_SIZE = ReplyLimit()
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class CellRequest:
     """Cells that share one budget share this."""
     share: int = 1
     """The number of steps among which one reply's room is divided."""
-    room: Room = ANY_SIZE
+    reply_limit: ReplyLimit = ANY_SIZE
     may_be_killed: bool = False
     """Whether its named session must be saved after it, as the client's exit gives no time."""
 

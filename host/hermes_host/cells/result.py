@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from hermes_host.cells.request import ANY_SIZE, Room
+from hermes_host.cells.request import ANY_SIZE, ReplyLimit
 from hermes_host.storage.artifacts import Artifact
 from hermes_host.tools.records import CallRecord
 from hermes_kernel.text import clip, encode
@@ -242,17 +242,23 @@ _NOTHING = "(no output)"
 _OPENING_LENGTH = 100
 
 
-def plain_text(result: CellResult, room: Room = ANY_SIZE, *, names_session: bool = False) -> str:
+def plain_text(
+    result: CellResult, reply_limit: ReplyLimit = ANY_SIZE, *, names_session: bool = False
+) -> str:
     """A cell's result as plain text: the output as it was printed, then only what needs saying."""
     if result.steps:
-        share = Room(room.bytes // len(result.steps) - 100, room.lines // len(result.steps) - 2)
+        share = ReplyLimit(
+            reply_limit.bytes // len(result.steps) - 100, reply_limit.lines // len(result.steps) - 2
+        )
         steps = [
             f"--- step {n}{f': {step.label}' if step.label else ''} ---\n{plain_text(step, share)}"
             for n, step in enumerate(result.steps, 1)
         ]
-        return _fitted(_joined(*steps, result.error, result.warning), room)
-    output = _fitted(result.output, room.for_output)
-    left = Room(room.bytes - len(encode(output)) - 1, room.lines - output.count("\n") - 1)
+        return _fitted(_joined(*steps, result.error, result.warning), reply_limit)
+    output = _fitted(result.output, reply_limit.for_output)
+    left = ReplyLimit(
+        reply_limit.bytes - len(encode(output)) - 1, reply_limit.lines - output.count("\n") - 1
+    )
     most = min(left.bytes, result.max_reply_bytes)
     fields = replace(result, output="", max_reply_bytes=most).to_dict()
     notes = _joined(*_notes(fields), f"session: {result.session}" if names_session else None)
@@ -294,8 +300,8 @@ def _joined(*parts: str | None) -> str:
     return text
 
 
-def _fitted(text: str, room: Room) -> str:
-    size = min(room.bytes, len(encode(text)))
-    while (fitted := clip(text, size)).count("\n") > max(room.lines, 0):
+def _fitted(text: str, reply_limit: ReplyLimit) -> str:
+    size = min(reply_limit.bytes, len(encode(text)))
+    while (fitted := clip(text, size)).count("\n") > max(reply_limit.lines, 0):
         size = size * 9 // 10
     return fitted

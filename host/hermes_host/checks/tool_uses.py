@@ -71,26 +71,26 @@ def _findings(catalog: Catalog, uses: Sequence[Use], doubtful: set[str]) -> list
     for use in uses:
         servers = _servers_of(catalog, use.tool)
         tools = targets.possible_tools(_target(use.tool), servers, inventory.table)
-        subject = inventory.subject(tools[0]) if len(tools) == 1 else None
+        facts = inventory.facts(tools[0]) if len(tools) == 1 else None
         is_positional = use.arguments is not None and use.arguments.positional
         if use.how == "call" and not (calls_raise or is_positional):
             continue
-        if not listed.issuperset(servers) or (tools and not subject):
+        if not listed.issuperset(servers) or (tools and not facts):
             break
-        if subject is None:
+        if facts is None:
             spelling = use.tool.server, use.tool.name
             if not use.after_call and spelling not in reported:
                 reported.add(spelling)
                 helpers = [*fixed.NAMES, *fixed.HELPERS] if use.tool.server is None else []
                 known = [*inventory.callable_names.values(), *helpers]
                 found.append(findings.unknown_tool(use, known))
-        elif gate.check_tool(config, subject):
+        elif gate.check_tool(config, facts):
             if calls_raise:
                 break  # The cell ends here, with a refusal that the gate must give and record.
         elif use.arguments is not None:
-            tool = inventory.tools[subject.id]
+            tool = inventory.tools[facts.id]
             unknown = _forbidden(tool, findings.unknown_arguments(use.arguments, tool.spec))
-            found += filter(None, [findings.wrong_arguments(use, tool.spec, subject.name, unknown)])
+            found += filter(None, [findings.wrong_arguments(use, tool.spec, facts.name, unknown)])
     return list(dict.fromkeys(found))
 
 

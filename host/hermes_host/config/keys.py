@@ -39,7 +39,14 @@ _NEVER_AT_THE_TOP = {
     )
 }
 _EXPOSING = {"exposemcptools", "sandboxmcptools"}
-_SET_BY_THE_LOADER = {"problem", "taken_from", "notes", "secrets", "ceilings", "exclude_unless"}
+_SET_BY_THE_LOADER = {
+    "problem",
+    "taken_from",
+    "notes",
+    "secrets",
+    "earlier_configs",
+    "exclude_unless",
+}
 
 
 @dataclass

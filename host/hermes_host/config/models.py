@@ -277,9 +277,9 @@ class Config(Section):
     """What the loader found odd, for the user's eyes."""
     secrets: tuple[str, ...] = Field(default=(), repr=False)
     """Set by the loader: the credentials that it came across, longest first."""
-    ceilings: tuple["Config", ...] = Field(default=(), repr=False)
+    earlier_configs: tuple["Config", ...] = Field(default=(), repr=False)
     """Earlier configs that a call must also pass, since a cell may have written this one."""
-    layers: tuple["Config", ...] = Field(default=(), repr=False)
+    session_policies: tuple["Config", ...] = Field(default=(), repr=False)
     """Those that a session's policy adds, which a call must pass too."""
     identity: str | None = None
     """Whose sessions it is for."""

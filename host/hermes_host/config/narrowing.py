@@ -30,9 +30,13 @@ Number = TypeVar("Number", int, float)
 
 def narrowed(before: Config, edited: Config) -> Config:
     """`before`, with whatever `edited` takes away. A key that is not named here keeps its value."""
-    latest = before.model_copy(update={"ceilings": (), "notes": (), "secrets": ()})
-    ceilings = before.ceilings if latest in before.ceilings else (*before.ceilings, latest)
-    if len(ceilings) > MAX_EDITS:
+    latest = before.model_copy(update={"earlier_configs": (), "notes": (), "secrets": ()})
+    earlier_configs = (
+        before.earlier_configs
+        if latest in before.earlier_configs
+        else (*before.earlier_configs, latest)
+    )
+    if len(earlier_configs) > MAX_EDITS:
         raise ConfigError(f"The config was edited over {MAX_EDITS} times. {EXPLANATION}")
     servers = {
         name: _narrowed_server(server, edited.mcp_servers[name])
@@ -44,7 +48,7 @@ def narrowed(before: Config, edited: Config) -> Config:
             "mcp_servers": servers,
             "code_execution": narrowed_settings(before.code_execution, edited.code_execution),
             "notes": (*edited.notes, EXPLANATION),
-            "ceilings": ceilings,
+            "earlier_configs": earlier_configs,
         }
     )
 

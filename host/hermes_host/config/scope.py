@@ -182,8 +182,10 @@ def _under_policy(config: Config, policy: Mapping[str, Any]) -> Config:
         kept["grants"] = before.grants.model_copy(update={"otherwise": "deny"})
     settings = narrowed_settings(before, wanted).model_copy(update=kept)
     selects = any(key.startswith(("grants.", "expose")) for key in policy)
-    layers = (*config.layers, layer) if selects else config.layers
-    return config.model_copy(update={"code_execution": settings, "layers": layers})
+    session_policies = (*config.session_policies, layer) if selects else config.session_policies
+    return config.model_copy(
+        update={"code_execution": settings, "session_policies": session_policies}
+    )
 
 
 def _with_own_servers(config: Config, own: Mapping[str, ServerConfig]) -> Config:
@@ -197,8 +199,12 @@ def _with_own_servers(config: Config, own: Mapping[str, ServerConfig]) -> Config
     return _with_settings(config, expose_mcp_tools=exposed).model_copy(
         update={
             "mcp_servers": servers,
-            "ceilings": tuple(_with_own_servers(each, own) for each in config.ceilings),
-            "layers": tuple(_with_own_servers(each, own) for each in config.layers),
+            "earlier_configs": tuple(
+                _with_own_servers(each, own) for each in config.earlier_configs
+            ),
+            "session_policies": tuple(
+                _with_own_servers(each, own) for each in config.session_policies
+            ),
         }
     )
 

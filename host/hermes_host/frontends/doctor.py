@@ -24,7 +24,7 @@ from hermes_host.launchers.local_launch import prepare_launch
 from hermes_host.launchers.sandbox_spec import config_source
 from hermes_host.policy import gate
 from hermes_host.policy.fixes import Edit, fixes
-from hermes_host.policy.tool_policy import Subject
+from hermes_host.policy.tool_policy import ToolFacts
 from hermes_host.processes.reaper import Reaper
 from hermes_host.sandbox import cgroups
 from hermes_host.sandbox.probes import HIDE, Probe, ProbeSite, Round
@@ -91,8 +91,8 @@ async def search_section(catalog: Catalog) -> ReportSection:
     """This fetches the model and makes the vectors, which a later host then finds ready."""
     if (model := catalog.source.last_valid.code_execution.search.model) is None:
         return ReportSection("search", "ok", ["Tools are searched by words."], {"model": None})
-    await catalog.likeness.ready(inventory := catalog.inventory())
-    problem = catalog.likeness.problem(inventory)
+    await catalog.ranker.ready(inventory := catalog.inventory())
+    problem = catalog.ranker.problem(inventory)
     line = problem or f"{len(inventory.tools)} tools are searched by words and by {model}."
     facts = {"model": model, "problem": problem}
     return ReportSection("search", "warning" if problem else "ok", [line], facts)
@@ -128,7 +128,7 @@ async def broad_grants_section(catalog: Catalog) -> ReportSection:
     unasked = [
         tool for tool, s in inventory.statuses.items() if s.callable and not s.needs_approval
     ]
-    callable_tools = map(inventory.subject, unasked)
+    callable_tools = map(inventory.facts, unasked)
     writing = [tool for tool in callable_tools if not gate.is_vouched(inventory.config, tool)]
     for selector in (as_rule(e).tool for e in inventory.config.code_execution.grants.allow):
         reached = [tool for tool in writing if selects([selector], tool.id, tool.name)]
@@ -155,13 +155,13 @@ def _server(catalog: Catalog, name: str) -> Facts:
     inventory = catalog.inventory()
     if server not in catalog.exposed_servers():
         inventory = Inventory(config, {name: server.tools})
-    groups: dict[tuple[str, str], list[Subject]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[ToolFacts]] = defaultdict(list)
     # The functions for its resources and prompts are ours, not the server's.
     own = [tool.spec.id for tool in (server.tools or {}).values() if not tool.is_ours]
     for tool in sorted(own):
         if (status := inventory.statuses[tool]).reason:
-            subject = inventory.subject(tool)
-            groups[status.reason, _why(config, status.reason, subject)].append(subject)
+            facts = inventory.facts(tool)
+            groups[status.reason, _why(config, status.reason, facts)].append(facts)
     row["needs_approval"] = sorted(t.tool for t in own if inventory.statuses[t].needs_approval)
     row["tools"] = len(own)
     row["callable"] = row["tools"] - sum(map(len, groups.values()))
@@ -182,7 +182,7 @@ def _server(catalog: Catalog, name: str) -> Facts:
     return row
 
 
-def _why(config: Config, reason: str, tool: Subject) -> str:
+def _why(config: Config, reason: str, tool: ToolFacts) -> str:
     if reason != "not_exposed":
         return _WHY.get(reason, reason)
     if (keys := fixes(config, reason, [tool])[0].keys)[0] == "mcp_servers":
@@ -260,7 +260,7 @@ async def sandbox_section(catalog: Catalog) -> ReportSection:
         launcher = ConfiguredLauncher(reaper)
         context, note = launch_context_of(catalog, runtime)
         try:
-            found = await launcher.survey(context)
+            found = await launcher.confinement(context)
         except LaunchError as error:
             return ReportSection("sandbox", "error", [str(error)], {"error": str(error)})
         finally:

@@ -319,7 +319,7 @@ class KernelConnection:
             if message["buffers"]:
                 content["buffers"] = [view.obj for view in message["buffers"]]  # The bytes.
             self._replies[message["parent_header"]["msg_id"]].set_result(content)
-            self.namespace = self.namespace.updated(content.get("hermes_survey"))
+            self.namespace = self.namespace.updated(content.get("hermes_inspection"))
 
     def _deserialize(self, frames: list[bytes]) -> Reply:
         """Check and decode a Jupyter message from the kernel. Raises if it is malformed."""

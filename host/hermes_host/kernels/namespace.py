@@ -34,16 +34,18 @@ class Namespace:
     def with_names(self, names: Iterable[str]) -> Self:
         return replace(self, names={**self.names, **dict.fromkeys(names, "other")})
 
-    def updated(self, survey: object) -> Self:
+    def updated(self, inspection: object) -> Self:
         """A kernel sends no survey when nothing has changed."""
-        if not isinstance(survey, dict) or not isinstance(names := survey.get("names"), dict):
+        if not isinstance(inspection, dict) or not isinstance(
+            names := inspection.get("names"), dict
+        ):
             return self
         meanings = {
             name: _meaning(kind)
             for name, kind in islice(names.items(), _MAX_NAMES)
             if name.isidentifier() and len(name) <= _MAX_NAME_LENGTH
         }
-        return type(self)(meanings, bool(survey.get("altered")), self.python)
+        return type(self)(meanings, bool(inspection.get("altered")), self.python)
 
 
 def _meaning(kind: object) -> Meaning:

@@ -31,7 +31,7 @@ class Holder(Protocol):
     async def stopped(self) -> None: ...
 
 
-class Crowding:
+class EvictionMonitor:
     """Notices that sessions keep taking each other's kernels, or waiting for them."""
 
     def __init__(self) -> None:
@@ -55,8 +55,8 @@ class Crowding:
 
 
 class Slots:
-    def __init__(self, limit: Callable[[], int], crowding: Crowding) -> None:
-        self._crowding = crowding
+    def __init__(self, limit: Callable[[], int], evictions: EvictionMonitor) -> None:
+        self._evictions = evictions
         self._limit = limit
         self._holders: set[Holder] = set()
         self._changed = asyncio.Event()
@@ -85,7 +85,7 @@ class Slots:
             self._holders.add(holder)
         # A new session that displaces one which is never used again loses nothing by it.
         if has_waited or (evicted and holder.has_been_evicted):
-            self._crowding.note_delay(limit)
+            self._evictions.note_delay(limit)
         with suppress(TimeoutError):
             async with asyncio.timeout(_LEAVING_SECONDS):
                 for other in evicted:

@@ -102,7 +102,7 @@ class Launched:
 
 
 class Launcher(Protocol):
-    async def survey(self, context: LaunchContext) -> Confinement:
+    async def confinement(self, context: LaunchContext) -> Confinement:
         """How a kernel would be confined, without starting one. Raises LaunchError."""
 
     async def launch(self, request: LaunchRequest) -> Launched:

@@ -26,8 +26,8 @@ class ConfiguredLauncher:
         self._local = LocalLauncher(reaper)
         self._remote: dict[str, RemoteLauncher] = {}
 
-    async def survey(self, context: LaunchContext) -> Confinement:
-        return await self._for(context).survey(context)
+    async def confinement(self, context: LaunchContext) -> Confinement:
+        return await self._for(context).confinement(context)
 
     async def launch(self, request: LaunchRequest) -> Launched:
         return await self._for(request.context).launch(request)

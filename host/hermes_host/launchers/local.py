@@ -30,7 +30,7 @@ class LocalLauncher:
     def __init__(self, reaper: Reaper) -> None:
         self._reaper = reaper
 
-    async def survey(self, context: LaunchContext) -> Confinement:
+    async def confinement(self, context: LaunchContext) -> Confinement:
         sandbox = await asyncio.to_thread(lambda: prepare(spec_for(context)))
         return sandbox.confinement
 

@@ -128,7 +128,7 @@ class NotebookCells:
             kernel.execution_count = 0  # The loss is told here, and need not be again.
         elif {"source": "ask_exit", "keepkernel": False} in items_of(outcome.reply, "payload"):
             await kernel.stop(EXIT_SECONDS)  # Or it would exit in the middle of the next cell.
-        await self._checks.planted.after_cell(cell, kernel.confinement)
+        await self._checks.protected_files.after_cell(cell, kernel.confinement)
         return self._checks.review(outcome, cell, kernel)
 
     def _open_callbacks(self) -> Cell:

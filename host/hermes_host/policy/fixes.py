@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from hermes_host.config.models import CodeExecution, Config
 from hermes_host.config.rules import Rule, matches, restricts
 from hermes_host.policy import gate
-from hermes_host.policy.tool_policy import Subject
+from hermes_host.policy.tool_policy import ToolFacts
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Edit:
         return changed
 
 
-def fixes(config: Config, reason: str, tools: list[Subject]) -> list[Edit]:
+def fixes(config: Config, reason: str, tools: list[ToolFacts]) -> list[Edit]:
     """For tools of one server that the gate refuses alike. The narrowest edits that do it."""
     settings = config.code_execution
     selectors = [glob.escape(str(tool.id)) for tool in tools]
@@ -73,7 +73,7 @@ def fixes(config: Config, reason: str, tools: list[Subject]) -> list[Edit]:
     return []
 
 
-def _widest(config: Config, tools: list[Subject]) -> list[str]:
+def _widest(config: Config, tools: list[ToolFacts]) -> list[str]:
     """The whole server, unless the user has chosen among its tools."""
     server = tools[0].id.server
     if gate.check_server(config, server, "") is not None:
@@ -81,7 +81,7 @@ def _widest(config: Config, tools: list[Subject]) -> list[str]:
     return [glob.escape(str(tool.id)) for tool in tools]
 
 
-def _filter_edits(config: Config, tools: list[Subject]) -> list[Edit]:
+def _filter_edits(config: Config, tools: list[ToolFacts]) -> list[Edit]:
     server, names = tools[0].id.server, [tool.id.tool for tool in tools]
     filters, values = config.mcp_servers[server].tools, dict[str, Any]()
     kept = [p for p in filters.exclude if not any(matches(p, name) for name in names)]

@@ -30,9 +30,9 @@ from hermes_host.config.narrowing import EXPLANATION
 from hermes_host.config.rules import Rule
 from hermes_host.policy import new_hosts, tool_policy
 from hermes_host.policy.budget import Cost, Ticket
-from hermes_host.policy.matching import Proposal
+from hermes_host.policy.matching import CallArguments
 from hermes_host.policy.refusal import Refusal, blocked
-from hermes_host.policy.tool_policy import Standing, Subject, standing_of
+from hermes_host.policy.tool_policy import ToolFacts, ToolPolicy, policy_of
 from hermes_host.policy.urls import declares_a_url
 from hermes_stubs.schema.schemas import Schema
 
@@ -57,9 +57,9 @@ class Decision(NamedTuple):
 
 def decide(
     config: Config,
-    tool: Subject,
+    tool: ToolFacts,
     ticket: Ticket,
-    call: Proposal,
+    call: CallArguments,
     problem_with: Callable[[Any], str | None],
     *,
     approved: bool = False,
@@ -69,8 +69,8 @@ def decide(
 
     `protected_as` is set if the call would write a protected file, which always needs approval.
     """
-    standings = _standings(config, tool)
-    if refusal := check_ticket(ticket, tool.name) or _first_refusal(standings):
+    policies = _policies(config, tool)
+    if refusal := check_ticket(ticket, tool.name) or _first_refusal(policies):
         return Decision(refusal, refusal.rule)
     if problem := problem_with(call.arguments):
         return Decision(blocked("invalid_arguments", tool.name, problem))
@@ -78,7 +78,7 @@ def decide(
     caps: list[Rule] = []
     hosts: tuple[str, ...] = ()
     network = config.code_execution.sandbox.network  # Already the narrowest of all layers.
-    for layer, more in standings:
+    for layer, more in policies:
         found = _apply_rules(layer, tool, call, caps, network)
         hosts = hosts or found.new_hosts
         if found.refusal:
@@ -88,7 +88,7 @@ def decide(
     if protected_as:
         rule = rule if because else _PROTECTED
         because = f"the file is among {protected_as}, so it always needs the user's approval"
-    writes = any(layer.ungranted for layer, _ in standings)
+    writes = any(layer.ungranted for layer, _ in policies)
     cost = Cost(tool.is_mcp, writes, frozenset(caps))
     refusal = _check_budget(config, tool, ticket, 1, writes)
     if refusal := refusal or (check_caps(tool, ticket, [cost]) if caps else None):
@@ -126,16 +126,16 @@ def check_server(config: Config, server: str, name: str) -> Refusal | None:
     return None
 
 
-def check_tool(config: Config, tool: Subject) -> Refusal | None:
-    return _first_refusal(_standings(config, tool))
+def check_tool(config: Config, tool: ToolFacts) -> Refusal | None:
+    return _first_refusal(_policies(config, tool))
 
 
-def check_budget(config: Config, tool: Subject, ticket: Ticket, calls: int = 1) -> Refusal | None:
+def check_budget(config: Config, tool: ToolFacts, ticket: Ticket, calls: int = 1) -> Refusal | None:
     return _check_budget(config, tool, ticket, calls, not is_vouched(config, tool))
 
 
 def _check_budget(
-    config: Config, tool: Subject, ticket: Ticket, calls: int, writes: bool
+    config: Config, tool: ToolFacts, ticket: Ticket, calls: int, writes: bool
 ) -> Refusal | None:
     left, limit, key = ticket.tightest_budget(config.code_execution, mcp=tool.is_mcp, writes=writes)
     if calls <= left:
@@ -143,7 +143,7 @@ def _check_budget(
     return _spent(tool, calls, left, limit, f"code_execution.{key}", f"{key}: {limit}")
 
 
-def check_caps(tool: Subject, ticket: Ticket, costs: Iterable[Cost]) -> Refusal | None:
+def check_caps(tool: ToolFacts, ticket: Ticket, costs: Iterable[Cost]) -> Refusal | None:
     """Whether these calls stay within the `max_calls` of each rule that they fit."""
     for rule, calls in Counter(rule for cost in costs for rule in cost.caps).items():
         limit, words = rule.max_calls or 0, f"grants.allow: {rule.words}"
@@ -152,30 +152,30 @@ def check_caps(tool: Subject, ticket: Ticket, costs: Iterable[Cost]) -> Refusal 
     return None
 
 
-def is_vouched(config: Config, tool: Subject) -> bool:
+def is_vouched(config: Config, tool: ToolFacts) -> bool:
     """Whether it is known to do nothing but read."""
-    return not any(layer.ungranted for layer, _ in _standings(config, tool))
+    return not any(layer.ungranted for layer, _ in _policies(config, tool))
 
 
-def always_asks(config: Config, tool: Subject) -> bool:
-    return any(layer.always_asks for layer, _ in _standings(config, tool))
+def always_asks(config: Config, tool: ToolFacts) -> bool:
+    return any(layer.always_asks for layer, _ in _policies(config, tool))
 
 
-def judges_batches(config: Config, tool: Subject) -> bool:
+def judges_batches(config: Config, tool: ToolFacts) -> bool:
     """Whether the calls of a `.map` must be known beforehand, to ask about or to count."""
     return any(
         layer.ask
         or (layer.asks_otherwise and all(rule.when for rule in layer.allow))
         or any(rule.max_calls is not None for rule in layer.allow)
-        for layer, _ in _standings(config, tool)
+        for layer, _ in _policies(config, tool)
     )
 
 
-def rules_in_words(config: Config, tool: Subject, schema: Schema) -> list[str]:
+def rules_in_words(config: Config, tool: ToolFacts, schema: Schema) -> list[str]:
     """Sentences on the rules that look at this tool's arguments, or count its calls."""
     lines, network = [], config.code_execution.sandbox.network
     takes_urls = network is not True and declares_a_url(schema)
-    for layer, _ in _standings(config, tool):
+    for layer, _ in _policies(config, tool):
         limited = [rule for rule in layer.allow if rule.when or rule.max_calls is not None]
         lines += [f"Refused: {rule.words}." for rule in layer.deny if rule.when]
         lines += [f"Needs the user's approval: {rule.words}." for rule in layer.ask if rule.when]
@@ -192,7 +192,11 @@ def rules_in_words(config: Config, tool: Subject, schema: Schema) -> list[str]:
 
 
 def _apply_rules(
-    layer: Standing, tool: Subject, call: Proposal, caps: list[Rule], network: NetworkAccess
+    layer: ToolPolicy,
+    tool: ToolFacts,
+    call: CallArguments,
+    caps: list[Rule],
+    network: NetworkAccess,
 ) -> Decision:
     """Checks 10, 11, 12 and 14 in one layer. Adds the rules that count this call to `caps`."""
     for rule in call.candidates(layer.deny):
@@ -237,12 +241,12 @@ def _apply_rules(
     return Decision(blocked("arguments_not_allowed", tool.name, f"{only}.", words), words)
 
 
-def _advice(call: Proposal, rules: Iterable[Rule]) -> str:
+def _advice(call: CallArguments, rules: Iterable[Rule]) -> str:
     doubts = dict.fromkeys(doubt for rule in rules for doubt in call.doubts(rule))
     return f" (to be judged, the call must spell out {' and '.join(doubts)})" if doubts else ""
 
 
-def _spent(tool: Subject, calls: int, left: int, limit: int, key: str, rule: str) -> Refusal:
+def _spent(tool: ToolFacts, calls: int, left: int, limit: int, key: str, rule: str) -> Refusal:
     message = f"Tool call limit reached ({limit}). Call to {tool.name!r} blocked"
     if calls > 1:
         message += f": the batch needs {calls} calls and {left} are left, so none was sent"
@@ -253,19 +257,19 @@ def _spent(tool: Subject, calls: int, left: int, limit: int, key: str, rule: str
 def _layers(config: Config) -> list[tuple[Config, str]]:
     """Each with what a refusal by it must add."""
     layers = [(config, "")]
-    for ceiling in config.ceilings:
-        layers.append((ceiling, f" {EXPLANATION}"))
-    for layer in config.layers:
+    for earlier in config.earlier_configs:
+        layers.append((earlier, f" {EXPLANATION}"))
+    for layer in config.session_policies:
         layers.append((layer, " That is this session's own policy."))
     return layers
 
 
-def _standings(config: Config, tool: Subject) -> list[tuple[Standing, str]]:
-    return [(standing_of(layer, tool), more) for layer, more in _layers(config)]
+def _policies(config: Config, tool: ToolFacts) -> list[tuple[ToolPolicy, str]]:
+    return [(policy_of(layer, tool), more) for layer, more in _layers(config)]
 
 
-def _first_refusal(standings: list[tuple[Standing, str]]) -> Refusal | None:
-    for layer, more in standings:
+def _first_refusal(policies: list[tuple[ToolPolicy, str]]) -> Refusal | None:
+    for layer, more in policies:
         if layer.refusal:
             return layer.refusal.adding(more)
     return None

@@ -30,7 +30,7 @@ class RuleList(tuple[Rule, ...]):
 
 
 @dataclass
-class Proposal:
+class CallArguments:
     """Exactly what would be sent. For one decision, since it keeps what it has looked up."""
 
     arguments: Any

@@ -7,7 +7,7 @@ from typing import Any
 
 from hermes_host.config.hosts import NetworkAccess, is_listed
 from hermes_host.config.rules import as_rule, read_entry
-from hermes_host.policy.matching import Proposal
+from hermes_host.policy.matching import CallArguments
 from hermes_host.policy.urls import Url
 from hermes_stubs.spec import ToolId
 from hermes_stubs.text import shorten
@@ -16,7 +16,7 @@ _MAX_NAMED = 20
 _MAX_HOST_LENGTH = 260
 
 
-def uncovered_urls(call: Proposal, network: NetworkAccess) -> list[Url]:
+def uncovered_urls(call: CallArguments, network: NetworkAccess) -> list[Url]:
     """Those that `sandbox.network` does not let a cell reach by itself."""
     if network is True:
         return []
@@ -41,7 +41,7 @@ def problem_in_words(urls: list[Url]) -> str:
     return f"it has a URL on {shown}{more}, which the user has not allowed"
 
 
-def cure_in_words(tool: ToolId, call: Proposal, urls: list[Url]) -> str:
+def cure_in_words(tool: ToolId, call: CallArguments, urls: list[Url]) -> str:
     """Sentences that give the entry of `grants.allow` with which this very call would pass."""
     if any(url.destination is None for url in urls):
         return (
@@ -57,7 +57,9 @@ def cure_in_words(tool: ToolId, call: Proposal, urls: list[Url]) -> str:
     )
 
 
-def _rule_for_these_hosts(selector: str, call: Proposal, urls: list[Url]) -> dict[str, Any] | None:
+def _rule_for_these_hosts(
+    selector: str, call: CallArguments, urls: list[Url]
+) -> dict[str, Any] | None:
     """None if `when` cannot say it, as for a URL that is a key or shares an array with words."""
     arguments = {url.argument for url in urls}
     # An array fits only if all its items do, so those on hosts that are allowed count too.

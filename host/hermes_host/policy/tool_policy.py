@@ -14,7 +14,7 @@ from hermes_stubs.spec import HOST, ToolId
 _NO_RULES = RuleList()
 
 
-class Subject(NamedTuple):
+class ToolFacts(NamedTuple):
     """What the gate knows of a listed tool."""
 
     id: ToolId
@@ -34,7 +34,7 @@ class Subject(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Standing:
+class ToolPolicy:
     refusal: Refusal | None
     """What every call meets."""
     ungranted: Refusal | None = None
@@ -55,16 +55,16 @@ class Standing:
 
 
 # A config never changes, so what it says of a tool is worked out once, however many rules it has.
-_known: dict[int, dict[Subject, Standing]] = {}
+_known: dict[int, dict[ToolFacts, ToolPolicy]] = {}
 
 
-def standing_of(config: Config, tool: Subject) -> Standing:
+def policy_of(config: Config, tool: ToolFacts) -> ToolPolicy:
     if (of_config := _known.get(id(config))) is None:
         of_config = _known[id(config)] = {}
         weakref.finalize(config, _known.pop, id(config))
-    if (standing := of_config.get(tool)) is None:
-        standing = of_config[tool] = _work_out(config, tool)
-    return standing
+    if (policy := of_config.get(tool)) is None:
+        policy = of_config[tool] = _work_out(config, tool)
+    return policy
 
 
 def check_server(config: Config, server: str, name: str) -> Refusal | None:
@@ -82,7 +82,7 @@ def check_server(config: Config, server: str, name: str) -> Refusal | None:
     return None
 
 
-def _work_out(config: Config, tool: Subject) -> Standing:
+def _work_out(config: Config, tool: ToolFacts) -> ToolPolicy:
     def chosen(entries: Iterable[str | Rule], test: Callable[..., bool]) -> RuleList:
         return RuleList(r for r in map(as_rule, entries) if test([r.tool], tool.id, tool.name))
 
@@ -110,17 +110,17 @@ def _work_out(config: Config, tool: Subject) -> Standing:
     asks_otherwise = (ungranted is not None or checks_urls) and grants.otherwise == "ask"
     if not refusal and not (allow or ask or asks_otherwise):
         refusal = ungranted
-    return Standing(refusal, ungranted, vouched_by, asks_otherwise, allow, ask, deny, checks_urls)
+    return ToolPolicy(refusal, ungranted, vouched_by, asks_otherwise, allow, ask, deny, checks_urls)
 
 
-def _vouching(patterns: tuple[str, ...], tool: Subject) -> str | None:
+def _vouching(patterns: tuple[str, ...], tool: ToolFacts) -> str | None:
     if tool.id.tool in patterns:
         return tool.id.tool
     globs = () if tool.is_marked_writing else patterns
     return next((glob for glob in globs if matches(glob, tool.id.tool)), None)
 
 
-def _ungranted(tool: Subject, trusted: bool) -> Refusal:
+def _ungranted(tool: ToolFacts, trusted: bool) -> Refusal:
     cure = (
         f"The user can allow it by adding {str(tool.id)!r} to code_execution.grants.allow, or to "
         "grants.ask to be asked first."
@@ -138,7 +138,7 @@ def _ungranted(tool: Subject, trusted: bool) -> Refusal:
     return blocked("untrusted", tool.name, why)
 
 
-def _check_exposure(config: Config, tool: Subject) -> Refusal | None:
+def _check_exposure(config: Config, tool: ToolFacts) -> Refusal | None:
     server = tool.id.server
     if refusal := check_server(config, server, tool.name):
         return refusal

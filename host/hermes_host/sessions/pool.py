@@ -21,10 +21,12 @@ MAX_NAME_LENGTH = 128
 class Pool:
     def __init__(self, context: HostContext) -> None:
         self._context = context
-        self._slots = Slots(lambda: context.settings().max_session_kernels, context.shared.crowding)
+        self._slots = Slots(
+            lambda: context.settings().max_session_kernels, context.shared.evictions
+        )
         # Apart, so that a run never evicts the session that an agent is working in.
         self._run_slots = Slots(
-            lambda: context.settings().max_session_kernels, context.shared.crowding
+            lambda: context.settings().max_session_kernels, context.shared.evictions
         )
         self._sessions: dict[str | None, dict[Session, bool]] = {}
         """By identity. True for those of runs."""

@@ -148,5 +148,5 @@ class Runner:
         if outcome.reply is not None and not kernel.is_alive:
             checkpoint.discard()  # Its result will not say that it is undone.
         self._router.tables.remember(cell)
-        await self._checks.planted.after_cell(cell, kernel.confinement)
+        await self._checks.protected_files.after_cell(cell, kernel.confinement)
         return self._checks.review(outcome, cell, kernel)

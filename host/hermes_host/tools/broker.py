@@ -12,7 +12,7 @@ from hermes_host.config.models import Config, ServerConfig
 from hermes_host.policy import gate
 from hermes_host.policy.budget import Cost, Spending, Ticket
 from hermes_host.policy.gate import Decision
-from hermes_host.policy.matching import Proposal
+from hermes_host.policy.matching import CallArguments
 from hermes_host.policy.refusal import Refusal
 from hermes_host.policy.urls import Url, find_urls
 from hermes_host.tasks import is_large_request, run_cpu_bound
@@ -169,13 +169,13 @@ class Broker:
         """
         try:
             entry, caller = await self._locate(caller, target, record)
-            config, subject, ticket = entry.config, entry.subject, caller.ticket
-            refusal = gate.check_tool(config, subject)
-            self._enforce(refusal or gate.check_budget(config, subject, ticket, calls), record)
+            config, facts, ticket = entry.config, entry.facts, caller.ticket
+            refusal = gate.check_tool(config, facts)
+            self._enforce(refusal or gate.check_budget(config, facts, ticket, calls), record)
         except ToolError as error:
             self._record_error(record, error)
             raise
-        return gate.judges_batches(config, subject)
+        return gate.judges_batches(config, facts)
 
     def note_refusal(self, refusal: WithheldTool) -> CallRecord:
         record = CallRecord(refusal.tool, *refusal.id)
@@ -195,16 +195,14 @@ class Broker:
         try:
             entry, caller = await self._locate(caller, target, record)
             ticket = caller.ticket
-            self._enforce(
-                gate.check_budget(entry.config, entry.subject, ticket, len(given)), record
-            )
+            self._enforce(gate.check_budget(entry.config, entry.facts, ticket, len(given)), record)
             calls = [entry.tool.rules.with_original_names(arguments) for arguments in given]
             costs = (self._decide(entry, ticket, arguments).cost for arguments in calls)
-            self._enforce(gate.check_caps(entry.subject, ticket, filter(None, costs)), record)
+            self._enforce(gate.check_caps(entry.facts, ticket, filter(None, costs)), record)
         except ToolError as error:
             self._record_error(record, error)
             raise
-        return caller.approvals.announce(Batch(entry.subject.id, dict(enumerate(calls)), stops))
+        return caller.approvals.announce(Batch(entry.facts.id, dict(enumerate(calls)), stops))
 
     async def why(self, target: Target, given: Any) -> Verdict:
         """Sends nothing and asks nobody. With None for `given`, no argument is required."""
@@ -224,7 +222,7 @@ class Broker:
         decision = self._decide(
             entry, Ticket(), arguments, change=change, has_schema=given is not None
         )
-        in_words = gate.rules_in_words(entry.config, entry.subject, entry.tool.spec.input_schema)
+        in_words = gate.rules_in_words(entry.config, entry.facts, entry.tool.spec.input_schema)
         rules = tuple(map(self._redact, in_words))
         rule = decision.rule and self._redact(decision.rule)
         if decision.asks_because:
@@ -267,11 +265,11 @@ class Broker:
             # A yes counts only on a listing that is newer than it.
             since = attempt.consent.given_at if attempt.consent else -math.inf
             entry, caller = await self._locate(attempt.caller, attempt.target, record, since)
-            attempt.target, ticket = entry.subject.id, caller.ticket
+            attempt.target, ticket = entry.facts.id, caller.ticket
             arguments = entry.tool.rules.with_original_names(attempt.given)
             # A question shows one diff, so each write of a file is a batch of its own.
             if attempt.place is not None and not entry.tool.writes_files:
-                attempt.item = caller.approvals.claim(attempt.place, entry.subject.id, arguments)
+                attempt.item = caller.approvals.claim(attempt.place, entry.facts.id, arguments)
                 attempt.place = None
             if attempt.checked is None or attempt.checked.tool is not entry.tool:
                 if is_large_request.get():
@@ -303,8 +301,8 @@ class Broker:
             assert decision.cost is not None
             record.may_write = decision.cost.may_write
             record.approval = attempt.consent.scope if attempt.consent else None
-            if attempt.turn is None and self._limits(entry.subject.id.server, ticket):
-                throttle = self._catalog.throttle(server := entry.subject.id.server)
+            if attempt.turn is None and self._limits(entry.facts.id.server, ticket):
+                throttle = self._catalog.throttle(server := entry.facts.id.server)
                 await throttle.take(partial(self._limits_now, server, ticket))
                 attempt.turn = throttle
             elif decision.cost.may_write and not is_recorded:
@@ -331,9 +329,9 @@ class Broker:
             found = self._decide(entry, caller.ticket, arguments, change=attempt.change)
             return found if found.asks_because else None
 
-        name, approvals = entry.subject.name, caller.approvals
+        name, approvals = entry.facts.name, caller.approvals
         attempt.item = attempt.item or Item(
-            Batch(entry.subject.id, {0: arguments}, change=attempt.change), 0
+            Batch(entry.facts.id, {0: arguments}, change=attempt.change), 0
         )
         try:
             if attempt.consent is not None:
@@ -366,7 +364,7 @@ class Broker:
         except ToolError:
             enforce(gate.check_ticket(ticket, record.name), record.name)
             raise
-        record.name, (record.server, record.tool) = entry.subject.name, entry.subject.id
+        record.name, (record.server, record.tool) = entry.facts.name, entry.facts.id
         return entry, caller
 
     def _decide(
@@ -380,20 +378,20 @@ class Broker:
         *,
         has_schema: bool = True,
     ) -> Decision:
-        tool, name = entry.tool, entry.subject.name
+        tool, name = entry.tool, entry.facts.name
 
         def problem_with(arguments: Any) -> str | None:
             problem = checked.problem if checked else has_schema and tool.rules.problem(arguments)
             return f"{problem}.\nSignature: {signature(tool.spec, name)}" if problem else None
 
         urls = checked.urls if checked else None
-        call = Proposal(
+        call = CallArguments(
             arguments, tool.spec.input_schema, self._real_path, urls, tool.has_url_formats
         )
         approved = consent is not None and consent.covers(entry)
         return gate.decide(
             entry.config,
-            entry.subject,
+            entry.facts,
             ticket,
             call,
             problem_with,
@@ -407,13 +405,13 @@ class Broker:
         if change is not None:
             return lambda _method, _params: change.apply(change)
         unused = [admission.entry]
-        name = admission.entry.subject.name
+        name = admission.entry.facts.name
 
         async def send(method: str, params: dict[str, Any]) -> Result:
             if unused:
                 entry = unused.pop()
             else:
-                entry = await self._catalog.locate(admission.entry.subject.id)
+                entry = await self._catalog.locate(admission.entry.facts.id)
                 # As if it had not been charged: it has paid already.
                 unpaid = replace(admission.ticket, spending=Spending())
                 enforce(self._decide(entry, unpaid, admission.arguments, consent).refusal, name)
@@ -451,7 +449,7 @@ def _needs_inspection(entry: Entry) -> bool:
     """
     if not entry.tool.writes_files:
         return False
-    refusal = gate.check_tool(entry.config, entry.subject)
+    refusal = gate.check_tool(entry.config, entry.facts)
     return refusal is None or refusal.reason == "not_read_only"
 
 

@@ -15,7 +15,7 @@ from hermes_host.config.scope import ScopedSource, SessionScope
 from hermes_host.config.source import ConfigView
 from hermes_host.errors import ConfigError
 from hermes_host.policy import gate
-from hermes_host.policy.tool_policy import Subject
+from hermes_host.policy.tool_policy import ToolFacts
 from hermes_host.processes.confined import ConfinedProcess
 from hermes_host.processes.reaper import Reaper
 from hermes_host.tasks import Tasks, run_cpu_bound
@@ -24,7 +24,7 @@ from hermes_host.tools.inventory import Inventory
 from hermes_host.tools.mcp.connect import connect
 from hermes_host.tools.observations import Observations
 from hermes_host.tools.refusals import enforce, error_for
-from hermes_host.tools.search.semantic import Likeness
+from hermes_host.tools.search.semantic import SemanticRanker
 from hermes_host.tools.servers.base import Connector, Endpoint
 from hermes_host.tools.servers.server import QUICK_TOOLS, Server
 from hermes_host.tools.servers.throttle import Throttle
@@ -43,7 +43,7 @@ class Entry:
     """A tool and the config, both current until the event loop next gets control."""
 
     config: Config
-    subject: Subject
+    facts: ToolFacts
     tool: Tool
     server: Server | None
 
@@ -65,7 +65,7 @@ class Catalog:
         self._functions: dict[str, Tool] = {}
         self._throttles: dict[str, Throttle] = defaultdict(Throttle)
         self._observations = Observations()
-        self.likeness = self._own_likeness = Likeness()
+        self.ranker = self._own_ranker = SemanticRanker()
         self._applied: Config | None = None
         self._inventory: Inventory | None = None
         self._closing = Tasks()
@@ -127,7 +127,7 @@ class Catalog:
             config = self._valid_config(target)
             if file_writes.is_named_by(target) and file_writes.NAME not in self.functions:
                 tool = file_writes.WRITE_FILE
-                return Entry(config, tool.subject(file_writes.NAME), tool, None)
+                return Entry(config, tool.facts(file_writes.NAME), tool, None)
             since = max(asked_at - config.code_execution.catalog_max_age, listed_after)
             if isinstance(target, ToolId) and (entry := self._listed(config, target, since)):
                 return entry
@@ -176,13 +176,13 @@ class Catalog:
             if server.started_at is None or (announced and not server.is_current(-math.inf)):
                 server.refresh()
         if self.source.last_valid.code_execution.search.model is not None:
-            self.likeness.begin(self.inventory())
+            self.ranker.begin(self.inventory())
 
     async def close(self) -> None:
         self._closed = True
         for name in list(self._own_servers):
             self._retire(name)
-        await self._own_likeness.close()
+        await self._own_ranker.close()
         await self._closing.wait()
 
     def _current(self) -> Config:
@@ -227,7 +227,7 @@ class Catalog:
         """The usual case, in which a stub names a tool of an exposed server's current listing."""
         server = self.servers.get(tool.server)
         if server and server.is_current(since) and tool in (inventory := self.inventory()).tools:
-            return Entry(config, inventory.subject(tool), inventory.tools[tool], server)
+            return Entry(config, inventory.facts(tool), inventory.tools[tool], server)
         return None
 
     def _servers_for(self, config: Config, target: Target) -> list[str]:
@@ -254,7 +254,7 @@ class Catalog:
             raise self._unknown(target, found)
         tool = found[0]
         server = None if tool.server == HOST else self.servers[tool.server]
-        return Entry(config, inventory.subject(tool), inventory.tools[tool], server)
+        return Entry(config, inventory.facts(tool), inventory.tools[tool], server)
 
     def _unknown(self, target: Target, rivals: list[ToolId]) -> ToolError:
         names, name = self.inventory().table.names, str(target)
@@ -298,7 +298,7 @@ class ScopedCatalog(Catalog):
         inherited: Any = parent.servers
         self.servers = ChainMap(self._own_servers, inherited)
         self.connect, self.wrap_function = parent.connect, parent.wrap_function
-        self.likeness = parent.likeness
+        self.ranker = parent.ranker
         self.has_private_results = False
         """Set if its calls may give what no other session's would, whatever its scope."""
         self._parent = parent

@@ -37,14 +37,14 @@ class Discovery:
     async def stub(self, target: Member | str) -> dict[str, str]:
         """What the kernel needs to make a tool's stub. By its stub name, only if not withheld."""
         entry = await self._locate(target)
-        subject = entry.subject
-        if isinstance(target, str) and (refusal := gate.check_tool(entry.config, subject)):
-            raise WithheldTool(refusal, subject)
+        facts = entry.facts
+        if isinstance(target, str) and (refusal := gate.check_tool(entry.config, facts)):
+            raise WithheldTool(refusal, facts)
         return {
-            "server": subject.id.server,
-            "tool": subject.id.tool,
-            "name": subject.name,
-            "source": stub_source(entry.tool.spec, subject.name),
+            "server": facts.id.server,
+            "tool": facts.id.tool,
+            "name": facts.name,
+            "source": stub_source(entry.tool.spec, facts.name),
         }
 
     async def describe(self, name: str) -> str:
@@ -62,9 +62,9 @@ class Discovery:
                 return f"{name}\nWithheld (not_exposed): {why}"
             raise ToolDenied(f"Cannot describe {name!r}: {why}", name, refusal.reason) from None
         spec = entry.tool.spec
-        text = signatures.describe(spec, entry.subject.name, self._catalog.observations.shape(spec))
+        text = signatures.describe(spec, entry.facts.name, self._catalog.observations.shape(spec))
         status = self._catalog.inventory().status(spec.id)
-        rules = gate.rules_in_words(entry.config, entry.subject, spec.input_schema)
+        rules = gate.rules_in_words(entry.config, entry.facts, spec.input_schema)
         return "\n".join([text + _withheld(status), *(rules if status.callable else [])])
 
     async def search(self, query: str, limit: int) -> list[dict[str, Any]]:
@@ -74,10 +74,10 @@ class Discovery:
         """
         inventory = await self._current("search_tools")
         unseen = self._unseen_servers()
-        likeness = await self._catalog.likeness.to(query, inventory, _VECTORS_SECONDS)
+        similarity = await self._catalog.ranker.to(query, inventory, _VECTORS_SECONDS)
 
         def rank() -> tuple[list[ToolStatus], list[str]]:
-            return inventory.finder.search(query, likeness), inventory.finder.unmatched(query)
+            return inventory.finder.search(query, similarity), inventory.finder.unmatched(query)
 
         is_quick = len(inventory.tools) <= QUICK_TOOLS
         found, unmatched = rank() if is_quick else await run_cpu_bound(rank)
@@ -103,7 +103,7 @@ class Discovery:
 
     async def wait_for_vectors(self) -> None:
         """However long that takes, for a host that ends after one search."""
-        await self._catalog.likeness.ready(await self._settled())
+        await self._catalog.ranker.ready(await self._settled())
 
     async def specs(self) -> dict[str, ToolSpec]:
         """The callable tools by stub name, however long their servers take. Raises ConfigError."""
@@ -183,7 +183,7 @@ class Discovery:
         return [
             *([*config.notes, *self._catalog.inventory().notes] if on_config else []),
             *(f"The server {server.name!r} is unavailable: {server.failure}." for server in failed),
-            *filter(None, [self._catalog.likeness.problem(self._catalog.inventory())]),
+            *filter(None, [self._catalog.ranker.problem(self._catalog.inventory())]),
         ]
 
     async def _locate(self, target: Target) -> Entry:

@@ -10,7 +10,7 @@ from hermes_host.config.models import CodeExecution, Config
 from hermes_host.config.rules import Rule, as_rule, matches, may_select_from, restricts, selects
 from hermes_host.policy import gate
 from hermes_host.policy.budget import Ticket
-from hermes_host.policy.tool_policy import Subject, standing_of
+from hermes_host.policy.tool_policy import ToolFacts, policy_of
 from hermes_host.policy.urls import declares_a_url
 from hermes_host.tools import file_writes
 from hermes_host.tools.records import ToolStatus
@@ -31,9 +31,9 @@ class Finder:
             Document(row.name, row.server, row.tool or "", row.description) for row in self._rows
         )
 
-    def search(self, query: str, likeness: Mapping[Any, float] | None = None) -> list[ToolStatus]:
-        """The rows that match, the best first. `likeness` is a model's, by server and tool."""
-        scores = [likeness[row.server, row.tool] for row in self._rows] if likeness else ()
+    def search(self, query: str, similarity: Mapping[Any, float] | None = None) -> list[ToolStatus]:
+        """The rows that match, the best first. `similarity` is a model's, by server and tool."""
+        scores = [similarity[row.server, row.tool] for row in self._rows] if similarity else ()
         return [self._rows[position] for position in self._index.search(query, scores)]
 
     def unmatched(self, query: str) -> list[str]:
@@ -71,8 +71,8 @@ class Inventory:
         self._listed = {server for server, tools in listings.items() if tools is not None}
         self.table = NameTable(self.tools, unlisted=listings.keys() - self._listed)
 
-    def subject(self, tool: ToolId) -> Subject:
-        return self._selectable[tool].subject(self.table.names.get(tool, tool.tool))
+    def facts(self, tool: ToolId) -> ToolFacts:
+        return self._selectable[tool].facts(self.table.names.get(tool, tool.tool))
 
     @cached_property
     def statuses(self) -> dict[ToolId, ToolStatus]:
@@ -93,18 +93,18 @@ class Inventory:
         return Finder(self.statuses.values())
 
     def status(self, tool: ToolId) -> ToolStatus:
-        subject = self.subject(tool)
-        refusal = gate.check_tool(self.config, subject) or gate.check_budget(
-            self.config, subject, Ticket(token="")
+        facts = self.facts(tool)
+        refusal = gate.check_tool(self.config, facts) or gate.check_budget(
+            self.config, facts, Ticket(token="")
         )
         return ToolStatus(
-            subject.name,
+            facts.name,
             *tool,
             callable=refusal is None,
             reason=refusal.reason if refusal else None,
             detail=refusal.why if refusal else None,
             description=self._selectable[tool].spec.description,
-            needs_approval=not refusal and gate.always_asks(self.config, subject),
+            needs_approval=not refusal and gate.always_asks(self.config, facts),
         )
 
     @cached_property
@@ -120,7 +120,7 @@ class Inventory:
                 continue
             selected: dict[Rule, list[ToolId]] = defaultdict(list)
             for tool in self._selectable:
-                for rule in getattr(standing_of(self.config, self.subject(tool)), key):
+                for rule in getattr(policy_of(self.config, self.facts(tool)), key):
                     selected[rule].append(tool)
             for rule, tools in selected.items():
                 place = f"code_execution.grants.{key}: the rule for {rule.tool!r}"
@@ -137,7 +137,7 @@ class Inventory:
         # For a read, an `allow` rule on a URL lets that host be reached.
         is_filter = is_filter and "http" not in rule.scope.lower()
         is_filter = is_filter and not any(map(declares_a_url, schemas))
-        if is_filter and all(gate.is_vouched(self.config, self.subject(tool)) for tool in tools):
+        if is_filter and all(gate.is_vouched(self.config, self.facts(tool)) for tool in tools):
             yield "limits nothing, as reads need no grant. Use deny, with not."
 
     def _idle_selectors(self, settings: CodeExecution) -> Iterator[tuple[str, str]]:
@@ -159,7 +159,7 @@ class Inventory:
     def _idle_entries(self) -> Iterator[tuple[str, str]]:
         hosts = list(self._idle_selectors(self.config.code_execution))
         yield from ((f"code_execution.{key}", selector) for key, selector in hosts)
-        for layer in self.config.layers:
+        for layer in self.config.session_policies:
             own = (each for each in self._idle_selectors(layer.code_execution) if each not in hosts)
             yield from ((f"policy.{key}", selector) for key, selector in own)
         for server in sorted(self._listed - {HOST}):

@@ -1,7 +1,7 @@
 """Turns the gate's refusals into the exceptions that a cell sees."""
 
 from hermes_host.policy.refusal import Refusal
-from hermes_host.policy.tool_policy import Subject
+from hermes_host.policy.tool_policy import ToolFacts
 from hermes_kernel.errors import BudgetExceeded, InvalidArguments, ToolDenied, ToolError
 
 
@@ -16,9 +16,9 @@ class GateRefusal(ToolDenied):
 class WithheldTool(GateRefusal):
     """Met by a cell that looks a tool up by its stub name."""
 
-    def __init__(self, refusal: Refusal, subject: Subject) -> None:
-        super().__init__(refusal, subject.name)
-        self.id, self.rule = subject.id, refusal.rule
+    def __init__(self, refusal: Refusal, facts: ToolFacts) -> None:
+        super().__init__(refusal, facts.name)
+        self.id, self.rule = facts.id, refusal.rule
 
 
 def error_for(refusal: Refusal, name: str) -> ToolError:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from hermes_host.policy.tool_policy import Subject
+from hermes_host.policy.tool_policy import ToolFacts
 from hermes_host.policy.urls import has_url_formats
 from hermes_host.tools.arguments import ArgumentRules
 from hermes_stubs.spec import ToolSpec
@@ -62,10 +62,10 @@ class Tool:
     writes_files: bool = False
     """Whether it is the host's own `host/write_file`."""
 
-    def subject(self, name: str) -> Subject:
+    def facts(self, name: str) -> ToolFacts:
         """What the gate knows of it, under this stub name."""
         hints = self.read_only, self.is_marked_writing, self.needs_task, self.is_closed_world
-        return Subject(self.spec.id, name, *hints, self.writes_files)
+        return ToolFacts(self.spec.id, name, *hints, self.writes_files)
 
     @cached_property
     def has_url_formats(self) -> bool:

@@ -19,7 +19,12 @@ from hermes_kernel.execution.interrupts import Interrupts, interruptible
 from hermes_kernel.ipython import shell
 from hermes_kernel.ipython.streams import Streams, are_usable
 from hermes_kernel.out_folder import keep_out_of_git
-from hermes_kernel.state.inspection import EditedModules, TempFiles, installed_packages, survey
+from hermes_kernel.state.inspection import (
+    EditedModules,
+    TempFiles,
+    inspect_namespace,
+    installed_packages,
+)
 
 if TYPE_CHECKING:
     from hermes_kernel.codec.exchange import ValueExchange
@@ -42,7 +47,7 @@ class HermesKernel(IPythonKernel):
         self._interrupts = Interrupts()
         self._interrupts.listen()
         self._streams = Streams(lambda: self._interrupts.running_ticket)
-        self._survey: dict[str, Any] | None = None
+        self._inspection: dict[str, Any] | None = None
         self._first_path = [*sys.path, os.getcwd()]
         self.edited_modules = EditedModules(os.getcwd())
         self.temp_files = TempFiles()
@@ -98,8 +103,8 @@ class HermesKernel(IPythonKernel):
 
     def _news(self) -> dict[str, Any]:
         keep_out_of_git()
-        before, self._survey = self._survey, survey(self.shell)
-        changed = {} if self._survey == before else {"hermes_survey": self._survey}
+        before, self._inspection = self._inspection, inspect_namespace(self.shell)
+        changed = {} if self._inspection == before else {"hermes_inspection": self._inspection}
         temp_files = self.temp_files.new()
         return {"hermes_failures": list(failures.notes), "hermes_temp_files": temp_files, **changed}
 

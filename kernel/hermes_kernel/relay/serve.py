@@ -99,10 +99,10 @@ class Relay:
     async def _check_the_sandbox(self, number: int) -> None:
         self._outlet.send(Kind.CHECK, number, os.fsencode(await self._changed_path() or ""))
 
-    def _start_kernel(self, order: dict[str, Any]) -> None:
+    def _start_kernel(self, launch_settings: dict[str, Any]) -> None:
         try:
-            endpoints = {name: self._listen(name) for name in order["channels"]}
-            self._kernel = self._start(order, endpoints, self._send_output)
+            endpoints = {name: self._listen(name) for name in launch_settings["channels"]}
+            self._kernel = self._start(launch_settings, endpoints, self._send_output)
         except (OSError, ValueError) as error:
             self._send_output(2, str(error).encode(errors="replace"))
             self._send_exit(1)

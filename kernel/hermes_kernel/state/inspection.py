@@ -20,10 +20,10 @@ MAX_NAMES = 20_000
 _SCALARS = frozenset(map(id, (str, bytes, int, float, bool, type(None))))
 
 
-def survey(shell: Any) -> dict[str, Any]:
+def inspect_namespace(shell: Any) -> dict[str, Any]:
     """`names` maps each to its kind. `altered` says that code may not mean what it seems to."""
     try:
-        return _survey(shell)
+        return _inspect_namespace(shell)
     except Exception:  # A cell can break anything here, and must still get its reply.
         return {"names": {}, "altered": True}
 
@@ -33,7 +33,7 @@ def installed_packages() -> list[str]:
     return [name for name in ("matplotlib", "numpy", "pandas") if PathFinder.find_spec(name)]
 
 
-def _survey(shell: Any) -> dict[str, Any]:
+def _inspect_namespace(shell: Any) -> dict[str, Any]:
     variables, hidden = dict(shell.user_ns), shell.user_ns_hidden
     names = {
         name: _kind(value)

@@ -38,6 +38,8 @@ def launcher(request, rig):
     elif request.param == "command":
         rig.configure(launcher=remote_machines.COMMAND)
     elif request.param != "local":
-        far_side = request.getfixturevalue({"ssh": "sshd", "container": "podman"}[request.param])
-        rig.configure(launcher=far_side.launcher)
+        remote_machine = request.getfixturevalue(
+            {"ssh": "sshd", "container": "podman"}[request.param]
+        )
+        rig.configure(launcher=remote_machine.launcher)
     return request.param

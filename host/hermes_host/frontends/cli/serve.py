@@ -13,7 +13,7 @@ from hermes_host.frontends.operations.table import OPERATIONS
 
 if TYPE_CHECKING:
     from hermes_host import Host
-    from hermes_host.frontends.mcp.description import ClientOffer
+    from hermes_host.frontends.mcp.description import ServerDescription
 
 # For named sessions to be saved, once a client has killed the process that it started.
 _CLOSING_SECONDS = 30
@@ -78,7 +78,7 @@ def command(
         raise cli_common.BadUsage("This server is hermes-kernel itself, so it is skipped.")
 
     async def work(host: "Host") -> int:
-        from hermes_host.frontends.mcp.description import ClientOffer
+        from hermes_host.frontends.mcp.description import ServerDescription
         from hermes_host.frontends.mcp.stdio import serve_stdio
         from hermes_host.tools.mcp.connect import import_in_a_thread
 
@@ -89,14 +89,14 @@ def command(
             gc.freeze()
             gc.enable()
 
-        offer = ClientOffer(
+        description = ServerDescription(
             host, offered, client=client, yield_after=yield_after, over_http=bool(http)
         )
         if address is not None:
             await start()
-            await _serve_http(host, *address, offer, allow_host)
+            await _serve_http(host, *address, description, allow_host)
         elif is_closing is not None:
-            await serve_stdio(host, offer, start)
+            await serve_stdio(host, description, start)
             is_closing.set()
         return 0
 
@@ -104,7 +104,11 @@ def command(
 
 
 async def _serve_http(
-    host: "Host", name: str, port: int, offer: "ClientOffer", more_names: tuple[str, ...]
+    host: "Host",
+    name: str,
+    port: int,
+    description: "ServerDescription",
+    more_names: tuple[str, ...],
 ) -> None:
     from hermes_host.config.hosts import is_loopback
     from hermes_host.frontends.http import app, server
@@ -117,7 +121,7 @@ async def _serve_http(
         click.echo(f"Serving on {url} with the token in {place}", err=True)
         if not is_loopback(name):
             cli_common.warn("HTTP carries the token in the clear. Put a TLS proxy in front.")
-        await app.serve_http(host, listener, token, offer, (name, *more_names), approver)
+        await app.serve_http(host, listener, token, description, (name, *more_names), approver)
 
 
 def _address(text: str) -> tuple[str, int]:

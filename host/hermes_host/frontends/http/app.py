@@ -21,7 +21,7 @@ from hermes_host.frontends.http.guard import APPROVALS, MAX_BODY_BYTES, Guard
 from hermes_host.frontends.http.guests import Guests
 from hermes_host.frontends.http.server import serve
 from hermes_host.frontends.http.streaming import EventStream, wanted_stream
-from hermes_host.frontends.mcp.description import ClientOffer
+from hermes_host.frontends.mcp.description import ServerDescription
 from hermes_host.frontends.mcp.server import McpFrontend
 from hermes_host.frontends.operations.directory import Handles
 from hermes_host.frontends.operations.handlers import Handlers
@@ -39,13 +39,13 @@ async def serve_http(
     host: HostView,
     listener: socket.socket,
     token: str,
-    offer: ClientOffer,
+    description: ServerDescription,
     names: Collection[str],
     approver: str | None = None,
 ) -> None:
-    """Until it is cancelled. `offer` is for MCP, and `names` may be in a Host header."""
+    """Until it is cancelled. `description` is for MCP, and `names` may be in a Host header."""
     host.context.redactor.learn([token, approver])
-    api, address = Api(host, offer), listener.getsockname()[0]
+    api, address = Api(host, description), listener.getsockname()[0]
     routes = [*api.routes(OPERATIONS.values()), *_approval_routes(host.context.shared.approvals)]
     guard = partial(Guard, token=token, address=address, more_names=names, approver_token=approver)
     async with aclosing(api):
@@ -55,9 +55,9 @@ async def serve_http(
 class Api:
     """MCP and the operations, for one party. Its sessions and cells are known to no other."""
 
-    def __init__(self, host: HostView, offer: ClientOffer) -> None:
+    def __init__(self, host: HostView, description: ServerDescription) -> None:
         self.sessions, self.guests = Handles(host), Guests(host.context)
-        self._host, self._offer = host, offer
+        self._host, self._description = host, description
         self._handlers = Handlers(host, self.sessions)
         self._mcp: asyncio.Future[ASGIApp] | None = None
         self._tasks = Tasks()
@@ -91,7 +91,7 @@ class Api:
         await (await asyncio.shield(self._mcp))(scope, receive_again, send)
 
     async def _run_mcp(self, started: asyncio.Future[ASGIApp]) -> None:
-        frontend = McpFrontend(self._host, self._handlers, self._offer)
+        frontend = McpFrontend(self._host, self._handlers, self._description)
         manager = StreamableHTTPSessionManager(
             frontend.server, max_request_body_size=MAX_BODY_BYTES
         )

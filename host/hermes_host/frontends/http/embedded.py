@@ -18,7 +18,7 @@ from hermes_host.errors import HostError, SessionError
 from hermes_host.frontends.http.app import Api
 from hermes_host.frontends.http.guard import refusal
 from hermes_host.frontends.http.server import application
-from hermes_host.frontends.mcp.description import ClientOffer, check_offer
+from hermes_host.frontends.mcp.description import ServerDescription, check_tools_and_client
 from hermes_host.frontends.operations.directory import HANDLE_SECONDS
 from hermes_host.frontends.operations.table import OPERATIONS
 from hermes_host.host_view import HostView
@@ -68,7 +68,7 @@ class User:
     def __init__(self, host: HostView, login: Login, tools: Collection[str]) -> None:
         self._context = host.context.for_session(new_scope(login.identity, login.workspace))
         view = host.view_for(self._context)
-        self._api = Api(view, ClientOffer(view, tools, over_http=True))
+        self._api = Api(view, ServerDescription(view, tools, over_http=True))
         offered = (each for name, each in OPERATIONS.items() if name not in HOSTS_OWN)
         self._app = application(self._api.routes(offered))
         self._host = host
@@ -167,7 +167,7 @@ class EmbeddedApp:
         origins: Collection[str],
     ) -> None:
         """`lifespan` keeps the host running, for an app that is served alone."""
-        check_offer(tools)
+        check_tools_and_client(tools)
         if unfit := [name for name in HOSTS_OWN if name in tools]:
             raise HostError(f"tools: {unfit[0]} is for the whole host, so no user may have it.")
         if not callable(authenticate):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from hermes_host.cells.request import ANY_SIZE, Room
+from hermes_host.cells.request import ANY_SIZE, ReplyLimit
 from hermes_host.errors import HostError
 from hermes_host.frontends.operations.requester import Json
 from hermes_host.frontends.operations.table import OPERATIONS
@@ -35,7 +35,7 @@ class Profile:
     listing_seconds: float = 2.0
     """How long the first `tools/list` waits for servers."""
     yield_after: float | None = None
-    room: Room = ANY_SIZE
+    reply_limit: ReplyLimit = ANY_SIZE
     is_plain: bool = True
     """Whether a reply is plain text, with no `structuredContent`."""
     meta: dict[str, Any] = field(default_factory=dict)
@@ -48,10 +48,10 @@ class Profile:
 
 _CLAUDE_META = {"anthropic/alwaysLoad": True, "anthropic/maxResultSizeChars": 50_000}
 PROFILES = {
-    "claude-code": Profile("claude-code", 0, 50, Room(49_000), meta=_CLAUDE_META),
-    "codex": Profile("codex-mcp-client", 0, 25, Room(11_000)),
-    "opencode": Profile("opencode", 2, 50, Room(49_000, lines=1950), kills_kernels=True),
-    "gemini": Profile("gemini-cli-mcp-client", 2, 50, Room(25_000), parses_text=True),
+    "claude-code": Profile("claude-code", 0, 50, ReplyLimit(49_000), meta=_CLAUDE_META),
+    "codex": Profile("codex-mcp-client", 0, 25, ReplyLimit(11_000)),
+    "opencode": Profile("opencode", 2, 50, ReplyLimit(49_000, lines=1950), kills_kernels=True),
+    "gemini": Profile("gemini-cli-mcp-client", 2, 50, ReplyLimit(25_000), parses_text=True),
     "generic": Profile(is_plain=False),
 }
 
@@ -64,14 +64,14 @@ def profile_named_by(client_name: str | None) -> Profile:
 # What a client is told of the server and its tools, as JSON. It needs no SDK and no server.
 
 
-def check_offer(tools: Collection[str], client: str | None = None) -> None:
+def check_tools_and_client(tools: Collection[str], client: str | None = None) -> None:
     if isinstance(tools, str) or {*tools} - OPERATIONS.keys():
         raise HostError(f"tools must be a list with some of {', '.join(OPERATIONS)}.")
     if client is not None and client not in PROFILES:
         raise HostError(f"client must be one of {', '.join(PROFILES)}.")
 
 
-class ClientOffer:
+class ServerDescription:
     def __init__(
         self,
         host: HostView,
@@ -82,7 +82,7 @@ class ClientOffer:
         over_http: bool = False,
     ) -> None:
         """`tools` are names of operations. `client` names the profile for every client."""
-        check_offer(tools, client)
+        check_tools_and_client(tools, client)
         self.tools = [name for name in OPERATIONS if name in tools]
         self.answered_early: set[object] = set()
         """The ids of the listings that were given before the SDK could be asked."""
@@ -151,7 +151,7 @@ class ClientOffer:
         limits = self._discovery.limits()
         limits = replace(
             limits,
-            max_output_bytes=min(limits.max_output_bytes, profile.room.for_output.bytes),
+            max_output_bytes=min(limits.max_output_bytes, profile.reply_limit.for_output.bytes),
             keeps_sessions=limits.keeps_sessions and not self._over_http,
         )
         return self._discovery.tool_description(limits, self._inventory())

@@ -9,7 +9,7 @@ from collections.abc import Awaitable
 from importlib.metadata import version
 from typing import Any
 
-from hermes_host.frontends.mcp.description import ClientOffer
+from hermes_host.frontends.mcp.description import ServerDescription
 from hermes_host.frontends.operations.requester import Json
 
 NAME = "hermes-kernel"
@@ -21,9 +21,9 @@ _ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 
 
 class Opening:
-    def __init__(self, offer: ClientOffer) -> None:
+    def __init__(self, description: ServerDescription) -> None:
         self.is_over = False
-        self._offer = offer
+        self._description = description
         self._is_stateless: bool | None = None
         self._client: str | None = None
         self._server_info = {"name": NAME, "version": version(NAME)}
@@ -35,7 +35,7 @@ class Opening:
                 params = message.get("params") or {}
                 if not self.is_over and type(id) is not bool and self._knows(method, params):
                     if method == "tools/list":
-                        self._offer.answered_early.add(id)
+                        self._description.answered_early.add(id)
                     key = (method == "subscriptions/listen", id)
                     return key, self._message(id, method, params)
             case {"method": str()} if "id" not in message:
@@ -86,12 +86,14 @@ class Opening:
 
     async def _result(self, method: str, params: Json) -> Json:
         if method == "tools/list":
-            return {"tools": await self._offer.listing(self._offer.profile(self._client))}
+            return {
+                "tools": await self._description.listing(self._description.profile(self._client))
+            }
         if method in ("ping", "resources/list"):
             return {} if method == "ping" else {"resources": []}
         resources = dict.fromkeys(("listChanged", "subscribe"), self._is_stateless)
         result: Json = {"capabilities": {"resources": resources, "tools": {"listChanged": True}}}
-        if instructions := self._offer.instructions():
+        if instructions := self._description.instructions():
             result["instructions"] = instructions
         if self._is_stateless:
             return result | {"supportedVersions": [STATELESS_VERSION]}

@@ -22,7 +22,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS, is_version_at_least
 from hermes_host.cells.request import Origin
 from hermes_host.cells.result import CellResult, KernelState, plain_text, to_json
 from hermes_host.errors import HostError
-from hermes_host.frontends.mcp.description import ClientOffer, Profile
+from hermes_host.frontends.mcp.description import Profile, ServerDescription
 from hermes_host.frontends.mcp.elicitation import Elicitation
 from hermes_host.frontends.mcp.opening import NAME
 from hermes_host.frontends.operations.directory import Names
@@ -43,9 +43,9 @@ _MAX_LEGACY_CLIENTS = 256
 Context = ServerRequestContext[Any, Any]
 
 
-async def serve_lines(host: HostView, offer: ClientOffer, lines: Any) -> None:
+async def serve_lines(host: HostView, description: ServerDescription, lines: Any) -> None:
     """Serve one client. `lines` is its stdin and its stdout."""
-    frontend = McpFrontend(host, Handlers(host, Names(host)), offer)
+    frontend = McpFrontend(host, Handlers(host, Names(host)), description)
     options = frontend.server.create_initialization_options()
     async with meanwhile(frontend.announce_changes()), stdio_server(lines, lines) as streams:
         await frontend.server.run(streams[0], streams[1], options)
@@ -58,18 +58,18 @@ class _Server(Server[Any]):
 
 
 class McpFrontend:
-    def __init__(self, host: HostView, handlers: Handlers, offer: ClientOffer) -> None:
-        self._tools = tools = offer.tools
+    def __init__(self, host: HostView, handlers: Handlers, description: ServerDescription) -> None:
+        self._tools = tools = description.tools
         self._host = host
         self._handlers = handlers
-        self._offer = offer
+        self._description = description
         self._elicitation = Elicitation()
         self._bus = InMemorySubscriptionBus()
         self._legacy_clients: dict[str | None, ServerSession] = {}
         self.server: Server[Any] = _Server(
             NAME,
             version=version(NAME),
-            instructions=offer.instructions(),
+            instructions=description.instructions(),
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
             on_list_resources=_list_resources,
@@ -81,9 +81,9 @@ class McpFrontend:
 
     async def announce_changes(self) -> None:
         while True:
-            await self._offer.store_listings()
+            await self._description.store_listings()
             await asyncio.sleep(_ANNOUNCE_SECONDS)
-            if self._offer.has_changed():
+            if self._description.has_changed():
                 # Each protocol era hears of a change in its own way.
                 await self._bus.publish(ToolsListChanged())
                 for client in list(self._legacy_clients.values()):
@@ -97,11 +97,11 @@ class McpFrontend:
             self._legacy_clients[key] = context.session
             if len(self._legacy_clients) > _MAX_LEGACY_CLIENTS:
                 del self._legacy_clients[next(iter(self._legacy_clients))]
-        if context.request_id in self._offer.answered_early:
-            self._offer.answered_early.remove(context.request_id)
+        if context.request_id in self._description.answered_early:
+            self._description.answered_early.remove(context.request_id)
             return mcp_types.ListToolsResult(tools=[])
-        tools = await self._offer.listing(self._offer.profile(_client_name(context)))
-        await self._offer.store_listings()
+        tools = await self._description.listing(self._description.profile(_client_name(context)))
+        await self._description.store_listings()
         return mcp_types.ListToolsResult(tools=[*map(mcp_types.Tool.model_validate, tools)])
 
     async def _call_tool(
@@ -113,14 +113,14 @@ class McpFrontend:
                 message = f"There is no tool {params.name!r}, only {', '.join(self._tools)}."
             raise MCPError(mcp_types.INVALID_PARAMS, message)
         progress, client = _Progress(context), _client_name(context)
-        profile, arguments = self._offer.profile(client), params.arguments or {}
+        profile, arguments = self._description.profile(client), params.arguments or {}
 
         async def start(approve: Approver | None) -> Reply:
             requester = Requester(
                 Origin("mcp", client),
                 approve,
                 progress.tell if progress.is_wanted else None,
-                room=profile.room,
+                reply_limit=profile.reply_limit,
                 yield_after=profile.yield_after,
                 asks_between_requests=context.protocol_version in MODERN_PROTOCOL_VERSIONS,
                 kills_kernels=profile.kills_kernels,
@@ -137,7 +137,7 @@ class McpFrontend:
             outcome = await self._rejected(str(error))
         if not isinstance(outcome, Reply):
             return outcome
-        await self._offer.store_listings()  # A short run may end before the next look.
+        await self._description.store_listings()  # A short run may end before the next look.
         return await as_result(outcome, profile, context.protocol_version, arguments.get("session"))
 
     async def _rejected(self, why: str) -> Reply:
@@ -222,7 +222,7 @@ async def as_result(
     data, result = reply.data, reply.result
     if profile.is_plain and result is not None:
         is_new = result.session not in (None, session_given)
-        text = plain_text(result, profile.room, names_session=is_new)
+        text = plain_text(result, profile.reply_limit, names_session=is_new)
     else:
         text = data["text"] if data.keys() == {"text"} else to_json(data)
     blocks: list[mcp_types.ContentBlock] = [mcp_types.TextContent(text=text)]

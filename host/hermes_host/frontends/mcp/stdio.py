@@ -7,7 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
-from hermes_host.frontends.mcp.description import ClientOffer
+from hermes_host.frontends.mcp.description import ServerDescription
 from hermes_host.frontends.mcp.opening import Opening, key_of
 from hermes_host.frontends.operations.requester import Json
 from hermes_host.host_view import HostView
@@ -18,10 +18,10 @@ _FIRST_LINE_SECONDS = 0.02
 
 
 async def serve_stdio(
-    host: HostView, offer: ClientOffer, start: Callable[[], Awaitable[None]] | None
+    host: HostView, description: ServerDescription, start: Callable[[], Awaitable[None]] | None
 ) -> None:
     """Until the client closes stdin. `start` starts the host, if that is still to do."""
-    lines = _Lines(opening := Opening(offer))
+    lines = _Lines(opening := Opening(description))
     try:
         await first_of(lines.first_answer, timeout=_FIRST_LINE_SECONDS)
         if start is not None:
@@ -30,7 +30,7 @@ async def serve_stdio(
         from hermes_host.frontends.mcp.server import serve_lines
 
         opening.is_over = True
-        await serve_lines(host, offer, lines)
+        await serve_lines(host, description, lines)
     finally:
         await lines.early_answers.cancel()
 

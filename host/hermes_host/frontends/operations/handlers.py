@@ -82,7 +82,7 @@ class Handlers:
             raise HostError("Bad arguments: code is required.")
         options |= {"approve": requester.approve, "origin": requester.origin}
         options["may_be_killed"] = requester.kills_kernels and session is not None
-        (wanted := CellRequest(code, room=requester.room, **options)).validate()
+        (wanted := CellRequest(code, reply_limit=requester.reply_limit, **options)).validate()
         key, found = await self._sessions.for_cell(session)
         if requester.yield_after is not None:
             return await self._parked.run(found, key, wanted, requester)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from hermes_host.cells.request import ANY_SIZE, Origin, Room
+from hermes_host.cells.request import ANY_SIZE, Origin, ReplyLimit
 from hermes_host.tools.approvals.requests import Approver
 
 Json = dict[str, Any]
@@ -17,7 +17,7 @@ class Requester:
     on_event: Callable[[Json], Awaitable[None]] | None = None
     is_user: bool = False
     """The person at this machine, who may see what cells and agents may not."""
-    room: Room = ANY_SIZE
+    reply_limit: ReplyLimit = ANY_SIZE
     yield_after: float | None = None
     """Seconds after which a cell that has not ended is parked."""
     asks_between_requests: bool = False

@@ -13,7 +13,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from hermes_host.errors import HostError
 from hermes_host.tasks import invoke
 from hermes_host.tools.functions import Signature
-from hermes_host.tools.servers.base import Link, NoAnswer, Offer, OnProgress
+from hermes_host.tools.servers.base import NoAnswer, OnProgress, RawListing, ServerConnection
 from hermes_host.tools.servers.listing import read_tools
 from hermes_host.tools.tool import Result
 from hermes_kernel.errors import ToolUnavailable
@@ -105,10 +105,10 @@ class Fakes:
         self.changes += 1
 
 
-class FakingLink:
+class FakingConnection:
     """Lays a server's fakes over what is beneath: the real server, a recording, or nothing."""
 
-    def __init__(self, fakes: Fakes, beneath: Link) -> None:
+    def __init__(self, fakes: Fakes, beneath: ServerConnection) -> None:
         self._fakes = fakes
         self._beneath = beneath
         self._real: dict[str, dict[str, Any]] = {}
@@ -124,13 +124,13 @@ class FakingLink:
     async def opened(self) -> None:
         await self._beneath.opened()
 
-    async def offer(self) -> Offer:
-        offer = await self._beneath.offer()
-        named = [e for e in offer.tools if isinstance(e, dict) and isinstance(e.get("name"), str)]
+    async def raw_listing(self) -> RawListing:
+        raw = await self._beneath.raw_listing()
+        named = [e for e in raw.tools if isinstance(e, dict) and isinstance(e.get("name"), str)]
         self._real, fakes = {entry["name"]: entry for entry in named}, self._fakes.tools
         tools = [entry for entry in named if entry["name"] not in fakes]
         tools += [fake.entry(tool, self._real.get(tool)) for tool, fake in fakes.items()]
-        return replace(offer, tools=tools)
+        return replace(raw, tools=tools)
 
     async def request(self, method: str, params: dict[str, Any], on_progress: OnProgress) -> Result:
         fake = self._fakes.tools.get(params["name"]) if method == "tools/call" else None
@@ -159,8 +159,8 @@ class NoServer:
     async def opened(self) -> None:
         pass
 
-    async def offer(self) -> Offer:
-        return Offer([])
+    async def raw_listing(self) -> RawListing:
+        return RawListing([])
 
     async def request(self, method: str, params: dict[str, Any], on_progress: OnProgress) -> Result:
         raise NoAnswer("no longer has that fake", may_have_run=False)

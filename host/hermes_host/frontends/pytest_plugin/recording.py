@@ -24,11 +24,11 @@ from hermes_host.frontends.pytest_plugin.recording_file import (
 from hermes_host.frontends.pytest_plugin.report import FailureReport
 from hermes_host.tools.servers.base import (
     BadAnswer,
-    Link,
     NoAnswer,
     NotListed,
-    Offer,
     OnProgress,
+    RawListing,
+    ServerConnection,
     SessionExpired,
 )
 from hermes_host.tools.tool import Answer, Result, Send, Tool
@@ -45,8 +45,8 @@ def _exchange(method: str, params: dict[str, Any]) -> RecordedCall:
     return RecordedCall(method=method, arguments=params)
 
 
-class RecordingLink:
-    def __init__(self, real: Link, track: Track, report: FailureReport) -> None:
+class RecordingConnection:
+    def __init__(self, real: ServerConnection, track: Track, report: FailureReport) -> None:
         self._real = real
         self._track = track
         self._report = report
@@ -66,15 +66,15 @@ class RecordingLink:
             self._note(Listing(unavailable=str(error)))
             raise
 
-    async def offer(self) -> Offer:
+    async def raw_listing(self) -> RawListing:
         try:
-            offer = await self._real.offer()
+            raw = await self._real.raw_listing()
         except NotListed as error:
             self._note(Listing(unavailable=str(error)))
             raise
-        tools = copy.deepcopy(offer.tools)
-        self._note(Listing(tools=tools, resources=offer.resources, prompts=offer.prompts))
-        return offer
+        tools = copy.deepcopy(raw.tools)
+        self._note(Listing(tools=tools, resources=raw.resources, prompts=raw.prompts))
+        return raw
 
     async def request(self, method: str, params: dict[str, Any], on_progress: OnProgress) -> Result:
         exchange = _exchange(method, params)
@@ -141,15 +141,15 @@ class Player:
         ]
         return max(reached, default=0)
 
-    def offer(self, *, has_fakes: bool) -> Offer:
+    def raw_listing(self, *, has_fakes: bool) -> RawListing:
         if not self._track.listings:
             if has_fakes:
-                return Offer([])
+                return RawListing([])
             raise NotListed(f"it is not in {self._path}. {AGAIN}")
         listing = self._track.listings[self.position]
         if listing.unavailable is not None:
             raise NotListed(listing.unavailable)
-        return Offer(self._scrubber.restore(listing.tools), listing.resources, listing.prompts)
+        return RawListing(self._scrubber.restore(listing.tools), listing.resources, listing.prompts)
 
     async def answer(self, method: str, params: dict[str, Any]) -> Result:
         wanted = _exchange(method, self._scrubber.scrub(params))
@@ -186,7 +186,7 @@ class Player:
         return f"The call {call} is not in {self._path}{others}. {AGAIN}{cure}"
 
 
-class ReplayLink(NoServer):
+class ReplayConnection(NoServer):
     def __init__(self, player: Player, fakes: Fakes) -> None:
         self._fakes = fakes
         self._player = player
@@ -195,8 +195,8 @@ class ReplayLink(NoServer):
     def changes(self) -> int:
         return self._player.position
 
-    async def offer(self) -> Offer:
-        return self._player.offer(has_fakes=self._fakes.changes > 0)
+    async def raw_listing(self) -> RawListing:
+        return self._player.raw_listing(has_fakes=self._fakes.changes > 0)
 
     async def request(self, method: str, params: dict[str, Any], on_progress: OnProgress) -> Result:
         return await self._player.answer(method, params)

@@ -15,19 +15,19 @@ from hermes_host.config.clients.entries import connects
 from hermes_host.errors import ConfigError, HostError
 from hermes_host.frontends.pytest_plugin import recording_file
 from hermes_host.frontends.pytest_plugin.choosing import ArgumentChoice
-from hermes_host.frontends.pytest_plugin.fakes import UNSET, Fake, Fakes, FakingLink, NoServer
+from hermes_host.frontends.pytest_plugin.fakes import UNSET, Fake, Fakes, FakingConnection, NoServer
 from hermes_host.frontends.pytest_plugin.project import Project
 from hermes_host.frontends.pytest_plugin.recording import (
     Player,
-    RecordingLink,
-    ReplayLink,
+    RecordingConnection,
+    ReplayConnection,
     recorded,
     replayed,
 )
 from hermes_host.frontends.pytest_plugin.report import FailureReport
 from hermes_host.frontends.pytest_plugin.settings import Settings, as_document
 from hermes_host.tools.mcp.connect import connect
-from hermes_host.tools.servers.base import Endpoint, Link
+from hermes_host.tools.servers.base import Endpoint, ServerConnection
 from hermes_host.tools.tool import Tool
 from hermes_stubs.spec import HOST, ToolId
 
@@ -116,18 +116,20 @@ class FixtureState:
             raise HostError(f"There is no fake of {tool}.")
         self._fakes[tool.server].set(tool.tool, None)
 
-    async def connect(self, endpoint: Endpoint) -> Link:
+    async def connect(self, endpoint: Endpoint) -> ServerConnection:
         name = endpoint.name
-        link: Link
+        connection: ServerConnection
         if self._path is not None and not self._is_recording:
-            link = ReplayLink(self._player(name, self._path), self._fakes[name])
+            connection = ReplayConnection(self._player(name, self._path), self._fakes[name])
         elif not connects(endpoint.config):
-            link = NoServer()
+            connection = NoServer()
         elif self._is_recording:
-            link = RecordingLink(await connect(endpoint), self._tracks[name], self.report)
+            connection = RecordingConnection(
+                await connect(endpoint), self._tracks[name], self.report
+            )
         else:
-            link = await connect(endpoint)
-        return FakingLink(self._fakes[name], link)
+            connection = await connect(endpoint)
+        return FakingConnection(self._fakes[name], connection)
 
     def wrap_function(self, tool: Tool) -> Tool:
         if self._path is None or self._has_live_functions:

@@ -16,7 +16,7 @@ from hermes_host.frontends.setup.changes import Change
 from hermes_host.frontends.setup.clients import ClientApp, all_clients
 from hermes_host.frontends.setup.finding import ClientFiles, FoundServer, config_named_by
 from hermes_host.frontends.setup.journal import FilePlan, Journal, read_if_there
-from hermes_host.frontends.setup.probing import Survey, survey
+from hermes_host.frontends.setup.probing import ServerProbe, probe_servers
 from hermes_host.frontends.setup.registration import sandbox_problem
 from hermes_host.frontends.setup.takeover import Takeover
 from hermes_host.storage.folders import users_workspace
@@ -67,11 +67,13 @@ class Dialogue:
         _say(f"{client.title}: {len(servers)} direct, {len(plan.copied)} behind hermes-kernel.")
         if started:
             _say("Starting them, to list their tools. No tool is called.\n")
-        surveys = asyncio.run(survey(config_now, started, is_for_real=not self._dry_run))
-        for name, found in surveys.items():
+        probes = asyncio.run(probe_servers(config_now, started, is_for_real=not self._dry_run))
+        for name, found in probes.items():
             self._report(name, found, plan, config_now)
         moving = [
-            s for s, n in zip(servers, names, strict=True) if not surveys.get(n, Survey()).failure
+            s
+            for s, n in zip(servers, names, strict=True)
+            if not probes.get(n, ServerProbe()).failure
         ]
         plans = [each for each in plan.files(moving) if _made(each)]
         warn(*plan.loaded().notes, client.caveat)
@@ -128,7 +130,7 @@ class Dialogue:
             return [server for server in servers if server not in theirs], []
         return servers, theirs if self._dry_run and not self._yes else []
 
-    def _report(self, name: str, found: Survey, plan: Takeover, config: Config) -> None:
+    def _report(self, name: str, found: ServerProbe, plan: Takeover, config: Config) -> None:
         server, entry = plan.taken.get(name), config.mcp_servers[name]
         title = f"{name} (renamed from {server.name})" if server and server.name != name else name
         if found.failure:

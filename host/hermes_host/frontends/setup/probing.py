@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from hermes_host.config.models import Config
 from hermes_host.config.source import ConfigSource
 from hermes_host.launchers.confined_server import confine_server
-from hermes_host.policy.tool_policy import standing_of
+from hermes_host.policy.tool_policy import policy_of
 from hermes_host.processes.reaper import Reaper
 from hermes_host.storage.listings import write_listing
 from hermes_host.tools.catalog import Catalog
@@ -44,7 +44,7 @@ _WRITING = {
 
 
 @dataclass
-class Survey:
+class ServerProbe:
     """Of one server."""
 
     failure: str | None = None
@@ -55,7 +55,9 @@ class Survey:
     """Each with the first words of its description."""
 
 
-async def survey(config: Config, names: Collection[str], *, is_for_real: bool) -> dict[str, Survey]:
+async def probe_servers(
+    config: Config, names: Collection[str], *, is_for_real: bool
+) -> dict[str, ServerProbe]:
     with closing(Reaper()) as reaper:
         catalog = Catalog(ConfigSource(config), reaper, confine_server)
         try:
@@ -66,8 +68,8 @@ async def survey(config: Config, names: Collection[str], *, is_for_real: bool) -
                 if server.tools is not None and is_for_real:
                     write_listing(config, server.name, names_and_hints(server.tools.values()))
             inventory = Inventory(config, {server.name: server.tools for server in servers})
-            return {name: Survey() for name in names} | {
-                server.name: Survey(server.failure)
+            return {name: ServerProbe() for name in names} | {
+                server.name: ServerProbe(server.failure)
                 if server.failure
                 else _of(server.name, inventory)
                 for server in servers
@@ -86,16 +88,16 @@ def is_likely_read(tool: Tool) -> bool:
     return is_plain and reads and not tool.is_marked_writing
 
 
-def _of(server: str, inventory: Inventory) -> Survey:
-    found = Survey()
+def _of(server: str, inventory: Inventory) -> ServerProbe:
+    found = ServerProbe()
     for id, tool in inventory.tools.items():
         if id.server != server or tool.is_ours:
             continue
-        status, subject = inventory.statuses[id], inventory.subject(id)
+        status, facts = inventory.statuses[id], inventory.facts(id)
         kind = found.asking if status.needs_approval else found.unasked
         (kind if status.callable else found.refused).append(id.tool)
         lacks_only_a_word = status.reason in (None, "untrusted", "not_read_only")
-        standing = standing_of(inventory.config, subject)
-        if lacks_only_a_word and standing.ungranted and not standing.ask and is_likely_read(tool):
+        policy = policy_of(inventory.config, facts)
+        if lacks_only_a_word and policy.ungranted and not policy.ask and is_likely_read(tool):
             found.likely_reads[id.tool] = summary(tool.spec.description)
     return found

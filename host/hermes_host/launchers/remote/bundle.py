@@ -13,14 +13,19 @@ PYTHON_ARGUMENTS = ("-c", "import sys; exec(eval(sys.stdin.buffer.readline()))")
 """All that a command line shows."""
 
 _HOST = Path(__file__).parents[2]
-_FAR = Path(__file__).with_name("machine")
+_MACHINE = Path(__file__).with_name("machine")
 _NEEDED_THERE = ("processes", "sandbox", "launchers/remote/machine")
 
 
-def opening(order: dict[str, Any]) -> bytes:
+def opening(launch_settings: dict[str, Any]) -> bytes:
     """This reads the disk the first time."""
     boot, archive = _program()
-    return boot + json.dumps(order | {"archive_bytes": len(archive)}).encode() + b"\n" + archive
+    return (
+        boot
+        + json.dumps(launch_settings | {"archive_bytes": len(archive)}).encode()
+        + b"\n"
+        + archive
+    )
 
 
 @cache
@@ -29,7 +34,7 @@ def _program() -> tuple[bytes, bytes]:
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in _files():
             archive.writestr(name, content)
-    return ascii((_FAR / "boot.py").read_text()).encode() + b"\n", buffer.getvalue()
+    return ascii((_MACHINE / "boot.py").read_text()).encode() + b"\n", buffer.getvalue()
 
 
 def _files() -> Iterator[tuple[str, bytes]]:

@@ -15,7 +15,7 @@ from pathlib import Path
 from hermes_host.errors import LaunchError
 from hermes_host.launchers.base import LaunchContext
 from hermes_host.launchers.remote.bundle import PYTHON_ARGUMENTS
-from hermes_host.launchers.remote.route import Program, Trip
+from hermes_host.launchers.remote.route import OpenStream, Program
 from hermes_host.processes.reaper import Reaper
 
 _BRIDGE = str(Path(__file__).with_name("ray_bridge.py"))
@@ -28,7 +28,9 @@ class RayRoute:
         self._reaper = reaper
         self._bridges: dict[str, _Bridge] = {}
 
-    async def open(self, context: LaunchContext, scratch: Path, stdio: tuple[int, int]) -> Trip:
+    async def open(
+        self, context: LaunchContext, scratch: Path, stdio: tuple[int, int]
+    ) -> OpenStream:
         if find_spec("ray") is None:
             raise LaunchError(
                 "The ray launcher needs Ray. Install hermes-kernel with its extra `ray`, as in "
@@ -54,8 +56,8 @@ class RayRoute:
                 ours.close()
                 raise
         # A worker's own folder is wherever someone ran `ray start`.
-        order = {"starts_in_workspace": False}
-        return Trip(_Actor(ours, bridge.program), "a Ray node", order)
+        overrides = {"starts_in_workspace": False}
+        return OpenStream(_Actor(ours, bridge.program), "a Ray node", overrides)
 
     async def close(self) -> None:
         while self._bridges:

@@ -9,8 +9,8 @@ from hermes_host.launchers.base import LaunchContext
 from hermes_host.launchers.remote.bundle import PYTHON_ARGUMENTS
 from hermes_host.launchers.remote.route import (
     DEFAULT_PYTHON,
+    OpenStream,
     Program,
-    Trip,
     find_program,
     host_environment,
     safe_search_path,
@@ -41,7 +41,9 @@ class _Prefix:
 
 
 class CommandRoute(_Prefix):
-    async def open(self, context: LaunchContext, scratch: Path, stdio: tuple[int, int]) -> Trip:
+    async def open(
+        self, context: LaunchContext, scratch: Path, stdio: tuple[int, int]
+    ) -> OpenStream:
         launcher = context.config.code_execution.launcher
         first, *rest = launcher.argv
         program = find_program(
@@ -51,12 +53,14 @@ class CommandRoute(_Prefix):
         env = {name: value for name, value in os.environ.items() if _FOR_A_PREFIX.fullmatch(name)}
         env |= {"PATH": safe_search_path(context), **launcher.env}
         context.redactor.learn_variables(launcher.env)
-        carrier = Program(argv, env, context.workspace, self._reaper, stdio)
-        return Trip(carrier, f"the far side of {os.path.basename(first)}")
+        transport = Program(argv, env, context.workspace, self._reaper, stdio)
+        return OpenStream(transport, f"the far side of {os.path.basename(first)}")
 
 
 class SshRoute(_Prefix):
-    async def open(self, context: LaunchContext, scratch: Path, stdio: tuple[int, int]) -> Trip:
+    async def open(
+        self, context: LaunchContext, scratch: Path, stdio: tuple[int, int]
+    ) -> OpenStream:
         launcher = context.config.code_execution.launcher
         program = find_program(context, ["ssh"], "Install OpenSSH's client.")
         settings = [word for setting in _SSH_SETTINGS for word in ("-o", setting)]
@@ -64,4 +68,4 @@ class SshRoute(_Prefix):
         command = shlex.join([launcher.python or DEFAULT_PYTHON, *PYTHON_ARGUMENTS])
         argv = [program, *launcher.options, *settings, "-T", "--", str(launcher.host), command]
         env = host_environment() | {"PATH": safe_search_path(context)}
-        return Trip(Program(argv, env, Path("/"), self._reaper, stdio), str(launcher.host))
+        return OpenStream(Program(argv, env, Path("/"), self._reaper, stdio), str(launcher.host))

@@ -14,8 +14,8 @@ from hermes_host.launchers.remote import mounts
 from hermes_host.launchers.remote.bundle import PYTHON_ARGUMENTS
 from hermes_host.launchers.remote.route import (
     DEFAULT_PYTHON,
+    OpenStream,
     Program,
-    Trip,
     find_program,
     host_environment,
     safe_search_path,
@@ -47,7 +47,9 @@ class ContainerRoute:
     def __init__(self, reaper: Reaper) -> None:
         self._reaper = reaper
 
-    async def open(self, context: LaunchContext, scratch: Path, stdio: tuple[int, int]) -> Trip:
+    async def open(
+        self, context: LaunchContext, scratch: Path, stdio: tuple[int, int]
+    ) -> OpenStream:
         settings = context.config.code_execution
         launcher = settings.launcher
         runtime = find_program(
@@ -87,7 +89,7 @@ class ContainerRoute:
             env_files=settings.env_files,
             read=settings.sandbox.read,
         )
-        order = {
+        overrides = {
             "workspace": str(mounts.WORKSPACE),
             "scratch": str(mounts.SCRATCH),
             "inherit": ["*"],  # The image's own variables.
@@ -97,7 +99,7 @@ class ContainerRoute:
         container = _Container(name, argv, remove, env, self._reaper, stdio)
         advice = (*layout.confinement.advice, *[_SELINUX_ADVICE] * lifts_selinux)
         confinement = replace(layout.confinement, advice=advice)
-        return Trip(container, f"a container of {launcher.image}", order, confinement)
+        return OpenStream(container, f"a container of {launcher.image}", overrides, confinement)
 
     async def close(self) -> None:
         pass

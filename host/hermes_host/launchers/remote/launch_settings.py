@@ -46,7 +46,7 @@ def session_name(scratch: Path) -> str:
     return hashlib.sha256(os.fsencode(f"{os.uname().nodename}:{scratch}")).hexdigest()[:16]
 
 
-def first_order(
+def for_the_relay(
     context: LaunchContext, scratch: Path, closed_sessions: list[str]
 ) -> dict[str, Any]:
     """Holds paths, but no secret. This reads the disk. Raises LaunchError."""
@@ -76,7 +76,7 @@ def first_order(
     }
 
 
-def start_order(request: LaunchRequest, report: Report) -> dict[str, Any]:
+def for_the_kernel(request: LaunchRequest, report: Report) -> dict[str, Any]:
     """This reads the disk. Raises LaunchError."""
     context = request.context
     environment: dict[str, str] = {}

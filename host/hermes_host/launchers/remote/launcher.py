@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from hermes_host.errors import LaunchError
 from hermes_host.launchers.base import LaunchContext, Launched, LaunchRequest, StreamName
 from hermes_host.launchers.remote import bundle, launch_settings
-from hermes_host.launchers.remote.route import Route, Trip
+from hermes_host.launchers.remote.route import OpenStream, Route
 from hermes_host.launchers.remote.stream import RelayStream
 from hermes_host.processes.child import Lost
 from hermes_host.sandbox.spec import Confinement
@@ -37,15 +37,17 @@ _NOISE_BYTES = 500
 _STOP_SECONDS = 4.0
 
 
-class FarKernel:
+class RemoteKernel:
     """A kernel at the far end of a link, as a session sees it."""
 
-    def __init__(self, stream: RelayStream, trip: Trip, redact: Callable[[str], str]) -> None:
+    def __init__(
+        self, stream: RelayStream, opened: OpenStream, redact: Callable[[str], str]
+    ) -> None:
         self.exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self.drain_output = stream.drain_output
         self.pause_output = stream.pause_output
         self.resume_output = stream.resume_output
-        self._stream, self._trip, self._redact = stream, trip, redact
+        self._stream, self._opened, self._redact = stream, opened, redact
 
     async def watch(self) -> None:
         """Returns once `exited` is set."""
@@ -55,8 +57,8 @@ class FarKernel:
             self.exited.set_result(stream.status.result())
             return
         if (why := stream.ended.result()) is None:
-            words = await self._trip.carrier.last_words()
-            why = f"the link to {self._trip.name} dropped" + (f" ({words})" if words else "")
+            words = await self._opened.transport.last_words()
+            why = f"the link to {self._opened.name} dropped" + (f" ({words})" if words else "")
         self.exited.set_result(Lost(self._redact(why)))
 
     async def stop(self, grace: float) -> None:
@@ -73,7 +75,7 @@ class FarKernel:
 @dataclass(frozen=True)
 class _Arrival:
     stream: RelayStream
-    trip: Trip
+    opened: OpenStream
     report: launch_settings.Report
     confinement: Confinement
 
@@ -89,7 +91,7 @@ class RemoteLauncher:
         self._known: tuple[object, Confinement | str, float] | None = None
         """Settings, what they last led to, and until when that answers a survey."""
 
-    async def survey(self, context: LaunchContext) -> Confinement:
+    async def confinement(self, context: LaunchContext) -> Confinement:
         """Connects only if no launch has shown the answer for these settings."""
         if self._known is not None:
             settings, outcome, expiry = self._known
@@ -100,7 +102,7 @@ class RemoteLauncher:
         scratch = Path(tempfile.mkdtemp(prefix="survey-", dir=context.runtime_base))
         try:
             arrival = await self._arrive(context, scratch, {}, lambda *_: None)
-            await self._leave(arrival.stream, arrival.trip, _LEAVE_SECONDS)
+            await self._leave(arrival.stream, arrival.opened, _LEAVE_SECONDS)
         finally:
             remove_folder(scratch)
         return arrival.confinement
@@ -108,20 +110,24 @@ class RemoteLauncher:
     async def launch(self, request: LaunchRequest) -> Launched:
         context = request.context
         arrival = await self._arrive(context, request.scratch, request.endpoints, request.on_output)
-        stream, trip = arrival.stream, arrival.trip
+        stream, opened = arrival.stream, arrival.opened
         try:
-            order = await asyncio.to_thread(launch_settings.start_order, request, arrival.report)
-            if len(payload := json.dumps(order).encode()) > MAX_PAYLOAD_BYTES:
+            settings = await asyncio.to_thread(
+                launch_settings.for_the_kernel, request, arrival.report
+            )
+            if len(payload := json.dumps(settings).encode()) > MAX_PAYLOAD_BYTES:
                 raise LaunchError(f"The cells' variables take over {MAX_PAYLOAD_BYTES:,} bytes.")
         except BaseException:
-            self._tasks.start(self._leave(stream, trip, _LEAVE_SECONDS))
+            self._tasks.start(self._leave(stream, opened, _LEAVE_SECONDS))
             raise
-        context.redactor.learn_variables(order["environment"])
+        context.redactor.learn_variables(settings["environment"])
         stream.outlet.send(Kind.START, 0, payload)
-        kernel = FarKernel(stream, trip, context.redactor.text)
-        self._tasks.start(self._attend(kernel, stream, trip, request.scratch))
+        kernel = RemoteKernel(stream, opened, context.redactor.text)
+        self._tasks.start(self._attend(kernel, stream, opened, request.scratch))
         confinement = arrival.confinement
-        if trip.confinement is None:  # The sandbox was made there, so only the relay can check it.
+        if (
+            opened.confinement is None
+        ):  # The sandbox was made there, so only the relay can check it.
             confinement = replace(confinement, changed_path=stream.changed_path)
         return Launched(kernel, confinement, arrival.report.scratch)
 
@@ -141,11 +147,13 @@ class RemoteLauncher:
         closed = {path for path in self._kept if not path.exists()}
         names = list(map(launch_settings.session_name, closed))
         try:
-            order = await asyncio.to_thread(launch_settings.first_order, context, scratch, names)
-            order["is_for_a_cell"] = bool(endpoints)  # A survey must leave the workspace alone.
+            settings = await asyncio.to_thread(
+                launch_settings.for_the_relay, context, scratch, names
+            )
+            settings["is_for_a_cell"] = bool(endpoints)  # A survey must leave the workspace alone.
             is_ssh = context.config.code_execution.launcher.type == "ssh"
-            connect = partial(self._connect, context, scratch, endpoints, on_output, order)
-            stream, trip, report = await (self._logins.run(connect) if is_ssh else connect())
+            connect = partial(self._connect, context, scratch, endpoints, on_output, settings)
+            stream, opened, report = await (self._logins.run(connect) if is_ssh else connect())
         except BaseException as error:
             # A cell that did not start asks for a survey, which must not connect all over again.
             may_be_its_own = (
@@ -157,9 +165,11 @@ class RemoteLauncher:
             raise
         self._kept -= closed
         stream.keep_alive(context.config.code_execution.launcher.heartbeat_timeout)
-        confinement = trip.confinement or launch_settings.confinement_of(report, context, trip.name)
+        confinement = opened.confinement or launch_settings.confinement_of(
+            report, context, opened.name
+        )
         self._known = _settings_of(context), confinement, math.inf
-        return _Arrival(stream, trip, report, confinement)
+        return _Arrival(stream, opened, report, confinement)
 
     async def _connect(
         self,
@@ -167,14 +177,16 @@ class RemoteLauncher:
         scratch: Path,
         endpoints: Mapping[str, str],
         on_output: Callable[[StreamName, bytes], None],
-        order: dict[str, Any],
-    ) -> tuple[RelayStream, Trip, launch_settings.Report]:
-        stream, trip = await self._open(context, scratch, endpoints, on_output)
+        settings: dict[str, Any],
+    ) -> tuple[RelayStream, OpenStream, launch_settings.Report]:
+        stream, opened = await self._open(context, scratch, endpoints, on_output)
         try:
-            stream.outlet.write(await asyncio.to_thread(bundle.opening, order | trip.order))
-            return stream, trip, await _report_from(stream, trip, context)
+            stream.outlet.write(
+                await asyncio.to_thread(bundle.opening, settings | opened.overrides)
+            )
+            return stream, opened, await _report_from(stream, opened, context)
         except BaseException:
-            self._tasks.start(self._leave(stream, trip, 0))
+            self._tasks.start(self._leave(stream, opened, 0))
             raise
 
     def _knows(self, context: LaunchContext) -> bool:
@@ -186,7 +198,7 @@ class RemoteLauncher:
         scratch: Path,
         endpoints: Mapping[str, str],
         on_output: Callable[[StreamName, bytes], None],
-    ) -> tuple[RelayStream, Trip]:
+    ) -> tuple[RelayStream, OpenStream]:
         (their_source, sink), (source, their_sink) = os.pipe(), os.pipe()
         stream = RelayStream(source, sink, endpoints, on_output)
         try:
@@ -201,11 +213,11 @@ class RemoteLauncher:
             os.close(their_sink)
 
     async def _attend(
-        self, kernel: FarKernel, stream: RelayStream, trip: Trip, scratch: Path
+        self, kernel: RemoteKernel, stream: RelayStream, opened: OpenStream, scratch: Path
     ) -> None:
         try:
             await kernel.watch()
-            if not trip.order.get("scratch"):
+            if not opened.overrides.get("scratch"):
                 await first_of(self._closing, stream.ended, timeout=_CLOSING_SECONDS)
                 is_open = await asyncio.to_thread(scratch.exists)
                 if is_open and not (self._closing.done() or stream.ended.done()):
@@ -213,11 +225,11 @@ class RemoteLauncher:
                     self._kept.add(scratch)
         finally:
             is_sound = not stream.ended.done() or stream.ended.result() is None
-            await self._leave(stream, trip, _LEAVE_SECONDS if is_sound else 0)
+            await self._leave(stream, opened, _LEAVE_SECONDS if is_sound else 0)
 
-    async def _leave(self, stream: RelayStream, trip: Trip, grace: float) -> None:
+    async def _leave(self, stream: RelayStream, opened: OpenStream, grace: float) -> None:
         stream.close()
-        await trip.carrier.close(grace)
+        await opened.transport.close(grace)
 
 
 def _settings_of(context: LaunchContext) -> object:
@@ -226,7 +238,7 @@ def _settings_of(context: LaunchContext) -> object:
 
 
 async def _report_from(
-    stream: RelayStream, trip: Trip, context: LaunchContext
+    stream: RelayStream, opened: OpenStream, context: LaunchContext
 ) -> launch_settings.Report:
     seconds = context.config.code_execution.launcher.connect_timeout
     await first_of(stream.report, stream.ended, timeout=seconds)
@@ -234,14 +246,14 @@ async def _report_from(
         try:
             return launch_settings.Report.model_validate_json(stream.report.result())
         except ValidationError:
-            raise LaunchError(f"The relay on {trip.name} sent an unreadable report.") from None
+            raise LaunchError(f"The relay on {opened.name} sent an unreadable report.") from None
     if stream.ended.done():
         why = stream.ended.result()
     else:
         why = f"There was no answer in {seconds:g} s (code_execution.launcher.connect_timeout)."
     printed = stream.noise[-_NOISE_BYTES:].decode(errors="replace").strip()
-    parts = filter(None, [why, await trip.carrier.last_words(), printed])
-    message = "\n".join([f"No kernel could be started on {trip.name}.", *parts])
+    parts = filter(None, [why, await opened.transport.last_words(), printed])
+    message = "\n".join([f"No kernel could be started on {opened.name}.", *parts])
     raise LaunchError(context.redactor.text(message))
 
 

@@ -55,7 +55,7 @@ class KernelActor:
         return self._log.read().decode(errors="replace").strip()
 
 
-class Passage:
+class ActorStream:
     """One session's stream."""
 
     def __init__(self, actors: Any, source: int, sink: int, news: int) -> None:
@@ -136,7 +136,7 @@ def main(address: str) -> None:
     )(KernelActor)
     requests = socket.socket(fileno=0)
     while descriptors := socket.recv_fds(requests, 1, 3)[1]:
-        threading.Thread(target=Passage(actors, *descriptors).serve, daemon=True).start()
+        threading.Thread(target=ActorStream(actors, *descriptors).serve, daemon=True).start()
 
 
 if __name__ == "__main__":

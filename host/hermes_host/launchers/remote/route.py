@@ -24,7 +24,7 @@ _LOG_BYTES = 1500
 _LAST_WORDS_SECONDS = 1.0
 
 
-class Carrier(Protocol):
+class Transport(Protocol):
     """Whatever moves the stream's bytes to and from the far side's Python."""
 
     async def last_words(self) -> str:
@@ -35,20 +35,22 @@ class Carrier(Protocol):
 
 
 @dataclass(frozen=True)
-class Trip:
+class OpenStream:
     """One stream, as a route has set it up."""
 
-    carrier: Carrier
+    transport: Transport
     name: str
     """Of the far side, for messages."""
-    order: dict[str, Any] = field(default_factory=dict)
-    """Changes to what `orders.first_order` tells the far side."""
+    overrides: dict[str, Any] = field(default_factory=dict)
+    """Changes to what `launch_settings.for_the_relay` tells the remote machine."""
     confinement: Confinement | None = None
     """Where the route itself confines the kernel."""
 
 
 class Route(Protocol):
-    async def open(self, context: LaunchContext, scratch: Path, stdio: tuple[int, int]) -> Trip:
+    async def open(
+        self, context: LaunchContext, scratch: Path, stdio: tuple[int, int]
+    ) -> OpenStream:
         """Start Python there with `bundle.PYTHON_ARGUMENTS`, on copies of these two descriptors.
 
         Raises LaunchError, OSError and ValueError.

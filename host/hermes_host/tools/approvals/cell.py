@@ -150,7 +150,7 @@ class Approvals:
             raise NotApproved(answer)
         if item and item.batch.change and item.batch.change.protected_as:
             return answer  # An approval for the rest of the cell does not cover a protected file.
-        standing = self._for_the_cell.get(entry.subject.id)
+        standing = self._for_the_cell.get(entry.facts.id)
         return answer or (standing if standing and standing.covers(entry) else None)
 
     async def ask(self, entry: Entry, item: Item, rule_that_asks: RuleThatAsks) -> None:
@@ -170,7 +170,7 @@ class Approvals:
                 return
         positions, calls = list(waiting), [arguments for arguments, _ in waiting.values()]
         request = ApprovalRequest(
-            *(entry.subject.name, spec.id.server, spec.id.tool, calls[0], spec.description),
+            *(entry.facts.name, spec.id.server, spec.id.tool, calls[0], spec.description),
             self._session,
             batch=calls,
             identity=self._identity,
@@ -225,7 +225,7 @@ class Approvals:
         self._refusals, consent = 0, Consent(answer, entry.tool, server)
         batch.answers |= dict.fromkeys(positions if answer == "batch" else positions[:1], consent)
         if answer == "cell":
-            self._for_the_cell[entry.subject.id] = consent
+            self._for_the_cell[entry.facts.id] = consent
 
     async def _put(self, entry: Entry, request: ApprovalRequest) -> tuple[Approval, str]:
         """The answer, and a clause for a refusal."""

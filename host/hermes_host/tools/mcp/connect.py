@@ -8,13 +8,13 @@ from importlib import import_module
 
 from hermes_host.interpreter import pause_gc_if_owned
 from hermes_host.tools.mcp.process import ServerProcess
-from hermes_host.tools.servers.base import Endpoint, Link
+from hermes_host.tools.servers.base import Endpoint, ServerConnection
 
 _CONNECTION = f"{__package__}.connection"
 _importing = threading.Lock()
 
 
-async def connect(endpoint: Endpoint) -> Link:
+async def connect(endpoint: Endpoint) -> ServerConnection:
     """Begin to connect to the real server."""
     process = None
     if not hasattr(sys.modules.get(_CONNECTION), "Connection"):

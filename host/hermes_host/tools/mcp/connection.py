@@ -26,8 +26,8 @@ from hermes_host.tools.servers.base import (
     Endpoint,
     NoAnswer,
     NotListed,
-    Offer,
     OnProgress,
+    RawListing,
     SessionExpired,
 )
 from hermes_host.tools.servers.listing import all_pages
@@ -67,7 +67,7 @@ _exchange: ContextVar[_Exchange | None] = ContextVar("exchange", default=None)
 
 
 class Connection:
-    """A `Link` to a real server."""
+    """A `ServerConnection` to a real server."""
 
     def __init__(self, endpoint: Endpoint, process: ServerProcess | None = None) -> None:
         """`process` is the server's, if it has been started already."""
@@ -101,7 +101,7 @@ class Connection:
         if self._client is None:
             raise self._not_listed(self._failure or connection_closed())
 
-    async def offer(self) -> Offer:
+    async def raw_listing(self) -> RawListing:
         if self._client is None:
             raise self._not_listed(connection_closed())
         offered, self._rejection = self._client.server_capabilities, None
@@ -117,7 +117,7 @@ class Connection:
             for tool in tools:  # Then the protocol has clients pass over what a tool says of tasks.
                 if isinstance(tool, dict):
                     tool.pop("execution", None)
-        return Offer(tools, offered.resources is not None, offered.prompts is not None)
+        return RawListing(tools, offered.resources is not None, offered.prompts is not None)
 
     async def request(self, method: str, params: dict[str, Any], on_progress: OnProgress) -> Result:
         exchange = _Exchange(asyncio.timeout(None))

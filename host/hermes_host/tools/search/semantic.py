@@ -29,7 +29,7 @@ _PACKAGES = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
 _Indexed = tuple["SentenceModel", "Vectors"]
 
 
-class Likeness:
+class SemanticRanker:
     def __init__(self) -> None:
         self._jobs = WeakKeyDictionary[Inventory, Future[_Indexed | str]]()
         self._loaded: tuple[SearchConfig, SentenceModel] | None = None

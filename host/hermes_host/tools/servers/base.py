@@ -44,7 +44,7 @@ class BadAnswer(Exception):
 
 
 @dataclass(frozen=True)
-class Offer:
+class RawListing:
     """What a server lists. Its tools are the entries from the wire, whatever they hold."""
 
     tools: list[Any]
@@ -63,7 +63,7 @@ class Endpoint:
     """Starts a sandbox, from the entry, the command, its variables and two receivers."""
 
 
-class Link(Protocol):
+class ServerConnection(Protocol):
     """One connection. It is never reopened."""
 
     @property
@@ -76,7 +76,7 @@ class Link(Protocol):
     async def opened(self) -> None:
         """Wait for the handshake. Raises NotListed."""
 
-    async def offer(self) -> Offer:
+    async def raw_listing(self) -> RawListing:
         """Raises NotListed."""
 
     async def request(self, method: str, params: dict[str, Any], on_progress: OnProgress) -> Result:
@@ -89,4 +89,4 @@ class Link(Protocol):
         """Begin to close. The future ends when that is done."""
 
 
-Connector = Callable[[Endpoint], Awaitable[Link]]
+Connector = Callable[[Endpoint], Awaitable[ServerConnection]]

@@ -17,10 +17,10 @@ from hermes_host.tools.servers.base import (
     BadAnswer,
     Connector,
     Endpoint,
-    Link,
     NoAnswer,
     NotListed,
-    Offer,
+    RawListing,
+    ServerConnection,
     SessionExpired,
 )
 from hermes_host.tools.servers.listing import prompt_tools, read_tools, resource_tools
@@ -40,7 +40,7 @@ logger = logging.getLogger("hermes_host.servers")
 
 @dataclass(frozen=True)
 class _Listing:
-    link: Link
+    connection: ServerConnection
     changes: int
     asked_at: float
 
@@ -62,8 +62,8 @@ class Server:
         """The latest process, if the server runs in a sandbox."""
         self._connect = connect
         self._on_change = on_change
-        self._link: Link | None = None
-        self._open_calls: Counter[Link] = Counter()
+        self._connection: ServerConnection | None = None
+        self._open_calls: Counter[ServerConnection] = Counter()
         self._backoff = Backoff()
         self._closing = Tasks()
         self._listing: _Listing | None = None
@@ -72,7 +72,7 @@ class Server:
 
     @property
     def is_connected(self) -> bool:
-        return self._link is not None and self._link.is_open
+        return self._connection is not None and self._connection.is_open
 
     def is_current(self, since: float) -> bool:
         """Whether `tools` was asked for after `since`, and nothing has put it in doubt."""
@@ -80,8 +80,8 @@ class Server:
         return (
             listing is not None
             and listing.asked_at >= since
-            and listing.link.is_open
-            and listing.link.changes == listing.changes
+            and listing.connection.is_open
+            and listing.connection.changes == listing.changes
         )
 
     def refresh(self) -> asyncio.Task[None]:
@@ -98,17 +98,17 @@ class Server:
         assert self._listing is not None
         if self._confined is not None:
             self._check_confined(self._confined, params, name)
-        link, seconds = self._listing.link, self.config.timeout
+        connection, seconds = self._listing.connection, self.config.timeout
         timer, is_open = asyncio.timeout(seconds), True
 
         def restart_timer() -> None:
             if is_open and not timer.expired():
                 timer.reschedule(asyncio.get_running_loop().time() + seconds)
 
-        self._open_calls[link] += 1
+        self._open_calls[connection] += 1
         try:
             async with timer:
-                result = await link.request(method, params, restart_timer)
+                result = await connection.request(method, params, restart_timer)
         except TimeoutError:
             why = f"gave no answer in {seconds:g} s (mcp_servers.{self.name}.timeout)"
             raise self._unavailable(name, NoAnswer(why, may_have_run=True)) from None
@@ -118,7 +118,7 @@ class Server:
             raise ToolFailed(f"{name} {error}", name) from None
         finally:
             is_open = False
-            self._end_call(link)
+            self._end_call(connection)
         if result.get("resultType") == "input_required" and state_to_resend(result) is None:
             raise ToolFailed(f"{name} asks for input from a person, which cells cannot give.", name)
         if self._confined is not None and result.get("isError"):
@@ -129,9 +129,9 @@ class Server:
 
     async def close(self) -> None:
         self._closed = True
-        self._drop_link()
-        for link in self._open_calls:
-            self._closing.start(link.close())
+        self._drop_connection()
+        for connection in self._open_calls:
+            self._closing.start(connection.close())
         if self._refresh is not None:
             self._refresh.cancel()
             await asyncio.wait([self._refresh])
@@ -142,7 +142,7 @@ class Server:
         if process.is_outdated(arguments):
             # The broker then takes the call through the gate again, which starts a new process.
             self._listing = None
-            self._drop_link()
+            self._drop_connection()
             raise SessionExpired
         if problem := process.problem_with(arguments):
             raise ToolFailed(f"{name} did not run: {problem}", name)
@@ -191,63 +191,65 @@ class Server:
     async def _try_to_list(self) -> NotListed | None:
         if self._closed:
             return NotListed("it has been closed")
-        if self._link is None or not self._link.is_open:
-            self._drop_link()
+        if self._connection is None or not self._connection.is_open:
+            self._drop_connection()
             endpoint = replace(self._endpoint, config=self.config, confine=self._confine)
-            self._link = await self._connect(endpoint)
-        link, seconds = self._link, self.config.connect_timeout
+            self._connection = await self._connect(endpoint)
+        connection, seconds = self._connection, self.config.connect_timeout
         try:
             async with asyncio.timeout(seconds):
-                await link.opened()
-                listing = _Listing(link, link.changes, time.monotonic())
-                await self._adopt(await link.offer(), listing)
+                await connection.opened()
+                listing = _Listing(connection, connection.changes, time.monotonic())
+                await self._adopt(await connection.raw_listing(), listing)
                 return None
         except TimeoutError:
             key = f"mcp_servers.{self.name}.connect_timeout"
-            failure = NotListed(f"it gave no answer in {seconds:g} s ({key}).{link.diagnosis()}")
+            failure = NotListed(
+                f"it gave no answer in {seconds:g} s ({key}).{connection.diagnosis()}"
+            )
         except NotListed as error:
             failure = error
         except RecursionError:
             failure = NotListed("its listing is nested too deeply")
         # A new process would lose what the old one holds, and a busy server wants no handshake.
-        if not link.is_open or (self.config.url is not None and not failure.is_busy):
-            self._drop_link()
+        if not connection.is_open or (self.config.url is not None and not failure.is_busy):
+            self._drop_connection()
         return failure
 
-    async def _adopt(self, offer: Offer, listing: _Listing) -> None:
-        is_quick = len(offer.tools) <= QUICK_TOOLS
-        tools = self._read(offer) if is_quick else await run_cpu_bound(self._read, offer)
+    async def _adopt(self, raw: RawListing, listing: _Listing) -> None:
+        is_quick = len(raw.tools) <= QUICK_TOOLS
+        tools = self._read(raw) if is_quick else await run_cpu_bound(self._read, raw)
         if tools is not self.tools:
             self.tools = tools
             self._on_change()
         self._listing = listing
 
-    def _read(self, offer: Offer) -> dict[str, Tool]:
-        for entry in offer.tools:
+    def _read(self, raw: RawListing) -> dict[str, Tool]:
+        for entry in raw.tools:
             if isinstance(entry, dict) and "description" in entry:
                 entry["description"] = self._endpoint.redactor.value(entry["description"])
         # A real tool with the name of one of these four takes its place, with its own hints.
-        tools = resource_tools(self.name) if offer.resources else {}
-        tools |= prompt_tools(self.name) if offer.prompts else {}
-        tools |= read_tools(self.name, offer.tools)
+        tools = resource_tools(self.name) if raw.resources else {}
+        tools |= prompt_tools(self.name) if raw.prompts else {}
+        tools |= read_tools(self.name, raw.tools)
         if self.tools is None or len(tools) != len(self.tools):
             return tools
         # The old ones' schemas are compiled.
         is_same = all(self.tools.get(name) == tool for name, tool in tools.items())
         return self.tools if is_same else tools
 
-    def _drop_link(self) -> None:
+    def _drop_connection(self) -> None:
         """It is closed once its calls have ended."""
-        link, self._link = self._link, None
-        if link is not None and link not in self._open_calls:
-            self._closing.start(link.close())
+        connection, self._connection = self._connection, None
+        if connection is not None and connection not in self._open_calls:
+            self._closing.start(connection.close())
 
-    def _end_call(self, link: Link) -> None:
-        self._open_calls[link] -= 1
-        if not self._open_calls[link]:
-            del self._open_calls[link]
-            if link is not self._link and not self._closed:
-                self._closing.start(link.close())
+    def _end_call(self, connection: ServerConnection) -> None:
+        self._open_calls[connection] -= 1
+        if not self._open_calls[connection]:
+            del self._open_calls[connection]
+            if connection is not self._connection and not self._closed:
+                self._closing.start(connection.close())
 
 
 _FREE_FAILURES = 4

@@ -40,15 +40,15 @@ def _boot() -> None:
     import tempfile
     import zipfile
 
-    order = json.loads(sys.stdin.buffer.readline())
-    archive = io.BytesIO(sys.stdin.buffer.read(order["archive_bytes"]))
+    launch_settings = json.loads(sys.stdin.buffer.readline())
+    archive = io.BytesIO(sys.stdin.buffer.read(launch_settings["archive_bytes"]))
     folder = tempfile.mkdtemp(prefix="relay-", dir=_private_base())
     try:
         zipfile.ZipFile(archive).extractall(folder)
         sys.path[:0] = [folder + "/host", folder + "/kernel"]
         from hermes_host.launchers.remote.machine.main import main
 
-        main(order, folder)
+        main(launch_settings, folder)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 

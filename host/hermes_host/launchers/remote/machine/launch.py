@@ -34,27 +34,29 @@ class _NoReaper(Reaper):
         pass
 
 
-class FarLaunch:
-    def __init__(self, order: dict[str, Any], own: Path, scratch: Path, sockets: Path) -> None:
-        """`order` is what `launchers.remote.orders` makes. Raises LaunchError and OSError."""
-        self._order = order
+class MachineLaunch:
+    def __init__(
+        self, launch_settings: dict[str, Any], own: Path, scratch: Path, sockets: Path
+    ) -> None:
+        """The settings are from `launch_settings.py`. Raises LaunchError and OSError."""
+        self._launch_settings = launch_settings
         self._home, self._temp = scratch / "home", scratch / "tmp"
         private = [self._home, self._temp]
-        if (workspace := _users_workspace(order)) is None:
+        if (workspace := _users_workspace(launch_settings)) is None:
             private.append(scratch / "workspace")
         for folder in private:
             folder.mkdir(exist_ok=True)
         self._is_temporary = workspace is None
         workspace = workspace or private[-1]
-        self._python = _interpreter(order["python"], workspace)
-        spec = SandboxSpec.from_json(order["sandbox"])
-        is_writable = spec.workspace_is_writable or order["workspace"] is not None
+        self._python = _interpreter(launch_settings["python"], workspace)
+        spec = SandboxSpec.from_json(launch_settings["sandbox"])
+        is_writable = spec.workspace_is_writable or launch_settings["workspace"] is not None
         spec = replace(spec, workspace=workspace, out=None)
-        self._warnings = remove_placeholders(spec) if order["is_for_a_cell"] else []
+        self._warnings = remove_placeholders(spec) if launch_settings["is_for_a_cell"] else []
         self._spec = spec = replace(
             spec,
             workspace_is_writable=is_writable or self._is_temporary,
-            out=_out_folder(spec, scratch) if order["is_for_a_cell"] else None,
+            out=_out_folder(spec, scratch) if launch_settings["is_for_a_cell"] else None,
             read=(*spec.read, *_installation_of(self._python, workspace)),
             private=tuple(private),
             sockets=sockets,
@@ -73,7 +75,7 @@ class FarLaunch:
     def report(self) -> dict[str, Any]:
         """Sent before any cell runs."""
         confinement, workspace = self._sandbox.confinement, trace(self._spec.workspace).real
-        folders = [workspace, self._cwd] if self._order["workspace_env"] else []
+        folders = [workspace, self._cwd] if self._launch_settings["workspace_env"] else []
         env_files, notes = _read_env_files(folders, self._spec)
         report = {
             "backend": confinement.backend,
@@ -96,37 +98,43 @@ class FarLaunch:
     async def changed_path(self) -> Path | None:
         return await self._sandbox.confinement.changed_path()
 
-    def start(self, order: dict[str, Any], endpoints: Mapping[str, str], output: OnOutput) -> Child:
+    def start(
+        self, launch_settings: dict[str, Any], endpoints: Mapping[str, str], output: OnOutput
+    ) -> Child:
         confinement = self._sandbox.confinement
-        environment = _inherited_variables(self._order["inherit"], self._python, confinement)
+        environment = _inherited_variables(
+            self._launch_settings["inherit"], self._python, confinement
+        )
         environment["TMPDIR"] = str(self._temp)
         environment[out_folder.VARIABLE] = str(self._spec.out)
         # A container's user may have no home folder.
-        if confinement.backend != "none" or self._order["scratch"]:
+        if confinement.backend != "none" or self._launch_settings["scratch"]:
             environment["HOME"] = str(self._home)
         child = self._sandbox.start(
             # -P keeps the workspace's files from shadowing the kernel's own imports.
             [self._python, "-P", start.__file__],
-            environment | order["environment"],
+            environment | launch_settings["environment"],
             self._cwd,
             _NoReaper(),
             partial(output, 1),
             partial(output, 2),
         )
         here = {"endpoints": dict(endpoints), "profile": str(self._home / ".ipython")}
-        child.write(json.dumps(order["settings"] | here).encode() + b"\n")
+        child.write(json.dumps(launch_settings["settings"] | here).encode() + b"\n")
         return child
 
 
-def _users_workspace(order: dict[str, Any]) -> Path | None:
-    if order["workspace"] is not None:
-        if not (named := Path(order["workspace"]).expanduser().absolute()).is_dir():
+def _users_workspace(launch_settings: dict[str, Any]) -> Path | None:
+    if launch_settings["workspace"] is not None:
+        if not (named := Path(launch_settings["workspace"]).expanduser().absolute()).is_dir():
             raise LaunchError(
                 f"The workspace {named} is not a folder. Create it, or change "
                 "code_execution.launcher.workspace."
             )
         return named
-    if not order["starts_in_workspace"] or Path.home().resolve().is_relative_to(Path.cwd()):
+    if not launch_settings["starts_in_workspace"] or Path.home().resolve().is_relative_to(
+        Path.cwd()
+    ):
         return None
     return Path.cwd()
 

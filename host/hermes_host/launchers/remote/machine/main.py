@@ -12,10 +12,10 @@ from hermes_kernel.relay import folders, start
 from hermes_kernel.relay.serve import Relay
 
 
-def main(order: dict[str, Any], own_folder: str) -> None:
+def main(launch_settings: dict[str, Any], own_folder: str) -> None:
     if problem := start.problem():
         sys.exit(problem)
-    if target := misplaced(order["inner_mounts"]):
+    if target := misplaced(launch_settings["inner_mounts"]):
         sys.exit(f"{target} was moved or replaced on the host while the container started.")
     if os.getpid() == 1:
         _become_init()
@@ -25,28 +25,32 @@ def main(order: dict[str, Any], own_folder: str) -> None:
 
     own = folders.Held(Path(own_folder))
     base = own.path.parent
-    folders.sweep(base, order["closed_sessions"])
-    scratch = folders.Held(Path(order["scratch"] or folders.session_folder(base, order["session"])))
-    keep = bool(order["scratch"])
+    folders.sweep(base, launch_settings["closed_sessions"])
+    scratch = folders.Held(
+        Path(launch_settings["scratch"] or folders.session_folder(base, launch_settings["session"]))
+    )
+    keep = bool(launch_settings["scratch"])
     try:
-        keep |= asyncio.run(_serve(order, own.path, scratch.path, source, sink))
+        keep |= asyncio.run(_serve(launch_settings, own.path, scratch.path, source, sink))
     finally:
         scratch.release(keep=keep)
 
 
-async def _serve(order: dict[str, Any], own: Path, scratch: Path, source: int, sink: int) -> bool:
+async def _serve(
+    launch_settings: dict[str, Any], own: Path, scratch: Path, source: int, sink: int
+) -> bool:
     # Late: these need packages whose absence has to be explained first.
     from hermes_host.errors import LaunchError
-    from hermes_host.launchers.remote.machine.launch import FarLaunch
+    from hermes_host.launchers.remote.machine.launch import MachineLaunch
 
     (sockets := own / "s").mkdir()
     try:
-        launch = FarLaunch(order, own, scratch, sockets)
+        launch = MachineLaunch(launch_settings, own, scratch, sockets)
         report = launch.report()
     except (LaunchError, OSError) as error:
         raise SystemExit(str(error)) from None
     relay = Relay(source, sink, sockets, launch.start, launch.changed_path)
-    await relay.serve(report, order["beat_seconds"])
+    await relay.serve(report, launch_settings["beat_seconds"])
     return relay.keeps_files
 
 
