@@ -21,9 +21,9 @@ from hermes_host.tools.catalog import Catalog
 if TYPE_CHECKING:  # These are imported later, while the first kernel starts.
     from starlette.types import ASGIApp
 
-    from hermes_host.frontends.http.embedded import Authenticate
     from hermes_host.launchers.configured import ConfiguredLauncher
     from hermes_host.processes.confined import ConfinedProcess
+    from hermes_host.serving.http.embedded import Authenticate
 
 
 class Host(HostView):
@@ -107,8 +107,8 @@ class Host(HostView):
         From then on, what the program prints goes to stderr. A host that has not been started is
         started, and closed at the end. The keywords are as for `hermes-kernel serve`.
         """
-        from hermes_host.frontends.mcp.description import ServerDescription
-        from hermes_host.frontends.mcp.stdio import serve_stdio
+        from hermes_host.serving.mcp.description import ServerDescription
+        from hermes_host.serving.mcp.stdio import serve_stdio
 
         description = ServerDescription(self, tools, client=client, yield_after=yield_after)
         starts = not self.has_started
@@ -131,7 +131,7 @@ class Host(HostView):
         of `session`'s keywords, or to None. `tools` are those offered over MCP. `origins` are
         those of other sites whose pages may call it.
         """
-        from hermes_host.frontends.http.embedded import EmbeddedApp
+        from hermes_host.serving.http.embedded import EmbeddedApp
 
         return EmbeddedApp(self, self._started_if_need_be, authenticate, tools, origins)
 
@@ -170,6 +170,6 @@ class Host(HostView):
 
 
 async def _confine_server(*arguments: Any) -> ConfinedProcess:
-    from hermes_host.launchers.confined_server import confine_server
+    from hermes_host.launchers.servers.confined import confine_server
 
     return await confine_server(*arguments)

@@ -16,7 +16,7 @@ from mcp.shared.exceptions import MCPError
 from starlette.exceptions import HTTPException
 
 from hermes_host import BlockingHost, Host
-from hermes_host.frontends.operations.table import OPERATIONS
+from hermes_host.serving.operations.table import OPERATIONS
 from tests.support import PRELUDE, mentions, until
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "docs/examples/web_app.py"))

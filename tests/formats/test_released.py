@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 import hermes_host
-from hermes_host.frontends.http.token import server_token
 from hermes_host.launchers.packages.supplier import stored
+from hermes_host.serving.http.token import server_token
 from hermes_host.storage.names import NameLock
 from tests.formats.surface import surface
 from tests.formats.write import RECORDED_TEST, WORKSPACE

@@ -8,8 +8,8 @@ import pytest
 
 from hermes_host import Host
 from hermes_host.frontends.cli import serve
-from hermes_host.frontends.mcp import opening
-from hermes_host.frontends.mcp.description import PROFILES, ServerDescription
+from hermes_host.serving.mcp import opening
+from hermes_host.serving.mcp.description import PROFILES, ServerDescription
 from hermes_stubs.render.description import Limits, introduction
 from tests.frontends.wire import STATELESS, served
 from tests.support import mentions, reading, writing
@@ -23,7 +23,7 @@ class Hold:
 sys.meta_path.insert(0, Hold())
 """
 NEVER_EARLY = (
-    "from hermes_host.frontends.mcp.opening import Opening\nOpening._knows = lambda *_: False"
+    "from hermes_host.serving.mcp.opening import Opening\nOpening._knows = lambda *_: False"
 )
 
 

@@ -6,7 +6,7 @@ import httpx2
 import pytest
 from starlette.responses import Response
 
-from hermes_host.frontends.http.guard import MAX_BODY_BYTES, Guard
+from hermes_host.serving.http.guard import MAX_BODY_BYTES, Guard
 
 TOKEN = "a-token-for-tests"
 LOCAL, OPEN = "127.0.0.1", "0.0.0.0"

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from hermes_host.frontends.http.guard import MAX_BODY_BYTES
-from hermes_host.frontends.operations import directory
+from hermes_host.serving.http.guard import MAX_BODY_BYTES
+from hermes_host.serving.operations import directory
 from tests.frontends.endpoint import TOKEN, Endpoint
 from tests.support import mentions, run_program, until
 

@@ -9,9 +9,9 @@ import jsonschema_rs
 import pytest
 
 from hermes_host.frontends.cli import main
-from hermes_host.frontends.http.openapi import document
-from hermes_host.frontends.operations.handlers import Handlers
-from hermes_host.frontends.operations.table import OPERATIONS
+from hermes_host.serving.http.openapi import document
+from hermes_host.serving.operations.handlers import Handlers
+from hermes_host.serving.operations.table import OPERATIONS
 from tests.frontends.endpoint import Endpoint
 from tests.support import mentions, run_program
 

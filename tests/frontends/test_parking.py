@@ -6,10 +6,10 @@ from functools import partial
 import pytest
 
 from hermes_host import BlockingHost, HostError, NotFound, Origin
-from hermes_host.frontends.operations import parking
-from hermes_host.frontends.operations.directory import Names
-from hermes_host.frontends.operations.handlers import Handlers
-from hermes_host.frontends.operations.requester import Requester
+from hermes_host.serving.operations import parking
+from hermes_host.serving.operations.directory import Names
+from hermes_host.serving.operations.handlers import Handlers
+from hermes_host.serving.operations.requester import Requester
 from tests.frontends.endpoint import Endpoint
 from tests.frontends.wire import STATELESS, served
 from tests.support import PRELUDE, mentions, until

@@ -6,7 +6,7 @@ import pytest
 
 from hermes_host.cells.request import CellRequest, ReplyLimit
 from hermes_host.cells.result import plain_text
-from hermes_host.frontends.mcp.description import PROFILES
+from hermes_host.serving.mcp.description import PROFILES
 from tests.frontends.wire import served
 from tests.support import PRELUDE, mentions
 

@@ -12,8 +12,8 @@ import pytest
 from hermes_host import Host
 from hermes_host.cells import history_recorder
 from hermes_host.frontends import console
-from hermes_host.frontends.operations import directory
 from hermes_host.kernels import connection, slots
+from hermes_host.serving.operations import directory
 from hermes_host.storage.quota import QuotaFolder
 from tests.frontends.endpoint import Endpoint
 from tests.support import PRELUDE, mentions, reading, seen_by_a_cell_as, text_reply, until

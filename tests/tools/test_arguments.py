@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from hermes_host.frontends.http import app
-from hermes_host.frontends.http.server import listen
-from hermes_host.frontends.mcp.description import ServerDescription
+from hermes_host.serving.http import app
+from hermes_host.serving.http.server import listen
+from hermes_host.serving.mcp.description import ServerDescription
 from hermes_host.tools.arguments import ArgumentRules
 from tests.support import reading
 

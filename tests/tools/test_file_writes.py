@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from hermes_host.frontends.mcp.elicitation import _form
 from hermes_host.frontends.ui import app
+from hermes_host.serving.mcp.elicitation import _form
 from hermes_host.storage.user_files import FileChanged, replace_file
 from hermes_host.tools.approvals.diffs import MAX_DIFF_LENGTH, diff_of
 from tests.support import run_program

@@ -20,11 +20,11 @@ from hermes_host.cells.request import Origin
 from hermes_host.cells.result import to_json, writes_in_words
 from hermes_host.errors import HostError
 from hermes_host.frontends import cli_common
-from hermes_host.frontends.operations.directory import Names
-from hermes_host.frontends.operations.handlers import Handlers
-from hermes_host.frontends.operations.requester import Json, Requester
-from hermes_host.frontends.operations.table import OPERATIONS, Operation
 from hermes_host.host import Host
+from hermes_host.serving.operations.directory import Names
+from hermes_host.serving.operations.handlers import Handlers
+from hermes_host.serving.operations.requester import Json, Requester
+from hermes_host.serving.operations.table import OPERATIONS, Operation
 from hermes_host.tools.approvals.requests import Approval, ApprovalRequest, Unanswered
 from hermes_kernel.text import clean
 from hermes_stubs.render.typed_module import HEADER
@@ -63,7 +63,7 @@ class CliOperation:
         return status
 
     async def remotely(self, endpoint: str, config: Path | None) -> int:
-        from hermes_host.frontends.http import client
+        from hermes_host.serving.http import client
 
         async def show(event: Json) -> None:
             if not self._as_json:

@@ -19,9 +19,9 @@ from hermes_host.errors import ConfigError, HostError, LaunchError
 from hermes_host.host import Host
 from hermes_host.launchers.base import LaunchContext
 from hermes_host.launchers.configured import ConfiguredLauncher
-from hermes_host.launchers.confined_server import confine_server
 from hermes_host.launchers.local_launch import prepare_launch
 from hermes_host.launchers.sandbox_spec import config_source
+from hermes_host.launchers.servers.confined import confine_server
 from hermes_host.policy import gate
 from hermes_host.policy.fixes import Edit, fixes
 from hermes_host.policy.tool_policy import ToolFacts

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from hermes_host.frontends import cli_common
-from hermes_host.frontends.operations.table import OPERATIONS, PARKING, Operation
+from hermes_host.serving.operations.table import OPERATIONS, PARKING, Operation
 
 _GROUPS = {
     "session": "Open, close, save and fork sessions.",

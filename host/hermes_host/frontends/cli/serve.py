@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import click
 
 from hermes_host.frontends import cli_common
-from hermes_host.frontends.operations.table import OPERATIONS
+from hermes_host.serving.operations.table import OPERATIONS
 
 if TYPE_CHECKING:
     from hermes_host import Host
-    from hermes_host.frontends.mcp.description import ServerDescription
+    from hermes_host.serving.mcp.description import ServerDescription
 
 # For named sessions to be saved, once a client has killed the process that it started.
 _CLOSING_SECONDS = 30
@@ -78,14 +78,14 @@ def command(
         raise cli_common.BadUsage("This server is hermes-kernel itself, so it is skipped.")
 
     async def work(host: "Host") -> int:
-        from hermes_host.frontends.mcp.description import ServerDescription
-        from hermes_host.frontends.mcp.stdio import serve_stdio
+        from hermes_host.serving.mcp.description import ServerDescription
+        from hermes_host.serving.mcp.stdio import serve_stdio
         from hermes_host.tools.mcp.connect import import_in_a_thread
 
         async def start() -> None:
             await host.start()
             cli_common.warn(*host.warnings())
-            await import_in_a_thread("hermes_host.frontends.mcp.server")
+            await import_in_a_thread("hermes_host.serving.mcp.server")
             gc.freeze()
             gc.enable()
 
@@ -111,8 +111,8 @@ async def _serve_http(
     more_names: tuple[str, ...],
 ) -> None:
     from hermes_host.config.hosts import is_loopback
-    from hermes_host.frontends.http import app, server
-    from hermes_host.frontends.http.token import approver_token, server_token
+    from hermes_host.serving.http import app, server
+    from hermes_host.serving.http.token import approver_token, server_token
 
     token, place = server_token(host.catalog.usable_config().state_folder)
     approver = approver_token(token)

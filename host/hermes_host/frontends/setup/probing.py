@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from hermes_host.config.models import Config
 from hermes_host.config.source import ConfigSource
-from hermes_host.launchers.confined_server import confine_server
+from hermes_host.launchers.servers.confined import confine_server
 from hermes_host.policy.tool_policy import policy_of
 from hermes_host.processes.reaper import Reaper
 from hermes_host.storage.listings import write_listing

@@ -21,10 +21,10 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from hermes_host.errors import NotFound
-from hermes_host.frontends.http import server
-from hermes_host.frontends.http.exchange import json_body, json_response, query_arguments
-from hermes_host.frontends.http.guard import Guard
 from hermes_host.frontends.live_hosts import LiveInbox
+from hermes_host.serving.http import server
+from hermes_host.serving.http.exchange import json_body, json_response, query_arguments
+from hermes_host.serving.http.guard import Guard
 from hermes_host.storage.folders import RuntimeFolder
 from hermes_host.storage.history import reading
 from hermes_host.tools.approvals.requests import ApprovalRequest, as_text, tabulate

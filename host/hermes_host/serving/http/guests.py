@@ -12,8 +12,8 @@ from starlette.routing import Route
 from hermes_host.cells.context import HostContext
 from hermes_host.cells.guest import GuestCell, guest_request
 from hermes_host.errors import HostError, SessionError
-from hermes_host.frontends.http.exchange import json_body, json_response, origin_of, while_connected
 from hermes_host.kernels import messages
+from hermes_host.serving.http.exchange import json_body, json_response, origin_of, while_connected
 from hermes_host.tasks import is_large_request
 from hermes_kernel import errors
 from hermes_kernel.text import clip

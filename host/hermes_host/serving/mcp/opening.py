@@ -9,8 +9,8 @@ from collections.abc import Awaitable
 from importlib.metadata import version
 from typing import Any
 
-from hermes_host.frontends.mcp.description import ServerDescription
-from hermes_host.frontends.operations.requester import Json
+from hermes_host.serving.mcp.description import ServerDescription
+from hermes_host.serving.operations.requester import Json
 
 NAME = "hermes-kernel"
 HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")

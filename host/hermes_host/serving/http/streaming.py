@@ -10,9 +10,9 @@ from starlette.types import Receive, Scope, Send
 
 from hermes_host.cells.result import to_json
 from hermes_host.errors import HostError
-from hermes_host.frontends.http.exchange import while_connected
-from hermes_host.frontends.operations.handlers import Reply
-from hermes_host.frontends.operations.requester import Json
+from hermes_host.serving.http.exchange import while_connected
+from hermes_host.serving.operations.handlers import Reply
+from hermes_host.serving.operations.requester import Json
 from hermes_kernel.text import encode
 
 NDJSON, SSE = "application/x-ndjson", "text/event-stream"

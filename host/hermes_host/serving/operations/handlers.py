@@ -14,12 +14,12 @@ from hermes_host.cells.events import End, Event
 from hermes_host.cells.request import CellRequest
 from hermes_host.cells.result import CellResult
 from hermes_host.errors import HostError, NotFound
-from hermes_host.frontends.operations.directory import Directory
-from hermes_host.frontends.operations.events import as_json
-from hermes_host.frontends.operations.parking import ParkedCells
-from hermes_host.frontends.operations.requester import Json, Requester
-from hermes_host.frontends.operations.table import OPERATIONS
 from hermes_host.host_view import HostView
+from hermes_host.serving.operations.directory import Directory
+from hermes_host.serving.operations.events import as_json
+from hermes_host.serving.operations.parking import ParkedCells
+from hermes_host.serving.operations.requester import Json, Requester
+from hermes_host.serving.operations.table import OPERATIONS
 from hermes_host.sessions.session import Session
 from hermes_host.tools.arguments import ArgumentRules
 from hermes_host.tools.inventory import Finder

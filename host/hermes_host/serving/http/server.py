@@ -13,8 +13,8 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from hermes_host.errors import HostError, NotFound
-from hermes_host.frontends.http import exchange
-from hermes_host.frontends.http.guard import Guard, refusal
+from hermes_host.serving.http import exchange
+from hermes_host.serving.http.guard import Guard, refusal
 from hermes_kernel.text import clean
 
 _MAX_CONNECTIONS = 1024

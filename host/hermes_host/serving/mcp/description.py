@@ -8,9 +8,9 @@ from typing import Any
 
 from hermes_host.cells.request import ANY_SIZE, ReplyLimit
 from hermes_host.errors import HostError
-from hermes_host.frontends.operations.requester import Json
-from hermes_host.frontends.operations.table import OPERATIONS
 from hermes_host.host_view import HostView
+from hermes_host.serving.operations.requester import Json
+from hermes_host.serving.operations.table import OPERATIONS
 from hermes_host.storage.listings import read_listing, write_listing
 from hermes_host.tools import definition
 from hermes_host.tools.discovery import Discovery

@@ -4,8 +4,8 @@ import re
 from importlib.metadata import version
 from typing import Any
 
-from hermes_host.frontends.http.streaming import NDJSON, SSE
-from hermes_host.frontends.operations.schemas import (
+from hermes_host.serving.http.streaming import NDJSON, SSE
+from hermes_host.serving.operations.schemas import (
     BOOLEAN,
     OBJECT,
     TEXT,
@@ -16,7 +16,7 @@ from hermes_host.frontends.operations.schemas import (
     text,
     texts,
 )
-from hermes_host.frontends.operations.table import OPERATIONS, PARKING, Operation
+from hermes_host.serving.operations.table import OPERATIONS, PARKING, Operation
 from hermes_host.tools.approvals.requests import ANSWERS
 
 _JSON = "application/json"

@@ -22,14 +22,14 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS, is_version_at_least
 from hermes_host.cells.request import Origin
 from hermes_host.cells.result import CellResult, KernelState, plain_text, to_json
 from hermes_host.errors import HostError
-from hermes_host.frontends.mcp.description import Profile, ServerDescription
-from hermes_host.frontends.mcp.elicitation import Elicitation
-from hermes_host.frontends.mcp.opening import NAME
-from hermes_host.frontends.operations.directory import Names
-from hermes_host.frontends.operations.handlers import Handlers, Reply
-from hermes_host.frontends.operations.requester import Json, Requester
-from hermes_host.frontends.operations.table import OPERATIONS
 from hermes_host.host_view import HostView
+from hermes_host.serving.mcp.description import Profile, ServerDescription
+from hermes_host.serving.mcp.elicitation import Elicitation
+from hermes_host.serving.mcp.opening import NAME
+from hermes_host.serving.operations.directory import Names
+from hermes_host.serving.operations.handlers import Handlers, Reply
+from hermes_host.serving.operations.requester import Json, Requester
+from hermes_host.serving.operations.table import OPERATIONS
 from hermes_host.storage.artifacts import URI_PREFIX
 from hermes_host.tools import definition
 from hermes_host.tools.approvals.requests import Approver

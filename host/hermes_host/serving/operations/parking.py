@@ -11,8 +11,8 @@ from hermes_host.cells.events import End
 from hermes_host.cells.request import CellRequest
 from hermes_host.cells.result import CellResult
 from hermes_host.errors import NotFound
-from hermes_host.frontends.operations.events import as_json
-from hermes_host.frontends.operations.requester import Requester
+from hermes_host.serving.operations.events import as_json
+from hermes_host.serving.operations.requester import Requester
 from hermes_host.sessions.handle import CellHandle
 from hermes_host.sessions.session import Session
 from hermes_host.tasks import first_of, invoke, unless

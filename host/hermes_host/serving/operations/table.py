@@ -5,8 +5,8 @@ The command line reads this for `--help`, so it imports nothing heavy.
 
 from dataclasses import dataclass
 
-from hermes_host.frontends.operations import schemas
-from hermes_host.frontends.operations.schemas import (
+from hermes_host.serving.operations import schemas
+from hermes_host.serving.operations.schemas import (
     BOOLEAN,
     INTEGER,
     OBJECT,

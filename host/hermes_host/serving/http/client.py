@@ -12,8 +12,8 @@ import httpx2
 from hermes_host.config.hosts import is_loopback
 from hermes_host.config.source import ConfigSource, find_config
 from hermes_host.errors import HostError
-from hermes_host.frontends.http import token as tokens
-from hermes_host.frontends.operations.table import Operation
+from hermes_host.serving.http import token as tokens
+from hermes_host.serving.operations.table import Operation
 
 Json = dict[str, Any]
 

@@ -15,13 +15,13 @@ from starlette.types import Message, Receive, Scope, Send
 
 from hermes_host.config.scope import checked_identity, new_scope
 from hermes_host.errors import HostError, SessionError
-from hermes_host.frontends.http.app import Api
-from hermes_host.frontends.http.guard import refusal
-from hermes_host.frontends.http.server import application
-from hermes_host.frontends.mcp.description import ServerDescription, check_tools_and_client
-from hermes_host.frontends.operations.directory import HANDLE_SECONDS
-from hermes_host.frontends.operations.table import OPERATIONS
 from hermes_host.host_view import HostView
+from hermes_host.serving.http.app import Api
+from hermes_host.serving.http.guard import refusal
+from hermes_host.serving.http.server import application
+from hermes_host.serving.mcp.description import ServerDescription, check_tools_and_client
+from hermes_host.serving.operations.directory import HANDLE_SECONDS
+from hermes_host.serving.operations.table import OPERATIONS
 from hermes_host.tasks import Tasks, invoke, on_loop
 from hermes_host.tools.approvals.requests import Approver
 

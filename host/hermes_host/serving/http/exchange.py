@@ -13,7 +13,7 @@ from starlette.responses import Response
 from hermes_host.cells.request import Origin
 from hermes_host.cells.result import to_json
 from hermes_host.errors import HostError
-from hermes_host.frontends.http.guard import MAX_BODY_BYTES, TOO_LARGE
+from hermes_host.serving.http.guard import MAX_BODY_BYTES, TOO_LARGE
 from hermes_host.tasks import run_cpu_bound
 from hermes_kernel.text import encode
 

@@ -7,10 +7,10 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
-from hermes_host.frontends.mcp.description import ServerDescription
-from hermes_host.frontends.mcp.opening import Opening, key_of
-from hermes_host.frontends.operations.requester import Json
 from hermes_host.host_view import HostView
+from hermes_host.serving.mcp.description import ServerDescription
+from hermes_host.serving.mcp.opening import Opening, key_of
+from hermes_host.serving.operations.requester import Json
 from hermes_host.tasks import Tasks, first_of
 from hermes_host.tools.mcp.connect import import_in_a_thread
 
@@ -27,7 +27,7 @@ async def serve_stdio(
         if start is not None:
             await start()
         await import_in_a_thread(f"{__package__}.server")
-        from hermes_host.frontends.mcp.server import serve_lines
+        from hermes_host.serving.mcp.server import serve_lines
 
         opening.is_over = True
         await serve_lines(host, description, lines)

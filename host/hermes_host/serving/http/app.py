@@ -16,18 +16,18 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hermes_host.errors import HostError
-from hermes_host.frontends.http import exchange, openapi
-from hermes_host.frontends.http.guard import APPROVALS, MAX_BODY_BYTES, Guard
-from hermes_host.frontends.http.guests import Guests
-from hermes_host.frontends.http.server import serve
-from hermes_host.frontends.http.streaming import EventStream, wanted_stream
-from hermes_host.frontends.mcp.description import ServerDescription
-from hermes_host.frontends.mcp.server import McpFrontend
-from hermes_host.frontends.operations.directory import Handles
-from hermes_host.frontends.operations.handlers import Handlers
-from hermes_host.frontends.operations.requester import Json, Requester
-from hermes_host.frontends.operations.table import OPERATIONS, PARKING, Operation
 from hermes_host.host_view import HostView
+from hermes_host.serving.http import exchange, openapi
+from hermes_host.serving.http.guard import APPROVALS, MAX_BODY_BYTES, Guard
+from hermes_host.serving.http.guests import Guests
+from hermes_host.serving.http.server import serve
+from hermes_host.serving.http.streaming import EventStream, wanted_stream
+from hermes_host.serving.mcp.description import ServerDescription
+from hermes_host.serving.mcp.server import McpFrontend
+from hermes_host.serving.operations.directory import Handles
+from hermes_host.serving.operations.handlers import Handlers
+from hermes_host.serving.operations.requester import Json, Requester
+from hermes_host.serving.operations.table import OPERATIONS, PARKING, Operation
 from hermes_host.tasks import Tasks
 from hermes_host.tools.approvals.pending import PendingApprovals
 

@@ -13,7 +13,7 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS, is_version_at_least
 
 from hermes_host.errors import SessionError
-from hermes_host.frontends.operations.handlers import Reply
+from hermes_host.serving.operations.handlers import Reply
 from hermes_host.tasks import unless
 from hermes_host.tools.approvals.requests import Approval, ApprovalRequest, Approver, Unanswered
 

@@ -1,0 +1,1 @@
+"""Serves a `HostView` over MCP and HTTP, from one table of operations."""
