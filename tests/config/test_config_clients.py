@@ -120,7 +120,7 @@ def test_each_clients_file_loads_without_a_word(tmp_path, monkeypatch, name, tak
     for server in (local, remote):
         assert (server.enabled, server.trusted, server.problem) == (True, True, None)
         assert (server.tools.include, server.tools.exclude) == (None, ())
-    assert (config.notes, config.code_execution.grants.allow) == ((), ())
+    assert (config.warnings, config.code_execution.grants.allow) == ((), ())
 
 
 def test_a_hermes_config_loads_as_it_is(tmp_path):
@@ -157,7 +157,7 @@ def test_a_hermes_config_loads_as_it_is(tmp_path):
         """,
     )
     local, remote = config.mcp_servers.values()
-    assert (config.notes, local.problem, remote.problem) == ((), None, None)
+    assert (config.warnings, local.problem, remote.problem) == ((), None, None)
     assert (config.code_execution.timeout, local.args) == (120, ("-y", "a b"))
     assert local.tools.include == ("get_*",)
     assert (local.tools.resources, local.tools.prompts) == (False, False)
@@ -228,7 +228,7 @@ def test_a_tool_that_its_client_withholds_stays_withheld(tmp_path, document, exc
 def test_a_server_whose_every_call_is_confirmed_is_untrusted_and_says_so(tmp_path, document):
     config = load(tmp_path / "c.json", document)
     assert not config.mcp_servers["s"].trusted
-    assert mentions(config.notes[0], "grant")
+    assert mentions(config.warnings[0], "grant")
 
 
 @pytest.mark.parametrize(
@@ -247,11 +247,11 @@ def test_a_server_whose_every_call_is_confirmed_is_untrusted_and_says_so(tmp_pat
 def test_a_timeout_is_read_in_its_clients_unit(tmp_path, name, section, keys, seconds, in_doubt):
     config = load(tmp_path / name, {section: {"s": LOCAL | keys}})
     assert config.mcp_servers["s"].timeout == seconds
-    assert ["milliseconds" in note for note in config.notes] == [True] * in_doubt
+    assert ["milliseconds" in note for note in config.warnings] == [True] * in_doubt
 
 
 def test_hermes_kernel_is_skipped_in_any_clients_spelling(tmp_path):
     me = {"type": "local", "command": ["uvx", "hermes-kernel@latest", "serve"]}
     config = load(tmp_path / "c.json", {"mcp": {"me": me}})
     assert config.mcp_servers == {}
-    assert "itself" in config.notes[0]
+    assert "itself" in config.warnings[0]

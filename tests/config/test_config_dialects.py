@@ -45,7 +45,7 @@ def test_claudes_settings_hold_for_servers_from_any_file(tmp_path, name, rules, 
     files = {".mcp.json": {"mcpServers": {"m": RUN}}, name: rules}
     for order in (files, dict(reversed(files.items()))):
         config = taken(tmp_path, order)
-        assert (callable_of(config), config.notes) == (left, ())
+        assert (callable_of(config), config.warnings) == (left, ())
 
 
 def test_claudes_entry_for_a_project_holds_for_that_folder_only(tmp_path):

@@ -57,7 +57,7 @@ def assert_is_the_sample(config):
     server = config.mcp_servers["s"]
     assert (server.command, server.args) == ("run", ("--port", "8080", "café"))
     assert (server.tools.exclude, server.problem) == (("drop",), None)
-    assert (config.code_execution.max_tool_calls, config.notes) == (7, ())
+    assert (config.code_execution.max_tool_calls, config.warnings) == (7, ())
 
 
 @pytest.mark.parametrize("way", SAVED)

@@ -40,7 +40,7 @@ def test_no_spelling_of_false_enables_a_server(no):
 def test_any_trust_but_full_is_untrusted(trust):
     config = read(mcp_servers={"s": {"command": "x", "trust": trust}})
     assert not config.mcp_servers["s"].trusted
-    [note] = config.notes
+    [note] = config.warnings
     assert mentions(note, "mcp_servers.s", "trust", "untrusted")
 
 
@@ -126,7 +126,7 @@ def test_what_would_drop_a_restriction_is_an_error(tmp_path, text, culprits):
 )
 def test_other_odd_keys_get_a_note(tmp_path, text, culprits):
     config = load(tmp_path / "c.yaml", text)
-    [note] = config.notes
+    [note] = config.warnings
     assert mentions(note, *culprits.split())
     assert not any(server.problem for server in config.mcp_servers.values())
 
@@ -169,7 +169,10 @@ def test_relative_paths_start_at_the_file(tmp_path):
 def test_no_message_quotes_a_value(tmp_path, text):
     try:
         config = load(tmp_path / "c.yaml", text)
-        messages = [*config.notes, *filter(None, (s.problem for s in config.mcp_servers.values()))]
+        messages = [
+            *config.warnings,
+            *filter(None, (s.problem for s in config.mcp_servers.values())),
+        ]
         assert "SECRET" not in repr(config)
     except ConfigError as caught:
         messages = [str(caught)]

@@ -84,7 +84,7 @@ def test_a_fault_in_the_section_is_an_error_for_every_host(code_execution, messa
 
 
 def test_an_unknown_key_warns():
-    (note,) = ConfigSource({"code_execution": {"notebook": {"timout": 1}}}).current().notes
+    (note,) = ConfigSource({"code_execution": {"notebook": {"timout": 1}}}).current().warnings
     assert mentions(note, "code_execution.notebook", "'timout'")
 
 

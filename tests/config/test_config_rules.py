@@ -109,5 +109,5 @@ def test_another_clients_file_can_slow_a_server_but_not_vouch_for_its_tools(tmp_
     config = ConfigSource({"mcp_config": [str(other)], "mcp_servers": ours}).last_valid
     server = config.mcp_servers["s"]
     assert (server.read_only_tools, server.rate_limit, server.max_concurrency) == ((), "60/min", 2)
-    assert "counts only in the main config" in config.notes[0]
+    assert "counts only in the main config" in config.warnings[0]
     assert "10/s, 100/min" in config.mcp_servers["t"].problem

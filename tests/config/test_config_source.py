@@ -110,7 +110,7 @@ def test_an_entry_with_no_command_amends_the_one_taken_over(tmp_path):
     server = config.mcp_servers["s"]
     assert (server.command, server.env, server.timeout) == ("x", {"A": "1", "B": "2"}, 9)
     assert (server.trusted, server.tools.exclude) == (False, ("a", "b"))
-    assert (server.problem, config.notes) == (None, ())
+    assert (server.problem, config.warnings) == (None, ())
 
 
 def test_of_two_whole_entries_the_first_connects_and_both_restrict(tmp_path):
@@ -121,7 +121,7 @@ def test_of_two_whole_entries_the_first_connects_and_both_restrict(tmp_path):
         "a",
         ("get",),
     )
-    assert mentions(config.notes[0], "'s'")
+    assert mentions(config.warnings[0], "'s'")
 
 
 def test_a_near_miss_in_another_clients_file_fails_that_server_alone(tmp_path):
@@ -138,7 +138,7 @@ def test_only_servers_are_taken_over_and_the_user_is_told(tmp_path):
     save(tmp_path / "other.yaml", "code_execution: {grants: {allow: ['*']}}\nmcp_config: c.yaml")
     config = load(tmp_path / "c.yaml", "mcp_config: other.yaml")
     assert config.code_execution.grants.allow == ()
-    no_servers, ignored_sections = config.notes
+    no_servers, ignored_sections = config.warnings
     assert mentions(no_servers, "other.yaml")
     assert mentions(ignored_sections, "other.yaml", "code_execution")
     assert mentions(error(tmp_path / "c.yaml", "mcp_config: {a: b}"), "mcp_config", "list")

@@ -87,7 +87,7 @@ def test_an_env_file_in_the_working_folder_is_not_read(tmp_path, monkeypatch):
 
 def test_a_virtual_environment_called_env_is_no_fault(tmp_path):
     (tmp_path / ".env").mkdir()
-    assert load(tmp_path / "c.yaml", "").notes == ()
+    assert load(tmp_path / "c.yaml", "").warnings == ()
 
 
 def test_secrets_are_gathered_from_everywhere_and_kept_out_of_the_repr(tmp_path, monkeypatch):

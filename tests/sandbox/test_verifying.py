@@ -49,7 +49,7 @@ def test_each_promise_is_tried_and_each_probe_works_with_no_sandbox(stage, backe
 
 def test_a_broken_promise_is_an_error(stage, monkeypatch):
     stage.use("bubblewrap")
-    monkeypatch.setattr(protected, "OBEYED", frozenset())
+    monkeypatch.setattr(protected, "PROTECTED_NAMES", frozenset())
     status, report = doctor(stage, "--verify-sandbox")
     broken = [row["promise"] for row in report["promises"]["probes"] if row["result"] == "BROKEN"]
     assert (status, broken) == (1, ["A cell cannot change a client's .mcp.json."])

@@ -136,13 +136,13 @@ class HostContext:
         except LaunchError:
             return "none"
 
-    def notes(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """The current warnings about the config, the servers, the history and the workspace."""
-        notes = [
-            *self.discovery.notes(on_config=self.identity is None),
-            *self.shared.history.notes(),
+        warnings = [
+            *self.discovery.warnings(on_config=self.identity is None),
+            *self.shared.history.warnings(),
         ]
-        return [*notes, *filter(None, [self.workspace()[1], self.shared.evictions.note()])]
+        return [*warnings, *filter(None, [self.workspace()[1], self.shared.evictions.note()])]
 
     def workspace(self) -> tuple[Path, str | None]:
         """The folder that cells run in, and a warning if a user would not expect that one."""
@@ -225,12 +225,12 @@ class SessionContext(HostContext):
         source.distrust(config_in_reach(replace(spec, config_files=tuple(source.files))))
 
 
-class StandingNotes:
+class NewWarnings:
     """Tells each standing note once, and again if it goes away and comes back."""
 
     def __init__(self) -> None:
         self._told: set[str] = set()
 
-    def fresh(self, notes: list[str]) -> list[str]:
-        told, self._told = self._told, set(notes)
-        return [note for note in notes if note not in told]
+    def fresh(self, warnings: list[str]) -> list[str]:
+        told, self._told = self._told, set(warnings)
+        return [note for note in warnings if note not in told]

@@ -62,7 +62,7 @@ class HistoryRecorder:
             | {"identity": config.identity, "code": clean(redactor.text(request.code))},
         )
 
-    def notes(self) -> list[str]:
+    def warnings(self) -> list[str]:
         writers = self._writers.values()
         lost = "Some cells or calls are missing from the history, which could not be written."
         return [w.problem for w in writers if w.problem] + [lost for w in writers if w.dropped]

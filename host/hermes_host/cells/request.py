@@ -71,7 +71,7 @@ class CellRequest:
     has_next_cell: bool = True
     """Whether a hint may speak of one."""
     is_for_a_person: bool = False
-    takes_news: bool = True
+    takes_warnings: bool = True
     """Whether its result tells what has happened to the session, which is told only once."""
 
     def validate(self) -> None:

@@ -261,11 +261,11 @@ def plain_text(
     )
     most = min(left.bytes, result.max_reply_bytes)
     fields = replace(result, output="", max_reply_bytes=most).to_dict()
-    notes = _joined(*_notes(fields), f"session: {result.session}" if names_session else None)
-    return _joined(output, _fitted(notes, left)) or _NOTHING
+    warnings = _joined(*_warnings(fields), f"session: {result.session}" if names_session else None)
+    return _joined(output, _fitted(warnings, left)) or _NOTHING
 
 
-def _notes(fields: dict[str, Any]) -> Iterator[str | None]:
+def _warnings(fields: dict[str, Any]) -> Iterator[str | None]:
     status, error, kernel = fields["status"], fields.get("error", ""), fields["kernel"]
     yield fields.get("result")
     yield from (f"emit: {to_json(value)}" for value in fields.get("emits", ()))

@@ -13,7 +13,7 @@ from hermes_host.config.source import default_config_path
 from hermes_host.errors import LaunchError
 from hermes_host.launchers.base import LaunchContext
 from hermes_host.launchers.sandbox_spec import spec_for
-from hermes_host.policy.refusal import Reason, blocked
+from hermes_host.policy.refusal import Reason, refused
 from hermes_host.sandbox import protected, system
 from hermes_host.sandbox.hiding import is_env_file
 from hermes_host.sandbox.paths import TracedPath, trace
@@ -125,8 +125,8 @@ def _protected_as(route: TracedPath, workspace: Path, spec: SandboxSpec, plan: P
     real = route.real
     for path in (real, *route.links):
         names = _names(path.relative_to(workspace)) if workspace in path.parents else []
-        if protected.OBEYED.intersection(names):
-            return protected.OBEYED_FILES
+        if protected.PROTECTED_NAMES.intersection(names):
+            return protected.PROTECTED_FILES
         if ".hermes" in names and not (spec.out and path.is_relative_to(spec.out)):
             return "saved scripts and the host's other files"
     if is_env_file(real.name) or spec.hides(real):
@@ -134,7 +134,7 @@ def _protected_as(route: TracedPath, workspace: Path, spec: SandboxSpec, plan: P
     if real.name == "HEAD":
         return "files that make git take a folder for a repository"
     # The plan has only what exists, and a server or git would obey a missing file once it is made.
-    named = [*plan.guarded.items(), *plan.guarded_links.items(), *spec.protected]
+    named = [*plan.guarded.items(), *plan.protected_links.items(), *spec.protected]
     named += [(path, "the cells' env files") for path in spec.anchored(spec.env_files)]
     for folder in (each for each in real.parents if each.is_relative_to(workspace)):
         for checkout, git in protected.repositories(folder, {".git"}):
@@ -163,7 +163,7 @@ def _folded(name: str) -> str:
 
 
 def _refused(why: str, reason: Reason = "denied") -> ToolError:
-    return error_for(blocked(reason, NAME, why), NAME)
+    return error_for(refused(reason, NAME, why), NAME)
 
 
 def _failed(real: Path, error: OSError) -> ToolFailed:

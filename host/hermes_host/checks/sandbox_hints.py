@@ -9,7 +9,7 @@ from hermes_host.checks.hints import Hint
 from hermes_host.network.proxy import ProxiedConnection, entry_for
 from hermes_host.sandbox.hiding import ENV_FILES, HIDDEN_FILES
 from hermes_host.sandbox.plan import AGENTS_WORKSPACE, READ_ONLY_WORKSPACE
-from hermes_host.sandbox.protected import OBEYED_FILES, REPOSITORIES
+from hermes_host.sandbox.protected import PROTECTED_FILES, REPOSITORIES
 from hermes_host.sandbox.spec import Confinement
 
 _NETWORK = re.compile(
@@ -149,7 +149,7 @@ def _guarded_file_hint(what: str) -> Hint:
             "turn code_execution.read_only and --read-only off, or add a folder to "
             "code_execution.sandbox.write.",
         )
-    if what == OBEYED_FILES:
+    if what == PROTECTED_FILES:
         return _with_edit(
             "protected",
             f"The sandbox protects {what}. Use write_file, which needs an approval for it, or",

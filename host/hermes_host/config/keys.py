@@ -42,7 +42,7 @@ _EXPOSING = {"exposemcptools", "sandboxmcptools"}
 _SET_BY_THE_LOADER = {
     "problem",
     "taken_from",
-    "notes",
+    "warnings",
     "secrets",
     "earlier_configs",
     "exclude_unless",
@@ -54,7 +54,7 @@ class Findings:
     """What is wrong with some keys, as sentences."""
 
     errors: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def known(self, data: Mapping[Any, Any], names: Mapping[str, str], path: str) -> dict[str, Any]:
         """The known keys of `data`, renamed. `names` gives the name for each spelling."""
@@ -92,7 +92,7 @@ class Findings:
             if form in _NEVER_AT_THE_TOP or (form == "sandbox" and "backend" in inside):
                 self.errors.append(strayed)
             elif form in _EXPOSING:
-                self.notes.append(strayed.replace("its section", "code_execution"))
+                self.warnings.append(strayed.replace("its section", "code_execution"))
             elif (
                 _nearest(key, ["code_execution"], 0.75)
                 or form.startswith("codeexecution")
@@ -102,7 +102,9 @@ class Findings:
                     f"unknown key {shown(key)!r}. Write 'code_execution', with its keys inside it."
                 )
             elif meant := _nearest(key, ["mcp_servers", "mcp_config"], 0.85):
-                self.notes.append(f"unknown key {shown(key)!r} is ignored. Did you mean {meant!r}?")
+                self.warnings.append(
+                    f"unknown key {shown(key)!r} is ignored. Did you mean {meant!r}?"
+                )
 
     def _judge(self, key: str, names: Mapping[str, str], path: str) -> None:
         if key.startswith(("//", "$", "_comment", "x-")):  # What stands for a comment in JSON.
@@ -119,7 +121,7 @@ class Findings:
             )
         else:
             advice = f" Did you mean {meant!r}?" if meant else ""
-            self.notes.append(f"{path}: unknown key {name!r} is ignored.{advice}")
+            self.warnings.append(f"{path}: unknown key {name!r} is ignored.{advice}")
 
 
 def restricts(key: object) -> bool:

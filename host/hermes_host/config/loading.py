@@ -42,7 +42,7 @@ class Loader:
         self._had_content = had_content
         self._variables = Variables(read, set(), dict(os.environ), started_in, started_in)
         self._servers: dict[str, list[ServerConfig]] = defaultdict(list)
-        self._notes: list[str] = []
+        self._warnings: list[str] = []
         self._documents: dict[Path, Mapping[str, Any]] = {}
         """Of all the files that hold servers or rules for them."""
         self._workspace = started_in
@@ -87,7 +87,7 @@ class Loader:
         return Config(
             mcp_servers=servers,
             code_execution=settings,
-            notes=tuple(self._notes),
+            warnings=tuple(self._warnings),
             secrets=tuple(sorted(variables.secrets, key=lambda secret: (-len(secret), secret))),
         )
 
@@ -116,13 +116,13 @@ class Loader:
             return variables.with_env_file(env_file)
         except (OSError, ValueError) as error:
             if os.path.isfile(env_file):  # It may be a virtual environment.
-                self._notes.append(f"{env_file} is ignored, since it cannot be read: {error}.")
+                self._warnings.append(f"{env_file} is ignored, since it cannot be read: {error}.")
             return variables
 
     def _settings_in_force(self, data: Any, section: Any, variables: Variables) -> CodeExecution:
         """Every host checks the notebook's section, so that a fault shows at the next load."""
         if shape(lookup(data, "mode")) == "strict":
-            self._notes.append("code_execution.mode has no effect. Set workspace instead.")
+            self._warnings.append("code_execution.mode has no effect. Set workspace instead.")
         settings, flags = self._settings(data, variables, "code_execution"), self._notebook_flags
         if section is not None and not isinstance(section, Mapping):
             raise Unusable(f"{_NOTEBOOK} must be keys with values")
@@ -165,10 +165,10 @@ class Loader:
         document = self._documents[path]
         count = self._take_servers(document, path, self._beside(path, variables), is_main=False)
         if not (count or finding.is_for_rules(path)):
-            self._notes.append(f"mcp_config: {path} names no servers.")
+            self._warnings.append(f"mcp_config: {path} names no servers.")
         policy = [lookup(document, "code_execution", key) for key in ("grants", "read_only")]
         if any(policy) or lookup(document, "mcp_config"):
-            self._notes.append(
+            self._warnings.append(
                 f"mcp_config: only the servers of {path} are taken over. "
                 "Its own code_execution and mcp_config have no effect."
             )
@@ -195,14 +195,16 @@ class Loader:
                 problem = " ".join(own.errors).removesuffix(".")
                 server = ServerConfig(enabled=server.enabled, problem=problem)
             if not is_main and server.read_only_tools:
-                own.notes.append(f"{raw.place}: read_only_tools counts only in the main config.")
+                own.warnings.append(f"{raw.place}: read_only_tools counts only in the main config.")
                 server = server.model_copy(update={"read_only_tools": ()})
             if not is_main and server.problem:
                 server = server.model_copy(update={"problem": f"{server.problem} (in {path})"})
             if path and not (is_main and raw.dialect is OURS):
                 server = server.model_copy(update={"taken_from": (path,)})
             if server.enabled:
-                found.notes += own.notes if is_main else [f"{path}: {note}" for note in own.notes]
+                found.warnings += (
+                    own.warnings if is_main else [f"{path}: {note}" for note in own.warnings]
+                )
             self._servers[raw.name].append(server)
         self._accept(found, path)
         return len(raw_entries)
@@ -231,13 +233,13 @@ class Loader:
         for name, given in self._servers.items():
             server = entries.combine(name, given)
             if entries.is_this_program(server):
-                self._notes.append(
+                self._warnings.append(
                     f"The server {name!r} is hermes-kernel itself, so it is skipped."
                 )
                 continue
             whole = [entry for entry in given if entries.connects(entry)]
             if any(not entry.connects_like(whole[0]) for entry in whole):
-                self._notes.append(
+                self._warnings.append(
                     f"The server {name!r} has several entries. The first says how to connect, "
                     "and the restrictions of all apply."
                 )
@@ -247,7 +249,7 @@ class Loader:
     def _accept(self, found: Findings, path: Path | None) -> None:
         if found.errors:
             raise ConfigError(f"{path or 'The config'}: {' '.join(found.errors)}")
-        self._notes += found.notes
+        self._warnings += found.warnings
 
 
 def _expands(section: Mapping[str, Any], variables: Variables) -> bool:

@@ -273,7 +273,7 @@ class Config(Section):
     mcp_servers: dict[Text, ServerConfig] = Field(default={})
     code_execution: CodeExecution = CodeExecution()
 
-    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     """What the loader found odd, for the user's eyes."""
     secrets: tuple[str, ...] = Field(default=(), repr=False)
     """Set by the loader: the credentials that it came across, longest first."""

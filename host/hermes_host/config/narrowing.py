@@ -30,7 +30,7 @@ Number = TypeVar("Number", int, float)
 
 def narrowed(before: Config, edited: Config) -> Config:
     """`before`, with whatever `edited` takes away. A key that is not named here keeps its value."""
-    latest = before.model_copy(update={"earlier_configs": (), "notes": (), "secrets": ()})
+    latest = before.model_copy(update={"earlier_configs": (), "warnings": (), "secrets": ()})
     earlier_configs = (
         before.earlier_configs
         if latest in before.earlier_configs
@@ -47,7 +47,7 @@ def narrowed(before: Config, edited: Config) -> Config:
         update={
             "mcp_servers": servers,
             "code_execution": narrowed_settings(before.code_execution, edited.code_execution),
-            "notes": (*edited.notes, EXPLANATION),
+            "warnings": (*edited.warnings, EXPLANATION),
             "earlier_configs": earlier_configs,
         }
     )

@@ -103,7 +103,7 @@ def _read_nothing(_: Path) -> bytes:
 
 
 def _accept(found: Findings) -> None:
-    if problems := [*found.errors, *(note.replace(" is ignored", "") for note in found.notes)]:
+    if problems := [*found.errors, *(note.replace(" is ignored", "") for note in found.warnings)]:
         raise ConfigError(" ".join(problems))
 
 

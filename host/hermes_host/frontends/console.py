@@ -161,8 +161,8 @@ def reply_lines(operation: str, data: Json) -> Iterable[str]:
         case _, {"session": handle}:
             return [handle]
         case _, {"skipped": skipped}:
-            notes = [one_line(f"Left out: {name} ({why})") for name, why in skipped.items()]
-            return [data.get("id", "Restored."), *notes]
+            warnings = [one_line(f"Left out: {name} ({why})") for name, why in skipped.items()]
+            return [data.get("id", "Restored."), *warnings]
     return [f"{key}: {value}" for key, value in data.items()]
 
 

@@ -56,12 +56,12 @@ class ReportSection:
 async def config_section(catalog: Catalog) -> ReportSection:
     source = catalog.source
     files = [str(path) for path in source.files if path.is_file()]
-    notes = [*source.last_valid.notes, *catalog.inventory().notes]
+    warnings = [*source.last_valid.warnings, *catalog.inventory().warnings]
     lines = [f"Read {file}" for file in files]
     if source.path is None:
         lines = [f"No file, so the defaults apply. Write {default_config_path()}, or use --config."]
-    facts = {"path": source.path and str(source.path), "files": files, "notes": notes}
-    return ReportSection("config", "warning" if notes else "ok", [*lines, *notes], facts)
+    facts = {"path": source.path and str(source.path), "files": files, "notes": warnings}
+    return ReportSection("config", "warning" if warnings else "ok", [*lines, *warnings], facts)
 
 
 async def interpreter_section(catalog: Catalog) -> ReportSection:
@@ -81,9 +81,9 @@ async def interpreter_section(catalog: Catalog) -> ReportSection:
         launch.interpreter.origin,
         launch.facts.version,
     )
-    lines = [f"Cells run on Python {number}, {python} ({origin})", *launch.notes, hosts]
-    facts = {"python": str(python), "version": number, "origin": origin, "notes": launch.notes}
-    status: Status = "warning" if launch.notes else "ok"
+    lines = [f"Cells run on Python {number}, {python} ({origin})", *launch.warnings, hosts]
+    facts = {"python": str(python), "version": number, "origin": origin, "notes": launch.warnings}
+    status: Status = "warning" if launch.warnings else "ok"
     return ReportSection("interpreter", status, lines, facts | {"packages": packages})
 
 

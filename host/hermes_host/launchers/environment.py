@@ -89,25 +89,25 @@ def workspace_variables(
 ) -> tuple[dict[str, str], tuple[str, ...]]:
     """From the `.env` of the workspace and of the working folder; and why any was left out."""
     found: dict[str, str] = {}
-    notes = []
+    warnings = []
     folders = dict.fromkeys([trace(context.workspace).real, trace(cwd).real])
     for path in (folder / ".env" for folder in folders if context.options.workspace_env):
         if not os.path.isfile(path):
             continue
         if any(os.path.exists(file) and path.samefile(file) for file in context.config_files):
-            notes.append(
+            warnings.append(
                 f"{path} was not loaded, since the config reads it for servers' secrets. "
                 "Keep cells' variables in another file, and name it in code_execution.env_files."
             )
             continue
         if spec.hides(path):
-            notes.append(not_loaded(path))
+            warnings.append(not_loaded(path))
             continue
         try:
             found |= _read_env_file(context, confinement.can_read, path)
         except LaunchError as error:
-            notes.append(f"An env file was not loaded: {error}")
-    return found, tuple(notes)
+            warnings.append(f"An env file was not loaded: {error}")
+    return found, tuple(warnings)
 
 
 def _search_path(confinement: Confinement, interpreter: Interpreter) -> str:

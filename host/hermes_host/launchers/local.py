@@ -68,7 +68,7 @@ class LocalLauncher:
             "has_own_tmp": confinement.has_own_tmp,
         }
         child.write(json.dumps(settings).encode() + b"\n")
-        confinement = replace(confinement, advice=(*confinement.advice, *launch.notes))
+        confinement = replace(confinement, advice=(*confinement.advice, *launch.warnings))
         return Launched(
             child,
             confinement,

@@ -39,7 +39,7 @@ class LocalLaunch:
     environment: dict[str, str]
     cwd: Path
     facts: Facts
-    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     """What was passed over, for the user's eyes."""
 
     @property
@@ -88,17 +88,17 @@ async def prepare_launch(
     context: LaunchContext, scratch: Path, sockets: Path | None, reaper: Reaper
 ) -> LocalLaunch:
     """On the first interpreter that works. Raises LaunchError."""
-    notes: list[str] = []
+    warnings: list[str] = []
     for interpreter in interpreters.candidates(context):
         launch = await asyncio.to_thread(arrange, context, scratch, sockets, interpreter)
         context.redactor.learn_variables(launch.environment)
         found = launch.facts if interpreter.is_hosts else await _examine(launch, reaper)
         if isinstance(found, Facts):
-            return replace(launch, facts=found, notes=(*notes, *launch.notes))
+            return replace(launch, facts=found, warnings=(*warnings, *launch.warnings))
         problem = context.redactor.text(f"{interpreter.path} cannot be used: it {found}")
         if interpreter.is_named:
             raise LaunchError(f"{interpreter.origin}: {problem}")
-        notes.append(f"The interpreter of {interpreter.origin} was passed over. {problem}")
+        warnings.append(f"The interpreter of {interpreter.origin} was passed over. {problem}")
     raise AssertionError("The host's own interpreter is always the last.")
 
 
@@ -115,13 +115,13 @@ def arrange(
     )
     sandbox = prepare(spec)
     cwd = working_folder(spec, sandbox.confinement)
-    found, notes = workspace_variables(context, spec, sandbox.confinement, cwd)
+    found, warnings = workspace_variables(context, spec, sandbox.confinement, cwd)
     environment = cell_environment(context, sandbox.confinement, interpreter, home, temp, found)
     can_use_out = spec.out is not None and sandbox.confinement.can_write(spec.out)
     environment[out_folder.VARIABLE] = str(spec.out if can_use_out else temp)
     facts = hosts_facts()
     return LocalLaunch(
-        context, scratch, sockets, interpreter, spec, sandbox, environment, cwd, facts, notes
+        context, scratch, sockets, interpreter, spec, sandbox, environment, cwd, facts, warnings
     )
 
 

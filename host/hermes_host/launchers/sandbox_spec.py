@@ -12,8 +12,8 @@ from hermes_host.config.known_servers import is_git_server
 from hermes_host.config.models import Config, ServerConfig
 from hermes_host.config.source import ConfigLike, ConfigSource
 from hermes_host.launchers.base import LaunchContext
+from hermes_host.launchers.git_repositories import note_folders_of_cells
 from hermes_host.launchers.server_files import project_of, python_module, server_files
-from hermes_host.launchers.servers.git_repositories import note_folders_of_cells
 from hermes_host.sandbox.backends.selection import config_in_reach
 from hermes_host.sandbox.paths import trace
 from hermes_host.sandbox.spec import Network, SandboxSpec

@@ -62,7 +62,7 @@ class Attachment(Responder):
         approve = partial(self._prompts.approve, request)
         try:
             code = request.content["code"]
-            wanted = CellRequest(code, approve=approve, origin=_ORIGIN, takes_news=False)
+            wanted = CellRequest(code, approve=approve, origin=_ORIGIN, takes_warnings=False)
             async with self._session.accept(wanted) as cell, aclosing(cell.events()) as events:
                 async for event in events:
                     if isinstance(event, End):

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from hermes_host.cells.cell import Cell
 from hermes_host.cells.checks import CellChecks
-from hermes_host.cells.context import StandingNotes
+from hermes_host.cells.context import NewWarnings
 from hermes_host.cells.events import Emit, Event
 from hermes_host.cells.lifecycle import close_cell, open_cell, run_cell
 from hermes_host.cells.outcome import STOPPED_EARLY, CellOutcome, items_of
@@ -43,7 +43,7 @@ class NotebookCells:
         self._prompts = prompts
         self._install = f"{_INSTALL}--name {spec_name} " if spec_name else _INSTALL
         self._checks = CellChecks(router.context)
-        self._notes = StandingNotes()
+        self._warnings = NewWarnings()
         self._callbacks: Cell | None = None
         """Its ticket outlasts a callback, for the timers and tasks that the callback starts."""
         self._callbacks_spending = Spending()
@@ -66,7 +66,7 @@ class NotebookCells:
         cell = self.running[request] = open_cell(router, wanted, partial(_show, request))
         outcome = CellOutcome("interrupted", -1, "The notebook was shut down.")
         try:
-            self._tell_news(request)
+            self._show_warnings(request)
             outcome = await self._outcome(kernel, request, cell, on_forward)
         finally:
             del self.running[request]
@@ -81,7 +81,7 @@ class NotebookCells:
                 reply["traceback"] = [*items_of(reply, "traceback"), hint]
         if result.status != "success" and result.writes_sent:
             cell.warn(writes_in_words(result.writes_sent))
-        self._tell_news(request, *cell.warnings)
+        self._show_warnings(request, *cell.warnings)
         return reply
 
     async def run_callback(self, kernel: NotebookConnection, request: Request) -> None:
@@ -148,16 +148,17 @@ class NotebookCells:
         if cell is not self._callbacks and cell not in self.running.values():
             close_cell(self._router, cell, CellOutcome("success", 0))
 
-    def _tell_news(self, request: Request, *warnings: str) -> None:
+    def _show_warnings(self, request: Request, *warnings: str) -> None:
         if request.is_hidden:
             return
         supervisor = self._supervisor
-        notes = self._notes.fresh([*supervisor.warnings, *self._router.context.notes()])
+        fresh = self._warnings.fresh([*supervisor.warnings, *self._router.context.warnings()])
         for note in filter(
-            None, [*supervisor.news, self._router.take_late_output(), *notes, *warnings]
+            None,
+            [*supervisor.pending_warnings, self._router.take_late_output(), *warnings, *warnings],
         ):
             request.write("stderr", f"Warning: {note}\n")
-        supervisor.news = []
+        supervisor.pending_warnings = []
 
 
 def _show(request: Request, event: Event) -> None:

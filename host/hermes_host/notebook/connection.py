@@ -97,7 +97,7 @@ class NotebookSupervisor:
 
     def __init__(self, context: HostContext, receiver: Receiver, connection_file: Path) -> None:
         self.kernel: NotebookConnection | None = None
-        self.news: list[str] = []
+        self.pending_warnings: list[str] = []
         """Warnings for the next cell, which clears them."""
         self._checkpoint: Checkpoint | None = None
         """Holds the variables on their way to a new sandbox."""
@@ -119,7 +119,9 @@ class NotebookSupervisor:
             if (old := self.kernel) is not None and not old.is_alive:
                 if old.execution_count:
                     how = describe_exit(old.exited.result())
-                    self.news.append(f"The previous kernel {how}, so earlier variables are gone.")
+                    self.pending_warnings.append(
+                        f"The previous kernel {how}, so earlier variables are gone."
+                    )
                 self.kernel = None
                 await old.stop(0)
             self.kernel = self.kernel or await self._start()
@@ -135,13 +137,15 @@ class NotebookSupervisor:
         why = await why_outdated(kernel.confinement, self._context.settings())
         if why is None:
             return
-        self.news.append(new_sandbox_warning(why))
+        self.pending_warnings.append(new_sandbox_warning(why))
         checkpoint = Checkpoint(self._context, lock=None)
         try:
             await checkpoint.save(kernel, f"when {why}")
             self._checkpoint = checkpoint
         except HostError as error:
-            self.news.append(f"Earlier variables are gone, since they could not be saved: {error}.")
+            self.pending_warnings.append(
+                f"Earlier variables are gone, since they could not be saved: {error}."
+            )
         self.kernel = None
         await kernel.stop(EXIT_SECONDS)
 
@@ -149,9 +153,11 @@ class NotebookSupervisor:
         try:
             _, missing = await checkpoint.load(kernel)
             if missing:
-                self.news.append(f"These variables were not kept: {name_skipped(missing)}.")
+                self.pending_warnings.append(
+                    f"These variables were not kept: {name_skipped(missing)}."
+                )
         except HostError as error:
-            self.news.append(f"Earlier variables could not be loaded, because {error}.")
+            self.pending_warnings.append(f"Earlier variables could not be loaded, because {error}.")
         finally:
             checkpoint.close()
 
@@ -160,7 +166,7 @@ class NotebookSupervisor:
         hidden = ((self._connection_file, "Jupyter's connection file"),)
         context = replace(self._context.launch_context(), hidden=hidden, keeps_packages=True)
         context, warnings = await asyncio.to_thread(with_workspace_prepared, context)
-        self.news += warnings
+        self.pending_warnings += warnings
         kernel = await self._context.shared.starter.start(
             NotebookConnection, context, self._scratch
         )

@@ -31,7 +31,7 @@ from hermes_host.config.rules import Rule
 from hermes_host.policy import new_hosts, tool_policy
 from hermes_host.policy.budget import Cost, Ticket
 from hermes_host.policy.matching import CallArguments
-from hermes_host.policy.refusal import Refusal, blocked
+from hermes_host.policy.refusal import Refusal, refused
 from hermes_host.policy.tool_policy import ToolFacts, ToolPolicy, policy_of
 from hermes_host.policy.urls import declares_a_url
 from hermes_stubs.schema.schemas import Schema
@@ -73,7 +73,7 @@ def decide(
     if refusal := check_ticket(ticket, tool.name) or _first_refusal(policies):
         return Decision(refusal, refusal.rule)
     if problem := problem_with(call.arguments):
-        return Decision(blocked("invalid_arguments", tool.name, problem))
+        return Decision(refused("invalid_arguments", tool.name, problem))
     rule = because = None
     caps: list[Rule] = []
     hosts: tuple[str, ...] = ()
@@ -102,20 +102,20 @@ def check_ticket(ticket: Ticket | None, name: str) -> Refusal | None:
     if ticket is not None and ticket.live:
         return None
     why = "the cell that started this work has ended. Make the call from a running cell."
-    return blocked("cell_ended", name, why)
+    return refused("cell_ended", name, why)
 
 
 def invalid_config(name: str, problem: str) -> Refusal:
     why = f"calls are refused until the user mends the config. {problem}"
-    return blocked("config_invalid", name, why)
+    return refused("config_invalid", name, why)
 
 
 def unknown_tool(name: str, why: str) -> Refusal:
-    return blocked("unknown_tool", name, why)
+    return refused("unknown_tool", name, why)
 
 
 def not_approved(name: str, because: str, why: str) -> Refusal:
-    return blocked("not_approved", name, f"{because}, and {why}.")
+    return refused("not_approved", name, f"{because}, and {why}.")
 
 
 def check_server(config: Config, server: str, name: str) -> Refusal | None:
@@ -203,7 +203,7 @@ def _apply_rules(
         if call.is_caught_by(rule):
             words = f"grants.deny: {rule.words}"
             why = f"code_execution.grants.deny refuses {rule.words}{_advice(call, [rule])}."
-            return Decision(blocked("denied", tool.name, why, words), words)
+            return Decision(refused("denied", tool.name, why, words), words)
     candidates = call.candidates(layer.allow)
     caps += [rule for rule in candidates if rule.max_calls is not None and call.is_caught_by(rule)]
     allowing = next(filter(call.passes, candidates), None)
@@ -224,7 +224,7 @@ def _apply_rules(
             because = f"{problem} ({_OTHERWISE})"
             return Decision(None, _OTHERWISE, asks_because=because, new_hosts=hosts)
         cure = new_hosts.cure_in_words(tool.id, call, urls)
-        return Decision(blocked("new_host", tool.name, f"{problem}. {cure}"))
+        return Decision(refused("new_host", tool.name, f"{problem}. {cure}"))
     if layer.ungranted is None:
         return Decision(None, layer.vouched_by and f"read_only_tools: {layer.vouched_by}")
     shown = layer.allow[:_RULES_SHOWN]
@@ -238,7 +238,7 @@ def _apply_rules(
     if not shown:
         return Decision(layer.ungranted)
     words = f"grants.allow: {rules}"
-    return Decision(blocked("arguments_not_allowed", tool.name, f"{only}.", words), words)
+    return Decision(refused("arguments_not_allowed", tool.name, f"{only}.", words), words)
 
 
 def _advice(call: CallArguments, rules: Iterable[Rule]) -> str:

@@ -36,5 +36,5 @@ class Refusal:
         return Refusal(self.reason, self.message + more, self.why + more, self.rule)
 
 
-def blocked(reason: Reason, name: str, why: str, rule: str | None = None) -> Refusal:
+def refused(reason: Reason, name: str, why: str, rule: str | None = None) -> Refusal:
     return Refusal(reason, f"Call to {name!r} blocked: {why}", why, rule)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hermes_host.config.models import Config, ToolFilter
 from hermes_host.config.rules import Rule, as_rule, matches, may_select_from, restricts, selects
 from hermes_host.policy.matching import RuleList
-from hermes_host.policy.refusal import Refusal, blocked
+from hermes_host.policy.refusal import Refusal, refused
 from hermes_stubs.spec import HOST, ToolId
 
 _NO_RULES = RuleList()
@@ -72,11 +72,11 @@ def check_server(config: Config, server: str, name: str) -> Refusal | None:
     if entry is None:
         known = ", ".join(sorted(config.mcp_servers)) or "none"
         why = f"no server {server!r} is configured. Servers: {known}."
-        return blocked("unknown_tool", name, why)
+        return refused("unknown_tool", name, why)
     if not entry.enabled:
-        return blocked("unknown_tool", name, f"the server {server!r} has enabled: false.")
+        return refused("unknown_tool", name, f"the server {server!r} has enabled: false.")
     if entry.tools.include == ():
-        return blocked("not_exposed", name, f"mcp_servers.{server}.tools.include is empty.")
+        return refused("not_exposed", name, f"mcp_servers.{server}.tools.include is empty.")
     if not may_select_from(config.code_execution.expose_mcp_tools, server):
         return _not_selected(config, server, name)
     return None
@@ -98,14 +98,14 @@ def _work_out(config: Config, tool: ToolFacts) -> ToolPolicy:
     refusal = _check_exposure(config, tool) if tool.is_mcp else None
     if not refusal and (whole := next((rule for rule in deny if not rule.when), None)):
         why, rule = "code_execution.grants.deny selects it.", f"grants.deny: {whole.words}"
-        refusal = blocked("denied", tool.name, why, rule)
+        refusal = refused("denied", tool.name, why, rule)
     if not refusal and tool.needs_task:
         why = "its server runs it only as an MCP task, and tasks are not supported here."
-        refusal = blocked("task_required", tool.name, why)
+        refusal = refused("task_required", tool.name, why)
     if not refusal and ungranted and settings.read_only:
         fault = "it is not marked read-only" if trusted else "its server is untrusted"
         fault = "cells can write only in hermes_tools.OUT" if tool.writes_files else fault
-        refusal = blocked("read_only_host", tool.name, f"this host is read-only, and {fault}.")
+        refusal = refused("read_only_host", tool.name, f"this host is read-only, and {fault}.")
     checks_urls = ungranted is None and not (tool.is_closed_world and trusted)
     asks_otherwise = (ungranted is not None or checks_urls) and grants.otherwise == "ask"
     if not refusal and not (allow or ask or asks_otherwise):
@@ -131,11 +131,11 @@ def _ungranted(tool: ToolFacts, trusted: bool) -> Refusal:
             f"cells edit the workspace, the user can add {str(tool.id)!r} to "
             "code_execution.grants.ask, which shows them each diff first, or to grants.allow."
         )
-        return blocked("not_read_only", tool.name, why)
+        return refused("not_read_only", tool.name, why)
     if trusted:
-        return blocked("not_read_only", tool.name, f"it is not marked read-only. {cure}")
+        return refused("not_read_only", tool.name, f"it is not marked read-only. {cure}")
     why = f"the server {tool.id.server!r} is untrusted, so its hints count for nothing. {cure}"
-    return blocked("untrusted", tool.name, why)
+    return refused("untrusted", tool.name, why)
 
 
 def _check_exposure(config: Config, tool: ToolFacts) -> Refusal | None:
@@ -143,7 +143,7 @@ def _check_exposure(config: Config, tool: ToolFacts) -> Refusal | None:
     if refusal := check_server(config, server, tool.name):
         return refusal
     if key := _filtered_by(config.mcp_servers[server].tools, tool.id.tool):
-        return blocked("not_exposed", tool.name, f"mcp_servers.{server}.tools.{key} leaves it out.")
+        return refused("not_exposed", tool.name, f"mcp_servers.{server}.tools.{key} leaves it out.")
     if not selects(config.code_execution.expose_mcp_tools, tool.id, tool.name):
         return _not_selected(config, str(tool.id), tool.name)
     return None
@@ -172,4 +172,4 @@ def _not_selected(config: Config, selector: str, name: str) -> Refusal:
             "code_execution.expose_mcp_tools is off or empty, so no MCP tool is exposed. "
             f"The user can set it to true, or to a list such as [{selector!r}]."
         )
-    return blocked("not_exposed", name, why)
+    return refused("not_exposed", name, why)

@@ -41,7 +41,7 @@ class Plan:
     reserved: list[Path] = field(default_factory=list)
     """Files of git's that do not exist, and that a cell should not make."""
     users_folders: list[Path] = field(default_factory=list)
-    guarded_links: dict[Path, str] = field(default_factory=dict)
+    protected_links: dict[Path, str] = field(default_factory=dict)
     """The links on the way to what a cell must not change. A link cannot be made read-only."""
     gaps: list[str] = field(default_factory=list)
     """What a cell can do that it should not, under any backend."""
@@ -109,7 +109,7 @@ class Plan:
         """Lowers the access to these paths, and records them as `what`."""
         within = [*self.paths(Access.WRITE), *self.users_folders]
         for route in map(trace, paths):
-            self.guarded_links |= dict.fromkeys(route.links, what)
+            self.protected_links |= dict.fromkeys(route.links, what)
             present = self.access(route.real)
             # A folder that was opened for writing on purpose stays so.
             is_opened = self.rules.get(route.real) == Access.WRITE
@@ -157,7 +157,7 @@ def make_plan(spec: SandboxSpec) -> Plan:
     found = FileSearch(spec).run()
     plan.restrict(installed, Access.READ, system.INSTALLED_CODE)
     _hide_files(plan, found.hidden)  # First, or a guard would show a part of a hidden folder.
-    _guard_obeyed_files(plan, spec, found.checkouts)
+    _protect_files(plan, spec, found.checkouts)
     _guard_servers(plan, spec)
     _hide_host(plan, spec)
     writable = plan.paths(Access.WRITE)
@@ -166,7 +166,7 @@ def make_plan(spec: SandboxSpec) -> Plan:
             plan.guarded.setdefault(path, "files that are opened for reading only")
     plan.open([path for path in out if plan.access(path) != Access.WRITE], Access.WRITE)
     plan.open(spec.private, Access.WRITE)
-    for link, what in plan.guarded_links.items():
+    for link, what in plan.protected_links.items():
         if plan.access(link) == Access.WRITE:
             plan.gaps.append(f"replace the link {link}, which leads to {what}")
     ours = [] if spec.sockets is None else [spec.sockets]
@@ -190,7 +190,7 @@ def refuse_planted_links(
     return route.real
 
 
-def _guard_obeyed_files(plan: Plan, spec: SandboxSpec, checkouts: list[Path]) -> None:
+def _protect_files(plan: Plan, spec: SandboxSpec, checkouts: list[Path]) -> None:
     """Guards repositories, and the files that other programs obey. OUT holds only a cell's own."""
     folders = {checkout: {".git"} for checkout in checkouts}
     for top in dict.fromkeys(spec.ever_writable()):
@@ -199,8 +199,8 @@ def _guard_obeyed_files(plan: Plan, spec: SandboxSpec, checkouts: list[Path]) ->
     for folder, names in folders.items():
         if spec.out is not None and folder.is_relative_to(spec.out):
             continue
-        obeyed = (folder / name for name in sorted(names & protected.OBEYED))
-        plan.restrict(obeyed, Access.READ, protected.OBEYED_FILES)
+        obeyed = (folder / name for name in sorted(names & protected.PROTECTED_NAMES))
+        plan.restrict(obeyed, Access.READ, protected.PROTECTED_FILES)
         for checkout, git in protected.repositories(folder, names):
             if protected.is_repository(git) or git.name == ".git":
                 _guard_repository(plan, git, writable)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-OBEYED = frozenset(
+PROTECTED_NAMES = frozenset(
     (
         *(".mcp.json", ".claude", ".codex", ".gemini", ".cursor", ".windsurf", ".roo", ".kiro"),
         *(".continue", ".opencode", "opencode.json", "opencode.jsonc", ".crush.json", "crush.json"),
@@ -18,7 +18,7 @@ OBEYED = frozenset(
     )
 )
 """Files and folders that clients, editors, shells and git's hooks obey without being asked to."""
-OBEYED_FILES = "files that clients, editors and shells obey"
+PROTECTED_FILES = "files that clients, editors and shells obey"
 GIT_FILES = ("config", "config.worktree", "commondir", "hooks")
 REPOSITORIES = "git's repositories"
 GITS_CONFIG_AND_HOOKS = "git's config and hooks"
@@ -46,7 +46,7 @@ def near_the_top(top: Path) -> list[tuple[Path, set[str]]]:
         for folder in folders:
             entries = _entries(folder)
             found.append((folder, {entry.name for entry in entries}))
-            level += _subfolders(entries, but={".git", "node_modules", *OBEYED})
+            level += _subfolders(entries, but={".git", "node_modules", *PROTECTED_NAMES})
     return found
 
 
@@ -110,7 +110,9 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
     with suppress(OSError), os.scandir(folder) as entries:
         first = list(islice(entries, _MAX_FOLDERS))
         rest = islice(entries, 100 * _MAX_FOLDERS)
-        return first + [each for each in rest if each.name in OBEYED or each.name == ".git"]
+        return first + [
+            each for each in rest if each.name in PROTECTED_NAMES or each.name == ".git"
+        ]
     return []
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_host.sandbox.paths import settled_change_time
-from hermes_host.sandbox.protected import GIT_FILES, OBEYED, PACKAGE_FOLDERS
+from hermes_host.sandbox.protected import GIT_FILES, PACKAGE_FOLDERS, PROTECTED_NAMES
 
 MAX_FOLDERS = 3000
 """At the first look. As many again may be added later."""
@@ -29,7 +29,7 @@ Stamps = dict[str, tuple[int, int]]
 
 
 class _Kind(Enum):
-    PLAIN, OBEYED, GIT = range(3)
+    PLAIN, PROTECTED_NAMES, GIT = range(3)
 
 
 class _Folder(NamedTuple):
@@ -92,7 +92,7 @@ class FolderWatch:
         for entry in entries:
             inner = _kind_of(entry.name, kind, is_repository)
             if not entry.is_dir(follow_symlinks=False):
-                is_obeyed = inner is _Kind.OBEYED or entry.name == ".git"
+                is_obeyed = inner is _Kind.PROTECTED_NAMES or entry.name == ".git"
                 files += [entry.path] * (is_obeyed and not entry.name.endswith(".sample"))
             elif inner is not None and entry.path not in self._folders and self._add(entry, inner):
                 new.append(entry.path)
@@ -117,7 +117,7 @@ def _kind_of(name: str, above: _Kind, is_in_a_repository: bool) -> _Kind | None:
     """None for a folder that is not watched."""
     if is_in_a_repository or above is _Kind.GIT:
         if name in _IN_GIT:
-            return _Kind.OBEYED
+            return _Kind.PROTECTED_NAMES
         if above is _Kind.GIT or name in _UNDER_A_REPOSITORY or name in ("objects", "refs"):
             return _Kind.GIT if name in _UNDER_A_REPOSITORY or not is_in_a_repository else None
     if name in PACKAGE_FOLDERS:
@@ -125,8 +125,8 @@ def _kind_of(name: str, above: _Kind, is_in_a_repository: bool) -> _Kind | None:
     if name == ".git":
         return _Kind.GIT
     # Claude Code keeps whole checkouts in .claude/worktrees.
-    is_obeyed = name in OBEYED or (above is _Kind.OBEYED and name != "worktrees")
-    return _Kind.OBEYED if is_obeyed else _Kind.PLAIN
+    is_obeyed = name in PROTECTED_NAMES or (above is _Kind.PROTECTED_NAMES and name != "worktrees")
+    return _Kind.PROTECTED_NAMES if is_obeyed else _Kind.PLAIN
 
 
 def _stamp(path: str) -> tuple[int, int] | None:

@@ -91,7 +91,7 @@ class ServiceProcess:
             self._scratch = runtime.new_folder("b")
             launch = await prepare_launch(context, self._scratch, None, reaper)
             launch.environment["PORT"] = str(self.port)
-            for note in launch.notes:
+            for note in launch.warnings:
                 self.log.write("stderr", f"[{note}]\n".encode(errors="replace"))
             outputs = partial(self.log.write, "stdout"), partial(self.log.write, "stderr")
             self._child = child = launch.start([*_SUPERVISE, command], reaper, *outputs)

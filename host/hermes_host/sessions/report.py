@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from hermes_host.cells.cell import Cell
-from hermes_host.cells.context import StandingNotes
+from hermes_host.cells.context import NewWarnings
 from hermes_host.cells.lifecycle import close_cell, result_of
 from hermes_host.cells.outcome import CellOutcome
 from hermes_host.cells.result import CellResult, KernelState
@@ -109,8 +109,8 @@ class ResultBuilder:
         self._context = router.context
         self._supervisor = supervisor
         self._is_run = is_run
-        self._sandbox_notes: list[str] = []
-        self._notes = StandingNotes()
+        self._sandbox_warnings: list[str] = []
+        self._warnings = NewWarnings()
         self._told: tuple[CellHandle, KernelState, list[str]] | None = None
         """The latest cell to carry news, and that news."""
 
@@ -119,23 +119,23 @@ class ResultBuilder:
     ) -> CellResult:
         cell, supervisor, is_heard = handle.cell, self._supervisor, not handle.is_abandoned
         assert cell is not None
-        self._take_back_unheard_news()
+        self._take_back_unheard_warnings()
         untold: list[str] = []
         if kernel is None:
             count, reused, sandbox = 0, False, await self._context.backend()
         else:
             count, sandbox = kernel.execution_count, kernel.confinement.backend
             reused = kernel.cells_run > (0 if outcome.error_kind == "check" else 1)
-            self._sandbox_notes = kernel.confinement.warnings
+            self._sandbox_warnings = kernel.confinement.warnings
             # The death of one that had replied is for the next result, which says why.
             if outcome.reply is None and not kernel.is_alive:
                 supervisor.discard(None if is_heard else _KERNEL_ENDED)
                 untold.append(f"{_KERNEL_ENDED}.")
         state = KernelState(reused, count, supervisor.lost, sandbox, supervisor.restored)
         # The news is for the session's owner, and must keep unless the owner hears this result.
-        if is_heard and cell.request.takes_news:
-            self._told = handle, state, [*supervisor.news, *untold]
-            self._add_news(cell)
+        if is_heard and cell.request.takes_warnings:
+            self._told = handle, state, [*supervisor.pending_warnings, *untold]
+            self._add_warnings(cell)
         if kernel is None:
             return close_cell(self._router, cell, outcome, state)
         place = f"the artifact {_OUTPUT_NAME}" if self._is_run else SPILL_PLACE
@@ -166,18 +166,22 @@ class ResultBuilder:
             cell.warn(f"The artifact {name} could not be stored. {error}")
         return None
 
-    def _take_back_unheard_news(self) -> None:
+    def _take_back_unheard_warnings(self) -> None:
         """A caller may leave just as its result is ready, or never fetch a parked cell's."""
         if self._told is not None:
-            (handle, state, news), self._told = self._told, None
+            (handle, state, pending_warnings), self._told = self._told, None
             if not handle.is_heard and (handle.is_abandoned or handle.has_yielded):
                 self._supervisor.lost |= state.state_reset
                 self._supervisor.restored |= state.restored
-                self._supervisor.news[:0] = news
+                self._supervisor.pending_warnings[:0] = pending_warnings
 
-    def _add_news(self, cell: Cell) -> None:
+    def _add_warnings(self, cell: Cell) -> None:
         supervisor = self._supervisor
-        notes = self._notes.fresh([*self._sandbox_notes, *self._context.notes()])
-        for news in (*supervisor.news, self._router.take_late_output(), *notes):
-            cell.warn(news)
-        supervisor.lost, supervisor.restored, supervisor.news = False, False, []
+        warnings = self._warnings.fresh([*self._sandbox_warnings, *self._context.warnings()])
+        for pending_warnings in (
+            *supervisor.pending_warnings,
+            self._router.take_late_output(),
+            *warnings,
+        ):
+            cell.warn(pending_warnings)
+        supervisor.lost, supervisor.restored, supervisor.pending_warnings = False, False, []

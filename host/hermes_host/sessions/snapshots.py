@@ -57,7 +57,7 @@ async def kernel_with_variables(runner: Runner) -> KernelConnection:
     supervisor = runner.supervisor
     kernel = await supervisor.ready_kernel(runner.context.settings().timeout)
     if supervisor.lost:  # The caller takes this kernel's empty namespace for its variables.
-        why = " ".join(supervisor.news) or "earlier variables are gone."
+        why = " ".join(supervisor.pending_warnings) or "earlier variables are gone."
         raise HostError(f"{why} Run a cell first")
     return kernel
 

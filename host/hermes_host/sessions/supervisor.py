@@ -44,7 +44,7 @@ class KernelSupervisor:
         # These three are news for the next result, which clears them.
         self.lost = False
         self.restored = False
-        self.news: list[str] = []
+        self.pending_warnings: list[str] = []
         self._context = context
         self._slots = slots
         self._router = router
@@ -85,7 +85,7 @@ class KernelSupervisor:
         """One that is not yet the session's: pass it to `adopt` or `dismiss`."""
         starter, context = self._context.shared.starter, self._context.launch_context(self._options)
         context, warnings = await asyncio.to_thread(with_workspace_prepared, context)
-        self.news += warnings
+        self.pending_warnings += warnings
         # A later kernel needs the session's own folders, which no spare can see.
         spare = None if self.scratch else self._context.spare
         started = await spare.take(context) if spare else None
@@ -112,7 +112,7 @@ class KernelSupervisor:
         """Take a restored kernel in place of the running one, in the same slot."""
         if self.kernel is not None:
             self.dismiss(self.kernel, _EXIT_SECONDS)
-        self.kernel, self.lost, self.restored, self.news = kernel, False, True, []
+        self.kernel, self.lost, self.restored, self.pending_warnings = kernel, False, True, []
         self.checkpoint.discard()
         self.checkpoint.mark(unsaved=True)
 
@@ -139,10 +139,14 @@ class KernelSupervisor:
             try:
                 skipped = (await self.checkpoint.save(kernel, _CHECKPOINT)).skipped
             except HostError as error:
-                self.news.append(f"No checkpoint was saved, so a crash would lose all: {error}")
+                self.pending_warnings.append(
+                    f"No checkpoint was saved, so a crash would lose all: {error}"
+                )
                 return
             if new := {name: why for name, why in skipped.items() if name not in self._left_out}:
-                self.news.append(f"These would not survive a crash: {name_skipped(new)}.")
+                self.pending_warnings.append(
+                    f"These would not survive a crash: {name_skipped(new)}."
+                )
             self._left_out = set(skipped)
 
     def notice_death(self) -> None:
@@ -182,7 +186,7 @@ class KernelSupervisor:
         why = await why_outdated(kernel.confinement, self._context.settings()) if kernel else None
         if why is not None and self.kernel is kernel:
             self.evict(f"when {why}")
-            self.news.append(new_sandbox_warning(why))
+            self.pending_warnings.append(new_sandbox_warning(why))
 
     def mark_busy(self) -> None:
         self.idle_since = None
@@ -236,13 +240,13 @@ class KernelSupervisor:
             if not isinstance(error, HostError):
                 raise
             self.lost = True
-            self.news.append(
+            self.pending_warnings.append(
                 f"Earlier variables are gone: their snapshot is of no use, as {error}."
             )
             return await self.new_kernel()
         self.restored = True
         if missing:
-            self.news.append(
+            self.pending_warnings.append(
                 f"Variables were restored as they were saved {header.reason}, but for: "
                 f"{name_skipped(missing)}."
             )
@@ -255,7 +259,9 @@ class KernelSupervisor:
             if not await asyncio.to_thread(
                 kept_files.bring_back, config, key, own_tmp(self.scratch)
             ):
-                self.news.append("The files in /tmp were over snapshots.max_size, and are gone.")
+                self.pending_warnings.append(
+                    "The files in /tmp were over snapshots.max_size, and are gone."
+                )
 
     async def _save_and_stop(self, kernel: KernelConnection, why: str) -> None:
         try:
@@ -283,4 +289,4 @@ class KernelSupervisor:
                 fate = "variables are as they were last saved, without what cells did since"
             elif self.checkpoint.is_saved:
                 fate = "variables are as they were after the last cell that finished"
-            self.news.append(f"{why}, so {fate}.")
+            self.pending_warnings.append(f"{why}, so {fate}.")

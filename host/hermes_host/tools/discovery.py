@@ -173,7 +173,7 @@ class Discovery:
         servers = self._catalog.exposed_servers()
         return [server.name for server in servers if server.tools is None and not server.failure]
 
-    def notes(self, *, on_config: bool = True) -> list[str]:
+    def warnings(self, *, on_config: bool = True) -> list[str]:
         """What the user should hear about the servers and the config."""
         try:
             config = self._catalog.config()
@@ -181,7 +181,7 @@ class Discovery:
             return [f"Tool calls are refused until the config is mended. {error}"]
         failed = [server for server in self._catalog.exposed_servers() if server.failure]
         return [
-            *([*config.notes, *self._catalog.inventory().notes] if on_config else []),
+            *([*config.warnings, *self._catalog.inventory().warnings] if on_config else []),
             *(f"The server {server.name!r} is unavailable: {server.failure}." for server in failed),
             *filter(None, [self._catalog.ranker.problem(self._catalog.inventory())]),
         ]

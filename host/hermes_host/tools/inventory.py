@@ -108,7 +108,7 @@ class Inventory:
         )
 
     @cached_property
-    def notes(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """The selectors, filters and rules that have no effect, as far as that can be known."""
         idle = [f"{key}: {entry!r} matches no tool." for key, entry in self._idle_entries()]
         return list(dict.fromkeys([*idle, *self._doubtful_rules()]))

@@ -102,7 +102,7 @@ class ToolMethods:
 
     def warnings(self) -> list[str]:
         """What is odd about the config or the servers at present."""
-        return self._discovery.notes()
+        return self._discovery.warnings()
 
     def _check_open(self) -> None:
         raise NotImplementedError

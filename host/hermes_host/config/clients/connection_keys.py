@@ -201,7 +201,7 @@ def _timeouts(fields: dict[str, Any], entry: RawEntry, found: Findings) -> None:
         fields["timeout"] = _from_milliseconds(timeout)
     elif entry.dialect.timeout == "either" and (_number(timeout) or 0) >= _LIKELY_MILLISECONDS:
         fields["timeout"] = _from_milliseconds(timeout)
-        found.notes.append(
+        found.warnings.append(
             f"{entry.place}: some clients mean seconds by timeout and others milliseconds. "
             f"It is read as {fields['timeout']:g} s. To change that, set "
             f"mcp_servers.{entry.name}.timeout, which is in seconds."

@@ -83,12 +83,12 @@ def restrictions(
     asks = f"{entry.place}: its own client asks before it runs"
     if "*" in confirmed or _always_asks(data.get("default_tools_approval_mode")):
         trust, confirmed = "untrusted", []
-        found.notes.append(f"{asks} any tool, so here each needs a grant.")
+        found.warnings.append(f"{asks} any tool, so here each needs a grant.")
     elif confirmed:
-        found.notes.append(f"{asks} {', '.join(confirmed)}, so here that is left out.")
+        found.warnings.append(f"{asks} {', '.join(confirmed)}, so here that is left out.")
     partly = tuple((pattern, allowed) for _, pattern, allowed in entry.with_exceptions)
     if any(effect == "ask" for effect, *_ in entry.with_exceptions):
-        found.notes.append(f"{asks} some of its tools, so here those are left out.")
+        found.warnings.append(f"{asks} some of its tools, so here those are left out.")
     filters.append(ToolFilter(exclude=(*entry.excluded, *confirmed), exclude_unless=partly))
     return {"trust": trust, "tools": _narrowest(filters)}
 
@@ -111,13 +111,13 @@ def _trust(data: Mapping[str, Any], entry: RawEntry, variables: Variables, found
     if entry.dialect.name == "gemini" and truth(given) is not None:
         if truth(given):
             return "full"
-        found.notes.append(
+        found.warnings.append(
             f"{entry.place}: trust: false makes Gemini ask before each call. It is read as "
             "'untrusted', so each tool needs a grant."
         )
         return "untrusted"
     if (word := str(given).strip().lower()) not in ("full", "untrusted"):
-        found.notes.append(f"{entry.place}: any trust but 'full' counts as 'untrusted'.")
+        found.warnings.append(f"{entry.place}: any trust but 'full' counts as 'untrusted'.")
     return "full" if word == "full" else "untrusted"
 
 

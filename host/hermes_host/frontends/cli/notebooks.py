@@ -68,7 +68,7 @@ class NotebookOptions:
         from hermes_host.frontends.jupyter.kernelspec import kernelspec, stamped, title
 
         source = ConfigSource(ForNotebook(self.config or find_config(), self.flags))
-        cli_common.warn(*source.last_valid.notes)
+        cli_common.warn(*source.last_valid.warnings)
         arguments = ["kernel", *["--network"] * self.network, *["--pip"] * self.pip]
         if self.max_tool_calls is not None:
             arguments += ["--max-tool-calls", str(self.max_tool_calls)]

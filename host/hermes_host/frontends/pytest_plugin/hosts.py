@@ -101,13 +101,13 @@ class HostFixture(_Controls, Host, _ReportingView):
         self.catalog.connect = state.connect
         self.catalog.wrap_function = state.wrap_function
         self.started_in = state.root
-        state.report.notes = self._catalog_notes
+        state.report.warnings = self._catalog_warnings
 
-    def _catalog_notes(self) -> list[str]:
+    def _catalog_warnings(self) -> list[str]:
         """Unlike `warnings`, this changes nothing, so it needs no event loop."""
         servers = list(self.catalog.servers.values())
         down = [f"The server {s.name!r} is unavailable: {s.failure}." for s in servers if s.failure]
-        return [*self._state.settings.latest.notes, *down]
+        return [*self._state.settings.latest.warnings, *down]
 
 
 class BlockingHostFixture(_Controls, BlockingHost):

@@ -31,7 +31,7 @@ class FailureReport:
     def __init__(self) -> None:
         self.finished_cells = 0
         self.redactor = Redactor()
-        self.notes: Callable[[], list[str]] = list
+        self.warnings: Callable[[], list[str]] = list
         self.complaints: list[str] = []
         self._entries: list[_Entry] = []
 
@@ -77,7 +77,7 @@ class FailureReport:
         parts = [f"({left_out} earlier cells are left out.)"] if left_out else []
         for number, entry in enumerate(self._entries[left_out:], left_out + 1):
             parts.append(self._cell(number, entry))
-        parts += [self._safe(f"Note: {note}", _MAX_TEXT_BYTES) for note in self.notes()]
+        parts += [self._safe(f"Note: {note}", _MAX_TEXT_BYTES) for note in self.warnings()]
         return "\n\n".join(parts)
 
     def _cell(self, number: int, entry: _Entry) -> str:

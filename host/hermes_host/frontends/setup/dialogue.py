@@ -76,7 +76,7 @@ class Dialogue:
             if not probes.get(n, ServerProbe()).failure
         ]
         plans = [each for each in plan.files(moving) if _made(each)]
-        warn(*plan.loaded().notes, client.caveat)
+        warn(*plan.loaded().warnings, client.caveat)
         if config_now.code_execution.launcher.type == "local":
             warn(sandbox_problem(config_now))
         if not plans:

@@ -82,12 +82,12 @@ class _Bridge:
 class _Actor:
     """The bridge says in lines how the actor fares, and kills it when we close the socket."""
 
-    def __init__(self, news: socket.socket, bridge: Program) -> None:
-        self._news, self._bridge = news, bridge
+    def __init__(self, pending_warnings: socket.socket, bridge: Program) -> None:
+        self._news, self._bridge = pending_warnings, bridge
         self._text = b""
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[None] = self._loop.create_future()
-        self._loop.add_reader(news.fileno(), self._read)
+        self._loop.add_reader(pending_warnings.fileno(), self._read)
 
     async def last_words(self) -> str:
         await asyncio.wait([self._ended], timeout=_LAST_WORDS_SECONDS)

@@ -58,9 +58,9 @@ class KernelActor:
 class ActorStream:
     """One session's stream."""
 
-    def __init__(self, actors: Any, source: int, sink: int, news: int) -> None:
+    def __init__(self, actors: Any, source: int, sink: int, pending_warnings: int) -> None:
         self._actors, self._source, self._sink = actors, source, sink
-        self._news = socket.socket(fileno=news)
+        self._news = socket.socket(fileno=pending_warnings)
         self._actor: Any = None
         self._started = threading.Event()
 
@@ -120,9 +120,9 @@ class ActorStream:
             ray.get(self._actor.write.remote(b""))
         os.close(self._source)
 
-    def _tell(self, news: str) -> None:
+    def _tell(self, pending_warnings: str) -> None:
         with suppress(OSError):
-            self._news.sendall(json.dumps(news[-_LOG_BYTES:]).encode() + b"\n")
+            self._news.sendall(json.dumps(pending_warnings[-_LOG_BYTES:]).encode() + b"\n")
 
 
 def main(address: str) -> None:

@@ -21,15 +21,15 @@ from hermes_host.config.models import ServerConfig, ServerSandbox
 from hermes_host.config.source import ConfigView
 from hermes_host.errors import LaunchError
 from hermes_host.launchers.base import LaunchContext
-from hermes_host.launchers.git_user import find_git, write_settings_for_commits
-from hermes_host.launchers.python import interpreters
-from hermes_host.launchers.sandbox_spec import spec_for
-from hermes_host.launchers.server_files import project_of, server_files
-from hermes_host.launchers.servers.git_repositories import (
+from hermes_host.launchers.git_repositories import (
     UsersRepositories,
     users_repositories,
     working_folder,
 )
+from hermes_host.launchers.git_user import find_git, write_settings_for_commits
+from hermes_host.launchers.python import interpreters
+from hermes_host.launchers.sandbox_spec import spec_for
+from hermes_host.launchers.server_files import project_of, server_files
 from hermes_host.launchers.servers.git_wrapper import write_git_wrapper
 from hermes_host.launchers.servers.server_sandbox import ServerSandboxState
 from hermes_host.processes.child import Child, Receiver

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from hermes_host.errors import LaunchError
-from hermes_host.launchers.servers.git_repositories import HOW_TO_NAME_ONE, UsersRepositories
+from hermes_host.launchers.git_repositories import HOW_TO_NAME_ONE, UsersRepositories
 from hermes_host.sandbox.plan import Access
 from hermes_host.sandbox.process import Sandbox
 

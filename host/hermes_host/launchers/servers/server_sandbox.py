@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hermes_host.launchers.servers.git_repositories import Repository
+from hermes_host.launchers.git_repositories import Repository
 from hermes_host.sandbox.backends.selection import prepare
 from hermes_host.sandbox.expiry import Expiry
 from hermes_host.sandbox.file_search import FileSearch

@@ -89,7 +89,7 @@ def profile(spec: SandboxSpec, plan: Plan) -> tuple[str, dict[str, str]]:
             yield from (rule.format(at("subpath", path)) for rule in _RULES[plan.rules[path]])
         yield from (f"(deny file-write* {at('subpath', path)})" for path in plan.reserved)
         # A rename would carry a guarded file out from under its rule.
-        pinned = {*plan.folders_to_pin(), *plan.paths(Access.WRITE), *plan.guarded_links}
+        pinned = {*plan.folders_to_pin(), *plan.paths(Access.WRITE), *plan.protected_links}
         yield from (f"(deny file-write-unlink {at('literal', path)})" for path in sorted(pinned))
         for path in (*plan.paths(Access.WRITE), *plan.sockets):
             yield f"(allow network-bind network-inbound network-outbound {at('subpath', path)})"

@@ -156,12 +156,12 @@ class ParkedCells:
         if result.status == "running":
             how = f'Send wait="{id}" to go on waiting, or stop="{id}". Do not send the code again.'
             return replace(result, hint=" ".join(filter(None, [result.hint, how])))
-        notes = [result.warning]
+        warnings = [result.warning]
         for each in ended:
             if each.key == parked.key and each.handle.has_yielded and not each.is_mentioned:
                 each.is_mentioned = True
-                notes.append(_ended_unread(each.handle))
-        return replace(result, warning="\n".join(filter(None, notes)) or None)
+                warnings.append(_ended_unread(each.handle))
+        return replace(result, warning="\n".join(filter(None, warnings)) or None)
 
 
 def _ended_unread(handle: CellHandle) -> str:

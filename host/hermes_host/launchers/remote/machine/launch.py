@@ -76,11 +76,11 @@ class MachineLaunch:
         """Sent before any cell runs."""
         confinement, workspace = self._sandbox.confinement, trace(self._spec.workspace).real
         folders = [workspace, self._cwd] if self._launch_settings["workspace_env"] else []
-        env_files, notes = _read_env_files(folders, self._spec)
+        env_files, warnings = _read_env_files(folders, self._spec)
         report = {
             "backend": confinement.backend,
             "gaps": confinement.gaps,
-            "advice": (*confinement.advice, *self._warnings, *notes),
+            "advice": (*confinement.advice, *self._warnings, *warnings),
             "network": confinement.network,
             "unix_sockets": confinement.unix_sockets,
             "workspace": str(workspace),
@@ -201,10 +201,10 @@ def _inherited_variables(
 
 def _read_env_files(folders: Sequence[Path], spec: SandboxSpec) -> tuple[list[str], list[str]]:
     """Each folder's `.env`, for the host to parse and learn secrets from; and why any is not."""
-    contents, notes = [], []
+    contents, warnings = [], []
     for path in filter(Path.is_file, dict.fromkeys(folder / ".env" for folder in folders)):
         if spec.hides(path):
-            notes.append(not_loaded(path))
+            warnings.append(not_loaded(path))
             continue
         try:
             if any(map(path.samefile, spec.config_files)):
@@ -212,5 +212,5 @@ def _read_env_files(folders: Sequence[Path], spec: SandboxSpec) -> tuple[list[st
             # A cell may have left a link to a file that it cannot read itself.
             contents.append(read_without_links(path, _MAX_ENV_FILE_BYTES).decode("latin-1"))
         except (OSError, ValueError) as error:
-            notes.append(f"{path} was not loaded: {error}.")
-    return contents, notes
+            warnings.append(f"{path} was not loaded: {error}.")
+    return contents, warnings
