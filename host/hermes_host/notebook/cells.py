@@ -155,7 +155,7 @@ class NotebookCells:
         fresh = self._warnings.fresh([*supervisor.warnings, *self._router.context.warnings()])
         for note in filter(
             None,
-            [*supervisor.pending_warnings, self._router.take_late_output(), *warnings, *warnings],
+            [*supervisor.pending_warnings, self._router.take_late_output(), *fresh, *warnings],
         ):
             request.write("stderr", f"Warning: {note}\n")
         supervisor.pending_warnings = []
