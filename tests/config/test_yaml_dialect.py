@@ -2,8 +2,8 @@
 
 import pytest
 
-from hermes_host.config.parsing import Unquoted
-from hermes_host.config.yaml_document import parse_yaml
+from hermes_host.config.formats.parsing import Unquoted
+from hermes_host.config.formats.yaml_document import parse_yaml
 
 
 @pytest.mark.parametrize(

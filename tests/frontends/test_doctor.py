@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from hermes_host.config.yaml_dialect import new_yaml
+from hermes_host.config.formats.yaml_dialect import new_yaml
 from hermes_host.frontends.cli import main
 from hermes_host.policy.fixes import Edit
 from tests.support import is_gone, reading, run_program, writing

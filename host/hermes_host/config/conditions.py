@@ -15,8 +15,8 @@ from pathlib import PurePath
 from typing import Any, Protocol
 
 from hermes_host.config.fields import CURLY_QUOTES
+from hermes_host.config.formats.parsing import Unquoted
 from hermes_host.config.keys import shape, shown
-from hermes_host.config.parsing import Unquoted
 from hermes_host.config.text_patterns import Glob, Regex
 
 RealPath = Callable[[str], PurePath | None]

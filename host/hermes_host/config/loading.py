@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from hermes_host.config.clients import claude, entries, finding
 from hermes_host.config.clients.base import RawEntry
 from hermes_host.config.clients.dialects import OURS
-from hermes_host.config.documents import parse_document, repeated_keys
+from hermes_host.config.formats.documents import parse_document, repeated_keys
 from hermes_host.config.keys import Findings, explain, lookup, shape, shown
 from hermes_host.config.models import CodeExecution, Config, ServerConfig
 from hermes_host.config.secrets.variables import Read, Unusable, Variables

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hermes_host import HostError
+from hermes_host.config.formats.yaml_dialect import new_yaml
 from hermes_host.config.secrets.redaction import Redactor
-from hermes_host.config.yaml_dialect import new_yaml
 from hermes_host.frontends.pytest_plugin import recording_file
 from tests.servers.handle import RawServer
 from tests.support import PRELUDE, reading, writing

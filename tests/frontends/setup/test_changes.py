@@ -10,7 +10,7 @@ import tomlkit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hermes_host.config.yaml_dialect import new_yaml
+from hermes_host.config.formats.yaml_dialect import new_yaml
 from hermes_host.frontends.setup.changes import Change, EditedFile, value_at
 from hermes_host.frontends.setup.journal import FilePlan
 

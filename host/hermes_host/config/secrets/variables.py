@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hermes_host.config.documents import decode
-from hermes_host.config.parsing import Unquoted
+from hermes_host.config.formats.documents import decode
+from hermes_host.config.formats.parsing import Unquoted
 from hermes_host.config.secrets.credentials import as_secret, is_plain_word, secret_in
 
 Read = Callable[[Path], bytes]

@@ -14,8 +14,8 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.representer import SafeRepresenter
 
+from hermes_host.config.formats.yaml_dialect import TAG, new_yaml
 from hermes_host.config.secrets.redaction import MARK, Redactor
-from hermes_host.config.yaml_dialect import TAG, new_yaml
 from hermes_host.errors import HostError
 
 FORMAT = 1

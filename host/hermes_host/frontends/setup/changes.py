@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 from ruamel.yaml.error import YAMLError
 
-from hermes_host.config.documents import format_of, parse_document, repeated_keys
+from hermes_host.config.formats.documents import format_of, parse_document, repeated_keys
 from hermes_host.config.keys import shown
 from hermes_host.errors import ConfigError
 from hermes_host.frontends.setup import jsonc

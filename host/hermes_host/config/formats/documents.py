@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from hermes_host.config.parsing import Repeated, exact, keyed, line_and_column
+from hermes_host.config.formats.parsing import Repeated, exact, keyed, line_and_column
 from hermes_host.errors import ConfigError
 
 # Characters that are hard to see, and that come with text pasted from a chat or a web page.
@@ -81,7 +81,7 @@ def _parse(text: str, suffix: str) -> Any:
         return tomllib.loads(text, parse_float=exact(float))
     if kind == "json":
         return _parse_json(text) if text.strip() else None
-    from hermes_host.config.yaml_document import parse_yaml
+    from hermes_host.config.formats.yaml_document import parse_yaml
 
     return parse_yaml(text)
 

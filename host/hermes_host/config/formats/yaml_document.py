@@ -11,8 +11,8 @@ from ruamel.yaml.events import AliasEvent
 from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
-from hermes_host.config.parsing import exact, keyed, line_and_column
-from hermes_host.config.yaml_dialect import TAG, new_yaml
+from hermes_host.config.formats.parsing import exact, keyed, line_and_column
+from hermes_host.config.formats.yaml_dialect import TAG, new_yaml
 
 _MAX_VALUES_FROM_ALIASES = 1_000_000
 # YAML reads a no-break space as the start of a key, which moves that key to another section.

@@ -1,0 +1,1 @@
+"""Parses YAML, JSON and TOML into plain values. It knows nothing of what the keys mean."""
