@@ -58,7 +58,7 @@ def test_a_broken_promise_is_an_error(stage, monkeypatch):
 def test_a_profile_has_its_paths_as_parameters_and_the_deepest_rule_last():
     work = Path('/w") (allow default) ("')
     rules = {work / "a/config": Access.NONE, work: Access.WRITE, Path("/usr"): Access.READ}
-    plan = Plan(rules, guarded={work / "a/config": "the config"})
+    plan = Plan(rules, protected={work / "a/config": "the config"})
     text, parameters = seatbelt.profile(SandboxSpec(work), plan)
     assert text.count("(") == text.count(")")
     assert not re.search("allow default|remote ip|kern.proc", text)

@@ -134,7 +134,7 @@ def _protected_as(route: TracedPath, workspace: Path, spec: SandboxSpec, plan: P
     if real.name == "HEAD":
         return "files that make git take a folder for a repository"
     # The plan has only what exists, and a server or git would obey a missing file once it is made.
-    named = [*plan.guarded.items(), *plan.protected_links.items(), *spec.protected]
+    named = [*plan.protected.items(), *plan.protected_links.items(), *spec.protected]
     named += [(path, "the cells' env files") for path in spec.anchored(spec.env_files)]
     for folder in (each for each in real.parents if each.is_relative_to(workspace)):
         for checkout, git in protected.repositories(folder, {".git"}):

@@ -32,9 +32,9 @@ class Plan:
     """The symbolic links that lead to those paths."""
     sockets: list[Path] = field(default_factory=list)
     """Where Unix sockets that were made outside the sandbox may be connected to."""
-    guarded: dict[Path, str] = field(default_factory=dict)
+    protected: dict[Path, str] = field(default_factory=dict)
     """The paths in the user's folders that a cell must not change, each with what it is."""
-    withheld: dict[Path, str] = field(default_factory=dict)
+    read_only_workspace: dict[Path, str] = field(default_factory=dict)
     """The workspace, if it is read-only, with which kind it is."""
     hidden: list[Path] = field(default_factory=list)
     """The `.env` files, and what `sandbox.hide` fits, as they were found."""
@@ -58,13 +58,13 @@ class Plan:
         return lambda path: self.access(trace(cwd / path, self.links.get).real) >= access
 
     def kept_as(self, cwd: Path) -> Callable[[Path], str | None]:
-        """Likewise, what `guarded` calls a path or a folder above it."""
+        """Likewise, what `protected` calls a path or a folder above it."""
 
         def find(path: Path) -> str | None:
             real = trace(cwd / path, self.links.get).real
             for step in (real, *real.parents):
-                if step in self.guarded or step in self.rules:
-                    return self.guarded.get(step) or self.withheld.get(step)
+                if step in self.protected or step in self.rules:
+                    return self.protected.get(step) or self.read_only_workspace.get(step)
             return None
 
         return find
@@ -73,7 +73,7 @@ class Plan:
         """The guarded paths that have less access than some folder above them."""
         return sorted(
             path
-            for path in self.guarded.keys() & self.rules.keys()
+            for path in self.protected.keys() & self.rules.keys()
             if any(self.rules.get(folder, 0) > self.rules[path] for folder in path.parents)
         )
 
@@ -88,7 +88,7 @@ class Plan:
 
     def folders_to_pin(self) -> dict[Path, Access]:
         """A mount point cannot be renamed. Any other folder could, with a guarded file in it."""
-        above = (folder for path in self.guarded for folder in path.parents)
+        above = (folder for path in self.protected for folder in path.parents)
         return {folder: Access.WRITE for folder in above if self.access(folder) == Access.WRITE}
 
     def open(self, paths: Iterable[Path], access: Access) -> None:
@@ -117,11 +117,15 @@ class Plan:
                 continue
             if present > access:
                 self.rules[route.real] = access
-                self.guarded.pop(route.real, None)
+                self.protected.pop(route.real, None)
             # In a read-only workspace it needs no rule, but `write_file` must know what it is.
             is_kept = self.rules.get(route.real) == access or present == access == Access.READ
-            if is_kept and inside(route.real, within) and route.real not in self.withheld:
-                self.guarded.setdefault(route.real, what)
+            if (
+                is_kept
+                and inside(route.real, within)
+                and route.real not in self.read_only_workspace
+            ):
+                self.protected.setdefault(route.real, what)
 
 
 def make_plan(spec: SandboxSpec) -> Plan:
@@ -145,7 +149,9 @@ def make_plan(spec: SandboxSpec) -> Plan:
     plan.open([spec.workspace], Access.WRITE if is_writable else Access.READ)
     plan.open(writes, Access.WRITE)
     if plan.access(workspace) == Access.READ:
-        plan.withheld[workspace] = READ_ONLY_WORKSPACE if spec.read_only else AGENTS_WORKSPACE
+        plan.read_only_workspace[workspace] = (
+            READ_ONLY_WORKSPACE if spec.read_only else AGENTS_WORKSPACE
+        )
     # A link in its place, which a cloned repository could hold, must open nothing.
     out = [path for path in [spec.out] if path is not None and trace(path).real == path]
     plan.open([path for path in out if plan.access(path) == Access.READ], Access.WRITE)
@@ -163,7 +169,7 @@ def make_plan(spec: SandboxSpec) -> Plan:
     writable = plan.paths(Access.WRITE)
     for path in plan.paths(Access.READ):
         if inside(path, writable):
-            plan.guarded.setdefault(path, "files that are opened for reading only")
+            plan.protected.setdefault(path, "files that are opened for reading only")
     plan.open([path for path in out if plan.access(path) != Access.WRITE], Access.WRITE)
     plan.open(spec.private, Access.WRITE)
     for link, what in plan.protected_links.items():

@@ -115,7 +115,7 @@ def confinement_of(report: Report, context: LaunchContext, name: str) -> Confine
         gaps += ("run code through Ray on every node, the host's machine included",)
     if report.backend == "none":
         return Confinement("none", gaps, advice, memory=memory)
-    plan, cwd = Plan(report.rules, report.links, guarded=report.kept), Path(report.workspace)
+    plan, cwd = Plan(report.rules, report.links, protected=report.kept), Path(report.workspace)
     can_read, can_write = plan.allows(Access.READ, cwd), plan.allows(Access.WRITE, cwd)
     return Confinement(
         report.backend,

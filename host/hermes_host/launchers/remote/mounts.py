@@ -55,10 +55,10 @@ def lay_out(context: LaunchContext, scratch: Path, *, network: bool) -> Layout:
             mounts[target] = Mount(path, target, is_writable)
             access[Path(target)] = Access.WRITE if is_writable else min(rule, Access.READ)
 
-    labels = plan.withheld | plan.guarded
+    labels = plan.read_only_workspace | plan.protected
     workspace = trace(context.workspace).real
     inside = Plan(rules=access)
-    inside.guarded = {
+    inside.protected = {
         Path(WORKSPACE / path.relative_to(workspace)): what
         for path, what in labels.items()
         if path.is_relative_to(workspace)

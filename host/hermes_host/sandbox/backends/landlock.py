@@ -76,7 +76,7 @@ def confine(spec: SandboxSpec, plan: Plan) -> Sandbox:
     unguarded = [
         path
         for path in exceptions
-        if not (is_mounted or spec.for_agent or plan.guarded[path] == HIDDEN_FILES)
+        if not (is_mounted or spec.for_agent or plan.protected[path] == HIDDEN_FILES)
         and inside(path, plan.paths(Access.WRITE))
     ]
     left_out = [] if is_mounted else [path for path in exceptions if path not in unguarded]
@@ -123,7 +123,7 @@ def _mounts(plan: Plan, exceptions: list[Path], *, guards_modes: bool) -> dict[s
 
 def _file_rules(plan: Plan, left_out: list[Path]) -> dict[str, Any]:
     """Lists of paths, by the right that `confine` gives beneath them."""
-    hidden = [p for p in plan.paths(Access.NONE) if p not in plan.guarded or p in left_out]
+    hidden = [p for p in plan.paths(Access.NONE) if p not in plan.protected or p in left_out]
     readable, writable = [*plan.paths(Access.READ), Path("/proc")], plan.paths(Access.WRITE)
     return {
         "read": [str(part) for path in readable for part in _around(path, hidden)],
@@ -167,7 +167,7 @@ def _gap_of_modes(guards_modes: bool, spec: SandboxSpec) -> list[str]:
 
 def _gaps(spec: SandboxSpec, plan: Plan, unguarded: list[Path], abi: int) -> Iterator[str]:
     """What a cell can do that the plan forbids."""
-    guarded = {plan.guarded[path]: path for path in reversed(unguarded)}
+    guarded = {plan.protected[path]: path for path in reversed(unguarded)}
     if protected.REPOSITORIES in guarded:  # Their config and hooks have no rule of their own.
         guarded.setdefault(protected.GITS_CONFIG_AND_HOOKS, guarded[protected.REPOSITORIES])
     for what, path in sorted(guarded.items()):

@@ -91,7 +91,9 @@ class MachineLaunch:
         if (plan := self._sandbox.plan) is None:
             return report
         rules = {str(path): access for path, access in plan.rules.items()}
-        kept = {str(path): what for path, what in (plan.withheld | plan.guarded).items()}
+        kept = {
+            str(path): what for path, what in (plan.read_only_workspace | plan.protected).items()
+        }
         links = {str(link): target for link, target in plan.links.items()}
         return report | {"rules": rules, "links": links, "kept": kept}
 
