@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -183,14 +184,11 @@ async def test_a_listen_stream_that_ends_at_once_is_opened_ever_more_rarely(
 ):
     delays = []
 
-    class Clock:
-        Event = asyncio.Event
+    async def sleep(seconds):
+        delays.append(seconds)
+        await asyncio.sleep(0 if len(delays) < 4 else 600)
 
-        async def sleep(seconds):
-            delays.append(seconds)
-            await asyncio.sleep(0 if len(delays) < 4 else 600)
-
-    monkeypatch.setattr(connection, "asyncio", Clock)
+    monkeypatch.setattr(connection, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": sleep}))
     server.set(era="modern")
     await rig.attempts("s/f")
     await until(lambda: len(delays) == 4)

@@ -48,14 +48,14 @@ def test_null_passes_exactly_where_the_signature_offers_it(owner):
 
 async def test_a_required_argument_with_a_default_can_be_left_out(rig):
     inner = of(scale={"enum": ["css", "device"], "default": "css"}) | {"required": ["scale"]}
-    schema = of(**inner["properties"], url=TEXT, more=inner) | {"required": ["scale", "url"]}
+    schema = of(**inner["properties"], page=TEXT, more=inner) | {"required": ["scale", "page"]}
     server = rig.add_server(tools=[reading("f", inputSchema=schema)])
     assert "= 'css'" in signature_of(schema)
     assert '{"scale"?:' in signature_of(schema)
     await rig.run(PRELUDE)
-    assert (await rig.run("tools.s.f(url='a', more={})")).status == "success"
-    assert "missing the required argument 'url'" in (await rig.run("tools.s.f()")).error
-    assert server.arguments == [{"url": "a", "more": {}}]
+    assert (await rig.run("tools.s.f(page='a', more={})")).status == "success"
+    assert "missing the required argument 'page'" in (await rig.run("tools.s.f()")).error
+    assert server.arguments == [{"page": "a", "more": {}}]
 
 
 async def test_a_slip_is_refused_and_any_other_key_is_sent_with_a_warning(rig):
