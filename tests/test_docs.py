@@ -49,7 +49,7 @@ def test_the_reference_has_every_config_key_with_its_default_and_no_other(sectio
 
 def test_each_file_that_the_architecture_names_exists():
     names = set(re.findall(r"`([\w/]+(?:\.py|/))`", page("architecture.md")))
-    starts = (ROOT / "host/hermes_host", ROOT / "kernel", ROOT)
+    starts = (ROOT / "host/hermes_host", ROOT / "kernel", ROOT / "stubs", ROOT)
     assert len(names) > 40
     assert [name for name in names if not any((start / name).exists() for start in starts)] == []
 
