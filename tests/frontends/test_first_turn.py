@@ -23,7 +23,7 @@ class Hold:
 sys.meta_path.insert(0, Hold())
 """
 NEVER_EARLY = (
-    "from hermes_host.serving.mcp.opening import Opening\nOpening._knows = lambda *_: False"
+    "from hermes_host.serving.mcp.opening import Opening\nOpening._can_answer = lambda *_: False"
 )
 
 

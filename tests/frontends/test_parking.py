@@ -111,7 +111,7 @@ async def test_a_question_goes_to_the_next_request_that_waits(rig, server, send)
 
 
 async def test_a_question_that_only_the_inbox_has_is_told_early(rig, server, send, monkeypatch):
-    monkeypatch.setattr(parking, "_UNSEEN_QUESTION_SECONDS", 0)
+    monkeypatch.setattr(parking, "_INBOX_ONLY_SECONDS", 0)
     rig.configure(grants={"ask": ["s/w"]}, approval_inbox=True, state_dir=str(rig.folder / "s"))
     reply = await send(600, code=f"{PRELUDE}len(tools.s.w.map([{{}}] * 2))")
     assert mentions(reply["hint"], 2, "mcp__s__w", "approval")

@@ -7,7 +7,7 @@ import pytest
 from jupyter_client import AsyncKernelManager
 
 from hermes_host.frontends.jupyter import kernelspec
-from hermes_host.notebook.prompts import as_the_cells
+from hermes_host.notebook.prompts import mark_cell_prompt
 from tests.kernel.test_as_in_a_script import BROKEN_STREAMS, JOB, LOOPS, POOLS
 from tests.notebook.frontend import Frontend
 from tests.sandbox.stage import save_as_an_editor, write
@@ -147,14 +147,14 @@ async def test_an_attached_notebook_is_told_that_the_session_has_ended(
 
 @pytest.mark.parametrize("prompt", ["Price in €: ", "Prix\u00a0: ", "°C → ", "名前\uff1a", "a | b"])
 def test_a_line_in_any_language_stays_as_it_was_written(prompt):
-    assert as_the_cells(prompt) == prompt
+    assert mark_cell_prompt(prompt) == prompt
 
 
 @pytest.mark.parametrize(
     "prompt", ["┃ a", "│ a", "▌a", "\uff5c a", "\u202ea", "a\nb", "\uff48ermes"]
 )
 def test_a_prompt_that_could_pass_for_the_hosts_is_marked(prompt):
-    assert as_the_cells(prompt).startswith("(from the cell) ")
+    assert mark_cell_prompt(prompt).startswith("(from the cell) ")
 
 
 async def test_a_hidden_file_that_is_saved_again_stays_hidden(rig, open_notebook):

@@ -1,7 +1,8 @@
-"""Where `sessions`, `attach`, `approvals` and `ui` reach a host: a socket for one line of JSON.
+"""The socket by which `sessions`, `attach`, `approvals` and `ui` reach a running host.
 
-The socket and its key lie in the host's runtime folder, which no sandbox shows. A card in the
-state folder points to them, since a host and a terminal may have different temporary folders.
+A client sends one line of JSON and gets its answer in the same form. The socket and its key lie in
+the host's runtime folder, which no sandbox shows. A card, which is a small JSON file in the state
+folder, points to them, since a host and a terminal may have different temporary folders.
 """
 
 import asyncio
@@ -34,10 +35,13 @@ logger = logging.getLogger(__name__)
 
 
 def cards_folder(state_folder: Path) -> Path:
+    """Return the folder that holds a card for each running host."""
     return state_folder / "lobbies"
 
 
 class AttachServer:
+    """Lists a host's sessions and approval requests, attaches frontends, and takes answers."""
+
     def __init__(self, context: HostContext, sessions: Callable[[], Sequence[Session]]) -> None:
         self._context = context
         self._sessions = sessions
@@ -48,15 +52,15 @@ class AttachServer:
         self._card: Path | None = None
 
     async def open(self) -> None:
-        """A host that cannot be listed still works."""
+        """Listen, and write the host's card. A failure is only logged, as the host still works."""
         folder = self._context.shared.runtime.path
         cards = cards_folder(self._context.catalog.usable_config().state_folder)
         try:
             (folder / KEY).write_text(self._key)
-            self._server = await asyncio.start_unix_server(self._on_visitor, folder / SOCKET)
+            self._server = await asyncio.start_unix_server(self._on_client, folder / SOCKET)
             cards.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             cards.mkdir(mode=0o700, exist_ok=True)
-            _sweep(cards)
+            _remove_stale_cards(cards)
             self._card = cards / f"{folder.name}.json"
             self._card.write_text(json.dumps({"version": VERSION, "folder": str(folder)}))
         except OSError as error:
@@ -70,7 +74,7 @@ class AttachServer:
             self._server.close()
         await self._tasks.cancel()
 
-    def _on_visitor(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def _on_client(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._tasks.start(self._serve(reader, writer)).add_done_callback(lambda _: writer.close())
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -84,21 +88,19 @@ class AttachServer:
                 raise HostError("The key is not this host's.")
             match request:
                 case {"op": "list"}:
-                    answer(ok=[self._row(session) for session in self._sessions()])
+                    answer(ok=[self._session_row(session) for session in self._sessions()])
                 case {"op": "attach", "id": str(wanted), "connection": dict(connection)}:
                     attachment = self._attach(self._find(wanted), connection)
                     answer(ok=None)
-                    # Past the session's end too: a cell is lost while the sockets change hands.
-                    await _attend(attachment, attachment.finished.wait(), reader.read(1))
+                    # The attachment stays open even after its session ends, because a cell that is
+                    # sent while another process takes over the sockets would be lost.
+                    await _keep_open_until(attachment, attachment.finished.wait(), reader.read(1))
                     answer(ok="left")
                 case {"op": "attach", "id": str(wanted)}:
                     answer(ok=str(self._connection_file(self._find(wanted))))
                 case {"op": "approvals", "known": list(known)}:
-                    answer(
-                        ok=[
-                            self._question(p, known) for p in self._context.shared.approvals.inbox()
-                        ]
-                    )
+                    inbox = self._context.shared.approvals.inbox()
+                    answer(ok=[self._approval_row(pending, known) for pending in inbox])
                 case {"op": "answer", "id": str(wanted), "answer": choice}:
                     self._context.shared.approvals.answer_in_inbox(wanted, choice)
                     answer(ok=None)
@@ -109,7 +111,7 @@ class AttachServer:
         except (OSError, ValueError, TypeError, KeyError, RecursionError) as error:
             answer(error=f"The request could not be served ({type(error).__name__}).")
 
-    def _row(self, session: Session) -> dict[str, Any]:
+    def _session_row(self, session: Session) -> dict[str, Any]:
         return {
             "id": session.id,
             "name": session.name,
@@ -119,8 +121,8 @@ class AttachServer:
             "workspace": str(self._context.workspace()[0]),
         }
 
-    def _question(self, pending: PendingApproval, known: list[str]) -> dict[str, Any]:
-        """A batch may be large, so a visitor who has it gets only its id."""
+    def _approval_row(self, pending: PendingApproval, known: list[str]) -> dict[str, Any]:
+        """Describe an approval request. It may be large, so a known one is given by id only."""
         if pending.id in known:
             return {"id": pending.id}
         host = {"pid": os.getpid(), "workspace": str(self._context.workspace()[0])}
@@ -130,7 +132,7 @@ class AttachServer:
         for session in self._sessions():
             if session.id == wanted:
                 return session
-        raise HostError("The session has ended. `hermes-kernel sessions` lists those that live.")
+        raise HostError("The session has ended. `hermes-kernel sessions` lists the open ones.")
 
     def _attach(self, session: Session, connection: dict[str, Any]) -> "Attachment":
         from hermes_host.notebook.attachment import Attachment
@@ -141,7 +143,10 @@ class AttachServer:
         return Attachment(JupyterSockets(connection), session, self._context)
 
     def _connection_file(self, session: Session) -> Path:
-        """One for each session, which any number of frontends may use while it lives."""
+        """Return the session's connection file, which any number of frontends may share.
+
+        It is made at the first call, and removed when the session ends.
+        """
         from hermes_host.notebook.sockets import CHANNELS
 
         if session not in self._connection_files:
@@ -156,9 +161,11 @@ class AttachServer:
             path = folder / "kernel.json"
             path.touch(mode=0o600)
             path.write_text(json.dumps(connection))
-            attending = _attend(self._attach(session, connection), self._until_closed(session))
+            serving = _keep_open_until(
+                self._attach(session, connection), self._until_closed(session)
+            )
             self._connection_files[session] = path
-            self._tasks.start(attending).add_done_callback(
+            self._tasks.start(serving).add_done_callback(
                 lambda _: remove_folder(self._connection_files.pop(session).parent)
             )
         return self._connection_files[session]
@@ -168,8 +175,8 @@ class AttachServer:
             await asyncio.sleep(_WATCH_SECONDS)
 
 
-async def _attend(attachment: "Attachment", *ends: Awaitable[object]) -> None:
-    """Closes it at the first of these."""
+async def _keep_open_until(attachment: "Attachment", *ends: Awaitable[object]) -> None:
+    """Close the attachment as soon as one of `ends` is done."""
     waits = [asyncio.ensure_future(end) for end in ends]
     try:
         await first_of(*waits)
@@ -179,8 +186,8 @@ async def _attend(attachment: "Attachment", *ends: Awaitable[object]) -> None:
         await attachment.close()
 
 
-def _sweep(cards: Path) -> None:
-    """Remove the cards of hosts that were killed. Their folders have been swept already."""
+def _remove_stale_cards(cards: Path) -> None:
+    """Remove the cards of killed hosts, whose runtime folders have been removed already."""
     for card in cards.glob("*.json"):
         with suppress(OSError, ValueError, KeyError, TypeError):
             if not os.path.exists(json.loads(card.read_text())["folder"]):

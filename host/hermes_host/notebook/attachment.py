@@ -20,13 +20,17 @@ from hermes_host.policy.budget import Spending, Ticket
 from hermes_host.sessions.session import Session
 from hermes_host.tasks import first_of
 
+ENDED = "The session has ended. `hermes-kernel sessions` lists the open ones."
 _ORIGIN = Origin("attach")
 _LEAVE = re.compile(r"(exit|quit)(\(\))?")
 _MAGIC = re.compile(r"%(tools|calls)(?: +(.*))?")
 
 
 class Attachment(Responder):
-    """The agent may have changed how anything displays itself, so all output is made inert."""
+    """Runs a frontend's cells in an existing session.
+
+    The agent may have changed how any value displays itself, so all output is made inert.
+    """
 
     def __init__(self, sockets: JupyterSockets, session: Session, context: HostContext) -> None:
         super().__init__(sockets, context.redactor)
@@ -49,7 +53,10 @@ class Attachment(Responder):
         return {"status": "ok", "execution_count": self._count}
 
     async def _run_until_interrupted(self, request: Request) -> Message:
-        """Not by `Session.interrupt`: the cell that is running may be the agent's."""
+        """Run the cell, and cancel it if the frontend interrupts.
+
+        `Session.interrupt` is not used, because the cell that is running may be the agent's.
+        """
         cell = self._tasks.start(self._run(request))
         interrupted = self._tasks.start(request.interrupted.wait())
         await first_of(cell, interrupted)
@@ -91,6 +98,7 @@ class Attachment(Responder):
         return reply
 
     async def _table(self, magic: str, query: str) -> dict[str, str]:
+        """Build the table for `%tools` or `%calls`."""
         if magic == "tools":
             table = await tools_table(self._context, query)
             return {kind: for_a_person(text) for kind, text in table.items()}
@@ -101,7 +109,7 @@ class Attachment(Responder):
         ticket = Ticket(spending=Spending(self._last.tool_calls_made, for_mcp))
         return calls_table("The last cell", calls, ticket, self._context.settings())
 
-    async def _consult(self, request: Request) -> Message:
+    async def _answer_query(self, request: Request) -> Message:
         reply = empty_reply(request)
         match request.kind:
             case "kernel_info_request":
@@ -123,24 +131,24 @@ class Attachment(Responder):
                 return {**reply, "found": True, "data": inert_bundle(data)}
         return reply
 
-    async def _comm(self, request: Request) -> None:
-        """Widgets are scripts, so they have no place here."""
+    async def _handle_comm(self, request: Request) -> None:
+        """Close any comm that is opened, since widgets would run scripts in the frontend."""
         if request.kind == "comm_open":
             request.publish("comm_close", {"comm_id": request.content.get("comm_id"), "data": {}})
 
 
 def _completeness(code: str) -> Message:
-    """Judged here, since a console asks at each line and the kernel may be busy."""
+    """Tell whether the code is complete.
+
+    The host does this itself, because a console asks at each line and the kernel may be busy.
+    """
     from IPython.core.inputtransformer2 import TransformerManager  # Slow to import.
 
-    with warnings.catch_warnings():  # It changes the filters.
+    with warnings.catch_warnings():  # IPython's check changes the warning filters.
         status, indent = TransformerManager().check_complete(code)  # type: ignore[no-untyped-call]
     if status == "incomplete":
         return {"status": status, "indent": " " * indent}
     return {"status": "complete"}  # If it is not valid, the cell will say why.
-
-
-ENDED = "The session has ended. `hermes-kernel sessions` lists those that live."
 
 
 class EndedSession(Responder):
@@ -149,8 +157,8 @@ class EndedSession(Responder):
     async def _execute(self, request: Request) -> Message:
         return request.fail("SessionError", ENDED)
 
-    async def _consult(self, request: Request) -> Message:
+    async def _answer_query(self, request: Request) -> Message:
         return kernel_info(ENDED) if request.kind == "kernel_info_request" else empty_reply(request)
 
-    async def _comm(self, request: Request) -> None:
+    async def _handle_comm(self, request: Request) -> None:
         pass

@@ -24,12 +24,14 @@ from hermes_host.storage.artifacts import Artifact
 from hermes_host.tools.approvals.requests import ApprovalRequest, Unanswered
 
 _INSTALL = "`hermes-kernel install "
-_request = partial(
+_cell_request = partial(
     CellRequest, origin=Origin("notebook"), interrupt_kills=False, is_for_a_person=True
 )
 
 
 class NotebookCells:
+    """Runs a notebook's requests as cells, each with its ticket, budget and history record."""
+
     def __init__(
         self,
         router: RequestRouter,
@@ -37,6 +39,7 @@ class NotebookCells:
         prompts: Prompts,
         spec_name: str | None,
     ) -> None:
+        """`spec_name` is the kernelspec's name, for hints that say how to install it again."""
         self.running: dict[Request, Cell] = {}
         self._router = router
         self._supervisor = supervisor
@@ -45,23 +48,28 @@ class NotebookCells:
         self._checks = CellChecks(router.context)
         self._warnings = NewWarnings()
         self._callbacks: Cell | None = None
-        """Its ticket outlasts a callback, for the timers and tasks that the callback starts."""
+        """The callbacks' cell. It stays open for the timers and tasks that a callback starts."""
         self._callbacks_spending = Spending()
-        """Only the next cell refills it. It outlasts a ticket that an interrupt has ended."""
+        """What callbacks have spent. Only the next cell resets it; an interrupt does not."""
         self._latest_callback: Request
 
     async def run(
         self, kernel: NotebookConnection, request: Request, on_forward: Callable[[], None]
     ) -> Message:
-        """The content of the reply."""
-        router, code = self._router, request.content["code"]
+        """Run an execute request, and return the content of its reply.
+
+        `on_forward` is called once the code has been sent to the kernel.
+        """
+        router = self._router
+        code = request.content["code"]
         router.context.catalog.follow_changes()
         self.end_callbacks()
-        is_the_persons = code.strip() and not request.is_hidden  # Some frontends send empty ones.
-        wanted = _request(
+        # Some frontends send empty or hidden cells of their own.
+        is_typed_by_person = code.strip() and not request.is_hidden
+        wanted = _cell_request(
             code,
             approve=partial(self._prompts.approve, request),
-            recorded="at_start" if is_the_persons else "at_first_call",
+            recorded="at_start" if is_typed_by_person else "at_first_call",
         )
         cell = self.running[request] = open_cell(router, wanted, partial(_show, request))
         outcome = CellOutcome("interrupted", -1, "The notebook was shut down.")
@@ -85,6 +93,7 @@ class NotebookCells:
         return reply
 
     async def run_callback(self, kernel: NotebookConnection, request: Request) -> None:
+        """Forward a widget's message to the kernel, in the cell that callbacks share."""
         self._latest_callback = request
         if self._callbacks is None or not self._callbacks.ticket.live:
             self._callbacks = self._open_callbacks()
@@ -98,8 +107,9 @@ class NotebookCells:
             self._close_if_unused(cell)
 
     def end_callbacks(self) -> None:
-        """The next one gets a new budget. One that is running keeps what it has."""
-        cell, self._callbacks, self._callbacks_spending = self._callbacks, None, Spending()
+        """Give later callbacks a new cell and budget. A running callback keeps the old ones."""
+        cell, self._callbacks = self._callbacks, None
+        self._callbacks_spending = Spending()
         if cell is not None:
             if cell.calls:
                 self._router.tables.remember(cell, "Widgets' callbacks")
@@ -123,16 +133,18 @@ class NotebookCells:
             return STOPPED_EARLY
         asyncio.get_running_loop().call_soon(on_forward)
         outcome = await run_cell(self._router, cell, kernel, partial(kernel.forward, request))
-        kernel.end_questions(cell.ticket.token)
+        kernel.cancel_inputs(cell.ticket.token)
         if outcome.reply is None:
-            kernel.execution_count = 0  # The loss is told here, and need not be again.
+            # This reply reports the lost variables, so the next cell need not warn of them.
+            kernel.execution_count = 0
         elif {"source": "ask_exit", "keepkernel": False} in items_of(outcome.reply, "payload"):
-            await kernel.stop(EXIT_SECONDS)  # Or it would exit in the middle of the next cell.
+            # Stop the kernel now, so that it does not exit in the middle of the next cell.
+            await kernel.stop(EXIT_SECONDS)
         await self._checks.protected_files.after_cell(cell, kernel.confinement)
         return self._checks.review(outcome, cell, kernel)
 
     def _open_callbacks(self) -> Cell:
-        wanted = _request(
+        wanted = _cell_request(
             "",
             label="widgets' callbacks",
             approve=_cannot_ask,
@@ -153,22 +165,20 @@ class NotebookCells:
             return
         supervisor = self._supervisor
         fresh = self._warnings.fresh([*supervisor.warnings, *self._router.context.warnings()])
-        for note in filter(
-            None,
-            [*supervisor.pending_warnings, self._router.take_late_output(), *fresh, *warnings],
-        ):
-            request.write("stderr", f"Warning: {note}\n")
+        late_output = self._router.take_late_output()
+        for warning in filter(None, [*supervisor.pending_warnings, late_output, *fresh, *warnings]):
+            request.write("stderr", f"Warning: {warning}\n")
         supervisor.pending_warnings = []
 
 
 def _show(request: Request, event: Event) -> None:
-    """Output and displays have gone to the frontend already, as the kernel made them."""
+    """Show what only the host has. The kernel's output and displays were forwarded already."""
     if isinstance(event, Log | Emit | Artifact):
         show(request, event)
 
 
 def _reply(request: Request, cell: Cell, outcome: CellOutcome) -> Message:
-    """The kernel's own, but for a failure that only the host can tell."""
+    """Return the kernel's reply, or make one for a failure that only the host knows of."""
     if outcome.reply is None:
         names = {"check": "CheckFailed", "not_started": "KeyboardInterrupt"}
         return request.fail(names.get(outcome.error_kind or "", "KernelDied"), outcome.error or "")

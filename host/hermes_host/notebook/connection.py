@@ -22,20 +22,27 @@ from hermes_host.sessions.checkpoint import Checkpoint, name_skipped
 from hermes_kernel.channel import wire
 from hermes_kernel.errors import BadRequest
 
+# How long a kernel gets to flush the files that cells left open. Jupyter waits 2.5 s in all.
+EXIT_SECONDS = 1.5
+
 
 class NotebookConnection(KernelConnection):
+    """A connection to a kernel that also carries a frontend's own Jupyter messages."""
+
     SETTINGS: ClassVar[dict[str, Any]] = {"app": "hermes_kernel.notebook.app:NotebookApp"}
 
     def __init__(self, folder: Path, redactor: Redactor) -> None:
         super().__init__(folder, redactor)
         self.subshells: set[str] = set()
-        # A socket of its own, so that output never waits behind slow tools.
+        # Output has its own socket, so that it never waits behind slow tools.
         self._frontend_rpc = RpcServer(
             folder / wire.NOTEBOOK_CHANNEL,
             self.rpc.handler,
             redactor,
             redacts_replies=False,  # What a person types for `input()` may well be a secret.
-            heeds_cancel=False,  # Or a cell could put an approval in its own question's place.
+            # If a cell could cancel its `input()`, it could put an approval request in that
+            # prompt's place just as the person answers.
+            heeds_cancel=False,
         )
         self.rpc_servers.append(self._frontend_rpc)
         self._channels[wire.NOTEBOOK_CHANNEL] = self._frontend_rpc.socket
@@ -44,7 +51,8 @@ class NotebookConnection(KernelConnection):
     def forward(self, request: Request, tags: Reply) -> KernelRequest:
         """Send a frontend's request on, under its own id, which widgets rely on."""
         header = dict(request.header)
-        if request.subshell not in self.subshells:  # It may have ended with an earlier kernel.
+        # The subshell may have ended with an earlier kernel.
+        if request.subshell not in self.subshells:
             header.pop("subshell_id", None)
         metadata = {k: v for k, v in request.metadata.items() if not k.startswith("hermes_")}
         is_cell = request.kind == "execute_request"
@@ -57,19 +65,25 @@ class NotebookConnection(KernelConnection):
         return KernelRequest(self, reply, tags.get("hermes_ticket", ""), request.id)
 
     async def relay(self, request: Request) -> Reply:
-        """Forward one that runs no cell, and wait as long as it takes. Raises KernelError."""
+        """Forward a request that runs no cell, and wait for its reply with no time limit.
+
+        Raises KernelError.
+        """
         with closing(self.forward(request, {})) as forwarded:
             await forwarded.ends_before()
         if forwarded.reply is None:
             raise KernelError("it has ended.")
         return forwarded.reply
 
-    def end_questions(self, ticket: str) -> None:
-        """Each `input()` that still waits under this ticket gets no answer."""
+    def cancel_inputs(self, ticket: str) -> None:
+        """Cancel each `input()` that still waits under this ticket."""
         self._frontend_rpc.cancel_all(ticket)
 
     def assemble(self, part: messages.Publish) -> Message | None:
-        """The message, once this is its last part. Raises BadRequest."""
+        """Collect one part of a published message, and return the message after its last part.
+
+        Raises BadRequest.
+        """
         whole = self._parts.pop(part.sender, bytearray())[: part.start] + part.data
         if not part.last:
             size = len(whole) + sum(map(len, self._parts.values()))
@@ -82,17 +96,12 @@ class NotebookConnection(KernelConnection):
             raise BadRequest("That is not a Jupyter message.") from None
 
 
-# For a kernel to flush the files that cells left open. Jupyter waits 2.5 s for a shutdown.
-EXIT_SECONDS = 1.5
-
-
 class NotebookSupervisor:
-    """Keeps a notebook supplied with a kernel. Unlike an agent's, it is never evicted.
+    """Keeps a notebook supplied with a kernel, which unlike an agent's is never evicted.
 
-    A kernel that dies is replaced here, not by Jupyter.
-
-    Jupyter would start a new host, which trusts the config afresh. So a cell that can write the
-    config could widen its own access, and then exit.
+    A kernel that dies is replaced here, not by Jupyter. Jupyter would start a new host, which
+    trusts the config afresh, so a cell that can write the config could widen its own access by
+    changing it and then exiting.
     """
 
     def __init__(self, context: HostContext, receiver: Receiver, connection_file: Path) -> None:
@@ -105,18 +114,23 @@ class NotebookSupervisor:
         self._receiver = receiver
         self._connection_file = connection_file
         self._scratch = context.shared.starter.new_scratch()
-        self._turn = asyncio.Lock()
+        self._start_lock = asyncio.Lock()
 
     @property
     def warnings(self) -> list[str]:
         return self.kernel.confinement.warnings if self.kernel else []
 
     async def ready_kernel(self, *, for_a_cell: bool = False) -> NotebookConnection:
-        """Raises LaunchError."""
-        async with self._turn:
+        """Return a running kernel, and start one if needed. Raises LaunchError.
+
+        With `for_a_cell`, a kernel whose sandbox is outdated is replaced, and its variables are
+        moved.
+        """
+        async with self._start_lock:
             if for_a_cell and self.kernel is not None and self.kernel.is_alive:
                 await self._leave_outdated_sandbox(self.kernel)
-            if (old := self.kernel) is not None and not old.is_alive:
+            old = self.kernel
+            if old is not None and not old.is_alive:
                 if old.execution_count:
                     how = describe_exit(old.exited.result())
                     self.pending_warnings.append(
@@ -162,7 +176,7 @@ class NotebookSupervisor:
             checkpoint.close()
 
     async def _start(self) -> NotebookConnection:
-        # With its key, a cell could send execute requests of its own.
+        # The sandbox hides this file, because with its key a cell could send execute requests.
         hidden = ((self._connection_file, "Jupyter's connection file"),)
         context = replace(self._context.launch_context(), hidden=hidden, keeps_packages=True)
         context, warnings = await asyncio.to_thread(with_workspace_prepared, context)

@@ -14,8 +14,31 @@ from hermes_host.cells.tables import NO_MATH
 from hermes_host.notebook.request import Request
 from hermes_host.storage.artifacts import Artifact
 
+_BASE64 = re.compile(r"[A-Za-z0-9+/=\s]*")
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_TAGS = {
+    *("table", "caption", "thead", "tbody", "tfoot", "tr", "th", "td", "div", "span", "p", "br"),
+    *("hr", "pre", "code", "b", "strong", "i", "em", "small", "sub", "sup", "blockquote"),
+    *("ul", "ol", "li", "dl", "dt", "dd", "h1", "h2", "h3", "h4", "h5", "h6"),
+}
+_PHRASES = {
+    "Ask the user to set ": "Set ",
+    "ask the user to ": "",
+    "The user can allow it": "You can allow it",
+    "The user can add ": "You can add ",
+    "The user can set it": "You can set it",
+    "The user can also install": "You can also install",
+    "The user answers with": "Answer with",
+    "the user can run ": "run ",
+    "the user can add this": "add this",
+    "until the user mends": "until you mend",
+    "the user said no": "you said no",
+    "the user's approval": "your approval",
+}
+
 
 def show(request: Request, event: Event, execution_count: int = 0) -> None:
+    """Send one event of a cell to the frontend."""
     match event:
         case Output():
             request.write(event.stream, printable(event.text))
@@ -35,19 +58,10 @@ def show(request: Request, event: Event, execution_count: int = 0) -> None:
             request.display({"text/plain": printable(f"Stored the artifact {about}: {event.uri}")})
 
 
-_BASE64 = re.compile(r"[A-Za-z0-9+/=\s]*")
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_TAGS = {
-    *("table", "caption", "thead", "tbody", "tfoot", "tr", "th", "td", "div", "span", "p", "br"),
-    *("hr", "pre", "code", "b", "strong", "i", "em", "small", "sub", "sup", "blockquote"),
-    *("ul", "ol", "li", "dl", "dt", "dd", "h1", "h2", "h3", "h4", "h5", "h6"),
-}
-
-
 def inert_bundle(bundle: Mapping[str, Any]) -> dict[str, Any]:
-    """Makes output harmless: no scripts, no requests to other sites, no codes for a terminal.
+    """Make output harmless: no scripts, no requests to other sites, no codes for a terminal.
 
-    Text, pictures, and HTML that is cut down to tables, lists and emphasis.
+    What remains is text, pictures, and HTML that is cut down to tables, lists and emphasis.
     """
     texts = {kind: value for kind, value in bundle.items() if isinstance(value, str)}
     kept = {k: v for k, v in texts.items() if k in _IMAGES and _BASE64.fullmatch(v)}
@@ -58,30 +72,17 @@ def inert_bundle(bundle: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _inert_html(html: str) -> str:
-    """Empty if no text is left."""
+    """Return the HTML with only the allowed tags, or "" if no text is left."""
     spans = {"colspan", "rowspan"}
     body = nh3.clean(html, tags=_TAGS, attributes={"*": set(), "td": spans, "th": spans})
     return f'<section class="{NO_MATH}">{body}</section>' if nh3.clean(body, set()).strip() else ""
 
 
-_PHRASES = {
-    "Ask the user to set ": "Set ",
-    "ask the user to ": "",
-    "The user can allow it": "You can allow it",
-    "The user can add ": "You can add ",
-    "The user can set it": "You can set it",
-    "The user can also install": "You can also install",
-    "The user answers with": "Answer with",
-    "the user can run ": "run ",
-    "the user can add this": "add this",
-    "until the user mends": "until you mend",
-    "the user said no": "you said no",
-    "the user's approval": "your approval",
-}
-
-
 def for_a_person(text: str) -> str:
-    """Our refusals speak to an agent of its user. In a notebook, that user reads them."""
+    """Reword a message that tells an agent about its user, for that user to read.
+
+    The keys of `_PHRASES` must match the wording of the messages where they are written.
+    """
     for phrase, instead in _PHRASES.items():
         text = text.replace(phrase, instead)
     return text

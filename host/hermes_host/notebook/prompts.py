@@ -1,7 +1,8 @@
-"""Questions to the person: a cell's `input()`, and the host's approvals.
+"""Prompts the person for a cell's `input()` and for the host's approval requests.
 
-They share Jupyter's stdin channel, which only the host holds. One is open at a time, and an answer
-goes to the question that it was typed for or nowhere.
+Both share Jupyter's stdin channel, which only the host holds. One prompt is open at a time, and an
+answer goes to the prompt that it was typed for or nowhere. The host's prompts begin with
+`HOST_MARK`, and a cell's prompt that could be mistaken for one is marked as the cell's.
 """
 
 import asyncio
@@ -21,40 +22,43 @@ _TOO_LATE = "hermes-kernel: that answer came too late, and changed nothing. Run 
 
 
 @dataclass(frozen=True)
-class _Question:
+class _OpenPrompt:
     text: str
     password: bool
     answer: asyncio.Future[str | None]
     shown: dict[str, Request] = field(default_factory=dict)
-    """By the id of each prompt for it."""
+    """The request under which it was shown, by the id of each `input_request` sent for it."""
 
     def show(self, request: Request) -> None:
         self.shown[request.prompt(self.text, password=self.password)] = request
 
 
 class Prompts:
+    """Shows one prompt at a time, and matches the frontend's answers to it."""
+
     def __init__(self) -> None:
         self.on_approving: Callable[[bool], None] = lambda _: None
-        """Hears True before an approval is asked, and False afterwards."""
-        self._turn = asyncio.Lock()
-        self._open: _Question | None = None
+        """Called with True before an approval request is shown, and with False afterwards."""
+        self._one_at_a_time = asyncio.Lock()
+        self._open: _OpenPrompt | None = None
         self._unanswered_for: Request | None = None
-        """Its last question was withdrawn, but may still be on the screen."""
+        """The request whose last prompt was withdrawn, but may still be on the screen."""
         self._withdrawn: dict[str, Request] = {}
-        """The host's own prompts, by id."""
+        """Approval requests that were withdrawn unanswered, by the id of their `input_request`."""
 
     async def input(self, request: Request, prompt: str, *, password: bool) -> str | None:
-        """None if nobody can answer."""
+        """Ask for a line for the cell's `input()`. Return None if the frontend cannot ask."""
         if not request.content.get("allow_stdin"):
             return None
-        async with self._turn:
-            return await self._ask(request, as_the_cells(prompt), password)
+        async with self._one_at_a_time:
+            return await self._ask(request, mark_cell_prompt(prompt), password)
 
     async def approve(self, request: Request, call: ApprovalRequest) -> Approval:
+        """Ask the person to approve a call. Raises Unanswered if the frontend cannot ask."""
         if not request.content.get("allow_stdin"):
             raise Unanswered("this frontend cannot ask questions")
         lines = f"{call.question}\nhermes-kernel: allow? {call.choices}".split("\n")
-        async with self._turn:
+        async with self._one_at_a_time:
             self.on_approving(True)
             try:
                 answer = await self._ask(request, "\n".join(HOST_MARK + line for line in lines))
@@ -63,30 +67,37 @@ class Prompts:
         return call.read(answer)
 
     def on_cell(self, request: Request) -> None:
-        """A page that was loaded again has lost the question, and its next cell would hang."""
-        if (question := self._open) is None or request.is_hidden:
+        """Show the open prompt again if a cell is queued from a page that has not seen it.
+
+        A page that was reloaded has lost the prompt, so its next cell would seem to hang.
+        """
+        current = self._open
+        if current is None or request.is_hidden:
             return
-        pages = {each.header.get("session") for each in question.shown.values()}
+        pages = {each.header.get("session") for each in current.shown.values()}
         if request.header.get("session") not in pages:
             request.write("stderr", "An earlier cell is waiting for an answer.\n")
             if request.content.get("allow_stdin"):
-                question.show(request)
+                current.show(request)
 
     def on_answer(self, address: list[bytes], message: Message) -> None:
-        question, parent = self._open, message["parent_header"].get("msg_id")
-        if parent is None and question is None and self._withdrawn:
+        """Take a message from the stdin channel, and give it to the prompt that it answers."""
+        current = self._open
+        parent = message["parent_header"].get("msg_id")
+        if parent is None and current is None and self._withdrawn:
             parent = next(reversed(self._withdrawn))
         if late := self._withdrawn.pop(str(parent), None):
             late.write("stderr", _TOO_LATE)
-        if question is None or question.answer.done():
+        if current is None or current.answer.done():
             return
-        if all(address != request.address for request in question.shown.values()):
+        if all(address != request.address for request in current.shown.values()):
             return
-        if str(parent) in question.shown or (parent is None and self._unanswered_for is None):
-            question.answer.set_result(str(message["content"].get("value", "")))
+        if str(parent) in current.shown or (parent is None and self._unanswered_for is None):
+            current.answer.set_result(str(message["content"].get("value", "")))
         elif parent is None:
-            # Terminals do not say which question they answer. This may be for the withdrawn one.
-            question.answer.set_result(None)
+            # A terminal does not say which prompt it answers. This answer may be for the withdrawn
+            # one, so the open one is asked again.
+            current.answer.set_result(None)
 
     async def _ask(self, request: Request, prompt: str, password: bool = False) -> str:
         if self._unanswered_for is not request:
@@ -95,7 +106,7 @@ class Prompts:
         try:
             while answer is None:
                 waiting = asyncio.get_running_loop().create_future()
-                self._open = _Question(prompt, password, waiting)
+                self._open = _OpenPrompt(prompt, password, waiting)
                 self._open.show(request)
                 answer = await waiting
                 self._unanswered_for = None
@@ -106,12 +117,16 @@ class Prompts:
         finally:
             if self._open is not None and prompt.startswith(HOST_MARK):
                 self._withdrawn = dict([*self._withdrawn.items()][-_REMEMBERED_PROMPTS:])
-                self._withdrawn |= self._open.shown if answer is None else {}
+                if answer is None:
+                    self._withdrawn |= self._open.shown
             self._open = None
 
 
-def as_the_cells(prompt: str) -> str:
-    """A line of plain words stays as it is. Any other prompt could pass for the host's."""
+def mark_cell_prompt(prompt: str) -> str:
+    """Escape and mark a cell's prompt, so that it cannot pass for the host's.
+
+    A single line of plain words is returned as it is.
+    """
     if (
         all(map(_is_plain, prompt))
         and "hermes" not in unicodedata.normalize("NFKC", prompt).casefold()
@@ -125,7 +140,7 @@ def as_the_cells(prompt: str) -> str:
 
 
 def _is_plain(character: str) -> bool:
-    """It is printable, and draws no bar."""
+    """Whether the character is printable and does not look like the bar in `HOST_MARK`."""
     words = {*unicodedata.name(character, "").split()}
     is_bar = not character.isascii() and words & {"BOX", "BLOCK", "VERTICAL", "BAR", "DIVIDES"}
     return not is_bar and (character.isprintable() or unicodedata.category(character) == "Zs")

@@ -1,4 +1,8 @@
-"""Stands between a notebook's frontend and its kernel, and passes on what each may say."""
+"""Stands between a notebook's frontend and its sandboxed kernel.
+
+Only listed kinds of message pass in each direction. The kernel is not trusted, so the host itself
+sends the busy and idle status and every prompt, and redacts all output.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -33,22 +37,28 @@ _TO_THE_KERNEL = {
         *("create_subshell", "delete_subshell", "list_subshell"),
     )
 }
-# Not `status`, by which frontends tell that a cell is over, and not `input_request`.
+# A kernel may not send `status`, by which frontends tell that a cell is over, or `input_request`.
 _TO_THE_FRONTEND = {
     *("execute_input", "execute_result", "display_data", "update_display_data", "clear_output"),
     *("error", "comm_open", "comm_msg", "comm_close"),
 }
+_MAX_WIDGETS = 10_000
+_TOOL_ERROR_NAMES = [kind.__name__ for kind in errors.PUBLIC]
 _REMEMBERED_REQUESTS = 1000
 
 
 @dataclass(frozen=True)
 class _Parts:
+    """The objects that exist only once the host has started."""
+
     router: RequestRouter
     supervisor: NotebookSupervisor
     cells: NotebookCells
 
 
 class NotebookProxy(Responder):
+    """The `Responder` of a notebook with its own kernel, and the `Receiver` for that kernel."""
+
     def __init__(
         self,
         sockets: JupyterSockets,
@@ -56,9 +66,10 @@ class NotebookProxy(Responder):
         start_host: Callable[[], Awaitable[HostContext]],
         spec_name: str | None = None,
     ) -> None:
-        """`start_host` is tried until it works, so that a cell can say what is wrong.
+        """Begin to answer the frontend. The host starts at the first request that needs it.
 
-        `spec_name` is the kernelspec's, if it is not the usual one.
+        `start_host` is tried at each request until it works, so that a cell can show what is wrong.
+        `spec_name` is the kernelspec's name, if that is not the usual one.
         """
         super().__init__(sockets, Redactor())
         self._connection_file = connection_file
@@ -66,15 +77,15 @@ class NotebookProxy(Responder):
         self._starting = asyncio.Lock()
         self._parts: _Parts | None = None
         self._requests: dict[str, Request] = {}
-        """Those that output may still come for, such as a thread's."""
+        """Recent requests by id. Output may still come for one that has ended, as from a thread."""
         self._foreground: Request | None = None
         """The cell that gets what is written to the kernel's descriptors."""
         self._widgets = WidgetOwners()
         self._spec_name = spec_name
-        self._holds: set[str] = set()
-        sockets.on_backlog = lambda behind: self._hold("backlog", behind)
-        # Output could clear the question from the screen, or cover it.
-        self._prompts.on_approving = lambda asking: self._hold("approval", asking)
+        self._pause_reasons: set[str] = set()
+        sockets.on_backlog = lambda behind: self._set_paused("backlog", behind)
+        # Output is paused during an approval request, because it could clear or cover the prompt.
+        self._prompts.on_approving = lambda asking: self._set_paused("approval", asking)
 
     def interrupt(self) -> None:
         super().interrupt()
@@ -95,7 +106,10 @@ class NotebookProxy(Responder):
         return None
 
     async def handle(self, request: messages.Request) -> Any:
-        """What is for the frontend. The router takes the rest."""
+        """Serve a request of the kernel.
+
+        Output and `input()` go to the frontend, and everything else to the router.
+        """
         assert self._parts is not None
         match request, self._parts.supervisor.kernel:
             case messages.Write(), kernel:
@@ -116,10 +130,12 @@ class NotebookProxy(Responder):
         return None
 
     async def _route(self, router: RequestRouter, request: messages.Request) -> Any:
+        """Pass a request to the router, and reword the host's own messages for a person."""
         try:
             value = await router.handle(request)
         except ToolError as error:
-            if not isinstance(error, ToolFailed) or error.tool == "%pip":  # Else a server's words.
+            # Any other ToolFailed holds a server's own words, which stay as they are.
+            if not isinstance(error, ToolFailed) or error.tool == "%pip":
                 error.args = (for_a_person(str(error)), *error.args[1:])
             raise
         if isinstance(request, messages.GetTable):
@@ -133,6 +149,7 @@ class NotebookProxy(Responder):
                 cell.write(stream, text)
 
     def _publish(self, message: Message) -> None:
+        """Pass on a message that the kernel published, if it is of an allowed kind."""
         match message:
             case {"content": dict(content), "metadata": dict(metadata), "parent_header": dict()}:
                 kind, request_id = message["msg_type"], str(message["parent_header"].get("msg_id"))
@@ -141,9 +158,9 @@ class NotebookProxy(Responder):
         if kind == "stream":
             name: StreamName = "stderr" if content.get("name") == "stderr" else "stdout"
             self.on_output(name, str(content.get("text", "")), request_id)
-        elif kind in _TO_THE_FRONTEND and (
-            request := self._requests.get(request_id, self._foreground)
-        ):
+            return
+        request = self._requests.get(request_id, self._foreground)
+        if kind in _TO_THE_FRONTEND and request:
             request.publish(kind, content, metadata, list(map(bytes, message["buffers"])))
             self._widgets.observe(request, kind, content)
             data = content.get("data") if kind in ("execute_result", "display_data") else None
@@ -151,8 +168,9 @@ class NotebookProxy(Responder):
                 cell.show(Display(data, kind == "execute_result"), is_shown_already=True)
 
     async def _input(self, asked: messages.Input) -> str | None:
-        """None, which the cell sees as the end of its input, if there is no answer."""
-        if (request := self._requests.get(asked.request or "")) and self._is_running(request):
+        """Ask for a line of input. Without an answer return None, which the cell sees as EOF."""
+        request = self._requests.get(asked.request or "")
+        if request and self._is_running(request):
             with suppress(asyncio.CancelledError):
                 return await self._prompts.input(request, asked.prompt, password=asked.password)
         return None
@@ -165,14 +183,14 @@ class NotebookProxy(Responder):
             # A subshell's cell runs beside the main shell's, which must keep its kernel.
             parts, kernel = await self._ready(for_a_cell=request.subshell is None)
         except HostError as error:
-            return request.fail("KernelNotStarted", f"{error}\nMend that, and run the cell again.")
+            return request.fail("KernelNotStarted", f"{error}\nFix that, and run the cell again.")
         self._remember(request)
         if request.subshell not in kernel.subshells:
             kernel.drain_output()
             self._foreground = request
-        return await parts.cells.run(kernel, request, self._lanes[request.subshell].under_way.set)
+        return await parts.cells.run(kernel, request, self._queues[request.subshell].forwarded.set)
 
-    async def _consult(self, request: Request) -> Message:
+    async def _answer_query(self, request: Request) -> Message:
         is_info = request.kind == "kernel_info_request"
         if not is_info and request.kind not in _TO_THE_KERNEL:
             return empty_reply(request)
@@ -192,7 +210,7 @@ class NotebookProxy(Responder):
             kernel.subshells.discard(str(request.content.get("subshell_id")))
         return reply
 
-    async def _comm(self, request: Request) -> None:
+    async def _handle_comm(self, request: Request) -> None:
         try:
             parts, kernel = await self._ready()
         except HostError:
@@ -201,6 +219,7 @@ class NotebookProxy(Responder):
         await parts.cells.run_callback(kernel, request)
 
     async def _ready(self, *, for_a_cell: bool = False) -> tuple[_Parts, NotebookConnection]:
+        """Start the host and the kernel if they are not running. Raises HostError."""
         async with self._starting:
             if self._parts is None:
                 context = await self._start_host()
@@ -212,7 +231,7 @@ class NotebookProxy(Responder):
         return self._parts, await self._parts.supervisor.ready_kernel(for_a_cell=for_a_cell)
 
     def _is_running(self, request: Request) -> bool:
-        return any(lane.waiting[0] is request for lane in self._lanes.values())
+        return any(queue.waiting[0] is request for queue in self._queues.values())
 
     def _remember(self, request: Request) -> None:
         self._requests[request.id] = request
@@ -222,31 +241,35 @@ class NotebookProxy(Responder):
             oldest = next(comms, request)
             del self._requests[next(iter(self._requests)) if oldest is request else oldest.id]
 
-    def _hold(self, reason: str, is_held: bool) -> None:
-        (self._holds.add if is_held else self._holds.discard)(reason)
-        if self._parts and (kernel := self._parts.supervisor.kernel) and kernel.is_alive:
-            if self._holds:
+    def _set_paused(self, reason: str, is_paused: bool) -> None:
+        """Add or remove a reason to pause the kernel's output, which flows while there is none."""
+        if is_paused:
+            self._pause_reasons.add(reason)
+        else:
+            self._pause_reasons.discard(reason)
+        kernel = self._parts.supervisor.kernel if self._parts else None
+        if kernel and kernel.is_alive:
+            if self._pause_reasons:
                 kernel.drain_output()
                 kernel.pause()
             else:
                 kernel.resume()
 
 
-_MAX_WIDGETS = 10_000
-_OURS = [kind.__name__ for kind in errors.PUBLIC]
-
-
 class WidgetOwners:
-    """Shows under a widget's cell the refusals of its callbacks, which Jupyter would only log."""
+    """Remembers which cell made each widget, to show its callbacks' tool errors there.
+
+    Jupyter itself would only log them.
+    """
 
     def __init__(self) -> None:
         self._cells: dict[str, Request] = {}
-        """By the widget's id."""
+        """The cell that made each widget, by the widget's id."""
         self._captured: WeakSet[Request] = WeakSet()
         self._last: tuple[Request, str] | None = None
 
     def observe(self, request: Request, kind: str, content: Message) -> None:
-        """Call for each message that the kernel publishes under `request`."""
+        """Take note of one message that the kernel has published under `request`."""
         cell = request if request.kind == "execute_request" else self._cell_of(request.content)
         match kind, content:
             case "comm_open", {"comm_id": str(id)} if cell is not None:
@@ -254,8 +277,9 @@ class WidgetOwners:
                 if len(self._cells) > _MAX_WIDGETS:
                     del self._cells[next(iter(self._cells))]
             case "comm_msg", {"data": {"state": {"msg_id": request.id}}}:
-                self._captured.add(request)  # By an Output widget, which shows the error itself.
-            case "error", {"ename": name, "evalue": why} if name in _OURS:
+                # An Output widget has captured this request, and shows the error itself.
+                self._captured.add(request)
+            case "error", {"ename": name, "evalue": why} if name in _TOOL_ERROR_NAMES:
                 is_unseen = cell is not request and request not in self._captured
                 text = f"A widget's callback failed. {name}: {why}\n"
                 if cell is not None and is_unseen and self._last != (cell, text):

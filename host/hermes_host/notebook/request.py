@@ -1,4 +1,4 @@
-"""A frontend's request, and the way back to it. All that goes back is redacted here."""
+"""A frontend's request, and the means to answer it. Everything sent back is redacted here."""
 
 import asyncio
 from collections.abc import Sequence
@@ -13,12 +13,13 @@ from hermes_host.notebook.sockets import JupyterSockets, Message
 # Prints are gathered into few messages, or Jupyter's limit on their rate would cut them off.
 _GATHER_SECONDS = 0.05
 _GATHER_CHARACTERS = 64 * 1024
-# Past this many changes of stream in one gathering, the rate matters more than the order.
+# Once this many pieces are waiting, text joins any earlier piece of the same request and stream,
+# because the rate of messages then matters more than their order.
 _GATHER_PIECES = 32
 
 
 class OutputBatcher:
-    """What all requests write to, in one order."""
+    """Gathers the printed output of all requests, in order, and sends it in few messages."""
 
     def __init__(self, sockets: JupyterSockets, redactor: Redactor) -> None:
         self.sockets = sockets
@@ -27,47 +28,56 @@ class OutputBatcher:
         self._timer: asyncio.TimerHandle | None = None
 
     def gather(self, request: "Request", stream: StreamName, text: str) -> None:
-        if text:
-            key, pieces = (request, stream), self._gathered
-            open_ones = pieces[-1:] if len(pieces) < _GATHER_PIECES else pieces
-            at = next((-n for n, (k, _) in enumerate(reversed(open_ones), 1) if k == key), None)
-            if at is None:
-                pieces.append((key, text))
-            else:
-                pieces[at] = key, (text := pieces[at][1] + text)
-            if len(text) >= _GATHER_CHARACTERS:
-                self.flush()
-            elif self._timer is None:
-                self._timer = asyncio.get_running_loop().call_later(_GATHER_SECONDS, self.flush)
+        if not text:
+            return
+        key = (request, stream)
+        pieces = self._gathered
+        joinable = pieces[-1:] if len(pieces) < _GATHER_PIECES else pieces
+        at = next((-n for n, (k, _) in enumerate(reversed(joinable), 1) if k == key), None)
+        if at is None:
+            pieces.append((key, text))
+        else:
+            text = pieces[at][1] + text
+            pieces[at] = key, text
+        if len(text) >= _GATHER_CHARACTERS:
+            self.flush()
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_GATHER_SECONDS, self.flush)
 
     def flush(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        gathered, self._gathered, self._timer = self._gathered, [], None
+        self._timer = None
+        gathered, self._gathered = self._gathered, []
         for (request, stream), text in gathered:
-            content = {"name": stream, "text": self.safe(text)}
+            content = {"name": stream, "text": self.redact(text)}
             self.sockets.send("iopub", [b"stream"], "stream", content, request.header)
 
-    def safe(self, value: Any) -> Any:
-        """A copy of a part of a message, without secrets."""
+    def redact(self, value: Any) -> Any:
+        """Return a copy of a part of a message, with its secrets redacted."""
         if isinstance(value, str):
             text = self.redactor.text(value)
             # Colour codes, as in a traceback, may stand in the middle of a secret.
             plain = strip_ansi(text)
-            return text if plain is text or (safe := self.redactor.text(plain)) == plain else safe
+            if plain is text:
+                return text
+            redacted = self.redactor.text(plain)
+            return text if redacted == plain else redacted
         if isinstance(value, bytes):
             if not self.redactor.finds_any(value):
                 return value
             text = self.redactor.text(value.decode(errors="surrogateescape"))
             return text.encode(errors="surrogateescape")
         if isinstance(value, list | tuple):
-            return [self.safe(item) for item in value]
+            return [self.redact(item) for item in value]
         if isinstance(value, dict):
-            return {self.safe(key): self.safe(item) for key, item in value.items()}
+            return {self.redact(key): self.redact(item) for key, item in value.items()}
         return value
 
 
 class Request:
+    """One message from a frontend. Its methods send messages that have it as their parent."""
+
     def __init__(
         self, batcher: OutputBatcher, channel: str, address: list[bytes], message: Message
     ) -> None:
@@ -91,7 +101,7 @@ class Request:
 
     @property
     def is_hidden(self) -> bool:
-        """Whether it is the frontend's own, as VS Code's start-up cells are."""
+        """Whether the frontend sent it by itself, as VS Code does with its start-up cells."""
         return self.is_silent or self.content.get("store_history") is False
 
     def begin(self) -> None:
@@ -118,7 +128,7 @@ class Request:
         buffers: Sequence[bytes] = (),
     ) -> None:
         self.flush()
-        content, metadata, buffers = self._batcher.safe([content, metadata, buffers])
+        content, metadata, buffers = self._batcher.redact([content, metadata, buffers])
         topic = [kind.encode()]
         self._batcher.sockets.send("iopub", topic, kind, content, self.header, metadata, buffers)
 
@@ -135,13 +145,13 @@ class Request:
         self.flush()
         kind = self.kind.removesuffix("_request") + "_reply"
         metadata = {"started": self._started, "status": content.get("status")}
-        content = self._batcher.safe(content)
+        content = self._batcher.redact(content)
         self._batcher.sockets.send(self.channel, self.address, kind, content, self.header, metadata)
 
     def prompt(self, text: str, *, password: bool = False) -> str:
-        """Ask for a line of input, and return the question's id."""
+        """Ask for a line of input, and return the id of the `input_request`."""
         self.flush()
-        content = {"prompt": self._batcher.safe(text), "password": password}
+        content = {"prompt": self._batcher.redact(text), "password": password}
         return self._batcher.sockets.send(
             "stdin", self.address, "input_request", content, self.header
         )

@@ -17,29 +17,31 @@ from hermes_host.tasks import Tasks
 
 _COMMS = ("comm_open", "comm_msg", "comm_close")
 # Run All sends its cells one by one. Those still on their way when one fails must be stopped too.
-_STRAGGLER_SECONDS = 0.05
+_ABORT_DELAY_SECONDS = 0.05
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass
-class Lane:
-    """The requests of one shell, which are served in order."""
+class ShellQueue:
+    """The requests of the main shell or of one subshell, which are served in order."""
 
     waiting: deque[Request] = field(default_factory=deque)
-    """The first is being served."""
+    """The first of these is the one being served."""
     aborted: set[Request] = field(default_factory=set)
-    under_way: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set once a request has reached the kernel or is over. Comm messages wait for no more."""
+    forwarded: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set once a request has reached the kernel or all are over. Comm messages wait for this."""
 
 
 class Responder(ABC):
+    """Answers a frontend as a kernel would. A subclass says how each request is served."""
+
     def __init__(self, sockets: JupyterSockets, redactor: Redactor) -> None:
         self.finished = asyncio.Event()
         """Set when a frontend asks for a shutdown."""
         self._batcher = OutputBatcher(sockets, redactor)
         self._prompts = Prompts()
-        self._lanes: dict[str | None, Lane] = {}
+        self._queues: dict[str | None, ShellQueue] = {}
         self._tasks = Tasks()
         sockets.listen(self._receive)
 
@@ -48,16 +50,18 @@ class Responder(ABC):
         """Run a cell, and return the reply's content. It must heed `request.interrupted`."""
 
     @abstractmethod
-    async def _consult(self, request: Request) -> Message:
+    async def _answer_query(self, request: Request) -> Message:
         """Answer any other request that has a reply."""
 
     @abstractmethod
-    async def _comm(self, request: Request) -> None: ...
+    async def _handle_comm(self, request: Request) -> None:
+        """Take a comm message, such as a widget's. It has no reply."""
 
     def interrupt(self) -> None:
-        for lane in self._lanes.values():
-            if lane.waiting:
-                lane.waiting[0].interrupted.set()
+        """Interrupt the request that each shell is serving."""
+        for queue in self._queues.values():
+            if queue.waiting:
+                queue.waiting[0].interrupted.set()
 
     async def close(self) -> None:
         self.finished.set()
@@ -71,20 +75,20 @@ class Responder(ABC):
             return
         request = Request(self._batcher, channel, address, message)
         if request.kind in ("interrupt_request", "shutdown_request"):
-            self._obey(request)
+            self._interrupt_or_shut_down(request)
         elif request.kind in _COMMS:
-            self._tasks.start(self._pass_comm(request, self._lanes.get(request.subshell)))
+            self._tasks.start(self._pass_comm(request, self._queues.get(request.subshell)))
         elif channel == "control" and request.kind != "execute_request":
             self._tasks.start(self._answer(request))
-        elif lane := self._lanes.get(request.subshell):
-            lane.waiting.append(request)
+        elif queue := self._queues.get(request.subshell):
+            queue.waiting.append(request)
             if request.kind == "execute_request":
                 self._prompts.on_cell(request)
         else:
-            lane = self._lanes[request.subshell] = Lane(deque([request]))
-            self._tasks.start(self._serve(request.subshell, lane))
+            queue = self._queues[request.subshell] = ShellQueue(deque([request]))
+            self._tasks.start(self._serve(request.subshell, queue))
 
-    def _obey(self, request: Request) -> None:
+    def _interrupt_or_shut_down(self, request: Request) -> None:
         request.begin()
         if request.kind == "interrupt_request":
             self.interrupt()
@@ -94,29 +98,29 @@ class Responder(ABC):
             self.finished.set()
         request.status("idle")
 
-    async def _serve(self, subshell: str | None, lane: Lane) -> None:
-        while lane.waiting:
-            lane.under_way.clear()
-            await self._answer(lane.waiting[0], lane)
-            lane.aborted.discard(lane.waiting.popleft())
-        lane.under_way.set()
-        del self._lanes[subshell]
+    async def _serve(self, subshell: str | None, queue: ShellQueue) -> None:
+        while queue.waiting:
+            queue.forwarded.clear()
+            await self._answer(queue.waiting[0], queue)
+            queue.aborted.discard(queue.waiting.popleft())
+        queue.forwarded.set()
+        del self._queues[subshell]
 
-    async def _answer(self, request: Request, lane: Lane | None = None) -> None:
+    async def _answer(self, request: Request, queue: ShellQueue | None = None) -> None:
         request.begin()
         try:
-            if request.kind == "execute_request" and lane is not None:
-                content = await self._execute_or_abort(request, lane)
+            if request.kind == "execute_request" and queue is not None:
+                content = await self._execute_or_abort(request, queue)
             else:
-                content = await self._consult(request)
+                content = await self._answer_query(request)
         except Exception as error:
             self._log_failure(request)
             content = request.fail("HostError", f"The host failed ({type(error).__name__}).")
         request.reply(content)
         request.status("idle")
 
-    async def _execute_or_abort(self, request: Request, lane: Lane) -> Message:
-        if request in lane.aborted:
+    async def _execute_or_abort(self, request: Request, queue: ShellQueue) -> Message:
+        if request in queue.aborted:
             return {"status": "aborted"}
         if isinstance(request.content.get("code"), str):
             content = await self._execute(request)
@@ -124,21 +128,21 @@ class Responder(ABC):
             content = request.fail("HostError", "An execute request's code must be a string.")
         stops = request.content.get("stop_on_error", True) and not request.is_silent
         if content.get("status") == "error" and stops:
-            await asyncio.sleep(_STRAGGLER_SECONDS)
-            lane.aborted.update(lane.waiting)
+            await asyncio.sleep(_ABORT_DELAY_SECONDS)
+            queue.aborted.update(queue.waiting)
         return {"execution_count": 0, "user_expressions": {}, "payload": [], **content}
 
-    async def _pass_comm(self, request: Request, lane: Lane | None) -> None:
-        # Not behind the whole queue: the running cell may be waiting for this very message.
-        if lane is not None:
-            await lane.under_way.wait()
+    async def _pass_comm(self, request: Request, queue: ShellQueue | None) -> None:
+        # A comm message skips the queue, because the running cell may be waiting for it.
+        if queue is not None:
+            await queue.forwarded.wait()
         request.begin()
         try:
-            await self._comm(request)
+            await self._handle_comm(request)
         except Exception:
             self._log_failure(request)
         request.status("idle")
-        if main := self._lanes.get(None):  # Frontends show the last status that they heard.
+        if main := self._queues.get(None):  # Frontends show the last status that they heard.
             main.waiting[0].status("busy")
 
     def _log_failure(self, request: Request) -> None:
@@ -147,6 +151,7 @@ class Responder(ABC):
 
 
 def kernel_info(banner: str, python: str | None = None) -> Message:
+    """Build the content of a `kernel_info_reply`."""
     return {
         "status": "ok",
         "protocol_version": "5.4",
@@ -168,7 +173,7 @@ def kernel_info(banner: str, python: str | None = None) -> Message:
 
 
 def empty_reply(request: Request) -> Message:
-    """The answer when there is no kernel to ask."""
+    """Build the content of a reply for when there is no kernel to ask."""
     cursor = request.content.get("cursor_pos", 0)
     replies: dict[str, Message] = {
         "complete_request": {

@@ -24,19 +24,22 @@ CHANNELS = ("shell", "control", "stdin", "hb", "iopub")
 _LINGER_MILLISECONDS = 500
 _RETRY_SECONDS = 0.01
 # A client may subscribe and never read. After this long it loses output, and the others go on.
-_PATIENCE_SECONDS = 5.0
-# A frontend that started first retries each socket on a timer of its own. Answered too early, it
-# would run a cell whose output and `idle` reach nobody. One that never subscribes waits this long.
+_SLOW_SUBSCRIBER_SECONDS = 5.0
+# A frontend that started before the host retries each socket on its own timer. If a cell ran before
+# iopub was connected, its output and `idle` would be lost. So the shell channel waits for a
+# subscriber, for this long at most.
 _SUBSCRIBE_SECONDS = 2.0
 
 logger = logging.getLogger(__name__)
 
 
 class JupyterSockets:
+    """Sends and receives signed messages, and queues output while a frontend is behind."""
+
     def __init__(self, connection: Mapping[str, Any]) -> None:
-        """Binds as a connection file says. Raises HostError."""
+        """Bind the sockets as the content of a connection file says. Raises HostError."""
         self.on_backlog: Callable[[bool], None] = lambda _: None
-        """Hears True when a frontend falls behind the output, and False when it has caught up."""
+        """Called with True when a frontend falls behind, and with False when it has caught up."""
         self._context = zmq.asyncio.Context()
         self._sockets: dict[str, zmq.asyncio.Socket] = {}
         self._tasks: list[asyncio.Task[None]] = []
@@ -55,8 +58,14 @@ class JupyterSockets:
             raise HostError(f"The connection file cannot be used: {error!r}") from None
 
     def listen(self, receiver: Receiver) -> None:
+        """Start to pass each valid message to `receiver`."""
         readers = [self._read(channel, receiver) for channel in ("shell", "control", "stdin")]
-        self._tasks = list(map(asyncio.create_task, [*readers, self._echo(), self._welcome()]))
+        self._tasks = list(
+            map(
+                asyncio.create_task,
+                [*readers, self._echo_heartbeats(), self._welcome_subscribers()],
+            )
+        )
 
     def send(
         self,
@@ -68,7 +77,7 @@ class JupyterSockets:
         metadata: Message | None = None,
         buffers: Sequence[bytes] = (),
     ) -> str:
-        """Returns the message's id. `parent` is a header."""
+        """Send a message in answer to the header `parent`, and return the new message's id."""
         message = self._jupyter.msg(kind, content, parent, metadata=metadata)
         frames = [*self._jupyter.serialize(message, list(address)), *buffers]
         if channel == "iopub":
@@ -78,6 +87,7 @@ class JupyterSockets:
         return str(message["msg_id"])
 
     async def caught_up(self) -> None:
+        """Wait until all queued output has been sent."""
         if self._catching_up is not None:
             await asyncio.wait([self._catching_up])
 
@@ -117,11 +127,11 @@ class JupyterSockets:
             except Exception as error:
                 logger.warning("A message on %s was ignored (%s).", channel, type(error).__name__)
 
-    async def _echo(self) -> None:
+    async def _echo_heartbeats(self) -> None:
         while True:
             self._try_to_send("hb", await self._sockets["hb"].recv_multipart())
 
-    async def _welcome(self) -> None:
+    async def _welcome_subscribers(self) -> None:
         while True:
             event, *_ = await self._sockets["iopub"].recv_multipart()
             if event.startswith(b"\1"):
@@ -143,7 +153,7 @@ class JupyterSockets:
         self.on_backlog(True)
         loop, socket = asyncio.get_running_loop(), self._sockets["iopub"]
         while self._backlog:
-            deadline = loop.time() + _PATIENCE_SECONDS
+            deadline = loop.time() + _SLOW_SUBSCRIBER_SECONDS
             while not self._try_to_send("iopub", self._backlog[0]):
                 socket.set(zmq.XPUB_NODROP, int(loop.time() < deadline))
                 await asyncio.sleep(_RETRY_SECONDS)
@@ -155,4 +165,4 @@ class JupyterSockets:
 
 def _pack(part: object) -> bytes:
     text = json.dumps(part, default=json_default, ensure_ascii=False)
-    return text.encode(errors="replace")  # A lone surrogate would cost the whole message.
+    return text.encode(errors="replace")  # A lone surrogate must not make the whole message fail.

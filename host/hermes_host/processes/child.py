@@ -1,7 +1,7 @@
 """A child process with pipes, in a process group of its own.
 
-asyncio's subprocesses will not do: they report an exit only once every grandchild has closed the
-pipes, and cannot be drained on demand.
+This is written by hand because asyncio's subprocesses report an exit only once every grandchild has
+closed the pipes, and their output cannot be drained on demand.
 """
 
 import asyncio
@@ -29,6 +29,8 @@ _KILL_SECONDS = 5.0
 
 
 class Child:
+    """A running process whose output goes to callbacks. What it starts is killed when it ends."""
+
     def __init__(
         self,
         argv: Sequence[str],
@@ -41,7 +43,7 @@ class Child:
         pass_fds: Sequence[int] = (),
         stdio: tuple[int, int] | None = None,
     ) -> None:
-        """Starts the process. Raises OSError or ValueError if it cannot be started.
+        """Start the process. Raises OSError or ValueError if it cannot be started.
 
         With `stdio`, those two descriptors are its stdin and stdout, and only stderr is read here.
         """
@@ -78,8 +80,8 @@ class Child:
         threading.Thread(target=self._wait, name=f"hermes-wait-{self.pid}", daemon=True).start()
 
     def widen_stdout(self) -> None:
-        """For one that sends large messages, which then wake it and us less often."""
-        with suppress(OSError, AttributeError):  # Only Linux can, and within a quota.
+        """Enlarge the stdout pipe, so that large messages take fewer reads and writes."""
+        with suppress(OSError, AttributeError):  # Only Linux can do this, within a quota.
             fcntl.fcntl(self._outputs[0], fcntl.F_SETPIPE_SZ, _WIDE_BYTES)
 
     def write(self, data: bytes) -> None:
@@ -87,15 +89,17 @@ class Child:
         if self._stdin is not None:
             was_idle = not self._unsent
             self._unsent += data
-            if was_idle and not self._send(stdin := self._stdin.fileno()):
+            stdin = self._stdin.fileno()
+            if was_idle and not self._send(stdin):
                 self._loop.add_writer(stdin, self._send_rest, stdin)
 
     def _send(self, stdin: int) -> bool:
+        """Write as much as the pipe takes, and return whether everything has been sent."""
         try:
             del self._unsent[: os.write(stdin, self._unsent)]
         except BlockingIOError:
             pass
-        except OSError:  # It has closed its stdin, so it is of no more use.
+        except OSError:  # The child has closed its stdin, so it is of no more use.
             self._unsent.clear()
             self._loop.call_later(_TERMINATE_SECONDS, self.kill)
         return not self._unsent
@@ -133,7 +137,10 @@ class Child:
             del self._receivers[descriptor]
 
     async def stop(self, grace: float) -> None:
-        """Close stdin; after `grace` seconds terminate the process and its own, then kill them."""
+        """Close stdin, and wait `grace` seconds for the process to exit.
+
+        Then send SIGTERM to it and its descendants, and finally SIGKILL.
+        """
         if self.exited.done():
             return
         self._groups |= family.descendants_groups(self.pid)
@@ -190,11 +197,12 @@ class Lost(int):
 
 
 def describe_exit(status: int) -> str:
+    """Say how a process ended, in words that follow its name, as in "exited with status 1"."""
     if isinstance(status, Lost):
         return f"was lost: {status.why}"
     names = {number.value: number.name for number in signal.Signals}
     if status < 0:
         return f"was ended by {names.get(-status, f'signal {-status}')}"
-    # A wrapper, such as a sandbox or a shell, passes a signal on in this way.
+    # A wrapper, such as a sandbox or a shell, reports a signal as 128 plus its number.
     cause = f" ({names[status - 128]})" if status - 128 in names else ""
     return f"exited with status {status}{cause}"

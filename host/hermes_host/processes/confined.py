@@ -9,6 +9,8 @@ from hermes_host.processes.child import Child
 
 @dataclass(frozen=True)
 class ConfinedProcess:
+    """A sandboxed server's process, with two checks that each take a call's arguments."""
+
     child: Child
     is_outdated: Callable[[Mapping[str, Any]], bool]
     """Whether files have changed, so that a call with these arguments needs a new sandbox."""

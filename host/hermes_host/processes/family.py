@@ -1,4 +1,8 @@
-"""Signals a child together with all that it started. Also the reaper's program."""
+"""Signals a child together with all that it started.
+
+Run as a script, this file is the process that `Reaper` starts. It also runs on remote machines, so
+it needs only the standard library.
+"""
 
 import os
 import select
@@ -13,7 +17,7 @@ _COMMAND_SECONDS = 30.0
 
 
 def descendants_groups(leader: int) -> set[int]:
-    """The leader's process group, and any others that its descendants have made."""
+    """Return the leader's process group, and any others that its descendants have made."""
     groups = {leader}
     for pid in _descendants(leader):
         with suppress(OSError):
@@ -23,8 +27,8 @@ def descendants_groups(leader: int) -> set[int]:
 
 def _descendants(leader: int) -> list[int]:
     try:
-        import psutil  # Late: an idle reaper stays small.
-    except ImportError:  # On a kernel's far side.
+        import psutil  # It is imported late, so that an idle reaper stays small.
+    except ImportError:  # A remote machine may not have psutil.
         return descendants_in_proc(leader)
     with suppress(psutil.Error):
         return [process.pid for process in psutil.Process(leader).children(recursive=True)]
@@ -32,6 +36,7 @@ def _descendants(leader: int) -> list[int]:
 
 
 def descendants_in_proc(leader: int) -> list[int]:
+    """Find the leader's descendants by reading /proc, for where psutil is missing."""
     children: dict[int, list[int]] = {}
     with suppress(OSError):
         for pid in filter(str.isdigit, os.listdir("/proc")):
@@ -51,14 +56,15 @@ def signal_groups(groups: set[int], number: int) -> None:
 
 
 def reap_after(host: int) -> None:
-    """Read `+PID` and `-PID` lines until the host is gone, then end the children that are left.
+    """Read lines from stdin until the host is gone, and then end the children that are left.
 
-    `+KEY JSON` names a command to run after that, unless `-KEY` has withdrawn it.
+    `+PID` adds a child and `-PID` removes it. `+KEY JSON` adds a command to run after the children
+    have been ended, and `-KEY` removes it.
     """
     watched: dict[bytes, bytes] = {}
     unread = b""
     while True:
-        # A fork of the host holds the pipe open too, so its end is not the only sign.
+        # A fork of the host may keep the pipe open, so the parent's id is checked as well.
         if select.select([0], [], [], _PARENT_CHECK_SECONDS)[0]:
             if not (data := os.read(0, 65536)):
                 break

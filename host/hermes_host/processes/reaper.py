@@ -11,12 +11,17 @@ from hermes_host.processes import family
 
 
 class Reaper:
+    """Starts the reaper process, and tells it what to end. `family.reap_after` is its code."""
+
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._watched: dict[str, str] = {}
 
     def prepare(self) -> None:
-        """Call before starting a child, so that `watch` follows the start with no delay."""
+        """Start the reaper if it is not running.
+
+        Call this before starting a child, so that `watch` can follow with no delay.
+        """
         if self._process is None or self._process.poll() is not None:
             self.close()
             self._process = subprocess.Popen(
@@ -30,21 +35,26 @@ class Reaper:
                 start_new_session=True,
             )
             for line in self._watched.values():
-                self._tell(line)
+                self._send(line)
 
     def watch(self, leader: int) -> None:
+        """Have this process and its descendants ended if the host is killed."""
         self._watched[str(leader)] = line = f"+{leader}"
-        self._tell(line)
+        self._send(line)
 
     def run_last(self, key: str, argv: Sequence[str], env: Mapping[str, str]) -> None:
-        """Have a command run if the host is killed, for what no signal reaches. `key` is a word."""
+        """Have a command run if the host is killed, to end something that no signal reaches.
+
+        `key` is a single word, by which `forget` withdraws the command.
+        """
         self.prepare()
         self._watched[key] = line = f"+{key} {json.dumps([[*argv], {**env}])}"
-        self._tell(line)
+        self._send(line)
 
     def forget(self, key: int | str) -> None:
+        """Withdraw a process or a command."""
         self._watched.pop(str(key), None)
-        self._tell(f"-{key}")
+        self._send(f"-{key}")
 
     def close(self) -> None:
         if self._process is not None:
@@ -52,7 +62,7 @@ class Reaper:
             self._process.communicate()
             self._process = None
 
-    def _tell(self, line: str) -> None:
+    def _send(self, line: str) -> None:
         if self._process is not None and self._process.stdin is not None:
             rest = f"{line}\n".encode()
             with suppress(OSError):

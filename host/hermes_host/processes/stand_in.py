@@ -1,4 +1,8 @@
-"""Lets a program finish closing, although whoever started it sends SIGKILL soon after SIGTERM."""
+"""Lets a program finish closing, although whoever started it sends SIGKILL soon after SIGTERM.
+
+The program forks at its start. The parent, called the stand-in, takes the signals and forwards them
+through a pipe. SIGKILL then ends only the stand-in, and the child has time to finish.
+"""
 
 import os
 import signal
@@ -11,26 +15,30 @@ _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def fork_stand_in(seconds: float) -> threading.Event:
-    """Returns in a child. The parent only passes signals on, and ends as the child does.
+    """Fork, and return in the child. The parent forwards signals, and exits as the child does.
 
     If the parent is killed, so is the child: at once, or after `seconds` if it was closing. It is
-    closing once it has been signalled, or has set the event. Call this before any thread starts.
+    closing once it has been signalled, or has set the returned event. Call this before any thread
+    starts.
     """
-    theirs, ours = os.pipe()
+    read_end, write_end = os.pipe()
     if child := os.fork():
-        os.close(theirs)
-        _stand_in(child, ours)
-    os.close(ours)
+        os.close(read_end)
+        _run_stand_in(child, write_end)
+    os.close(write_end)
     os.setsid()
     is_closing = threading.Event()
-    threading.Thread(target=_follow, args=(theirs, is_closing, seconds), daemon=True).start()
+    threading.Thread(
+        target=_receive_signals, args=(read_end, is_closing, seconds), daemon=True
+    ).start()
     return is_closing
 
 
-def _stand_in(child: int, pipe: int) -> NoReturn:
+def _run_stand_in(child: int, pipe: int) -> NoReturn:
     def pass_on(number: int, _: object) -> None:
         with suppress(OSError):
-            os.write(pipe, bytes([number]))  # Not as a signal, which the pipe's end could overtake.
+            # A real signal could arrive after the child has seen the pipe close, and killed itself.
+            os.write(pipe, bytes([number]))
 
     for number in _PASSED_ON:
         signal.signal(number, pass_on)
@@ -42,7 +50,7 @@ def _stand_in(child: int, pipe: int) -> NoReturn:
     os._exit(status)
 
 
-def _follow(pipe: int, is_closing: threading.Event, seconds: float) -> None:
+def _receive_signals(pipe: int, is_closing: threading.Event, seconds: float) -> None:
     while number := os.read(pipe, 1):
         is_closing.set()
         os.kill(os.getpid(), number[0])

@@ -22,7 +22,10 @@ PathLike = str | os.PathLike[str]
 
 
 class BackgroundServices:
-    """A relative `path` starts at the workspace. All errors are HostErrors."""
+    """Starts and stops services, each of which is known by its folder.
+
+    A relative `path` starts at the workspace. All errors are HostErrors.
+    """
 
     def __init__(
         self, context: Callable[[], LaunchContext], runtime: RuntimeFolder, reaper: Reaper
@@ -31,7 +34,7 @@ class BackgroundServices:
         self._runtime = runtime
         self._reaper = reaper
         self._processes: dict[Path, ServiceProcess] = {}
-        """By real path, the latest last. Some have ended, and are kept for their logs."""
+        """The services by real path, the latest last. Ended ones are kept for their logs."""
         self._is_closed = False
 
     async def start(self, path: PathLike, command: str, port: int | None = None) -> Service:
@@ -41,10 +44,12 @@ class BackgroundServices:
         """
         # Nothing is awaited until the path is taken, so of two callers only one gets it.
         context = self._context()
-        config = _permitting(context.config_now())
-        _check(command, port)
+        config = _service_config(context.config_now())
+        _check_command_and_port(command, port)
         try:
-            folder = opened_by(config, context.workspace).allowed_folder(_text(path), "path")
+            folder = opened_by(config, context.workspace).allowed_folder(
+                _checked_path(path), "path"
+            )
         except LaunchError as error:
             raise ServiceError(str(error)) from None
         self._make_room(folder, port)
@@ -62,7 +67,10 @@ class BackgroundServices:
             raise
 
     async def stop(self, path: PathLike) -> bool:
-        """Returns once it has gone, with whether there was one. It may still be starting."""
+        """Stop the service, even if it is still starting, and wait until it has gone.
+
+        Return whether there was one.
+        """
         if (process := self._alive().get(self._key(path))) is None:
             return False
         process.stop()
@@ -70,13 +78,15 @@ class BackgroundServices:
         return True
 
     def logs(self, path: PathLike) -> str:
-        """The end of the output of the latest service there, even if that has ended."""
-        if (process := self._processes.get(key := self._key(path))) is None:
+        """Return the end of the output of the folder's latest service, even if that has ended."""
+        key = self._key(path)
+        process = self._processes.get(key)
+        if process is None:
             raise ServiceError(f"No service has run in {key} lately. Check path.")
         return process.log.text()
 
     def running(self) -> list[Service]:
-        """Those that are ready."""
+        """Return the services that are ready and have not ended."""
         return [
             process.service for process in self._alive().values() if process.service is not None
         ]
@@ -94,11 +104,12 @@ class BackgroundServices:
         }
 
     def _key(self, path: PathLike) -> Path:
-        given = self._context().workspace / os.path.expanduser(_text(path))
-        # As given first: the folder may have been replaced by a link since the start.
+        given = self._context().workspace / os.path.expanduser(_checked_path(path))
+        # The path as given is tried first, since the folder may have become a link by now.
         return given if given in self._processes else trace(given).real
 
     def _make_room(self, folder: Path, port: int | None) -> None:
+        """Raise ServiceError if the service cannot start, and otherwise drop the oldest logs."""
         alive = self._alive()
         if self._is_closed:
             raise ServiceError("The host is closing, so no service can start.")
@@ -120,8 +131,8 @@ class BackgroundServices:
         return next(port for port in iter(free_port, None) if port not in taken)
 
 
-def _permitting(config: Config) -> Config:
-    """The config that a service runs under, which has the network on."""
+def _service_config(config: Config) -> Config:
+    """Return the config with the network on. Raises ServiceError if it allows no services."""
     settings = config.code_execution
     if settings.read_only:
         raise ServiceError("A read_only host starts no services.")
@@ -137,7 +148,7 @@ def _permitting(config: Config) -> Config:
     return config.model_copy(update={"code_execution": settings})
 
 
-def _check(command: object, port: object) -> None:
+def _check_command_and_port(command: object, port: object) -> None:
     if not isinstance(command, str) or not command.strip() or "\0" in command:
         raise ServiceError(
             "command must be a shell command, such as 'python -m http.server $PORT'."
@@ -146,7 +157,8 @@ def _check(command: object, port: object) -> None:
         raise ServiceError("port must be a whole number from 1 to 65535, or be left out.")
 
 
-def _text(path: object) -> str:
-    if not isinstance(path, str | os.PathLike) or not (text := os.fspath(path)) or "\0" in text:
+def _checked_path(path: object) -> str:
+    text = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
+    if not text or "\0" in text:
         raise ServiceError("path must be the path of the service's folder.")
     return str(text)

@@ -1,4 +1,8 @@
-"""The life of one background service, and the end of its output."""
+"""One background service: its process, its log, and how the host learns its address.
+
+A service is ready once it accepts a connection on its port, or prints a JSON line with `host` and
+`port`. Its log keeps only the end of the output, redacted.
+"""
 
 import asyncio
 import codecs
@@ -23,6 +27,10 @@ from hermes_kernel import supervise
 
 READY_SECONDS = 180.0
 GRACE_SECONDS = 5.0
+MAX_LOG_CHARACTERS = 64_000
+_TAIL_LINES, _TAIL_CHARACTERS = 200, 8000
+_MAX_LINE_BYTES = 4096
+_CUT = "[earlier output was dropped]\n"
 _POLL_SECONDS = 0.05
 _CONNECT_SECONDS = 1.0
 _LOOPBACK = ("127.0.0.1", "::1")
@@ -35,14 +43,16 @@ class ServiceError(HostError):
 
 @dataclass(frozen=True)
 class Service:
+    """A background service that is ready at `url`."""
+
     path: str
     pid: int
-    """The process that all of the service's own descend from."""
+    """The process from which all of the service's processes descend."""
     url: str
 
 
 class ServiceProcess:
-    """From the moment that a path is taken until the last of its processes has gone."""
+    """Runs one service, from its launch until the last of its processes has gone."""
 
     def __init__(
         self,
@@ -67,7 +77,10 @@ class ServiceProcess:
         self.ended = asyncio.create_task(self._clean_up())
 
     async def ready(self) -> Service:
-        """Raises ServiceError, by which time nothing of it is left."""
+        """Wait until the service is ready.
+
+        Raises ServiceError if it did not start, once its processes and files are gone.
+        """
         await self._settled.wait()
         if self.service is None:
             output = f"\nThe end of its output:\n{self.log.tail()}" if self._child else ""
@@ -77,7 +90,7 @@ class ServiceProcess:
         return self.service
 
     def stop(self) -> None:
-        """Begin to stop it. `ended` tells when that is done."""
+        """Begin to stop the service. `ended` is done once it has stopped."""
         self._stop_asked = True
         self._work.cancel()
 
@@ -91,12 +104,12 @@ class ServiceProcess:
             self._scratch = runtime.new_folder("b")
             launch = await prepare_launch(context, self._scratch, None, reaper)
             launch.environment["PORT"] = str(self.port)
-            for note in launch.warnings:
-                self.log.write("stderr", f"[{note}]\n".encode(errors="replace"))
+            for warning in launch.warnings:
+                self.log.write("stderr", f"[{warning}]\n".encode(errors="replace"))
             outputs = partial(self.log.write, "stdout"), partial(self.log.write, "stderr")
             self._child = child = launch.start([*_SUPERVISE, command], reaper, *outputs)
             async with asyncio.timeout(READY_SECONDS):
-                url = await self._address(child)
+                url = await self._wait_for_url(child)
         except TimeoutError:
             self._failure = (
                 f"in {READY_SECONDS:g} s it neither accepted a connection on port {self.port} "
@@ -109,7 +122,7 @@ class ServiceProcess:
             self._settled.set()
             await asyncio.wait([child.exited])
 
-    async def _address(self, child: Child) -> str:
+    async def _wait_for_url(self, child: Child) -> str:
         while not child.exited.done():
             if self.log.announced is not None:
                 return self.log.announced
@@ -149,16 +162,9 @@ async def _accepts(host: str, port: int) -> bool:
     return False
 
 
-# The end of a service's output, and the address that it announces there.
-
-
-MAX_LOG_CHARACTERS = 64_000
-_TAIL_LINES, _TAIL_CHARACTERS = 200, 8000
-_MAX_LINE_BYTES = 4096
-_CUT = "[earlier output was dropped]\n"
-
-
 class ServiceLog:
+    """The end of a service's output, and the address that the service announces in it."""
+
     def __init__(self, redactor: Redactor) -> None:
         self.announced: str | None = None
         """The URL in the first JSON line with a host and a port."""
@@ -177,15 +183,17 @@ class ServiceLog:
             self._line = rest[:_MAX_LINE_BYTES]
             self.announced = next(filter(None, map(_announced_url, lines)), None)
 
-    def end(self, note: str) -> None:
+    def end(self, notice: str) -> None:
+        """Flush what is held back, and add a last line that says how the service ended."""
         for decoder, redacted in self._streams.values():
             self._add(redacted.feed(decoder.decode(b"", True)) + redacted.flush())
-        self._add(f"[{note}]\n" if self._text[-1:] in "\n" else f"\n[{note}]\n")
+        self._add(f"[{notice}]\n" if self._text[-1:] in "\n" else f"\n[{notice}]\n")
 
     def text(self) -> str:
         return _CUT + self._text[-MAX_LOG_CHARACTERS:] if self._is_cut() else self._text
 
     def tail(self) -> str:
+        """Return the last lines, few enough for an error message."""
         return "\n".join(self._text[-_TAIL_CHARACTERS:].splitlines()[-_TAIL_LINES:])
 
     def _is_cut(self) -> bool:
@@ -196,7 +204,10 @@ class ServiceLog:
 
 
 def url_of(host: str, port: int) -> str:
-    """Raises ValueError unless `host` is an IP address or `localhost`."""
+    """Build the URL for a listening address.
+
+    Raises ValueError unless `host` is an IP address or `localhost`.
+    """
     if host != "localhost":
         address = ipaddress.ip_address(host.strip("[]").partition("%")[0] or "0.0.0.0")
         host = str(address)

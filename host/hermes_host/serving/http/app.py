@@ -43,9 +43,14 @@ async def serve_http(
     names: Collection[str],
     approver: str | None = None,
 ) -> None:
-    """Until it is cancelled. `description` is for MCP, and `names` may be in a Host header."""
+    """Serve the API on `listener` until cancelled.
+
+    `description` is what MCP clients are told, `names` are further names to accept in a Host
+    header, and `approver` is the token for the approval routes.
+    """
     host.context.redactor.learn([token, approver])
-    api, address = Api(host, description), listener.getsockname()[0]
+    api = Api(host, description)
+    address = listener.getsockname()[0]
     routes = [*api.routes(OPERATIONS.values()), *_approval_routes(host.context.shared.approvals)]
     guard = partial(Guard, token=token, address=address, more_names=names, approver_token=approver)
     async with aclosing(api):
@@ -53,7 +58,7 @@ async def serve_http(
 
 
 class Api:
-    """MCP and the operations, for one party. Its sessions and cells are known to no other."""
+    """MCP and the operations for one user. No other `Api` can reach its sessions or cells."""
 
     def __init__(self, host: HostView, description: ServerDescription) -> None:
         self.sessions, self.guests = Handles(host), Guests(host.context)
@@ -64,11 +69,11 @@ class Api:
 
     def routes(self, operations: Iterable[Operation]) -> list[Route]:
         health = {"status": "ok", "version": version("hermes-kernel")}
-        cell = partial(_cell, self._handlers, self.guests)
+        cell = partial(_wait_or_stop_cell, self._handlers, self.guests)
         return [
             Route("/mcp", _AsApp(self._serve_mcp)),
-            *(_constant(path, health) for path in ("/v1/health", "/health")),
-            *(_constant(path, _document()) for path in ("/v1/openapi.json", "/openapi.json")),
+            *(_constant_route(path, health) for path in ("/v1/health", "/health")),
+            *(_constant_route(path, _document()) for path in ("/v1/openapi.json", "/openapi.json")),
             *(_route(self._handlers, operation) for operation in operations),
             *self.guests.routes(),
             Route("/v1/cells/{cell}", cell, methods=["GET", "DELETE"]),
@@ -81,7 +86,8 @@ class Api:
     async def _serve_mcp(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._mcp is None:
             self._mcp = asyncio.get_running_loop().create_future()
-            # Or every later cell would see the context variables of this first request.
+            # The task gets an empty context, so that later cells do not see the context variables
+            # of this first request.
             Context().run(self._tasks.start, self._run_mcp(self._mcp))
         unread = [await exchange.read_body(Request(scope, receive))]
 
@@ -102,7 +108,7 @@ class Api:
 
 @dataclass(frozen=True)
 class _AsApp:
-    """Starlette would give a plain function a `Request`."""
+    """Makes Starlette treat a function as an ASGI app, and not call it with a `Request`."""
 
     app: ASGIApp
 
@@ -114,9 +120,12 @@ _document = cache(openapi.document)
 
 
 def _approval_routes(pending: PendingApprovals) -> list[Route]:
-    """Not among the operations, which whoever runs cells can reach."""
+    """Build the routes that list and answer approval requests.
 
-    async def questions(_: Request) -> Response:
+    They are not operations, because anyone who runs cells can reach those.
+    """
+
+    async def list_approvals(_: Request) -> Response:
         return exchange.json_response({"approvals": [each.to_dict() for each in pending.inbox()]})
 
     async def answer(request: Request) -> Response:
@@ -124,10 +133,10 @@ def _approval_routes(pending: PendingApprovals) -> list[Route]:
         pending.answer_in_inbox(request.path_params["id"], choice)
         return exchange.json_response({"answered": True})
 
-    return [Route(APPROVALS, questions), Route(APPROVALS + "/{id}", answer, methods=["POST"])]
+    return [Route(APPROVALS, list_approvals), Route(APPROVALS + "/{id}", answer, methods=["POST"])]
 
 
-def _constant(path: str, data: object) -> Route:
+def _constant_route(path: str, data: object) -> Route:
     async def answer(_: Request) -> Response:
         return exchange.json_response(data)
 
@@ -151,12 +160,13 @@ async def _perform(handlers: Handlers, operation: Operation, request: Request) -
     return await _respond(handlers, operation, request, given | request.path_params)
 
 
-async def _cell(handlers: Handlers, guests: Guests, request: Request) -> Response:
-    """A parked cell; or with DELETE, that of a `connect()` block."""
-    id, is_stop = request.path_params["cell"], request.method == "DELETE"
+async def _wait_or_stop_cell(handlers: Handlers, guests: Guests, request: Request) -> Response:
+    """Wait for a parked cell. With DELETE, stop it or end a `connect()` block."""
+    id = request.path_params["cell"]
+    is_stop = request.method == "DELETE"
     if is_stop and id in guests:
         return await guests.close(request)
-    if request.method == "HEAD":  # It would take output that nobody gets.
+    if request.method == "HEAD":  # A HEAD request would consume output that nobody then receives.
         return Response(status_code=405, headers={"Allow": "GET, POST, DELETE"})
     given = {"stop": id} if is_stop else exchange.query_arguments(request, PARKING) | {"wait": id}
     return await _respond(handlers, OPERATIONS["execute_code"], request, given)

@@ -18,7 +18,7 @@ from hermes_host.serving.operations.table import Operation
 Json = dict[str, Any]
 
 _CONNECT_SECONDS = 10.0
-# A cell's stream has a heartbeat. This covers the operations that wait in silence.
+# A cell's stream has heartbeats, but other operations may send nothing for this long.
 _READ_SECONDS = 900.0
 
 
@@ -29,11 +29,15 @@ async def perform(
     arguments: Json,
     on_event: Callable[[Json], Awaitable[None]],
 ) -> Json | bytes:
-    """Bytes are an artifact's content. Raises HostError."""
+    """Send one operation to `endpoint`, and return the reply's JSON or an artifact's bytes.
+
+    Raises HostError.
+    """
     method, path = operation.route.split()
     for name in operation.input["properties"]:
         if f"{{{name}}}" in path:
-            if not (value := arguments.pop(name, "").rpartition("/")[2]):
+            value = arguments.pop(name, "").rpartition("/")[2]  # An artifact's URI ends in its id.
+            if not value:
                 raise HostError(f"{name} is needed with --endpoint.")
             path = path.replace(f"{{{name}}}", quote(value, safe="", errors="replace"))
     try:
@@ -82,7 +86,7 @@ async def _read(
 
 
 def _token(endpoint: httpx2.URL, config: Path | None) -> str:
-    """The generated token never leaves this machine unless the user passes it on."""
+    """Find the token to send. A generated token is sent only to a loopback address."""
     if (token := os.environ.get(tokens.VARIABLE)) is not None:
         return tokens.checked(token, f"${tokens.VARIABLE}")
     path = ConfigSource(config or find_config()).last_valid.state_folder / tokens.FILE_NAME

@@ -1,4 +1,8 @@
-"""The ASGI app that an application mounts, which gives each user a view of the host."""
+"""The ASGI app that an application mounts, which gives each user a view of the host.
+
+`EmbeddedApp` asks the application's `authenticate` who each request is from. `Users` keeps one
+`User` for each identity, and each of those has its own `Api`, sessions and policy.
+"""
 
 import asyncio
 import json
@@ -25,20 +29,17 @@ from hermes_host.serving.operations.table import OPERATIONS
 from hermes_host.tasks import Tasks, invoke, on_loop
 from hermes_host.tools.approvals.requests import Approver
 
-# The users of an application that serves its host. Each has an `Api` and a view of the host.
-
-
 Authenticate = Callable[[Request], Any]
 
-# A background app runs for the whole host, and listens where anyone could reach it.
-HOSTS_OWN = ("run", "run_stop", "run_logs")
-_EMPTY_SECONDS = 3600
+# No user gets these: a background app belongs to the whole host, and anyone could reach its port.
+_HOST_WIDE_OPERATIONS = ("run", "run_stop", "run_logs")
+_SESSIONLESS_USER_SECONDS = 3600
 _SWEEP_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Login:
-    """What `authenticate` said of one request."""
+    """What `authenticate` returned for one request."""
 
     identity: str
     policy: Any = None
@@ -49,7 +50,7 @@ class Login:
 
     @classmethod
     def read(cls, answer: Any) -> "Login":
-        """Raises HostError."""
+        """Accept any of the forms that `authenticate` may return. Raises HostError."""
         try:
             if isinstance(answer, Mapping):
                 login = cls(**answer)
@@ -65,19 +66,21 @@ class Login:
 
 
 class User:
+    """One identity's routes, sessions and scope."""
+
     def __init__(self, host: HostView, login: Login, tools: Collection[str]) -> None:
         self._context = host.context.for_session(new_scope(login.identity, login.workspace))
         view = host.view_for(self._context)
         self._api = Api(view, ServerDescription(view, tools, over_http=True))
-        offered = (each for name, each in OPERATIONS.items() if name not in HOSTS_OWN)
+        offered = (each for name, each in OPERATIONS.items() if name not in _HOST_WIDE_OPERATIONS)
         self._app = application(self._api.routes(offered))
         self._host = host
         self._requests: dict[object, bool] = {}
-        """The open ones. True for each that may yet start a cell."""
+        """The open requests, each with whether it may still start a cell."""
         self._seen_at = time.monotonic()
 
     def admit(self, login: Login) -> None:
-        """Raises HostError."""
+        """Apply the policy, servers and approver of a new request. Raises HostError."""
         context = self._context
         scope = new_scope(login.identity, login.workspace).having(login.policy, login.mcp_servers)
         if scope.workspace != context.scope.workspace:
@@ -89,10 +92,11 @@ class User:
         context.assign(login.context, login.approve)
 
     async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._requests[key := object()] = scope["method"] == "POST"
+        key = object()
+        self._requests[key] = scope["method"] == "POST"
         is_mcp = scope["path"].endswith("/mcp")
 
-        async def receive_and_look() -> Message:
+        async def receive_and_classify() -> Message:
             nonlocal is_mcp
             message = await receive()
             if is_mcp and not message.get("more_body") and _only_listens(message.get("body", b"")):
@@ -101,13 +105,14 @@ class User:
             return message
 
         try:
-            await self._app(scope, receive_and_look, send)
+            await self._app(scope, receive_and_classify, send)
         finally:
             del self._requests[key]
             self._seen_at = time.monotonic()
 
     def has_expired(self) -> bool:
-        seconds = HANDLE_SECONDS if self._api.sessions.all() else _EMPTY_SECONDS
+        """Whether the user has been idle for so long that their sessions can be closed."""
+        seconds = HANDLE_SECONDS if self._api.sessions.all() else _SESSIONLESS_USER_SECONDS
         is_old = time.monotonic() - self._seen_at > seconds
         return is_old and not self._requests and not self._is_working()
 
@@ -123,19 +128,25 @@ class User:
 
 
 class Users:
+    """The users who have been seen lately. Each is added at their first request."""
+
     def __init__(self, host: HostView, tools: Collection[str]) -> None:
         self._host, self._tools = host, tools
         self._users: dict[str, User] = {}
-        self._leaving = Tasks()
+        self._closing = Tasks()
         self._swept_at = time.monotonic()
         host.running.closers.append(self._close)
 
     def admit(self, login: Login) -> User:
-        """Raises HostError. Serve the request before yielding to the loop."""
+        """Find or add the user, and apply the login. Raises HostError.
+
+        Start serving the request before yielding to the loop, or another login could replace this
+        one's policy.
+        """
         if time.monotonic() - self._swept_at > _SWEEP_SECONDS:
             self._swept_at = time.monotonic()
             for identity in [key for key, user in self._users.items() if user.has_expired()]:
-                self._leaving.start(self._users.pop(identity).close())
+                self._closing.start(self._users.pop(identity).close())
         if (user := self._users.get(login.identity)) is None:
             user = self._users[login.identity] = User(self._host, login, self._tools)
         user.admit(login)
@@ -143,21 +154,20 @@ class Users:
 
     async def _close(self) -> None:
         while self._users:
-            self._leaving.start(self._users.popitem()[1].close())
-        await self._leaving.wait()
+            self._closing.start(self._users.popitem()[1].close())
+        await self._closing.wait()
 
 
 def _only_listens(body: bytes) -> bool:
-    """Such a request stays open for as long as its client does, and runs nothing."""
+    """Whether this is an MCP subscription, which stays open but never runs a cell."""
     with suppress(ValueError, AttributeError, RecursionError):
         return len(body) < 10_000 and json.loads(body).get("method") == "subscriptions/listen"
     return False
 
 
-# The ASGI app that an application mounts. The application says who each request is from.
-
-
 class EmbeddedApp:
+    """Authenticates each request, and serves it as that user on the host's event loop."""
+
     def __init__(
         self,
         host: HostView,
@@ -168,8 +178,8 @@ class EmbeddedApp:
     ) -> None:
         """`lifespan` keeps the host running, for an app that is served alone."""
         check_tools_and_client(tools)
-        if unfit := [name for name in HOSTS_OWN if name in tools]:
-            raise HostError(f"tools: {unfit[0]} is for the whole host, so no user may have it.")
+        if host_wide := [name for name in _HOST_WIDE_OPERATIONS if name in tools]:
+            raise HostError(f"tools: {host_wide[0]} is for the whole host, so no user may have it.")
         if not callable(authenticate):
             raise HostError("authenticate must be a function that takes a request.")
         if isinstance(origins, str):
@@ -181,13 +191,17 @@ class EmbeddedApp:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            await self._live(receive, send)
-        elif scope["type"] != "http":
+            await self._serve_lifespan(receive, send)
+            return
+        if scope["type"] != "http":
             await send({"type": "websocket.close"})
-        elif isinstance(login := await self._log_in(Request(scope)), Response):
+            return
+        login = await self._log_in(Request(scope))
+        if isinstance(login, Response):
             await login(scope, receive, send)
         else:
-            # A `BlockingHost` has a loop of its own, and so has a test client.
+            # The host may run on another loop than the request, as under `BlockingHost` or a test
+            # client.
             here = asyncio.get_running_loop()
             serving = self._serve(
                 login, scope, lambda: on_loop(here, receive()), lambda m: on_loop(here, send(m))
@@ -213,8 +227,11 @@ class EmbeddedApp:
         self._users = self._users or Users(self._host, self._tools)
         await self._users.admit(login).serve(scope, receive, send)
 
-    async def _live(self, receive: Receive, send: Send) -> None:
-        """Only an app that is served alone hears of these. It starts a host that nobody has."""
+    async def _serve_lifespan(self, receive: Receive, send: Send) -> None:
+        """Handle ASGI's lifespan events, which start the host if it is not running yet.
+
+        Only an app that is served alone gets them; a mounted one does not.
+        """
         await receive()
         async with self._lifespan():
             await send({"type": "lifespan.startup.complete"})

@@ -1,4 +1,4 @@
-"""Reading a request's arguments, and giving up on it when its client has gone."""
+"""Reads a request's arguments within limits, and cancels its work if the client leaves."""
 
 import asyncio
 import json
@@ -20,38 +20,47 @@ from hermes_kernel.text import encode
 T = TypeVar("T")
 
 MAX_VALUES = 20_000
-"""No operation takes as many."""
+"""The most JSON values in one body. No operation needs this many."""
 _PART_BYTES = 256 * 1024
 
 
 class TooLarge(HostError):
-    pass
+    """The request's body is over the size limit."""
 
 
-async def read_body(request: Request, most: int = MAX_VALUES) -> bytes:
-    """Counts its JSON values as it arrives: one takes two bytes here, and seventy in memory."""
-    body, values, is_in_text, escape = bytearray(), 0, False, b""
+async def read_body(request: Request, max_values: int = MAX_VALUES) -> bytes:
+    """Read the body, and refuse one with too many bytes or JSON values. Raises HostError.
+
+    A value can take two bytes in the body and seventy once it is parsed, so the values are counted
+    as they arrive: one for each comma and opening bracket outside a string.
+    """
+    body = bytearray()
+    values = 0
+    is_in_text = False
+    escape = b""  # A backslash at the end of one part escapes the first byte of the next.
     async for chunk in request.stream():
         body += chunk
         if len(body) > MAX_BODY_BYTES:
             raise TooLarge(TOO_LARGE)
         for at in range(0, len(chunk), _PART_BYTES):
             plain = (escape + chunk[at : at + _PART_BYTES]).replace(b"\\\\", b"")
-            escape = b"\\" * plain.endswith(b"\\")
+            escape = b"\\" if plain.endswith(b"\\") else b""
             pieces = plain.replace(b'\\"', b"").split(b'"')
             outside = b"".join(pieces[is_in_text::2])
             values += outside.count(b",") + outside.count(b"[") + outside.count(b"{")
             is_in_text ^= len(pieces) % 2 == 0
-            if values > most:
-                raise HostError(f"The body holds more than {most:,} JSON values.")
+            if values > max_values:
+                raise HostError(f"The body holds more than {max_values:,} JSON values.")
             await asyncio.sleep(0)
     return bytes(body)
 
 
-async def json_body(request: Request, most: int = MAX_VALUES) -> dict[str, Any]:
-    body = await read_body(request, most) or b"{}"
+async def json_body(request: Request, max_values: int = MAX_VALUES) -> dict[str, Any]:
+    """Read the body as a JSON object, or as {} if it is empty. Raises HostError."""
+    body = await read_body(request, max_values) or b"{}"
     try:
-        if len(body) > _PART_BYTES:  # The hook lets other threads run.
+        if len(body) > _PART_BYTES:
+            # The parser holds the GIL. A hook written in Python lets other threads run.
             fields = await run_cpu_bound(partial(json.loads, body, object_hook=lambda d: d))
         else:
             fields = json.loads(body)
@@ -63,7 +72,10 @@ async def json_body(request: Request, most: int = MAX_VALUES) -> dict[str, Any]:
 
 
 def query_arguments(request: Request, fields: dict[str, Any]) -> dict[str, Any]:
-    """Text that is not of its field's type stays text, for the schema to refuse by name."""
+    """Convert the query's values to the types that the schemas in `fields` give.
+
+    A value that does not convert stays text, so that validation refuses it by name.
+    """
     arguments: dict[str, Any] = dict(request.query_params)
     for key, text in arguments.items():
         kind = fields.get(key, {}).get("type")
@@ -85,7 +97,7 @@ def json_response(data: object) -> Response:
 
 
 async def while_connected(request: Request, work: Awaitable[T]) -> T:
-    """Cancels the work, and raises ClientDisconnect, if the client leaves first."""
+    """Await `work`. If the client leaves first, cancel it and raise ClientDisconnect."""
 
     async def watch() -> None:
         while (await request.receive())["type"] != "http.disconnect":

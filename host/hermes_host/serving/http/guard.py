@@ -1,4 +1,4 @@
-"""What every request must pass before any route sees it."""
+"""Checks each request's Host header, origin, token and size before any route sees it."""
 
 import hmac
 import ipaddress
@@ -25,6 +25,8 @@ def refusal(status: int, message: str, **headers: str) -> Response:
 
 
 class Guard:
+    """ASGI middleware that answers with an error unless the request passes every check."""
+
     def __init__(
         self,
         app: ASGIApp,
@@ -35,10 +37,10 @@ class Guard:
         approver_token: str | None = None,
         page: str | None = None,
     ) -> None:
-        """`address` is the one that the server listens on.
+        """Wrap `app`, which listens on `address` and may also be reached as `more_names`.
 
-        Only `approver_token` opens the approvals, and it opens nothing else. At the path `page`,
-        which a browser opens, the token is in the query.
+        The approval routes accept only `approver_token`, and no other route accepts it. `page` is a
+        path that a browser opens, so its token is read from the query.
         """
         self._app = app
         self._token = token
@@ -55,12 +57,10 @@ class Guard:
     def _refusal(self, request: Request) -> Response | None:
         headers = request.headers
         host = headers.get("host", "").lower()
-        if not self._is_ours(host):
+        if not self._is_allowed_host(host):
             return refusal(421, "The Host header is not one of this server's. See --allow-host.")
-        if headers.get("origin", f"http://{host}").lower() not in (
-            f"http://{host}",
-            f"https://{host}",
-        ):
+        origin = headers.get("origin", f"http://{host}").lower()
+        if origin not in (f"http://{host}", f"https://{host}"):
             return refusal(403, "Pages of another origin may not call this server.")
         if refused := self._check_token(request):
             return refused
@@ -75,28 +75,30 @@ class Guard:
         given = given.strip() if scheme.lower() == "bearer" else ""
         if path == self._page:
             given = request.query_params.get("token", "")
-        runs, approves = _is(given, self._token), _is(given, self._approver_token)
-        if not (runs or approves):
+        may_run = _matches_token(given, self._token)
+        may_approve = _matches_token(given, self._approver_token)
+        if not (may_run or may_approve):
             message = "Send the host's token in the header `Authorization: Bearer TOKEN`."
             if self._page is not None:
                 message = "Open the whole address that `hermes-kernel ui` printed."
             return refusal(401, message, **{"WWW-Authenticate": "Bearer"})
         if f"{path}/".startswith(f"{APPROVALS}/"):
             message = f"Approvals need the token that the host has in ${APPROVER_VARIABLE}."
-            return None if approves else refusal(403, message)
-        return None if runs else refusal(403, f"The approver's token opens only {APPROVALS}.")
+            return None if may_approve else refusal(403, message)
+        return None if may_run else refusal(403, f"The approver's token opens only {APPROVALS}.")
 
-    def _is_ours(self, host: str) -> bool:
+    def _is_allowed_host(self, host: str) -> bool:
         if (found := _AUTHORITY.fullmatch(host)) is None:
             return False
         name = found[1] or found[2]
-        # DNS rebinding needs a name, so any address that reaches an open server is safe.
+        # DNS rebinding needs a name, so a server that is open to the network accepts any IP
+        # address.
         return (
             is_loopback(name) or name in self._names or (not self._is_local and _is_address(name))
         )
 
 
-def _is(given: str, token: str | None) -> bool:
+def _matches_token(given: str, token: str | None) -> bool:
     return token is not None and hmac.compare_digest(given.encode(errors="replace"), token.encode())
 
 

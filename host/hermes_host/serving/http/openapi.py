@@ -24,8 +24,10 @@ _EVENT = shape(
     {"type": text("output, display, call, emit, log, artifact, heartbeat, error or end")}
 )
 _NUMBER = {"type": "number", "exclusiveMinimum": 0}
-_QUESTION = shape(texts("id", "server", "tool") | {"arguments": OBJECT, "batch": array(OBJECT)})
-_OURS_ALONE = [
+_APPROVAL_REQUEST = shape(
+    texts("id", "server", "tool") | {"arguments": OBJECT, "batch": array(OBJECT)}
+)
+_HTTP_ONLY = [
     Operation(name, description, fields, output, {}, "", route)
     for name, description, fields, output, route in (
         (
@@ -65,14 +67,14 @@ _OURS_ALONE = [
         ),
         (
             "list_approvals",
-            "The questions in the inbox. It takes only the approver's token.",
+            "List the waiting approval requests. Needs the approver's token.",
             arguments(),
-            shape({"approvals": array(_QUESTION)}),
+            shape({"approvals": array(_APPROVAL_REQUEST)}),
             "GET /v1/approvals",
         ),
         (
             "answer_approval",
-            "Answer one. It takes only the approver's token.",
+            "Answer a request. Needs the approver's token.",
             arguments(texts("id") | {"answer": {**TEXT, "enum": list(ANSWERS)}}),
             shape({"answered": BOOLEAN}),
             "POST /v1/approvals/{id}",
@@ -83,7 +85,7 @@ _OURS_ALONE = [
 
 def document() -> dict[str, Any]:
     paths: dict[str, dict[str, Any]] = {}
-    for operation in (*OPERATIONS.values(), *_OURS_ALONE):
+    for operation in (*OPERATIONS.values(), *_HTTP_ONLY):
         method, path = operation.route.split()
         paths.setdefault(path, {})[method.lower()] = _describe(operation, method, path)
     return {

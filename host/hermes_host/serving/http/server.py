@@ -1,4 +1,4 @@
-"""Listens for HTTP, for the API and for the page."""
+"""The HTTP server that both the API and the `ui` page run on."""
 
 import socket
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +21,7 @@ _MAX_CONNECTIONS = 1024
 
 
 def listen(address: str, port: int) -> socket.socket:
+    """Open a listening socket. Raises HostError."""
     try:
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         return socket.create_server((address, port), family=family, backlog=_MAX_CONNECTIONS)
@@ -29,14 +30,15 @@ def listen(address: str, port: int) -> socket.socket:
 
 
 def application(routes: Sequence[Route]) -> ASGIApp:
-    failures = dict.fromkeys((HostError, HTTPException, ClientDisconnect), _explain)
+    """Build an app from `routes` that answers expected errors with JSON."""
+    failures = dict.fromkeys((HostError, HTTPException, ClientDisconnect), _error_response)
     return Starlette(routes=routes, exception_handlers=failures)
 
 
 async def serve(
     listener: socket.socket, routes: Sequence[Route], guard: Callable[[ASGIApp], Guard]
 ) -> None:
-    """Until it is cancelled."""
+    """Serve `routes` behind `guard` until cancelled."""
     settings = uvicorn.Config(
         guard(application(routes)),
         lifespan="off",
@@ -52,6 +54,8 @@ async def serve(
 
 
 class _Server(uvicorn.Server):
+    """A uvicorn server that leaves signals alone, and can drop its connections at once."""
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # The command line closes the whole host on a signal.
@@ -63,10 +67,13 @@ class _Server(uvicorn.Server):
             connection.transport.abort()
 
 
-async def _explain(_: Request, error: Exception) -> Response:
+async def _error_response(_: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return refusal(error.status_code, f"{error.detail}. /v1/openapi.json lists the routes.")
-    status = (
-        404 if isinstance(error, NotFound) else 413 if isinstance(error, exchange.TooLarge) else 400
-    )
+    if isinstance(error, NotFound):
+        status = 404
+    elif isinstance(error, exchange.TooLarge):
+        status = 413
+    else:
+        status = 400
     return refusal(status, clean(str(error)))

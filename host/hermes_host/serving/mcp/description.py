@@ -1,4 +1,8 @@
-"""What each MCP client is told of the server and its tools. It needs no SDK and no server."""
+"""What each MCP client is told of the server and its tools, as JSON.
+
+Clients differ in their limits, so each known one has a `Profile`; docs/clients.md lists those
+limits. Nothing here needs the SDK or a running server, so a client can be answered at once.
+"""
 
 import asyncio
 from collections.abc import Collection
@@ -19,19 +23,18 @@ from hermes_host.tools.servers.listing import names_and_hints, read_tools
 from hermes_host.tools.tool import Tool
 from hermes_stubs.render import description
 
-_HANDLE = (
+_HANDLE_DESCRIPTION = (
     "The handle from an earlier reply, to go on with its variables. Without it a new session "
     "starts. A handle lasts for 24 h after its last use."
 )
 
 
-# What suits each known client. docs/clients.md has the limits that these come from.
-
-
 @dataclass(frozen=True)
 class Profile:
+    """The settings that suit one client."""
+
     client_name: str | None = None
-    """As in its `clientInfo`."""
+    """The name that the client gives in its `clientInfo`."""
     listing_seconds: float = 2.0
     """How long the first `tools/list` waits for servers."""
     yield_after: float | None = None
@@ -39,9 +42,9 @@ class Profile:
     is_plain: bool = True
     """Whether a reply is plain text, with no `structuredContent`."""
     meta: dict[str, Any] = field(default_factory=dict)
-    """For the `_meta` of each tool."""
+    """The `_meta` of each tool."""
     kills_kernels: bool = False
-    """Whether its exit sends SIGTERM to all our descendants, before we hear of it."""
+    """Whether the client, on exit, sends SIGTERM to the host's descendants before the host."""
     parses_text: bool = False
     """Whether it fills a missing `structuredContent` from a text such as `1`, and then fails."""
 
@@ -57,14 +60,13 @@ PROFILES = {
 
 
 def profile_named_by(client_name: str | None) -> Profile:
+    """Return the profile for this `clientInfo` name, or else the generic one."""
     known = (profile for profile in PROFILES.values() if profile.client_name == client_name)
     return next(known, PROFILES["generic"])
 
 
-# What a client is told of the server and its tools, as JSON. It needs no SDK and no server.
-
-
 def check_tools_and_client(tools: Collection[str], client: str | None = None) -> None:
+    """Raise HostError unless `tools` names operations and `client` names a profile."""
     if isinstance(tools, str) or {*tools} - OPERATIONS.keys():
         raise HostError(f"tools must be a list with some of {', '.join(OPERATIONS)}.")
     if client is not None and client not in PROFILES:
@@ -72,6 +74,8 @@ def check_tools_and_client(tools: Collection[str], client: str | None = None) ->
 
 
 class ServerDescription:
+    """The server's instructions and tool list, which follow the host's catalog."""
+
     def __init__(
         self,
         host: HostView,
@@ -81,7 +85,7 @@ class ServerDescription:
         yield_after: float | None = None,
         over_http: bool = False,
     ) -> None:
-        """`tools` are names of operations. `client` names the profile for every client."""
+        """`tools` names the operations to offer. `client` forces one profile on all clients."""
         check_tools_and_client(tools, client)
         self.tools = [name for name in OPERATIONS if name in tools]
         self.answered_early: set[object] = set()
@@ -89,7 +93,7 @@ class ServerDescription:
         self._catalog = host.catalog
         self._discovery = Discovery(host.catalog)
         self._client, self._yield_after, self._over_http = client, yield_after, over_http
-        self._told: str | None = None
+        self._last_description: str | None = None
         self._stored: dict[str, dict[str, Tool]] = {}
         self._described: tuple[object, Inventory] | None = None
 
@@ -105,21 +109,26 @@ class ServerDescription:
         return description.introduction(servers, limits)
 
     async def listing(self, profile: Profile) -> list[Json]:
-        if self._told is None and profile.listing_seconds:
+        """Return the tools for `tools/list`. The first call may wait for servers to start."""
+        if self._last_description is None and profile.listing_seconds:
             with suppress(TimeoutError):
                 async with asyncio.timeout(profile.listing_seconds):
                     await self._catalog.settle(profile.listing_seconds)
-        self._told = self._description(PROFILES["generic"])
+        self._last_description = self._description(PROFILES["generic"])
         return [self._definition(name, profile) for name in self.tools]
 
     def has_changed(self) -> bool:
-        """Since a client was last told, which this counts as."""
-        if self._told is None or definition.NAME not in self.tools:
+        """Whether the description has changed since the last listing or call of this method."""
+        if self._last_description is None or definition.NAME not in self.tools:
             return False
-        before, self._told = self._told, self._description(PROFILES["generic"])
-        return before != self._told
+        before, self._last_description = (
+            self._last_description,
+            self._description(PROFILES["generic"]),
+        )
+        return before != self._last_description
 
     async def store_listings(self) -> None:
+        """Store each server's new listing, for the next host to use while that server starts."""
         for server in self._catalog.exposed_servers():
             if server.tools is not None and server.tools is not self._stored.get(server.name):
                 self._stored[server.name] = server.tools
@@ -134,7 +143,7 @@ class ServerDescription:
             tool = definition.tool_definition(self._description(profile), "mcp")
             schema = tool["inputSchema"]
             if self._over_http:
-                schema["properties"]["session"]["description"] = _HANDLE
+                schema["properties"]["session"]["description"] = _HANDLE_DESCRIPTION
             if profile.yield_after is not None:
                 schema["properties"] |= definition.PARKING_FIELDS
                 del schema["required"]
@@ -144,7 +153,8 @@ class ServerDescription:
             tool |= {"inputSchema": operation.input, "outputSchema": operation.output}
             tool["annotations"] = operation.hints
         if profile.is_plain:
-            del tool["outputSchema"]  # A client would then insist on `structuredContent`.
+            # A client that sees an output schema insists on `structuredContent`.
+            del tool["outputSchema"]
         return tool | ({"_meta": profile.meta} if profile.meta else {})
 
     def _description(self, profile: Profile) -> str:
@@ -157,7 +167,7 @@ class ServerDescription:
         return self._discovery.tool_description(limits, self._inventory())
 
     def _inventory(self) -> Inventory:
-        """With the last run's listing for each server that is still starting."""
+        """Return the inventory, with the stored listing of each server that is still starting."""
         current, starting = self._catalog.inventory(), self._discovery.starting()
         if self._described is None or self._described[0] != (current, starting):
             stored = {name: read_listing(current.config, name) for name in starting}

@@ -1,4 +1,4 @@
-"""Puts approval questions to an MCP client, in either protocol era."""
+"""Shows approval requests in an MCP client, as elicitation forms, in old and new protocols."""
 
 import asyncio
 import secrets
@@ -19,7 +19,7 @@ from hermes_host.tools.approvals.requests import Approval, ApprovalRequest, Appr
 
 # How long a parked cell's result waits for a client that has not come back.
 _UNCLAIMED_SECONDS = 600.0
-_MAX_QUESTION_LENGTH = 100_000
+_MAX_MESSAGE_LENGTH = 100_000
 _KEY = "approval"
 _FIRST_WITH_ONE_OF = "2025-11-25"
 
@@ -28,42 +28,47 @@ Start = Callable[[Approver | None], Coroutine[Any, Any, Reply]]
 
 
 @dataclass(frozen=True)
-class _Question:
+class _OpenForm:
+    """An approval request that waits for the client's answer."""
+
     form: mcp_types.ElicitRequestFormParams
     reply: asyncio.Future[object]
-    """Cancelled if the cell withdraws the question, or the inbox answers it."""
+    """It is cancelled if the cell withdraws the approval request, or the inbox answers it."""
 
 
 @dataclass(frozen=True)
 class _Operation:
+    """An operation that keeps running between a client's requests."""
+
     call: object
     """The tool's name and arguments, which a client must send again."""
     running: asyncio.Task[Reply]
-    questions: asyncio.Queue[_Question]
+    forms: asyncio.Queue[_OpenForm]
 
 
 class Elicitation:
-    """Runs the operations that may have a question to ask.
+    """Runs operations, and passes their approval requests to the client.
 
-    The older protocol lets a server ask in the middle of a request. In the newer one it must end
-    the request with the question, and the client sends the request again with the answer. There the
-    operation is parked in between, under a random key, so that its cells never run twice.
+    The older protocol lets a server ask in the middle of a request. In the newer one the server
+    must end the request with the form, and the client sends the request again with the answer. In
+    between, the operation is parked under a random key, so that its cells never run twice.
     """
 
     def __init__(self) -> None:
-        self._parked: dict[str, tuple[_Operation, _Question]] = {}
+        self._parked: dict[str, tuple[_Operation, _OpenForm]] = {}
 
     async def run(
         self, context: Context, params: mcp_types.CallToolRequestParams, start: Start
     ) -> Reply | mcp_types.InputRequiredResult:
+        """Start or resume an operation, and return its reply or the next form to fill in."""
         if params.request_state is not None or params.input_responses:
             operation = self._resume(params)
         elif not _can_ask(context):
             return await start(None)
         elif context.protocol_version in MODERN_PROTOCOL_VERSIONS:
-            questions: asyncio.Queue[_Question] = asyncio.Queue()
-            running = asyncio.create_task(start(partial(_ask_later, questions)))
-            operation = _Operation((params.name, params.arguments), running, questions)
+            forms: asyncio.Queue[_OpenForm] = asyncio.Queue()
+            running = asyncio.create_task(start(partial(_ask_later, forms)))
+            operation = _Operation((params.name, params.arguments), running, forms)
         else:
 
             async def ask(request: ApprovalRequest) -> Approval:
@@ -73,30 +78,34 @@ class Elicitation:
                     reply = await send(form.message, form.requested_schema, context.request_id)
                 except MCPError:
                     raise Unanswered("the client could not show the question") from None
-                return _read(reply, form)
+                return _read_answer(reply, form)
 
             return await start(ask)
 
-        if (question := await self._next_question(operation)) is None:
+        if (open_form := await self._next_form(operation)) is None:
             return operation.running.result()
         return mcp_types.InputRequiredResult(
-            input_requests={_KEY: mcp_types.ElicitRequest(params=question.form)},
-            request_state=self._park(operation, question),
+            input_requests={_KEY: mcp_types.ElicitRequest(params=open_form.form)},
+            request_state=self._park(operation, open_form),
         )
 
-    async def _next_question(self, operation: _Operation) -> _Question | None:
-        """None once the operation has ended. Cancelling this stops its cells."""
+    async def _next_form(self, operation: _Operation) -> _OpenForm | None:
+        """Wait for the next form to show, or return None once the operation has ended.
+
+        Cancelling this stops the operation's cells.
+        """
         try:
-            while question := await unless(operation.running, operation.questions.get()):
-                if not question.reply.done():
-                    return question
+            while open_form := await unless(operation.running, operation.forms.get()):
+                if not open_form.reply.done():
+                    return open_form
         except asyncio.CancelledError:
             operation.running.cancel()
             raise
         return None
 
-    def _park(self, operation: _Operation, question: _Question) -> str:
-        self._parked[key := secrets.token_urlsafe(24)] = operation, question
+    def _park(self, operation: _Operation, open_form: _OpenForm) -> str:
+        key = secrets.token_urlsafe(24)
+        self._parked[key] = operation, open_form
         call_later = asyncio.get_running_loop().call_later
         operation.running.add_done_callback(
             lambda _: call_later(_UNCLAIMED_SECONDS, self._parked.pop, key, None)
@@ -110,19 +119,19 @@ class Elicitation:
                 "This answer belongs to no waiting cell: it was used already, or came too late. "
                 "The cell was not run again."
             )
-        operation, question = self._parked.pop(key)
-        # Only ever to the question that was shown, which the cell may since have withdrawn.
-        if not question.reply.done():
-            question.reply.set_result((params.input_responses or {}).get(_KEY))
+        operation, open_form = self._parked.pop(key)
+        # The answer applies only to the form that was shown, which the cell may have withdrawn.
+        if not open_form.reply.done():
+            open_form.reply.set_result((params.input_responses or {}).get(_KEY))
         return operation
 
 
-async def _ask_later(questions: asyncio.Queue[_Question], request: ApprovalRequest) -> Approval:
-    question = _Question(
+async def _ask_later(forms: asyncio.Queue[_OpenForm], request: ApprovalRequest) -> Approval:
+    open_form = _OpenForm(
         _form(request, MODERN_PROTOCOL_VERSIONS[0]), asyncio.get_running_loop().create_future()
     )
-    questions.put_nowait(question)
-    return _read(await question.reply, question.form)
+    forms.put_nowait(open_form)
+    return _read_answer(await open_form.reply, open_form.form)
 
 
 def _can_ask(context: Context) -> bool:
@@ -132,11 +141,14 @@ def _can_ask(context: Context) -> bool:
 
 
 def _form(request: ApprovalRequest, version: str) -> mcp_types.ElicitRequestFormParams:
-    count, question = len(request.batch), request.question
-    if count > 1 and len(question) > _MAX_QUESTION_LENGTH:
-        count, question = 1, replace(request, batch=[]).question  # No yes to what is not shown.
-    if len(question) > _MAX_QUESTION_LENGTH:
-        raise Unanswered(f"its arguments take over {_MAX_QUESTION_LENGTH:,} characters to show")
+    count = len(request.batch)
+    message = request.question
+    if count > 1 and len(message) > _MAX_MESSAGE_LENGTH:
+        # The user must not approve calls that are not shown, so only the first is offered.
+        count = 1
+        message = replace(request, batch=[]).question
+    if len(message) > _MAX_MESSAGE_LENGTH:
+        raise Unanswered(f"its arguments take over {_MAX_MESSAGE_LENGTH:,} characters to show")
     titles = {
         "batch": count > 1 and f"These {count} calls",
         "call": "Only the first call" if count > 1 else "This call",
@@ -151,10 +163,11 @@ def _form(request: ApprovalRequest, version: str) -> mcp_types.ElicitRequestForm
     else:
         allow |= {"enum": list(offered), "enumNames": list(offered.values())}
     schema = {"type": "object", "properties": {"allow": allow}, "required": ["allow"]}
-    return mcp_types.ElicitRequestFormParams(message=question, requested_schema=schema)
+    return mcp_types.ElicitRequestFormParams(message=message, requested_schema=schema)
 
 
-def _read(reply: object, form: mcp_types.ElicitRequestFormParams) -> Approval:
+def _read_answer(reply: object, form: mcp_types.ElicitRequestFormParams) -> Approval:
+    """Turn the client's reply into an answer. A choice that was not offered counts as no."""
     if not isinstance(reply, mcp_types.ElicitResult) or reply.action == "cancel":
         raise Unanswered("nobody answered: the client cancelled the question")
     if reply.action != "accept":

@@ -16,11 +16,13 @@ NAME = "hermes-kernel"
 HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 STATELESS_VERSION = "2026-07-28"
 
-_KEY = "io.modelcontextprotocol/"
+_META_PREFIX = "io.modelcontextprotocol/"
 _ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 
 
 class Opening:
+    """Answers the handshake and the first listings, until a message comes that needs the SDK."""
+
     def __init__(self, description: ServerDescription) -> None:
         self.is_over = False
         self._description = description
@@ -29,11 +31,11 @@ class Opening:
         self._server_info = {"name": NAME, "version": version(NAME)}
 
     def answer(self, message: Any) -> tuple[object, Awaitable[Json]] | None:
-        """With the `key_of` it. None if the message is the SDK's to deal with."""
+        """Return the answer's `key_of` and the answer to await, or None to leave it to the SDK."""
         match message:
             case {"jsonrpc": "2.0", "id": int(id) | str(id), "method": str(method)}:
                 params = message.get("params") or {}
-                if not self.is_over and type(id) is not bool and self._knows(method, params):
+                if not self.is_over and type(id) is not bool and self._can_answer(method, params):
                     if method == "tools/list":
                         self._description.answered_early.add(id)
                     key = (method == "subscriptions/listen", id)
@@ -43,20 +45,29 @@ class Opening:
         self.is_over = True
         return None
 
-    def _knows(self, method: str, params: Any) -> bool:
-        if not isinstance(params, dict) or not isinstance(meta := params.get("_meta", {}), dict):
+    def _can_answer(self, method: str, params: Any) -> bool:
+        """Whether the request is valid and simple. Also records the client's protocol and name."""
+        meta = params.get("_meta", {}) if isinstance(params, dict) else None
+        if not isinstance(meta, dict):
             return False
         if method == "initialize":
             is_valid = isinstance(params.get("protocolVersion"), str) and self._is_stateless is None
             self._is_stateless = False
-            return is_valid and self._meet(params.get("clientInfo"), params.get("capabilities"))
-        if f"{_KEY}protocolVersion" not in meta:
+            return is_valid and self._accept_client(
+                params.get("clientInfo"), params.get("capabilities")
+            )
+        if f"{_META_PREFIX}protocolVersion" not in meta:
             is_known = method in ("ping", "tools/list", "resources/list")
             return is_known and self._is_stateless is False and not params.get("cursor")
-        if meta[f"{_KEY}protocolVersion"] != STATELESS_VERSION or self._is_stateless is False:
+        if (
+            meta[f"{_META_PREFIX}protocolVersion"] != STATELESS_VERSION
+            or self._is_stateless is False
+        ):
             return False
         self._is_stateless = True
-        if not self._meet(meta.get(f"{_KEY}clientInfo"), meta.get(f"{_KEY}clientCapabilities")):
+        if not self._accept_client(
+            meta.get(f"{_META_PREFIX}clientInfo"), meta.get(f"{_META_PREFIX}clientCapabilities")
+        ):
             return False
         if method == "subscriptions/listen":
             wanted = params.get("notifications")
@@ -66,7 +77,7 @@ class Opening:
         is_known = method in ("server/discover", "tools/list", "resources/list")
         return is_known and not params.get("cursor")
 
-    def _meet(self, client: Any, capabilities: Any) -> bool:
+    def _accept_client(self, client: Any, capabilities: Any) -> bool:
         match client, capabilities:
             case {"name": str(name), "version": str()}, dict():
                 self._client = name
@@ -75,13 +86,13 @@ class Opening:
 
     async def _message(self, id: int | str, method: str, params: Json) -> Json:
         if method == "subscriptions/listen":
-            meta = {f"{_KEY}subscriptionId": id}
+            meta = {f"{_META_PREFIX}subscriptionId": id}
             granted = {"_meta": meta, "notifications": params["notifications"]}
             return {"jsonrpc": "2.0", "method": _ACKNOWLEDGED, "params": granted}
         result = await self._result(method, params)
         if self._is_stateless:
             result |= {"resultType": "complete", "cacheScope": "private", "ttlMs": 0}
-            result["_meta"] = {f"{_KEY}serverInfo": self._server_info}
+            result["_meta"] = {f"{_META_PREFIX}serverInfo": self._server_info}
         return {"jsonrpc": "2.0", "id": id, "result": result}
 
     async def _result(self, method: str, params: Json) -> Json:
@@ -103,7 +114,7 @@ class Opening:
 
 
 def key_of(answer: Json) -> object:
-    """The same for two answers to one request."""
+    """Return a key that is the same for the early answer and the SDK's answer to a request."""
     if answer.get("method") == _ACKNOWLEDGED:
-        return True, answer["params"]["_meta"][f"{_KEY}subscriptionId"]
+        return True, answer["params"]["_meta"][f"{_META_PREFIX}subscriptionId"]
     return None if "method" in answer else (False, answer.get("id"))

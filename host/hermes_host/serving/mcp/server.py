@@ -38,26 +38,29 @@ from hermes_kernel.text import clip
 _PROGRESS_SECONDS = 2.0
 _ANNOUNCE_SECONDS = 0.5
 _MAX_PROGRESS_BYTES = 16 * 1024
+_FIRST_WITH_LINKS = "2025-06-18"
 _MAX_LEGACY_CLIENTS = 256
 
 Context = ServerRequestContext[Any, Any]
 
 
 async def serve_lines(host: HostView, description: ServerDescription, lines: Any) -> None:
-    """Serve one client. `lines` is its stdin and its stdout."""
+    """Serve one client, with `lines` as both the SDK's input and its output."""
     frontend = McpFrontend(host, Handlers(host, Names(host)), description)
     options = frontend.server.create_initialization_options()
-    async with meanwhile(frontend.announce_changes()), stdio_server(lines, lines) as streams:
+    async with _in_background(frontend.announce_changes()), stdio_server(lines, lines) as streams:
         await frontend.server.run(streams[0], streams[1], options)
 
 
 class _Server(Server[Any]):
     def create_initialization_options(self, *_: Any, **__: Any) -> Any:
-        """The SDK's HTTP transport offers no other way to say that the list can change."""
+        """Declare that the tool list can change. The SDK's HTTP transport has no other way."""
         return super().create_initialization_options(NotificationOptions(tools_changed=True))
 
 
 class McpFrontend:
+    """Offers the operations as the tools of an MCP server, and artifacts as its resources."""
+
     def __init__(self, host: HostView, handlers: Handlers, description: ServerDescription) -> None:
         self._tools = tools = description.tools
         self._host = host
@@ -80,14 +83,16 @@ class McpFrontend:
         )
 
     async def announce_changes(self) -> None:
+        """Tell clients whenever the tool's description changes, until cancelled."""
         while True:
             await self._description.store_listings()
             await asyncio.sleep(_ANNOUNCE_SECONDS)
             if self._description.has_changed():
-                # Each protocol era hears of a change in its own way.
+                # Newer clients subscribe to the bus, and older ones are told one by one.
                 await self._bus.publish(ToolsListChanged())
                 for client in list(self._legacy_clients.values()):
-                    with suppress(Exception):  # It has gone, and the others must still hear.
+                    # A client that has gone must not keep the others from being told.
+                    with suppress(Exception):
                         async with asyncio.timeout(_ANNOUNCE_SECONDS):
                             await client.send_tool_list_changed()
 
@@ -99,7 +104,7 @@ class McpFrontend:
                 del self._legacy_clients[next(iter(self._legacy_clients))]
         if context.request_id in self._description.answered_early:
             self._description.answered_early.remove(context.request_id)
-            return mcp_types.ListToolsResult(tools=[])
+            return mcp_types.ListToolsResult(tools=[])  # This second answer is never sent.
         tools = await self._description.listing(self._description.profile(_client_name(context)))
         await self._description.store_listings()
         return mcp_types.ListToolsResult(tools=[*map(mcp_types.Tool.model_validate, tools)])
@@ -112,14 +117,16 @@ class McpFrontend:
             if definition.NAME not in self._tools:
                 message = f"There is no tool {params.name!r}, only {', '.join(self._tools)}."
             raise MCPError(mcp_types.INVALID_PARAMS, message)
-        progress, client = _Progress(context), _client_name(context)
-        profile, arguments = self._description.profile(client), params.arguments or {}
+        progress = _Progress(context)
+        client = _client_name(context)
+        profile = self._description.profile(client)
+        arguments = params.arguments or {}
 
         async def start(approve: Approver | None) -> Reply:
             requester = Requester(
                 Origin("mcp", client),
                 approve,
-                progress.tell if progress.is_wanted else None,
+                progress.report if progress.is_wanted else None,
                 reply_limit=profile.reply_limit,
                 yield_after=profile.yield_after,
                 asks_between_requests=context.protocol_version in MODERN_PROTOCOL_VERSIONS,
@@ -128,19 +135,22 @@ class McpFrontend:
             return await self._handlers.perform(params.name, arguments, requester)
 
         try:
-            async with meanwhile(progress.keep_alive()):
+            async with _in_background(progress.keep_alive()):
                 outcome = await self._elicitation.run(context, params, start)
         except HostError as error:
             if not OPERATIONS[params.name].runs_code:
                 text = mcp_types.TextContent(text=str(error))
                 return mcp_types.CallToolResult(content=[text], is_error=True)
-            outcome = await self._rejected(str(error))
+            outcome = await self._not_started_reply(str(error))
         if not isinstance(outcome, Reply):
             return outcome
-        await self._description.store_listings()  # A short run may end before the next look.
-        return await as_result(outcome, profile, context.protocol_version, arguments.get("session"))
+        # The host may exit before `announce_changes` next stores the listings.
+        await self._description.store_listings()
+        return await _as_result(
+            outcome, profile, context.protocol_version, arguments.get("session")
+        )
 
-    async def _rejected(self, why: str) -> Reply:
+    async def _not_started_reply(self, why: str) -> Reply:
         kernel = KernelState(False, 0, False, await self._host.context.backend())
         result = CellResult("error", "", -1, 0, 0.0, kernel, error=why, error_kind="not_started")
         return Reply(result.to_dict(), result)
@@ -149,24 +159,24 @@ class McpFrontend:
         self, _: Context, params: mcp_types.ReadResourceRequestParams
     ) -> mcp_types.ReadResourceResult:
         try:
-            whose = self._host.context.identity
-            artifact, path = await self._host.artifact(str(params.uri), identity=whose)
+            identity = self._host.context.identity
+            artifact, path = await self._host.artifact(str(params.uri), identity=identity)
             return mcp_types.ReadResourceResult(
-                contents=[await content_of(artifact.to_dict(), path)]
+                contents=[await _artifact_contents(artifact.to_dict(), path)]
             )
         except HostError as error:
             raise MCPError(mcp_types.INVALID_PARAMS, str(error), {"uri": str(params.uri)}) from None
 
 
 class _Progress:
-    """Tells a client of logs, emits and artifacts as they happen, and that a silent cell lives."""
+    """Sends logs, emits and artifacts as progress notifications, with a regular heartbeat."""
 
     def __init__(self, context: Context) -> None:
         self.is_wanted = bool(context.meta and context.meta.get("progress_token") is not None)
         self._session: ServerSession | None = context.session
         self._numbers = itertools.count(1)
 
-    async def tell(self, event: Json) -> None:
+    async def report(self, event: Json) -> None:
         if event["type"] in ("log", "emit", "artifact"):
             await self._send(clip(to_json(event), _MAX_PROGRESS_BYTES))
 
@@ -177,7 +187,7 @@ class _Progress:
                 await asyncio.sleep(_PROGRESS_SECONDS)
                 await self._send(f"Running for {time.monotonic() - started:.0f} s")
         finally:
-            self._session = None  # An operation that asks outlives its request.
+            self._session = None  # An operation that asks for approval outlives its request.
 
     async def _send(self, message: str) -> None:
         if self._session is not None:
@@ -190,7 +200,7 @@ def _client_name(context: Context) -> str | None:
 
 
 @asynccontextmanager
-async def meanwhile(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+async def _in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
     task = asyncio.create_task(work)
     try:
         yield
@@ -199,7 +209,7 @@ async def meanwhile(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 
 async def _list_resources(*_: object) -> mcp_types.ListResourcesResult:
-    """Artifacts are reached by the links in results."""
+    """List nothing, since clients reach artifacts by the links in results."""
     return mcp_types.ListResourcesResult(resources=[])
 
 
@@ -210,15 +220,10 @@ async def _list_resource_templates(*_: object) -> mcp_types.ListResourceTemplate
     return mcp_types.ListResourceTemplatesResult(resource_templates=[template])
 
 
-# An operation's reply as an MCP result, in the shapes of the client's version and profile.
-
-
-_FIRST_WITH_LINKS = "2025-06-18"
-
-
-async def as_result(
+async def _as_result(
     reply: Reply, profile: Profile, version: str, session_given: object
 ) -> mcp_types.CallToolResult:
+    """Turn a reply into an MCP result that suits the client's profile and protocol version."""
     data, result = reply.data, reply.result
     if profile.is_plain and result is not None:
         is_new = result.session not in (None, session_given)
@@ -235,19 +240,21 @@ async def as_result(
                 link = {key: stored[key] for key in ("uri", "name", "mime_type", "size")}
                 blocks.append(mcp_types.ResourceLink(**link))
     if reply.file is not None:
-        blocks.append(mcp_types.EmbeddedResource(resource=await content_of(data, reply.file)))
+        blocks.append(
+            mcp_types.EmbeddedResource(resource=await _artifact_contents(data, reply.file))
+        )
     failed = result is not None and result.status not in ("success", "running")
-    structured = ({} if profile.parses_text else None) if profile.is_plain else data
+    structured: Json | None = data
+    if profile.is_plain:
+        structured = {} if profile.parses_text else None
     return mcp_types.CallToolResult(content=blocks, structured_content=structured, is_error=failed)
 
 
-async def content_of(
+async def _artifact_contents(
     artifact: Json, path: Path
 ) -> mcp_types.TextResourceContents | mcp_types.BlobResourceContents:
-    data, known = (
-        await asyncio.to_thread(path.read_bytes),
-        {k: artifact[k] for k in ("uri", "mime_type")},
-    )
+    data = await asyncio.to_thread(path.read_bytes)
+    known = {key: artifact[key] for key in ("uri", "mime_type")}
     if artifact["mime_type"].startswith("text/") or artifact["mime_type"].endswith(("json", "xml")):
         with suppress(UnicodeDecodeError):
             return mcp_types.TextResourceContents(text=data.decode(), **known)

@@ -20,8 +20,9 @@ _FIRST_LINE_SECONDS = 0.02
 async def serve_stdio(
     host: HostView, description: ServerDescription, start: Callable[[], Awaitable[None]] | None
 ) -> None:
-    """Until the client closes stdin. `start` starts the host, if that is still to do."""
-    lines = _Lines(opening := Opening(description))
+    """Serve until the client closes stdin. `start` starts the host if it is not running yet."""
+    opening = Opening(description)
+    lines = _StdioLines(opening)
     try:
         await first_of(lines.first_answer, timeout=_FIRST_LINE_SECONDS)
         if start is not None:
@@ -35,8 +36,12 @@ async def serve_stdio(
         await lines.early_answers.cancel()
 
 
-class _Lines:
-    """Both of the SDK's files. Nothing else in this process, or a child, can reach the client."""
+class _StdioLines:
+    """The client's stdin and stdout, which the SDK uses as both its input and its output file.
+
+    Descriptors 0 and 1 are redirected, so nothing else in this process or a child can reach the
+    client. Every line goes to the SDK, but its answer is dropped if `Opening` has answered first.
+    """
 
     def __init__(self, opening: Opening) -> None:
         self._loop = asyncio.get_running_loop()
@@ -57,7 +62,8 @@ class _Lines:
             yield line
 
     async def write(self, line: str) -> None:
-        if self._answered and (key := key_of(json.loads(line))) in self._answered:
+        key = key_of(json.loads(line)) if self._answered else None
+        if key in self._answered:
             self._answered.remove(key)
         else:
             await self._send(line)
@@ -77,8 +83,9 @@ class _Lines:
         if not self._opening.is_over:
             with suppress(ValueError, RecursionError):
                 if found := self._opening.answer(json.loads(line)):
-                    self._answered.add(found[0])
-                    self.early_answers.start(self._answer(found[1]))
+                    key, answer = found
+                    self._answered.add(key)
+                    self.early_answers.start(self._answer(answer))
 
     async def _answer(self, answer: Awaitable[Json]) -> None:
         await self._send(json.dumps(await answer) + "\n")
@@ -86,7 +93,8 @@ class _Lines:
             self.first_answer.set_result(None)
 
     async def _send(self, line: str) -> None:
-        def write() -> None:  # An error means that the client has gone, and so will stdin.
+        def write() -> None:
+            # An error means that the client has gone. The end of stdin then stops the server.
             with suppress(OSError), open(self._stdout, "wb", closefd=False) as file:
                 file.write(line.encode())
 

@@ -1,1 +1,4 @@
-"""What the command line, MCP and HTTP all offer. `table` declares it, and `handlers` does it."""
+"""The operations that the command line, MCP and HTTP all offer.
+
+`table` declares them, and `handlers` carries them out.
+"""

@@ -1,4 +1,8 @@
-"""What a caller's `session` argument means."""
+"""Finds the session that a caller's `session` argument means.
+
+That argument is called the key. On this machine it is a name that the caller chooses (`Names`).
+Over the network it is a random handle that the host has given out (`Handles`).
+"""
 
 import secrets
 import time
@@ -15,21 +19,25 @@ HANDLE_SECONDS = 24 * 3600
 
 
 class Directory(Protocol):
+    """The sessions that one caller can reach, by key."""
+
     async def for_cell(self, key: str | None) -> tuple[str | None, Session]:
-        """The session to run a cell in, and the key by which the caller can find it again."""
+        """Return the key to give back to the caller, and the session to run a cell in."""
 
-    async def find(self, key: str | None) -> Session: ...
+    async def find(self, key: str | None) -> Session:
+        """Return an existing session. Raises HostError if the key names none."""
 
-    async def add(self, model: Session | None) -> tuple[str, Session]:
-        """A new session: an empty one, or a fork."""
+    async def add(self, original: Session | None) -> tuple[str, Session]:
+        """Start an empty session, or a fork of `original`, and return it with its key."""
 
-    async def close(self, key: str) -> None: ...
+    async def close(self, key: str) -> None:
+        """End the session and drop its variables."""
 
     def all(self) -> dict[str, Session]: ...
 
 
 class Names:
-    """For one caller on this machine: any name starts or resumes a session."""
+    """The directory of a caller on this machine, where any name starts or resumes a session."""
 
     def __init__(self, host: HostView, *, one_cell: bool = False) -> None:
         """With `one_cell`, the default session ends with the command that runs in it."""
@@ -44,7 +52,8 @@ class Names:
 
     async def find(self, key: str | None) -> Session:
         if key:
-            was_open, session = key in self.all(), await self._host.session(key)
+            was_open = key in self.all()
+            session = await self._host.session(key)
             if was_open or session.state != "empty" or session.has_past():
                 return session
             await session.close()
@@ -54,13 +63,14 @@ class Names:
         self._default = self._default or await self._host.session()
         return self._default
 
-    async def add(self, model: Session | None) -> tuple[str, Session]:
+    async def add(self, original: Session | None) -> tuple[str, Session]:
         name = f"session-{secrets.token_hex(3)}"
-        return name, await (model.fork(name) if model else self._host.session(name))
+        return name, await (original.fork(name) if original else self._host.session(name))
 
     async def close(self, key: str) -> None:
         session = await self.find(key)
-        self._default = None if session is self._default else self._default
+        if session is self._default:
+            self._default = None
         await session.close(discard=True)
 
     def all(self) -> dict[str, Session]:
@@ -68,12 +78,12 @@ class Names:
 
 
 class Handles:
-    """For callers over the network: the host makes each key, and none can be guessed."""
+    """The directory of callers over the network, whose keys are random and cannot be guessed."""
 
     def __init__(self, host: HostView) -> None:
         self._host = host
         self._sessions: dict[str, tuple[Session, float]] = {}
-        """With the time of last use, the least recent first."""
+        """Each session with the time of its last use, the least recently used first."""
         self._reused: set[str] = set()
         self._closing = Tasks()
 
@@ -94,10 +104,11 @@ class Handles:
         self._sessions[key] = session, time.monotonic()
         return session
 
-    async def add(self, model: Session | None) -> tuple[str, Session]:
+    async def add(self, original: Session | None) -> tuple[str, Session]:
         self._expire(MAX_HANDLES - 1)
-        session = await (model.fork() if model else self._host.session())
-        self._sessions[key := secrets.token_hex(16)] = session, time.monotonic()
+        session = await (original.fork() if original else self._host.session())
+        key = secrets.token_hex(16)
+        self._sessions[key] = session, time.monotonic()
         return key, session
 
     async def close(self, key: str) -> None:
@@ -110,15 +121,19 @@ class Handles:
         return {key: session for key, (session, _) in self._sessions.items()}
 
     def _expire(self, keep: int) -> None:
-        def worth(key: str) -> tuple[bool, bool]:
+        """Close idle sessions that have expired, and more if over `keep` would be left."""
+
+        def keep_priority(key: str) -> tuple[bool, bool]:
             return self._sessions[key][0].has_variables, key in self._reused
 
-        oldest, entries = time.monotonic() - HANDLE_SECONDS, self._sessions.items()
-        idle = [key for key, (session, _) in entries if session.state != "busy"]
+        oldest = time.monotonic() - HANDLE_SECONDS
+        idle = [key for key, (session, _) in self._sessions.items() if session.state != "busy"]
         old = [key for key in idle if self._sessions[key][1] <= oldest]
-        # Each cell that names no session makes one, and those must not push out one that is in use.
-        if (surplus := len(self._sessions) - len(old) - keep) > 0:
-            old += sorted((key for key in idle if key not in old), key=worth)[:surplus]
+        # Each cell that names no session makes a new one. So that these do not push out a session
+        # in use, those without variables go first, and then those that were used only once.
+        surplus = len(self._sessions) - len(old) - keep
+        if surplus > 0:
+            old += sorted((key for key in idle if key not in old), key=keep_priority)[:surplus]
         for key in old:
             self._reused.discard(key)
             self._closing.start(self._sessions.pop(key)[0].close())

@@ -31,28 +31,35 @@ _MAX_EXPORTED_CELLS = 10_000
 
 @dataclass(frozen=True)
 class Reply:
+    """The outcome of an operation. `data` follows the operation's output schema."""
+
     data: Json
     result: CellResult | None = field(default=None, repr=False)
-    """If code ran: for its images and artifacts."""
+    """The cell's result if code ran, which holds its images and artifacts."""
     file: Path | None = None
     """The content of the artifact that `data` describes."""
 
 
 class Handlers:
+    """Has one method for each operation in `table`, with its name. Call them by `perform`."""
+
     def __init__(self, host: HostView, sessions: Directory) -> None:
         self._host = host
         self._sessions = sessions
         self._parked = ParkedCells()
 
     async def perform(self, name: str, given: Json, requester: Requester) -> Reply:
-        """Raises HostError, and then has changed nothing."""
+        """Validate the arguments and run the operation.
+
+        Raises HostError, in which case nothing has changed.
+        """
         # Models often send null for an argument that they mean to leave out.
         arguments = {key: value for key, value in given.items() if value is not None}
         fields = OPERATIONS[name].input["properties"]
         if problem := _rules(name).problem(arguments):
             known = f"The arguments are {', '.join(fields)}" if fields else "It takes none"
             raise HostError(f"Bad arguments: {problem}. {known}.")
-        for key in arguments:  # To JSON Schema, 3.0 is an integer.
+        for key in arguments:  # JSON Schema accepts 3.0 as an integer.
             if fields[key]["type"] == "integer":
                 arguments[key] = int(arguments[key])
         outcome = await getattr(self, name)(requester, **arguments)
@@ -72,24 +79,30 @@ class Handlers:
     ) -> CellResult:
         if yield_after is not None:
             requester = replace(requester, yield_after=yield_after)
-        if wait or stop:  # Some models fill every field, and send "" for those that they mean not.
+        # Some models fill in every field, and send "" for those that they do not use.
+        if wait or stop:
             if code or options.get("reset") or (wait and stop):
                 raise HostError(
                     "Bad arguments: wait and stop each go alone, with no code or reset."
                 )
-            return await (self._parked.wait if wait else self._parked.stop)(wait or stop, requester)
+            if wait:
+                return await self._parked.wait(wait, requester)
+            return await self._parked.stop(stop, requester)
         if code is None:
             raise HostError("Bad arguments: code is required.")
         options |= {"approve": requester.approve, "origin": requester.origin}
         options["may_be_killed"] = requester.kills_kernels and session is not None
-        (wanted := CellRequest(code, reply_limit=requester.reply_limit, **options)).validate()
+        wanted = CellRequest(code, reply_limit=requester.reply_limit, **options)
+        wanted.validate()
         key, found = await self._sessions.for_cell(session)
         if requester.yield_after is not None:
             return await self._parked.run(found, key, wanted, requester)
         async with found.accept(wanted) as cell:
             if requester.on_event is not None:
                 async with aclosing(cell.events()) as events:
-                    while not isinstance(event := await anext(events), End):
+                    async for event in events:
+                        if isinstance(event, End):
+                            break
                         await requester.on_event(as_json(event))
             return replace(await cell.result(), session=key)
 
@@ -102,7 +115,8 @@ class Handlers:
     async def run_script(
         self, requester: Requester, name: str, args: tuple[str, ...] = (), **arguments: Any
     ) -> CellResult:
-        export, options = arguments.pop("export", None), _run_options(requester, arguments)
+        export = arguments.pop("export", None)
+        options = _run_options(requester, arguments)
         runs = self._host.runs
         return await runs.run_script(
             name, args, export, by_user=requester.is_user, **arguments, **options
@@ -138,7 +152,7 @@ class Handlers:
     async def get_history(
         self, requester: Requester, notebook: bool = False, limit: int | None = None, **filters: Any
     ) -> Json:
-        if not requester.is_user:  # What ran in other projects is no business of this one's agent.
+        if not requester.is_user:  # An agent may not see what ran in other projects.
             filters["identity"] = self._host.context.identity
             here = str(self._host.context.workspace()[0])
             if filters.setdefault("folder", here) != here:
@@ -146,7 +160,7 @@ class Handlers:
         elif "folder" in filters:
             filters["folder"] = _absolute(filters["folder"])
         if "since" in filters:
-            filters["since"] = _moment(filters["since"])
+            filters["since"] = _parse_since(filters["since"])
         if session := self._sessions.all().get(filters.get("session", "\0")):
             filters["session"] = session.id
         if notebook and not filters.keys() & {"session", "id"}:
@@ -162,15 +176,15 @@ class Handlers:
         return {"notebook": as_notebook(cells[::-1])}
 
     async def get_artifact(self, requester: Requester, id: str) -> Reply:
-        whose = {} if requester.is_user else {"identity": self._host.context.identity}
-        artifact, path = await self._host.artifact(id, **whose)
+        owner = {} if requester.is_user else {"identity": self._host.context.identity}
+        artifact, path = await self._host.artifact(id, **owner)
         return Reply(artifact.to_dict(), file=path)
 
     async def list_sessions(self, _: Requester) -> Json:
-        return {"sessions": [_session(*entry) for entry in self._sessions.all().items()]}
+        return {"sessions": [_session_row(*entry) for entry in self._sessions.all().items()]}
 
     async def open_session(self, _: Requester) -> Json:
-        return _session(*await self._sessions.add(None))
+        return _session_row(*await self._sessions.add(None))
 
     async def close_session(self, _: Requester, session: str) -> Json:
         await self._sessions.close(session)
@@ -185,7 +199,7 @@ class Handlers:
         return {"skipped": await (await self._sessions.find(session)).restore(snapshot)}
 
     async def fork_session(self, _: Requester, session: str | None = None) -> Json:
-        return _session(*await self._sessions.add(await self._sessions.find(session)))
+        return _session_row(*await self._sessions.add(await self._sessions.find(session)))
 
     async def run(self, _: Requester, path: str, command: str, port: int | None = None) -> Json:
         return asdict(await self._host.start_service(path, command, port))
@@ -203,18 +217,20 @@ def _rules(name: str) -> ArgumentRules:
 
 
 def _run_options(requester: Requester, arguments: Json) -> Json:
-    async def tell(event: Event, step: int) -> None:
+    """Build the options with which a one-off run asks for approval and reports events."""
+
+    async def send_event(event: Event, step: int) -> None:
         assert requester.on_event is not None
         await requester.on_event(as_json(event) | ({"step": step} if "steps" in arguments else {}))
 
     return {
         "approve": requester.approve,
         "origin": requester.origin,
-        "on_event": requester.on_event and tell,
+        "on_event": requester.on_event and send_event,
     }
 
 
-def _session(key: str, session: Session) -> Json:
+def _session_row(key: str, session: Session) -> Json:
     return {"session": key, "id": session.id, "state": session.state}
 
 
@@ -222,7 +238,8 @@ def _absolute(folder: str) -> str:
     return os.path.abspath(os.path.expanduser(folder))
 
 
-def _moment(text: str) -> float:
+def _parse_since(text: str) -> float:
+    """Turn an age such as `2h`, or an ISO date, into a Unix time."""
     if age := re.fullmatch(r"(\d{1,9}) ?([smhdw])", text.strip().lower()):
         return time.time() - int(age[1]) * _UNITS[age[2]]
     try:

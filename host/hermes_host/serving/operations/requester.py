@@ -12,14 +12,17 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Requester:
+    """The caller of one operation, with its callbacks and the limits of its client."""
+
     origin: Origin
     approve: Approver | None = None
     on_event: Callable[[Json], Awaitable[None]] | None = None
     is_user: bool = False
-    """The person at this machine, who may see what cells and agents may not."""
+    """Whether this is the person at this machine, who may see more than cells and agents."""
     reply_limit: ReplyLimit = ANY_SIZE
     yield_after: float | None = None
     """Seconds after which a cell that has not ended is parked."""
     asks_between_requests: bool = False
-    """Whether a question ends the request, so that none is open to yield to until its answer."""
+    """Whether asking for approval ends the request, so no reply can go out until it is answered."""
     kills_kernels: bool = False
+    """Whether the client's exit kills the kernels before the host can save them."""

@@ -24,15 +24,17 @@ def array(items: Schema, **more: Any) -> Schema:
 
 
 def arguments(required: dict[str, Schema] | None = None, **optional: Schema) -> Schema:
+    """Describe an operation's input: an object that allows no other keys."""
     return {**shape(required or {}, **optional), "additionalProperties": False}
 
 
 def shape(required: dict[str, Schema], **optional: Schema) -> Schema:
-    """Open, since a later release may add keys."""
+    """Describe an object that allows other keys, since a later release may add some."""
     return {"type": "object", "properties": required | optional, "required": list(required)}
 
 
 def texts(*names: str) -> dict[str, Schema]:
+    """Describe a string property for each name."""
     return dict.fromkeys(names, TEXT)
 
 

@@ -1,6 +1,7 @@
-"""Every operation, declared once. Its three forms are made from these rows.
+"""Declares every operation once. Its command, MCP tool and HTTP route are made from its row.
 
-The command line reads this for `--help`, so it imports nothing heavy.
+The command line reads this module for `--help`, so it imports nothing heavy. The descriptions go
+into a model's context, so keep them short.
 """
 
 from dataclasses import dataclass
@@ -24,8 +25,10 @@ from hermes_host.tools import definition
 
 @dataclass(frozen=True)
 class Operation:
+    """One thing that a caller can ask of the host, with its schemas and its MCP hints."""
+
     name: str
-    """Of its MCP tool, and of its method in `Handlers`."""
+    """The name of its MCP tool, and of its method in `Handlers`."""
     description: str
     input: Schema
     output: Schema
@@ -39,7 +42,7 @@ class Operation:
 
     @property
     def runs_code(self) -> bool:
-        """Then it has events to stream, and its reply is a cell's result."""
+        """Whether it runs code, and so has events to stream and a cell's result as its reply."""
         return self.output is definition.RESULT_SCHEMA
 
 
@@ -64,7 +67,7 @@ PARKING: dict[str, Schema] = definition.PARKING_FIELDS | {
         "description": "Seconds after which to answer with the status running, and go on.",
     }
 }
-"""The command line leaves these out: it prints output as it comes, and has no time limit."""
+"""The arguments for parked cells. The command line streams output and never parks a cell."""
 _RUN = {
     "label": _CELL["label"],
     "dir": text("The working folder, from the workspace. It must lie inside the sandbox."),
@@ -100,7 +103,7 @@ OPERATIONS = {
         Operation(
             "search_tools",
             "Find the tools that code can call, the best match first. "
-            "One that is withheld comes with the reason.",
+            "One that is refused comes with the reason.",
             arguments(
                 {"query": text("Words of a tool's name, server or purpose.")},
                 limit={**INTEGER, "minimum": 1, "description": "How many, at most. By default 8."},
@@ -112,7 +115,7 @@ OPERATIONS = {
         ),
         Operation(
             "describe",
-            "Get a tool's Python signature. Also says what it returns, and why it is withheld "
+            "Get a tool's Python signature. Also says what it returns, and why it is refused "
             "if it is.",
             arguments({"name": text("A name from search_tools, or server/tool.")}),
             shape(texts("text")),
@@ -200,7 +203,7 @@ OPERATIONS = {
                 id=text("One cell's id."),
                 session=text("Only this session's."),
                 status=text(
-                    "Only those that ended so.",
+                    "Only with this status.",
                     enum=["success", "error", "timeout", "interrupted", "running", "host_died"],
                 ),
                 source=text("Only from python, cli, mcp, http, notebook, attach or pytest."),
