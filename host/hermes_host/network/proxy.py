@@ -1,4 +1,10 @@
-"""An HTTP proxy for one kernel. It listens in that kernel's network, which has no other exit."""
+"""An HTTP proxy for one kernel. It listens in that kernel's network, which has no other exit.
+
+Each connection carries one request, and belongs to a cell that is running. The proxy checks the
+request's host against `sandbox.network`, resolves the name once, and connects to the very address
+that it has checked. A name therefore cannot lead to a private address on a second lookup. If the
+host has an upstream proxy of its own, the request goes on through that.
+"""
 
 import asyncio
 import base64
@@ -24,25 +30,22 @@ from hermes_host.errors import ConfigError
 from hermes_host.tasks import Tasks
 
 MAX_CONNECTIONS = 2000
-"""For one cell."""
+"""The number of connections that one cell may make."""
 MAX_OPEN_CONNECTIONS = 128
 
 _READ_BYTES = 64 * 1024
 _HEAD_SECONDS = 30
 _PLAIN_URL = re.compile(r"(?i)http://([^/?#]*)([^#]*)")
-_FOR_THE_PROXY = (b"host", b"connection", b"keep-alive", b"upgrade", b"proxy-")
+_HEADERS_NOT_FORWARDED = (b"host", b"connection", b"keep-alive", b"upgrade", b"proxy-")
 
-
-# Opens a connection to a listed host. The address that was judged is the one that is dialled.
-
-
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
-
-_SECONDS_AN_ADDRESS = 10
+_SECONDS_PER_ADDRESS = 10
 _MAX_ADDRESSES = 4
 _WITH_IPV4_INSIDE = tuple(map(ipaddress.IPv6Network, ("::/96", "::ffff:0:0:0/96", "64:ff9b::/96")))
 # Azure's metadata service has a public address, and Python counts the others as global.
 _NOT_PUBLIC = tuple(map(ipaddress.ip_network, ("168.63.129.16/32", "64:ff9b:1::/48", "fec0::/10")))
+
+
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class NotPublic(Exception):
@@ -50,17 +53,18 @@ class NotPublic(Exception):
 
 
 async def resolve(name: str) -> list[str]:
-    """Raises OSError."""
+    """Return the addresses of a name. Raises OSError."""
     found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
 async def dial(address: str, port: int, *, tls: bool = False) -> Streams:
-    async with asyncio.timeout(_SECONDS_AN_ADDRESS):
+    async with asyncio.timeout(_SECONDS_PER_ADDRESS):
         return await asyncio.open_connection(address, port, ssl=tls or None)
 
 
 def is_public(text: str) -> bool:
+    """Whether an address is on the internet. An IPv4 address inside an IPv6 one decides for it."""
     address = ipaddress.ip_address(text)
     if isinstance(address, ipaddress.IPv6Address):
         if any(address in network for network in _WITH_IPV4_INSIDE):
@@ -72,9 +76,10 @@ def is_public(text: str) -> bool:
 
 
 async def reach(wanted: HostAndPort, *, is_tunnel: bool) -> tuple[Streams, str | None]:
-    """With the header lines for the host's own proxy, if a plain request must go to that.
+    """Connect to a host, directly or through the upstream proxy.
 
-    Raises NotPublic and OSError.
+    Returns the streams and, if a plain request must be addressed to the upstream proxy, the header
+    lines that log in to it. Raises NotPublic and OSError.
     """
     assert wanted.port is not None
     if (upstream := _upstream(wanted, is_tunnel)) is None:
@@ -83,13 +88,18 @@ async def reach(wanted: HostAndPort, *, is_tunnel: bool) -> tuple[Streams, str |
             with suppress(OSError):
                 return await dial(address, wanted.port), None
         return await dial(last, wanted.port), None
-    with suppress(OSError):  # Behind a company's proxy, outside names often do not resolve here.
+    # The lookup serves only to raise NotPublic. It may fail, because outside names often do not
+    # resolve behind a company's proxy.
+    with suppress(OSError):
         await _addresses(wanted.host)
-    return await _through(upstream, wanted, is_tunnel)
+    return await _connect_through(upstream, wanted, is_tunnel)
 
 
 async def _addresses(host: str) -> list[str]:
-    """An address, or `localhost`, is here only because it is listed as such."""
+    """Return the addresses to try. Raises NotPublic and OSError.
+
+    A literal address or `localhost` may be private, since the user has listed it as such.
+    """
     if host == "localhost":
         return ["127.0.0.1", "::1"]
     with suppress(ValueError):
@@ -100,6 +110,7 @@ async def _addresses(host: str) -> list[str]:
 
 
 def _upstream(wanted: HostAndPort, is_tunnel: bool) -> SplitResult | None:
+    """Return the proxy that the host's environment names for this destination, if any."""
     from urllib.request import getproxies, proxy_bypass
 
     proxies = getproxies()
@@ -109,12 +120,13 @@ def _upstream(wanted: HostAndPort, is_tunnel: bool) -> SplitResult | None:
     return urlsplit(url if "://" in url else f"http://{url}")
 
 
-async def _through(
+async def _connect_through(
     proxy: SplitResult, wanted: HostAndPort, is_tunnel: bool
 ) -> tuple[Streams, str | None]:
     if proxy.scheme not in ("http", "https") or not proxy.hostname:
         raise ConnectionError("the host's own proxy is not an HTTP one")
-    tls, login = proxy.scheme == "https", ""
+    tls = proxy.scheme == "https"
+    login = ""
     if proxy.username is not None:
         secret = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}".encode()
         login = f"Proxy-Authorization: Basic {base64.b64encode(secret).decode()}\r\n"
@@ -123,7 +135,7 @@ async def _through(
         return (reader, writer), login
     try:
         writer.write(f"CONNECT {wanted} HTTP/1.1\r\nHost: {wanted}\r\n{login}\r\n".encode())
-        async with asyncio.timeout(_SECONDS_AN_ADDRESS * _MAX_ADDRESSES):
+        async with asyncio.timeout(_SECONDS_PER_ADDRESS * _MAX_ADDRESSES):
             status = (await reader.readuntil(b"\r\n\r\n"))[9:12]
         if status != b"200":
             raise ConnectionError(f"the host's own proxy answered {status.decode('latin-1')!r}")
@@ -135,11 +147,12 @@ async def _through(
     return (reader, writer), None
 
 
-# An HTTP proxy for one kernel. It listens in that kernel's network, which has no other exit.
 
 
 @dataclass(frozen=True)
 class ProxiedConnection:
+    """The record of one attempt to connect. `why` explains any outcome but `made`."""
+
     address: str
     outcome: Literal["made", "not_listed", "refused", "failed"]
     why: str | None = None
@@ -150,24 +163,28 @@ class ProxiedConnection:
 
 
 class NetworkUser(Protocol):
-    """A cell."""
+    """A cell, as the proxy sees it."""
 
     def may_connect(self) -> bool: ...
 
     def config_now(self) -> Config:
-        """Raises ConfigError."""
+        """Return the config in force. Raises ConfigError."""
 
     def note_connection(self, connection: ProxiedConnection) -> None: ...
 
 
-class _Refusal(Exception):
+class _NotConnected(Exception):
+    """A connection was refused or has failed."""
+
     def __init__(self, connection: ProxiedConnection) -> None:
         self.connection = connection
 
 
 class NetworkProxy:
+    """Serves the connections of one kernel, on behalf of the cells that it has admitted."""
+
     def __init__(self, channel: socket.socket) -> None:
-        """The listening socket comes over `channel`, before any code of the kernel's has run."""
+        """Wait for the listening socket, which comes over `channel` before kernel code runs."""
         self._users: dict[NetworkUser, set[asyncio.Future[None]]] = {}
         self._tasks = Tasks()
         self._channel = channel
@@ -176,10 +193,11 @@ class NetworkProxy:
         self._loop.add_reader(channel, self._take_listener)
 
     def admit(self, user: NetworkUser) -> None:
+        """Let a cell make connections until it is dismissed."""
         self._users.setdefault(user, set())
 
     def dismiss(self, user: NetworkUser) -> None:
-        """Its connections end with it, as its right to call tools does."""
+        """Close a cell's connections, which end with the cell as its right to call tools does."""
         for connection in self._users.pop(user, ()):
             connection.cancel()
 
@@ -230,97 +248,103 @@ class NetworkProxy:
     async def _serve_request(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        """One for each connection, so that each is judged."""
+        """Serve a single request. A connection gets no second one, so none escapes the check."""
         parser = h11.Connection(h11.SERVER)
         async with asyncio.timeout(_HEAD_SECONDS):
             request = await _next_event(parser, reader)
         if not isinstance(request, h11.Request):
             return None
-        if (user := next((u for u in reversed(self._users) if u.may_connect()), None)) is None:
+        user = next((each for each in reversed(self._users) if each.may_connect()), None)
+        if user is None:
             why = f"only a running cell may connect, and {MAX_CONNECTIONS:,} times at the most"
             return _answer(writer, 403, why)
-        task, own = asyncio.current_task(), self._users[user]
+        task = asyncio.current_task()
+        own = self._users[user]
         assert task is not None
         own.add(task)
         task.add_done_callback(own.discard)
         try:
-            far, head = await self._open(request, user)
-        except _Refusal as refusal:
-            user.note_connection(connection := refusal.connection)
+            outgoing, head = await self._open(request, user)
+        except _NotConnected as failure:
+            connection = failure.connection
+            user.note_connection(connection)
             return _answer(writer, 403 if connection.is_refused else 502, str(connection.why))
         if request.method == b"CONNECT":
             writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            far[1].write(parser.trailing_data[0])
-            sending = asyncio.ensure_future(_copy(reader, far[1]))
+            outgoing[1].write(parser.trailing_data[0])
+            sending = asyncio.ensure_future(_copy(reader, outgoing[1]))
         else:
-            far[1].write(head)
-            sending = asyncio.ensure_future(_send_body(request, parser, reader, far[1]))
+            outgoing[1].write(head)
+            sending = asyncio.ensure_future(_send_body(request, parser, reader, outgoing[1]))
         try:
-            await _copy(far[0], writer)
+            await _copy(outgoing[0], writer)
         finally:
             sending.cancel()
-            far[1].transport.abort()
+            outgoing[1].transport.abort()
 
     async def _open(self, request: h11.Request, user: NetworkUser) -> tuple[Streams, bytes]:
+        """Check the request and connect. Returns the streams, and the head for a plain request."""
         wanted, path = _target_of(request)
         self._check_list(wanted, user)
         try:
-            far, login = await reach(wanted, is_tunnel=request.method == b"CONNECT")
+            outgoing, login = await reach(wanted, is_tunnel=request.method == b"CONNECT")
         except NotPublic:
             why = f"{wanted.host} leads to a private address, which must be listed itself"
-            raise _Refusal(ProxiedConnection(str(wanted), "refused", why)) from None
+            raise _NotConnected(ProxiedConnection(str(wanted), "refused", why)) from None
         except (OSError, ValueError) as error:
             why = f"{wanted} cannot be reached ({str(error) or 'no answer'})"
-            raise _Refusal(ProxiedConnection(str(wanted), "failed", why)) from None
+            raise _NotConnected(ProxiedConnection(str(wanted), "failed", why)) from None
         user.note_connection(ProxiedConnection(str(wanted), "made"))
         name = wanted._replace(port=None) if wanted.port == 80 else wanted
         target = path if login is None else f"http://{name}{path}"
         headers = (
-            h for h in request.headers.raw_items() if not h[0].lower().startswith(_FOR_THE_PROXY)
+            h for h in request.headers.raw_items() if not h[0].lower().startswith(_HEADERS_NOT_FORWARDED)
         )
         start = f"{request.method.decode()} {target} HTTP/1.1\r\nHost: {name}\r\n{login or ''}"
         rest = b"".join(b"%s: %s\r\n" % header for header in headers)
-        return far, start.encode("latin-1") + rest + b"Connection: close\r\n\r\n"
+        return outgoing, start.encode("latin-1") + rest + b"Connection: close\r\n\r\n"
 
     def _check_list(self, wanted: HostAndPort, user: NetworkUser) -> None:
         try:
             entries = user.config_now().code_execution.sandbox.network
         except ConfigError:
-            raise _Refusal(
+            raise _NotConnected(
                 ProxiedConnection(str(wanted), "refused", "the config is not valid")
             ) from None
         if entries is True:
             why = "sandbox.network has become true, which holds from the next kernel"
-            raise _Refusal(ProxiedConnection(str(wanted), "refused", why))
+            raise _NotConnected(ProxiedConnection(str(wanted), "refused", why))
         if not is_listed(wanted, entries or ()):
             why = f"{entry_for(str(wanted))} is not in code_execution.sandbox.network"
-            raise _Refusal(ProxiedConnection(str(wanted), "not_listed", why))
+            raise _NotConnected(ProxiedConnection(str(wanted), "not_listed", why))
 
 
 def entry_for(address: str) -> str:
-    """What to list, for a connection's address."""
+    """Return the entry of `sandbox.network` that would allow a connection to `host:port`."""
     host, _, port = address.rpartition(":")
     return host if int(port) in USUAL_PORTS else address
 
 
 def _target_of(request: h11.Request) -> tuple[HostAndPort, str]:
-    """With the path of a plain request."""
+    """Return the host that a request is for, and the path if it is not a CONNECT."""
     text = request.target.decode("latin-1")
     if {b"content-length", b"transfer-encoding"} <= {name for name, _ in request.headers}:
-        text = ""  # Two parties could disagree on where it ends.
+        # The request is refused, since the proxy and the server could disagree on where it ends.
+        text = ""
     url = _PLAIN_URL.fullmatch(text)
     with suppress(ValueError):
         if request.method == b"CONNECT" and (wanted := read_authority(text)).port:
             return wanted, ""
-        if request.method not in (b"CONNECT", b"TRACE") and url:  # TRACE would echo a login.
+        # TRACE is refused because its answer would echo the login to the upstream proxy.
+        if request.method not in (b"CONNECT", b"TRACE") and url:
             host, port = read_authority(url[1])
             return HostAndPort(host, port or 80), url[2] if url[2][:1] == "/" else f"/{url[2]}"
     why = "the proxy takes an http:// URL, or CONNECT with a host and a port"
-    raise _Refusal(ProxiedConnection("(not a host)", "refused", why))
+    raise _NotConnected(ProxiedConnection("(not a host)", "refused", why))
 
 
 def _answer(writer: asyncio.StreamWriter, status: int, why: str) -> None:
-    """In the status line too, which is all that a client shows of a failed CONNECT."""
+    """Send an error. `why` is in the status line too, as clients show no more of a CONNECT."""
     reason = re.sub(r"[^ -~]", "?", why)
     head = f"HTTP/1.1 {status} {reason}\r\nContent-Length: {len(reason) + 1}\r\nConnection: close"
     writer.write(f"{head}\r\nContent-Type: text/plain\r\n\r\n{reason}\n".encode())
@@ -336,17 +360,18 @@ async def _send_body(
     request: h11.Request,
     parser: h11.Connection,
     reader: asyncio.StreamReader,
-    far: asyncio.StreamWriter,
+    outgoing: asyncio.StreamWriter,
 ) -> None:
     is_chunked = any(name == b"transfer-encoding" for name, _ in request.headers)
     with suppress(OSError, h11.ProtocolError):
         while isinstance(event := await _next_event(parser, reader), h11.Data):
-            far.write(b"%x\r\n%s\r\n" % (len(event.data), event.data) if is_chunked else event.data)
-            await far.drain()
-        far.write(b"0\r\n\r\n" if is_chunked else b"")
-        while await reader.read(_READ_BYTES):  # Anything more is a request that nobody judged.
+            outgoing.write(b"%x\r\n%s\r\n" % (len(event.data), event.data) if is_chunked else event.data)
+            await outgoing.drain()
+        outgoing.write(b"0\r\n\r\n" if is_chunked else b"")
+        # Further bytes are dropped, since they would be a request that was not checked.
+        while await reader.read(_READ_BYTES):
             pass
-    far.transport.abort()
+    outgoing.transport.abort()
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -1,4 +1,7 @@
-"""Files that cells hand to their callers, stored by hash. Several hosts may share the folder."""
+"""Stores the files that cells hand to their callers. Several hosts may share the folder.
+
+An artifact is two files: its content, named by its id, and its description in `ID.json`.
+"""
 
 import hashlib
 import json
@@ -27,7 +30,7 @@ class Artifact:
     """A reference to a stored file. `Host.artifact` gives the file."""
 
     id: str
-    """The SHA-256 of its content, unless that is stored under another name or type already."""
+    """The SHA-256 of the content, unless the same content is stored with another name or type."""
     name: str
     mime_type: str
     size: int
@@ -41,7 +44,7 @@ class Artifact:
 
 
 class ArtifactStore:
-    """Its methods use the disk, and raise HostError."""
+    """The artifacts of one identity. Its methods use the disk, and raise HostError."""
 
     def __init__(self, config: Config, own_folder: Path | None = None) -> None:
         self._limits = limits = config.code_execution.artifacts
@@ -51,6 +54,7 @@ class ArtifactStore:
         )
 
     def begin(self, name: str, mime_type: str, size: int) -> "Upload":
+        """Check an announced artifact against the limits, and reserve room for it."""
         if not (0 < len(name) <= _MAX_NAME_LENGTH and name.isprintable()):
             raise HostError(f"An artifact's name has 1 to {_MAX_NAME_LENGTH} printable characters.")
         if not _MIME_TYPE.fullmatch(mime_type):
@@ -65,7 +69,9 @@ class ArtifactStore:
         )
 
     def find(self, artifact_id: str) -> tuple[Artifact, Path]:
-        if _ID.fullmatch(artifact_id := artifact_id.removeprefix(URI_PREFIX)):
+        """Return an artifact and its file, given its id or its URI. Raises NotFound."""
+        artifact_id = artifact_id.removeprefix(URI_PREFIX)
+        if _ID.fullmatch(artifact_id):
             path = self._quota_folder.folder / artifact_id
             with suppress(OSError, ValueError, TypeError):
                 if time.time() - path.stat().st_mtime <= self._limits.max_age:
@@ -77,37 +83,41 @@ class ArtifactStore:
 
 
 def find_anyones(config: Config, artifact_id: str) -> tuple[Artifact, Path]:
+    """Find an artifact whichever identity stored it. Raises NotFound."""
     for folder in chain([config.state_folder], config.state_folder.glob(f"{IDENTITIES}/*")):
         with suppress(NotFound):
             return ArtifactStore(config, folder).find(artifact_id)
-    return ArtifactStore(config).find(artifact_id)  # For its error.
+    return ArtifactStore(config).find(artifact_id)  # This raises the usual NotFound.
 
 
 class Upload:
+    """An artifact whose content is arriving in pieces."""
+
     def __init__(self, quota_folder: QuotaFolder, draft: Draft, announced: Artifact) -> None:
         self._quota_folder = quota_folder
         self._draft = draft
         self._announced = announced
-        self._left = announced.size
+        self._bytes_left = announced.size
         self._digest = hashlib.sha256()
 
     def write(self, data: bytes) -> Artifact | None:
-        """The reference, once the announced size has arrived."""
-        if len(data) > self._left:
+        """Add a piece. Returns the stored artifact once the announced size has arrived."""
+        if len(data) > self._bytes_left:
             raise HostError("The artifact is larger than was announced.")
         self._draft.write(data)
         self._digest.update(data)
-        self._left -= len(data)
-        if self._left:
+        self._bytes_left -= len(data)
+        if self._bytes_left:
             return None
         stored = replace(self._announced, id=self._digest.hexdigest())
-        label = json.dumps(asdict(stored)).encode()
-        with suppress(OSError):  # The same bytes under another name must not take over its id.
-            if (self._quota_folder.folder / f"{stored.id}.json").read_bytes() != label:
-                stored = replace(stored, id=hashlib.sha256(label).hexdigest())
-                label = json.dumps(asdict(stored)).encode()
-        with self._quota_folder.draft(len(label)) as draft:
-            draft.write(label)
+        description = json.dumps(asdict(stored)).encode()
+        # The same content under another name gets another id, so the first keeps its name.
+        with suppress(OSError):
+            if (self._quota_folder.folder / f"{stored.id}.json").read_bytes() != description:
+                stored = replace(stored, id=hashlib.sha256(description).hexdigest())
+                description = json.dumps(asdict(stored)).encode()
+        with self._quota_folder.draft(len(description)) as draft:
+            draft.write(description)
             draft.commit(f"{stored.id}.json")
         self._draft.commit(stored.id)
         return stored

@@ -1,4 +1,4 @@
-"""The host's private temporary folder, and the choice of a workspace."""
+"""Makes the host's private temporary folder, and chooses the workspace."""
 
 import fcntl
 import os
@@ -14,18 +14,23 @@ _PREFIX = "host-"
 _ON_DISK = "/var/tmp"
 _BASE_PREFIX = "hermes-kernel-"
 _WORKSPACE = "workspace"
-# A Unix socket's path may take about 100 bytes, and ours add up to 60 to this.
+# A Unix socket's path is limited to about 100 bytes, and the host adds up to 60 bytes to the path
+# of the temporary folder.
 _MAX_TEMP_BYTES = 40
 
 
 class RuntimeFolder:
-    """Holds sockets and scratch files. A lock on it tells other hosts that its owner lives."""
+    """The folder for a host's sockets and scratch files.
+
+    The host keeps it locked, which tells other hosts that it is still in use.
+    """
 
     def __init__(self) -> None:
         self.base = _base_folder()
-        """Shared by this user's hosts, so that a sandbox can hide them all, present and future."""
+        """All of this user's hosts share it, so a sandbox can hide even those that start later."""
         _sweep(self.base)
-        # Locked under another name first, or a host that starts now could sweep it away.
+        # The folder is locked under a hidden name first. Otherwise a host that starts now could
+        # find it unlocked and remove it.
         unlocked = Path(tempfile.mkdtemp(prefix=".", dir=self.base))
         self._lock = os.open(unlocked, os.O_RDONLY)
         fcntl.flock(self._lock, fcntl.LOCK_EX)
@@ -50,7 +55,7 @@ def make_private(folder: Path) -> None:
 
 
 def is_locked(path: Path | str) -> bool:
-    """Whether a live process holds the file's lock. One that is missing has none."""
+    """Whether a live process holds the file's lock. A missing file counts as unlocked."""
     try:
         with open(path, "rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -63,7 +68,8 @@ def _base_folder() -> Path:
     temp = os.path.realpath(tempfile.gettempdir())
     temp = temp if len(os.fsencode(temp)) <= _MAX_TEMP_BYTES else os.path.realpath("/tmp")
     if "TMPDIR" not in os.environ and _is_in_memory(temp) and os.access(_ON_DISK, os.W_OK):
-        temp = os.path.realpath(_ON_DISK)  # Cells' temporary files would count against no limit.
+        # In memory, the temporary files of cells would count against no limit.
+        temp = os.path.realpath(_ON_DISK)
     base = Path(temp, f"{_BASE_PREFIX}{os.geteuid()}")
     with suppress(FileExistsError):
         base.mkdir(mode=0o700)
@@ -74,7 +80,8 @@ def _base_folder() -> Path:
         and not status.st_mode & 0o077
     ):
         return base
-    return Path(tempfile.mkdtemp(prefix=_BASE_PREFIX, dir=temp))  # Another user has the name.
+    # The usual name is taken by something that is not this user's private folder.
+    return Path(tempfile.mkdtemp(prefix=_BASE_PREFIX, dir=temp))
 
 
 def _is_in_memory(folder: str) -> bool:
@@ -96,21 +103,24 @@ def _sweep(base: Path) -> None:
 
 
 def users_workspace(settings: CodeExecution, started_in: Path) -> Path | None:
-    """None if the host was started in the home folder or in `/`, as clients often do."""
+    """Return the configured workspace, or else the folder that the host was started in.
+
+    Returns None if that is the home folder or above it, where clients often start their servers.
+    """
     if settings.workspace is not None:
         return settings.workspace
     return None if Path.home().resolve().is_relative_to(started_in.resolve()) else started_in
 
 
 def is_temporary(workspace: Path) -> bool:
-    """Whether it is one that `choose_workspace` has made, which holds nothing of the user's."""
+    """Whether `choose_workspace` made this workspace, so that it holds nothing of the user's."""
     return workspace.match(f"{_BASE_PREFIX}*/{_PREFIX}*/{_WORKSPACE}")
 
 
 def choose_workspace(
     settings: CodeExecution, started_in: Path, runtime: RuntimeFolder
 ) -> tuple[Path, str | None]:
-    """The folder that cells run in, and a warning if it is not the one a user would expect."""
+    """Return the folder that cells run in, and a warning if a user would not expect that one."""
     if (workspace := users_workspace(settings, started_in)) is not None:
         return workspace, None
     scratch = runtime.path / _WORKSPACE

@@ -1,4 +1,7 @@
-"""A named session's /tmp, while no host has that session. No kernel runs as these move it."""
+"""Keeps a named session's /tmp while no host has that session open.
+
+No kernel of the session runs while these functions move the folder, so no cell can interfere.
+"""
 
 import os
 import shutil
@@ -13,8 +16,12 @@ _LAYOUT = "session-files/v1"
 
 
 def keep(config: Config, key: str, folder: Path) -> None:
-    """If they do not fit, the next host is left a mark that says so."""
-    limits, kept = config.code_execution.snapshots, config.own_folder / _LAYOUT / key
+    """Move the folder into storage, and discard those of other sessions that have expired.
+
+    If it is too large, an empty file is stored instead, which tells the next host of the loss.
+    """
+    limits = config.code_execution.snapshots
+    kept = config.own_folder / _LAYOUT / key
     sizes = []
     with suppress(OSError):
         sizes = [os.lstat(Path(top, n)).st_size for top, _, names in os.walk(folder) for n in names]
@@ -33,13 +40,15 @@ def keep(config: Config, key: str, folder: Path) -> None:
 
 
 def has_any(config: Config, key: str) -> bool:
+    """Whether files were kept for the session, or a mark that they were lost."""
     return os.path.lexists(config.own_folder / _LAYOUT / key)
 
 
 def bring_back(config: Config, key: str, folder: Path) -> bool:
-    """False if the files were lost."""
+    """Move the kept files to `folder`. Returns False if they were lost."""
+    kept = config.own_folder / _LAYOUT / key
     with suppress(OSError):
-        if (kept := config.own_folder / _LAYOUT / key).is_dir():
+        if kept.is_dir():
             shutil.move(kept, folder)
             return True
     discard(config, key)
@@ -47,6 +56,7 @@ def bring_back(config: Config, key: str, folder: Path) -> bool:
 
 
 def discard(config: Config, key: str) -> None:
-    remove_folder(kept := config.own_folder / _LAYOUT / key)
+    kept = config.own_folder / _LAYOUT / key
+    remove_folder(kept)
     with suppress(OSError):
         kept.unlink()

@@ -1,4 +1,7 @@
-"""The names and hints that servers listed last time. They serve descriptions, never the gate."""
+"""Stores the tool names and hints that each server listed last time.
+
+They are used only to describe the tools before a server has connected. The gate never reads them.
+"""
 
 import hashlib
 import json
@@ -16,7 +19,7 @@ _MAX_AGE = 90 * 86400
 
 
 def read_listing(config: Config, server: str) -> list[Any] | None:
-    """Entries as on the wire. None if there is none of use."""
+    """Return the stored entries, in MCP's form, or None if there is no usable listing."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = json.loads(_path(config, server).read_bytes())
         return list(stored["tools"]) if stored["format"] == FORMAT else None
@@ -24,7 +27,7 @@ def read_listing(config: Config, server: str) -> list[Any] | None:
 
 
 def write_listing(config: Config, server: str, entries: list[Any]) -> None:
-    """A failure costs only the next run's first description."""
+    """Store a listing. A failure is ignored, as only the next run's first description suffers."""
     path, data = _path(config, server), json.dumps({"format": FORMAT, "tools": entries}).encode()
     folder = QuotaFolder(path.parent, _QUOTA, _MAX_AGE, "listings")
     with suppress(HostError), folder.draft(len(data), replacing=path.name) as draft:
@@ -33,7 +36,7 @@ def write_listing(config: Config, server: str, entries: list[Any]) -> None:
 
 
 def _path(config: Config, server: str) -> Path:
-    """Another command, address or account may have other tools."""
+    """Return the listing's file. It depends on the command, address and account, as tools do."""
     entry = config.mcp_servers[server]
     key = json.dumps([server, entry.command, entry.args, entry.url, entry.env, entry.headers])
     return config.state_folder / "listings" / hashlib.sha256(key.encode()).hexdigest()[:32]

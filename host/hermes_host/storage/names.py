@@ -10,15 +10,18 @@ from pathlib import Path
 from hermes_host.errors import SessionError
 from hermes_host.storage.folders import make_private
 
-# Flags in the file's size, so that they outlast a killed host and need no free space.
+# These flags are stored as the lock file's size, so that they outlast a killed host and need no
+# free space.
 _UNSAVED, _CLOSING = 1, 2
 
 
 class NameIsClosing(SessionError):
-    """Its holder is saving it, and will let go soon."""
+    """Another host is saving the session, and will release its name soon."""
 
 
 class NameLock:
+    """The lock on a session's name. Creating it raises SessionError if it cannot be taken."""
+
     def __init__(self, state_dir: Path, workspace: Path, name: str) -> None:
         key = hashlib.sha256(json.dumps([str(workspace.resolve()), name]).encode()).hexdigest()
         self.key = key[:32]
@@ -51,18 +54,18 @@ class NameLock:
         self._set(_UNSAVED, value)
 
     def announce_closing(self) -> None:
+        """Tell other hosts that the name will be free soon, so that they may wait for it."""
         self._set(_CLOSING, True)
 
     def _set(self, flag: int, value: bool) -> None:
         with suppress(OSError):
-            os.ftruncate(
-                self._descriptor, os.fstat(self._descriptor).st_size & ~flag | flag * value
-            )
+            flags = os.fstat(self._descriptor).st_size
+            os.ftruncate(self._descriptor, flags | flag if value else flags & ~flag)
 
     def _is_closing_elsewhere(self) -> bool:
         try:
             return bool(self._path.stat().st_size & _CLOSING)
-        except OSError:  # It has just let go.
+        except OSError:  # The other host has just released the name.
             return True
 
     def _acquire(self) -> int:
@@ -73,11 +76,13 @@ class NameLock:
             except OSError:
                 os.close(descriptor)
                 raise
-            if os.fstat(descriptor).st_nlink:  # Not one that its last holder has just removed.
+            # The last holder may have just removed the file, and a lock on that excludes nobody.
+            if os.fstat(descriptor).st_nlink:
                 return descriptor
             os.close(descriptor)
 
     def release(self) -> None:
+        """Release the name. The file stays if it has to tell the next host of unsaved work."""
         if not self.has_unsaved_work:
             with suppress(OSError):
                 self._path.unlink()

@@ -9,11 +9,12 @@ from hermes_host.errors import HostError
 @dataclass(frozen=True)
 class CodeCell:
     number: int
-    """Among all of the notebook's cells, from 1."""
+    """The position among all of the notebook's cells, counted from 1."""
     source: str
     may_raise: bool
 
     def is_expected(self, status: str, error_kind: str | None) -> bool:
+        """Whether the notebook may go on after this cell has ended in this way."""
         return status == "success" or (self.may_raise and error_kind in ("exception", "check"))
 
 
@@ -21,16 +22,17 @@ class CodeCell:
 class Notebook:
     language: str
     cells: list[CodeCell]
-    """Those that are to run."""
+    """The code cells to run, which leaves out empty and skipped ones."""
 
 
 def read_notebook(text: str, name: str) -> Notebook:
-    """Raises HostError."""
+    """Parse a notebook's JSON. `name` is for the message. Raises HostError."""
     try:
         notebook = json.loads(text)
-        # Not for format 4, where it would refuse notebooks that a script wrote with `cells` alone.
+        # nbformat reads only the older formats here. In format 4 it would refuse a notebook that a
+        # script wrote with nothing but `cells`.
         if "cells" not in notebook:
-            import nbformat  # Slow to import.
+            import nbformat  # It is slow to import.
 
             notebook = nbformat.convert(nbformat.reader.reads(text), 4)  # type: ignore[no-untyped-call]
         cells = []
@@ -41,6 +43,7 @@ def read_notebook(text: str, name: str) -> Notebook:
                 cells.append(CodeCell(number, source, "raises-exception" in tags))
         kernelspec = (notebook.get("metadata") or {}).get("kernelspec") or {}
         return Notebook(str(kernelspec.get("language", "python")), cells)
-    except Exception as error:  # JSON of another shape raises many kinds, in nbformat too.
+    # JSON of another shape causes many kinds of exception, in nbformat too.
+    except Exception as error:
         why = f"{type(error).__name__}: {error}"[:200]
         raise HostError(f"{name} is not a notebook ({why}). Save it again in Jupyter.") from None

@@ -1,4 +1,9 @@
-"""A private folder of files that appear whole or not at all, within a quota and an age."""
+"""A private folder with limits on its total size and on the age of its files.
+
+A file is written as a `Draft`, which reserves its room and is renamed when it is complete, so the
+file appears whole or not at all. An open draft is locked. A sweep removes expired files, and the
+unlocked drafts that killed hosts left. Several hosts may share the folder.
+"""
 
 import fcntl
 import os
@@ -14,7 +19,7 @@ from hermes_host.errors import HostError
 from hermes_host.storage.folders import is_locked, make_private
 
 _DRAFT_PREFIX = ".draft-"
-_DEPENDENT = "+"
+_DEPENDENT_SEPARATOR = "+"
 _TALLY_SECONDS = 60
 
 
@@ -22,7 +27,11 @@ class QuotaFolder:
     def __init__(
         self, folder: Path, quota: int, max_age: float, section: str, *, is_tallied: bool = False
     ) -> None:
-        """`section` is where the config sets the two limits. A tally suits many small files."""
+        """`section` names the part of the config that sets the two limits, for messages.
+
+        With `is_tallied`, a running total is kept in a file, so that a folder of many small files
+        is not scanned for each new one.
+        """
         self._tally = folder.with_name(f"{folder.name}.tally") if is_tallied else None
         self.folder = folder
         self._quota = quota
@@ -30,14 +39,18 @@ class QuotaFolder:
         self._section = section
 
     def draft(self, size: int, replacing: str | None = None) -> "Draft":
-        """Reserve room for a file. Nothing that is still kept makes way for it."""
+        """Reserve room for a file, or raise HostError. Only expired files are removed for it.
+
+        `replacing` names a file that the new one will replace, whose size is not counted.
+        """
         with _explained(self.folder):
             make_private(self.folder)
-            turn = os.open(self.folder, os.O_RDONLY)
+            folder_lock = os.open(self.folder, os.O_RDONLY)
             try:
-                fcntl.flock(turn, fcntl.LOCK_EX)
-                used, swept_at = self._tallied()
-                if used + size > self._quota or not 0 <= time.time() - swept_at < _TALLY_SECONDS:
+                fcntl.flock(folder_lock, fcntl.LOCK_EX)
+                used, swept_at = self._read_tally()
+                is_recent = 0 <= time.time() - swept_at < _TALLY_SECONDS
+                if used + size > self._quota or not is_recent:
                     used, swept_at = self._sweep(replacing), time.time()
                 if used + size > self._quota:
                     raise HostError(
@@ -48,15 +61,16 @@ class QuotaFolder:
                     self._tally.write_text(f"{used + size} {swept_at}")
                 return Draft(self.folder, size)
             finally:
-                os.close(turn)
+                os.close(folder_lock)
 
     def sweep(self) -> None:
+        """Remove expired files and abandoned drafts. A failure is ignored."""
         with suppress(HostError):
             if self.folder.is_dir():
                 self.draft(0).close()
 
-    def _tallied(self) -> tuple[int, float]:
-        """No less than is in use, and when that was last counted."""
+    def _read_tally(self) -> tuple[int, float]:
+        """Return an upper bound of the bytes in use, and the time of the last exact count."""
         with suppress(OSError, ValueError):
             if self._tally is not None:
                 used, swept_at = self._tally.read_text().split()
@@ -65,13 +79,16 @@ class QuotaFolder:
 
     def _sweep(self, uncounted: str | None) -> int:
         """Remove what has expired and what killed hosts left. Returns the size of the rest."""
-        used, oldest = 0, time.time() - self._max_age
+        used = 0
+        oldest = time.time() - self._max_age
         with os.scandir(self.folder) as entries:
             for entry in entries:
                 with suppress(FileNotFoundError):
-                    status, is_draft = entry.stat(), entry.name.startswith(_DRAFT_PREFIX)
-                    owner = self.folder / entry.name.partition(_DEPENDENT)[0]
-                    if not is_locked(owner) if is_draft else status.st_mtime < oldest:
+                    status = entry.stat()
+                    is_draft = entry.name.startswith(_DRAFT_PREFIX)
+                    owner = self.folder / entry.name.partition(_DEPENDENT_SEPARATOR)[0]
+                    is_stale = not is_locked(owner) if is_draft else status.st_mtime < oldest
+                    if is_stale:
                         os.unlink(entry.path)
                     elif not (uncounted and entry.name.startswith(uncounted)):
                         used += status.st_size
@@ -79,26 +96,30 @@ class QuotaFolder:
 
 
 class Draft:
+    """A file that is being written. Closing it without a commit removes it."""
+
     def __init__(self, folder: Path, size: int) -> None:
         descriptor, path = tempfile.mkstemp(prefix=_DRAFT_PREFIX, dir=folder)
         self._path = Path(path)
         self._file = os.fdopen(descriptor, "wb")
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
-            self._file.truncate(size)  # So that other hosts count it against the quota.
+            # The file gets its full size now, so that other hosts count it against the quota.
+            self._file.truncate(size)
         except OSError:
             self.close()
             raise
 
     def dependent_name(self) -> str:
-        """A new name for a file that is kept, whatever its age, while this draft stays open."""
-        return f"{self._path.name}{_DEPENDENT}{secrets.token_hex(8)}"
+        """Return a new name for a file that is kept, however old, while this draft is open."""
+        return f"{self._path.name}{_DEPENDENT_SEPARATOR}{secrets.token_hex(8)}"
 
     def write(self, data: bytes | memoryview) -> None:
         with _explained(self._path.parent):
             self._file.write(data)
 
     def commit(self, name: str, *, durable: bool = False) -> None:
+        """Give the file its final name. With `durable`, it is synced to the disk first."""
         with _explained(self._path.parent):
             self._file.truncate()
             if durable:
@@ -121,6 +142,7 @@ class Draft:
 
 @contextmanager
 def _explained(folder: Path) -> Iterator[None]:
+    """Turn an OSError into a HostError that says what to do."""
     try:
         yield
     except OSError as error:

@@ -18,7 +18,7 @@ from hermes_host.sandbox.spec import SandboxSpec
 from hermes_stubs.names import nearest
 
 MAX_FILE_BYTES = 64 * 1024 * 1024
-"""For a notebook's sake. Code has a smaller limit."""
+"""The limit is this high because notebooks hold outputs. The code itself has a smaller one."""
 
 _SUFFIXES = (".py", ".ipynb")
 _METADATA = re.compile(r"^# /// script\n((?:#(?: .*)?\n)*)# ///$", re.MULTILINE)
@@ -28,22 +28,25 @@ _DOCSTRING = re.compile(r"""\A(?:\s*#.*\n)*\s*[ru]?(\"\"\"|\'\'\')\s*(.*?)(?:\1|
 
 @dataclass(frozen=True)
 class ScriptInfo:
+    """Describes one saved script."""
+
     name: str
     path: str
     summary: str
-    """Its first line of comment or docstring."""
+    """The first line of the script's opening comment or docstring."""
     shadows: list[str]
-    """The scripts of the same name that lie further out."""
+    """The paths of scripts with the same name in folders that are searched later."""
 
 
 class ScriptFinder:
-    """Its methods read the disk, and raise HostError."""
+    """Finds the scripts for one workspace. Its methods read the disk, and raise HostError."""
 
     def __init__(self, spec: SandboxSpec) -> None:
         self._spec = spec
         self._start = Path(os.path.normpath(spec.workspace / (spec.dir or ".")))
 
     def folders(self) -> list[Path]:
+        """Return the folders that may hold scripts, in the order in which they are searched."""
         places = [folder / ".hermes" / "scripts" for folder in (self._start, *self._start.parents)]
         return [*places, default_config_path().with_name("scripts")]
 
@@ -58,7 +61,10 @@ class ScriptFinder:
         return infos
 
     def find(self, name: str, *, any_path: bool) -> tuple[Path, str]:
-        """By name or by path. Without `any_path`, a path must be one that cells can read."""
+        """Return the path and the source of a script, given its name or its path.
+
+        Without `any_path`, a path must be that of a saved script, or one that cells can read.
+        """
         saved = self._by_name()
         path = self._start / os.path.expanduser(name)
         stem = os.path.splitext(name)[0] if name.endswith(_SUFFIXES) else name
@@ -66,7 +72,9 @@ class ScriptFinder:
             is_saved = any(path in paths for paths in saved.values())
             return path, self.read(path, trusted=any_path or is_saved)
         # An import can spell `top-files` only as `top_files`.
-        if paths := saved.get(stem) or {k.replace("-", "_"): v for k, v in saved.items()}.get(stem):
+        importable = {key.replace("-", "_"): paths for key, paths in saved.items()}
+        paths = saved.get(stem) or importable.get(stem)
+        if paths:
             return paths[0], self.read(paths[0], trusted=True)
         close = nearest(stem, saved)
         advice = f" Did you mean {' or '.join(close)}?" if close else ""
@@ -74,7 +82,11 @@ class ScriptFinder:
         raise NotFound(f"There is no script {name[:200]!r}.{advice} Searched: {places}")
 
     def read(self, path: Path, *, trusted: bool) -> str:
-        """`trusted` says that the user chose the path, though a cell may have laid links on it."""
+        """Return a script's source, provided that cells could read the file themselves.
+
+        `trusted` says that the user chose the path. It is then exempt from that check, unless it
+        passes through a folder in which a cell could have made a link.
+        """
         route = trace(path)
         writable = self._spec.ever_writable()
         is_own = trusted and not route.crosses(writable)
@@ -105,14 +117,15 @@ class ScriptFinder:
 
 
 def metadata_of(source: str) -> str | None:
-    """The TOML in a PEP 723 header."""
+    """Return the TOML in a script's PEP 723 header, if it has one."""
     found = _METADATA.search(source.replace("\r\n", "\n")) if "# /// script" in source else None
     return re.sub(r"(?m)^# ?", "", found[1]) if found else None
 
 
 def _scripts_in(folder: Path) -> Iterator[Path]:
     with suppress(OSError, ValueError):
-        # Another user can make a /tmp/.hermes, which lies above many a workspace.
+        # The owner is checked because any user can make /tmp/.hermes, which lies above many
+        # workspaces.
         if folder.stat().st_uid in (0, os.geteuid()):
             paths = sorted(folder.iterdir(), key=lambda path: path.suffix != ".py")
             yield from (p for p in paths if p.suffix in _SUFFIXES and not p.name.startswith("."))
@@ -125,4 +138,5 @@ def _summary(source: str) -> str:
             break
         if line.strip("# ") and not _NOT_A_SUMMARY.match(line):
             return line.lstrip("# ")[:200]
-    return found[2].strip()[:200] if (found := _DOCSTRING.match(source)) else ""
+    found = _DOCSTRING.match(source)
+    return found[2].strip()[:200] if found else ""

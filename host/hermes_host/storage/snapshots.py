@@ -1,4 +1,4 @@
-"""Saved variables on disk. The host stores a kernel's bytes, and never reads them as a pickle.
+"""Stores a session's saved variables. The host keeps a kernel's bytes, and never unpickles them.
 
 A file is one line of JSON, the kernel's bytes, and the SHA-256 of both.
 """
@@ -27,17 +27,21 @@ _ID = re.compile(r"snap-[0-9a-f]{24}")
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A reference to a session's saved variables."""
+
     id: str
     size: int
-    """In bytes."""
+    """The size in bytes."""
     skipped: dict[str, str]
     """Why each variable that was left out could not be saved."""
 
 
 @dataclass(frozen=True)
 class Header:
+    """The first line of a snapshot's file."""
+
     python: str
-    """Major and minor version: bytecode does not carry over to another."""
+    """The major and minor version of Python, since bytecode does not work in another."""
     size: int
     skipped: dict[str, str]
     execution_count: int
@@ -46,14 +50,18 @@ class Header:
 
 
 class SnapshotStore:
+    """Gives the paths of one identity's snapshots."""
+
     def __init__(self, config: Config) -> None:
         self.folder = config.own_folder / "snapshots"
-        self._tenancy: Draft | None = None
+        self._owner_draft: Draft | None = None
 
     def of_name(self, key: str) -> Path:
+        """Return the path at which the named session with this key is saved."""
         return self.folder / f"session-{key}"
 
     def of_id(self, snapshot_id: str) -> Path:
+        """Return the path of an existing snapshot. Raises NotFound."""
         if not (isinstance(snapshot_id, str) and _ID.fullmatch(snapshot_id)):
             raise NotFound("That is not the id of a snapshot. One starts with snap-.")
         if not (path := self.folder / snapshot_id).exists():
@@ -62,31 +70,36 @@ class SnapshotStore:
         return path
 
     def new_path(self, key: str = "") -> Path:
-        """The id starts with a part of its session's key, if it has one, for `latest`."""
+        """Return a path with a new id, which starts with part of `key` so `latest` finds it."""
         return self.folder / f"snap-{(key[:8] + secrets.token_hex(12))[:24]}"
 
     def latest(self, key: str) -> str | None:
+        """Return the id of the newest snapshot of the session with this key, if any."""
         with suppress(OSError, ValueError):
             found = self.folder.glob(f"snap-{key[:8]}*")
             return max(found, key=lambda path: path.stat().st_mtime_ns).name
         return None
 
     def temporary_path(self, config: Config) -> Path:
-        """For a session with no name. If this host is killed, the next sweeps the file away."""
-        self._tenancy = self._tenancy or self.quota_folder(config).draft(0)
-        return self.folder / self._tenancy.dependent_name()
+        """Return a path for a session with no name.
+
+        The file depends on a draft that this store holds open. If this host is killed, the next one
+        therefore removes the file.
+        """
+        self._owner_draft = self._owner_draft or self.quota_folder(config).draft(0)
+        return self.folder / self._owner_draft.dependent_name()
 
     def quota_folder(self, config: Config) -> QuotaFolder:
         limits = config.code_execution.snapshots
         return QuotaFolder(self.folder, limits.quota, limits.max_age, "code_execution.snapshots")
 
     def close(self) -> None:
-        if self._tenancy is not None:
-            self._tenancy.close()
+        if self._owner_draft is not None:
+            self._owner_draft.close()
 
 
 class Saving:
-    """Its methods use the disk, and raise HostError."""
+    """A snapshot that is being written. Its methods use the disk, and raise HostError."""
 
     def __init__(self, quota_folder: QuotaFolder, path: Path, header: Header) -> None:
         line = json.dumps({"format": FORMAT, **asdict(header)}).encode() + b"\n"
@@ -114,7 +127,10 @@ class Saving:
 
 
 class Saved:
-    """An open snapshot that has proved whole. Raises HostError, whose text is a clause."""
+    """An open snapshot whose checksum is right.
+
+    Opening it raises HostError, with a clause that the caller puts into its own sentence.
+    """
 
     def __init__(self, path: Path) -> None:
         try:
@@ -137,10 +153,13 @@ class Saved:
 
     def _verify(self) -> Header:
         with suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
-            fields = json.loads(line := self._file.readline(_MAX_HEADER_BYTES))
-            if (version := fields.pop("format")) > FORMAT:
+            line = self._file.readline(_MAX_HEADER_BYTES)
+            fields = json.loads(line)
+            version = fields.pop("format")
+            if version > FORMAT:
                 raise HostError(f"its format {version} needs a newer hermes-kernel")
-            self._start, self.header = len(line), Header(**fields)
+            self._start = len(line)
+            self.header = Header(**fields)
             size = self._start + self.header.size + _DIGEST_BYTES
             if os.fstat(self._file.fileno()).st_size == size:
                 digest = hashlib.sha256(line)

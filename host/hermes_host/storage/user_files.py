@@ -26,7 +26,10 @@ class FileChanged(Exception):
 
 
 def replaceable_content(real: Path) -> bytes | None:
-    """None if there is no such file. Raises OSError if the user could not write there."""
+    """Return the content that a write would replace, or None if there is no such file.
+
+    `real` is a path with no links in it. Raises OSError if the user could not write there.
+    """
     with ExitStack() as stack:
         folder, missing = _nearest_folder(real, stack)
         if not os.access(".", os.W_OK, dir_fd=folder):
@@ -35,10 +38,14 @@ def replaceable_content(real: Path) -> bytes | None:
 
 
 def replace_file(real: Path, before: bytes | None, after: bytes) -> bool:
-    """Whether it made folders. Raises FileChanged or OSError, and then nothing has changed."""
+    """Write `after` if the file still holds `before`, and return whether folders were made.
+
+    Raises FileChanged or OSError, and then nothing has changed.
+    """
     with _one_at_a_time, ExitStack() as stack, ExitStack() as undo:
         folder, missing = _nearest_folder(real, stack)
-        first_folder, temporary = folder, f".hermes-{secrets.token_hex(8)}.tmp"
+        first_folder = folder
+        temporary = f".hermes-{secrets.token_hex(8)}.tmp"
         undo.callback(_remove, temporary, first_folder)
         file, has_name = _create(folder, temporary, 0o666 if before is None else 0o600)
         stack.callback(os.close, file)
@@ -48,7 +55,8 @@ def replace_file(real: Path, before: bytes | None, after: bytes) -> bool:
             _copy_permissions(folder, real.name, file)
         os.fsync(file)
 
-        if (None if missing else _content(folder, real.name)) != before:
+        current = None if missing else _content(folder, real.name)
+        if current != before:
             raise FileChanged
         for name in missing:
             os.mkdir(name, dir_fd=folder)
@@ -58,7 +66,8 @@ def replace_file(real: Path, before: bytes | None, after: bytes) -> bool:
         if not has_name and before is None:
             os.link(f"/proc/self/fd/{file}", real.name, dst_dir_fd=folder)
         else:
-            if not has_name:  # Only a name can be renamed, and only a rename replaces a file.
+            # Only a rename replaces a file, and only a file with a name can be renamed.
+            if not has_name:
                 os.link(f"/proc/self/fd/{file}", temporary, dst_dir_fd=first_folder)
             os.rename(temporary, real.name, src_dir_fd=first_folder, dst_dir_fd=folder)
         undo.pop_all()
@@ -68,7 +77,7 @@ def replace_file(real: Path, before: bytes | None, after: bytes) -> bool:
 
 
 def _nearest_folder(real: Path, stack: ExitStack) -> tuple[int, tuple[str, ...]]:
-    """A descriptor of the deepest folder above it that exists, and the names of those below."""
+    """Open the deepest existing folder above `real`, and name the missing folders below it."""
     existing = next(folder for folder in real.parents if os.path.lexists(folder))
     descriptor = open_without_links(existing, _FOLDER)
     stack.callback(os.close, descriptor)
@@ -97,15 +106,15 @@ def _open_to_read(folder: int, name: str) -> int:
 
 
 def _create(folder: int, name: str, mode: int) -> tuple[int, bool]:
-    """A new file, and whether it had to be given this name."""
+    """Return the descriptor of a new file, and whether the file had to be given `name`."""
     if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
-        with suppress(OSError):  # Not every file system has it.
+        with suppress(OSError):  # Not every file system supports O_TMPFILE.
             return os.open(".", os.O_TMPFILE | os.O_WRONLY, mode, dir_fd=folder), False
     return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), True
 
 
 def _copy_permissions(folder: int, name: str, file: int) -> None:
-    """The mode; and the owner and any access control list, as far as this user may set them."""
+    """Copy the mode, and also the owner and the access control list if this user may."""
     try:
         old = _open_to_read(folder, name)
     except FileNotFoundError:

@@ -11,7 +11,7 @@ from hermes_host.tools.records import CallRecord
 
 
 class CellWatcher(Protocol):
-    """Each `begin_call` runs in the task that serves the call."""
+    """Logs or traces one cell. `begin_call` runs in the task that serves the call."""
 
     def begin_call(self, record: CallRecord) -> None: ...
 
@@ -21,7 +21,10 @@ class CellWatcher(Protocol):
 
 
 class Telemetry:
-    """An observer. It decides at each cell's start, so a provider may be installed at any time."""
+    """An observer that passes each cell's events to the log and to OpenTelemetry.
+
+    It checks at each cell's start which of them is on, so a provider may be installed at any time.
+    """
 
     def __init__(self) -> None:
         self._cells: dict[str, list[CellWatcher]] = {}
@@ -49,7 +52,7 @@ def _watchers(cell_id: str, start: Start) -> list[CellWatcher]:
     watchers: list[CellWatcher] = []
     if logs.cells.isEnabledFor(logging.INFO) or logs.calls.isEnabledFor(logging.INFO):
         watchers.append(logs.CellLog(cell_id, start))
-    # Whoever installs a provider has imported one of these.
+    # A program that has installed a provider has imported one of these modules.
     if "opentelemetry.trace" in sys.modules or "opentelemetry.metrics" in sys.modules:
         from hermes_host.telemetry import spans
 

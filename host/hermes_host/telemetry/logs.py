@@ -1,4 +1,4 @@
-"""One line for each cell and call. Its facts are also attributes of the record."""
+"""Logs one line for each cell and call. The line's facts are also attributes of the log record."""
 
 import json
 import logging
@@ -16,22 +16,25 @@ _MAX_ARGUMENT_BYTES = 10_000
 
 
 def name_of(record: CallRecord, start: Start) -> str:
-    """A cell may have made it up."""
+    """Return the tool's name, redacted and cut short, since a cell may have made it up."""
     return clip(start.redactor.text(record.name), _MAX_NAME_BYTES)
 
 
 def as_shown(arguments: object, start: Start) -> str | None:
-    """None unless the config asks for arguments."""
+    """Return the arguments as redacted JSON, or None unless `trace_arguments` is on."""
     if arguments is None or not start.config.code_execution.trace_arguments:
         return None
     return clip(json.dumps(start.redactor.value(arguments)), _MAX_ARGUMENT_BYTES)
 
 
 class CellLog:
+    """Logs one cell and its calls. A read that succeeds is logged only at the debug level."""
+
     def __init__(self, cell_id: str, start: Start) -> None:
         self._id, self._start = cell_id, start
         self._facts = {"cell": cell_id, "session": start.owner.id}
-        self._facts |= {"identity": identity} if (identity := start.config.identity) else {}
+        if start.config.identity:
+            self._facts["identity"] = start.config.identity
         cells.debug("Cell %s has begun in session %r.", cell_id, start.owner.id, extra=self._facts)
 
     def begin_call(self, record: CallRecord) -> None:
@@ -39,8 +42,10 @@ class CellLog:
 
     def end_call(self, record: CallRecord) -> None:
         is_plain_read = record.outcome == "ok" and not record.may_write
-        if calls.isEnabledFor(level := logging.DEBUG if is_plain_read else logging.INFO):
-            name, arguments = name_of(record, self._start), as_shown(record.arguments, self._start)
+        level = logging.DEBUG if is_plain_read else logging.INFO
+        if calls.isEnabledFor(level):
+            name = name_of(record, self._start)
+            arguments = as_shown(record.arguments, self._start)
             facts = {"tool": name, "outcome": record.outcome, "reason": record.reason}
             calls.log(
                 level,

@@ -1,4 +1,4 @@
-"""OpenTelemetry's spans and metrics, by its conventions for GenAI and for MCP."""
+"""Records spans and metrics, following OpenTelemetry's conventions for GenAI and for MCP."""
 
 from importlib.metadata import version
 from typing import Any
@@ -27,13 +27,15 @@ _OPERATION = {"gen_ai.operation.name": "execute_tool"}
 
 
 def has_provider() -> bool:
-    """The API's own providers record nothing."""
+    """Whether the program has installed a provider. The API's default ones record nothing."""
     providers = trace.get_tracer_provider(), metrics.get_meter_provider()
-    ours = ("opentelemetry.trace", "opentelemetry.metrics")
-    return not all(type(provider).__module__.startswith(ours) for provider in providers)
+    api_modules = ("opentelemetry.trace", "opentelemetry.metrics")
+    return not all(type(provider).__module__.startswith(api_modules) for provider in providers)
 
 
 class CellSpans:
+    """Records a span for one cell, a child span for each of its calls, and their metrics."""
+
     def __init__(self, cell_id: str, start: Start) -> None:
         self._start = start
         self._calls: dict[CallRecord, trace.Span] = {}
@@ -48,22 +50,25 @@ class CellSpans:
         self._span = _tracer.start_span(name, attributes=self._named | facts | _present(more))
 
     def begin_call(self, record: CallRecord) -> None:
-        """Its context is not detached, since the task ends with the call."""
+        """Start the call's span. Its context needs no detaching: the task ends with the call."""
         name = record.name
         is_mcp = name.startswith("mcp__") or ("/" in name and not name.startswith(f"{HOST}/"))
         kind = trace.SpanKind.CLIENT if is_mcp else trace.SpanKind.INTERNAL
         span = self._calls[record] = _tracer.start_span(
             "tools/call" if is_mcp else "execute_tool", trace.set_span_in_context(self._span), kind
         )
-        # The SDK would pass the application's baggage on to any server.
+        # Baggage is cleared, because the MCP SDK would otherwise pass it on to any server.
         context.attach(trace.set_span_in_context(span, baggage.clear() if is_mcp else None))
-        TraceContextTextMapPropagator().inject(fields := dict[str, str]())
+        fields: dict[str, str] = {}
+        TraceContextTextMapPropagator().inject(fields)
         trace_fields.set(fields)
 
     def end_call(self, record: CallRecord) -> None:
-        span, is_mcp = self._calls.pop(record), record.server not in (HOST, None)
+        span = self._calls.pop(record)
+        is_mcp = record.server not in (HOST, None)
         failure = {"ok": None, "failed": "tool_error"}.get(record.outcome, record.outcome)
-        # Only names that a server lists, or a cell could make any number of series.
+        # Metrics carry only names that a server lists. Otherwise a cell could create any number of
+        # series by making names up.
         facts = _OPERATION | _present(
             {
                 "gen_ai.tool.name": record.tool,
@@ -99,7 +104,7 @@ class CellSpans:
 
 
 def _end(span: trace.Span, attributes: dict[str, Any]) -> None:
-    """An error's text is left out, since it may quote arguments."""
+    """End the span. An error's text is left out, since it may quote arguments."""
     span.set_attributes(attributes)
     if "error.type" in attributes:
         span.set_status(trace.StatusCode.ERROR)

@@ -1,4 +1,4 @@
-"""The history's file and tables."""
+"""Opens the history's database, and creates or extends its tables."""
 
 import os
 import sqlite3
@@ -11,7 +11,7 @@ from hermes_host.storage.folders import make_private
 VERSION = 1
 FILE_NAME = "history.sqlite3"
 HOSTS_FOLDER = "hosts"
-"""Holds a locked file for each live host, by which a reader knows that a run is not over."""
+"""Each live host keeps a locked file here, which tells a reader that its cells still run."""
 
 _BUSY_SECONDS = 10.0
 _TABLES = (
@@ -31,8 +31,9 @@ _TABLES = (
         PRIMARY KEY (cell, position)
     ) WITHOUT ROWID""",
 )
-# They may be null, so a release that lacks them can share the file, and the format is the same.
-_ADDED = (
+# These columns were added later. They may be null, so a release that lacks them can share the file,
+# and `VERSION` stays the same.
+_ADDED_COLUMNS = (
     ("calls", "rule", "TEXT"),
     ("calls", "may_write", "INTEGER"),
     *(("cells", name, "TEXT") for name in ("identity", "warning", "connections")),
@@ -40,10 +41,12 @@ _ADDED = (
 
 
 def connect(state_folder: Path) -> sqlite3.Connection:
-    """Creates the history if need be. Raises OSError, sqlite3.Error or HostError."""
+    """Open the history, and create it if needed. Raises OSError, sqlite3.Error or HostError."""
     make_private(state_folder)
     path = state_folder / FILE_NAME
-    if not path.exists():  # Closing any descriptor of it would drop this process's locks.
+    # An existing file is not opened here, because closing any descriptor of it would drop the locks
+    # that this process holds on it.
+    if not path.exists():
         os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
     database = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
     try:
@@ -55,6 +58,7 @@ def connect(state_folder: Path) -> sqlite3.Connection:
 
 
 def explain(state_folder: Path, error: Exception) -> str:
+    """Return a message that says why the history cannot be used and what to do."""
     return (
         f"The history in {state_folder / FILE_NAME} cannot be used ({error}). Free some space, "
         "move the file away, or set code_execution.history.enabled to false."
@@ -76,17 +80,17 @@ def _prepare(database: sqlite3.Connection) -> None:
             database.execute("BEGIN IMMEDIATE")
             for table, name, kind in _missing_columns(database):
                 database.execute(f"ALTER TABLE {table} ADD COLUMN {name} {kind}")
-    # A killed process loses nothing by this; a power cut may lose the latest records.
+    # With this setting a killed process loses nothing. A power cut may lose the latest records.
     database.execute("PRAGMA synchronous = NORMAL")
 
 
 def _missing_columns(database: sqlite3.Connection) -> list[tuple[str, str, str]]:
     query = "SELECT 1 FROM pragma_table_info(?) WHERE name = ?"
-    return [each for each in _ADDED if not database.execute(query, each[:2]).fetchone()]
+    return [each for each in _ADDED_COLUMNS if not database.execute(query, each[:2]).fetchone()]
 
 
 def _use_write_ahead_log(database: sqlite3.Connection) -> None:
-    """SQLite does not wait its turn for this one statement."""
+    """Switch to WAL. SQLite ignores the busy timeout for this statement, so it is retried here."""
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:
         try:

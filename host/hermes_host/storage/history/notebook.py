@@ -1,4 +1,4 @@
-"""Recorded cells as a notebook."""
+"""Converts cells of the history to a Jupyter notebook."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ _v4: Any = nbformat.v4
 
 
 def as_notebook(cells: list[Record]) -> dict[str, Any]:
-    """`cells` are whole records, the oldest first."""
+    """Return a notebook of `cells`, which are whole records with the oldest first."""
     converted = [_cell(record, number) for number, record in enumerate(cells, 1)]
     return dict(_v4.new_notebook(cells=converted, metadata={"kernelspec": _KERNEL}))
 
@@ -23,7 +23,8 @@ def _cell(record: Record, number: int) -> Any:
     if record["result"] is not None:
         data = {"text/plain": record["result"]}
         outputs.append(_v4.new_output("execute_result", data=data, execution_count=number))
-    if failed := record["status"] != "success":
+    failed = record["status"] != "success"
+    if failed:
         lines = (record["error"] or record["status"]).splitlines()
         kind = record["error_kind"] or record["status"]
         outputs.append(_v4.new_output("error", ename=kind, evalue=lines[-1], traceback=lines))

@@ -1,4 +1,4 @@
-"""Questions to the history. Records are plain dicts, as JSON would hold them."""
+"""Queries the history. Records are plain dicts that can be written as JSON."""
 
 import json
 import sqlite3
@@ -15,7 +15,7 @@ from hermes_host.storage.history import database
 
 STATUSES = ("success", "error", "timeout", "interrupted", "running", "host_died")
 NOBODY = ""
-"""In a filter, for the cells that have no identity."""
+"""As a filter's `identity`, this selects the cells that have no identity."""
 Record = dict[str, Any]
 
 _PREVIEW_LENGTH = 200
@@ -44,6 +44,8 @@ _SUMMARY = f"""id, started_at, source, client, session, folder, label, language,
 
 @dataclass(frozen=True)
 class Filter:
+    """Selects the cells that meet every condition that is not None."""
+
     id: str | None = None
     session: str | None = None
     source: str | None = None
@@ -53,12 +55,15 @@ class Filter:
     tool: str | None = None
     since: float | None = None
     calls: str | None = None
-    """`refused` or `written`: it made such a call."""
+    """Either `refused` or `written`. It selects the cells that made such a call."""
     identity: str | None = None
 
 
 def find(state_folder: Path, wanted: Filter, limit: int, *, whole: bool = False) -> list[Record]:
-    """The newest first. With `whole`, each has its code, output and calls. Raises HostError."""
+    """Return the matching cells, the newest first.
+
+    With `whole`, each record includes its code, output and calls. Raises HostError.
+    """
     if not (state_folder / database.FILE_NAME).exists():
         return []
     values = {key: value for key, value in vars(wanted).items() if value is not None}
@@ -83,7 +88,7 @@ def find(state_folder: Path, wanted: Filter, limit: int, *, whole: bool = False)
 
 
 def sessions(state_folder: Path, limit: int) -> list[str]:
-    """The latest to be active first. Raises HostError."""
+    """Return the ids of sessions, the most recently active first. Raises HostError."""
     if not (state_folder / database.FILE_NAME).exists():
         return []
     query = "SELECT session FROM cells GROUP BY session ORDER BY max(started_at) DESC LIMIT ?"
@@ -106,6 +111,7 @@ def _calls(connection: sqlite3.Connection, cell: Record) -> list[Record]:
 
 @contextmanager
 def _reading(state_folder: Path) -> Iterator[sqlite3.Connection]:
+    """Open the history, with an SQL function that tells a running cell from a dead host's."""
     def true_status(status: str, host: str) -> str:
         hosts = state_folder / database.HOSTS_FOLDER
         return "host_died" if status == "running" and not is_locked(hosts / host) else status

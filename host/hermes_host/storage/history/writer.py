@@ -1,4 +1,8 @@
-"""One host's writes to one history, in batches on a thread of their own."""
+"""Writes one host's rows to the history, in batches and on a thread of its own.
+
+Rows wait in memory for `BATCH_SECONDS`. If a write fails, they stay there and go with the next
+batch. A write also removes the cells that are past the history's limits of age and size.
+"""
 
 import asyncio
 import fcntl
@@ -21,14 +25,15 @@ from hermes_host.tasks import Tasks
 BATCH_SECONDS = 0.05
 _PRUNE_SECONDS = 600.0
 _PRUNE_ROWS = 200
-# What waits for a disk that is full or stuck. Past it the oldest is dropped, and that is told.
+# Rows pile up while the disk is full or stuck. Past this size the oldest are dropped, and counted
+# in `Writer.dropped` so that the user can be warned.
 _MAX_WAITING_BYTES = 32 * 1024 * 1024
 _ROW_OVERHEAD = 500
-_ROWS_A_STATEMENT = 50
+_ROWS_PER_STATEMENT = 50
 
 Row = dict[str, Any]
 _Key = tuple[str, int | None]
-"""A cell's id, and for a call its position."""
+"""A cell's id, with the call's position if the row is that of a call."""
 
 
 class Writer:
@@ -42,21 +47,21 @@ class Writer:
         self._waiting: dict[_Key, Row] = {}
         self._waiting_bytes = 0
         self._timer: asyncio.TimerHandle | None = None
-        self._turn = asyncio.Lock()
+        self._flush_lock = asyncio.Lock()
         self._flushes = Tasks()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="hermes-history")
         self._database: sqlite3.Connection | None = None
-        self._sign_of_life: int | None = None
+        self._host_lock: int | None = None
         self._pruned_at = -math.inf
 
     def put(self, cell: str, position: int | None, row: Row) -> None:
-        """Write a whole row soon, in place of any earlier form of it."""
-        self._keep((cell, position), row)
+        """Queue a whole row, which replaces any earlier version of it."""
+        self._enqueue((cell, position), row)
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(BATCH_SECONDS, self._begin_flush)
 
     async def flush(self) -> bool:
-        """Whether all that was put is now on disk."""
+        """Write the waiting rows now, and return whether all of them are on disk."""
         return await asyncio.shield(self._begin_flush())
 
     async def close(self) -> None:
@@ -64,7 +69,7 @@ class Writer:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._disconnect)
         self._thread.shutdown()
 
-    def _keep(self, key: _Key, row: Row) -> None:
+    def _enqueue(self, key: _Key, row: Row) -> None:
         self._waiting_bytes += _size(row) - _size(self._waiting.get(key))
         self._waiting[key] = row
         while self._waiting_bytes > _MAX_WAITING_BYTES and len(self._waiting) > 1:
@@ -78,7 +83,7 @@ class Writer:
         return self._flushes.start(self._flush())
 
     async def _flush(self) -> bool:
-        async with self._turn:
+        async with self._flush_lock:
             batch, self._waiting, self._waiting_bytes = self._waiting, {}, 0
             if not batch:
                 return True
@@ -88,7 +93,7 @@ class Writer:
                 self.problem = database.explain(self._folder, error)
                 newer, self._waiting, self._waiting_bytes = self._waiting, {}, 0
                 for key, row in (batch | newer).items():
-                    self._keep(key, row)
+                    self._enqueue(key, row)
                 return False
             self.problem = None
             return True
@@ -97,7 +102,7 @@ class Writer:
         if self._database is not None and not (self._folder / database.FILE_NAME).exists():
             self._disconnect()  # The user has removed it.
         self._database = connection = self._database or database.connect(self._folder)
-        self._sign_of_life = self._sign_of_life or self._show_life()
+        self._host_lock = self._host_lock or self._lock_host_file()
         tables = {
             "cells": [row for (_, position), row in batch.items() if position is None],
             "calls": [row for (_, position), row in batch.items() if position is not None],
@@ -105,14 +110,18 @@ class Writer:
         with connection:
             connection.execute("BEGIN IMMEDIATE")
             for table, rows in tables.items():
-                for start in range(0, len(rows), _ROWS_A_STATEMENT):
-                    _replace(connection, table, rows[start : start + _ROWS_A_STATEMENT])
+                for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+                    _replace(connection, table, rows[start : start + _ROWS_PER_STATEMENT])
             self._prune(connection)
 
-    def _show_life(self) -> int:
-        make_private(hosts := self._folder / database.HOSTS_FOLDER)
-        # Locked under another name first, or another host could take it for a dead one's.
-        descriptor = os.open(draft := hosts / f".{self.host_id}", os.O_RDWR | os.O_CREAT, 0o600)
+    def _lock_host_file(self) -> int:
+        """Create and lock the file that shows this host to be alive. Returns its descriptor."""
+        hosts = self._folder / database.HOSTS_FOLDER
+        make_private(hosts)
+        # The file is locked under a hidden name first. Otherwise another host could find it
+        # unlocked, and remove it as a dead host's.
+        draft = hosts / f".{self.host_id}"
+        descriptor = os.open(draft, os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         draft.rename(hosts / self.host_id)
         return descriptor
@@ -138,15 +147,18 @@ class Writer:
     def _disconnect(self) -> None:
         if self._database is not None:
             self._database.close()
-        if self._sign_of_life is not None:
+        if self._host_lock is not None:
             with suppress(OSError):
                 (self._folder / database.HOSTS_FOLDER / self.host_id).unlink()
-            os.close(self._sign_of_life)
-        self._database = self._sign_of_life = None
+            os.close(self._host_lock)
+        self._database = self._host_lock = None
 
 
 def _replace(connection: sqlite3.Connection, table: str, rows: list[Row]) -> None:
-    """Not `executemany`, which competes with the loop for the interpreter at every row."""
+    """Write the rows in one statement.
+
+    `executemany` would compete with the event loop for the interpreter lock at every row.
+    """
     columns = list(rows[0])
     slots = ", ".join([f"({', '.join('?' * len(columns))})"] * len(rows))
     values = [row[column] for row in rows for column in columns]
