@@ -1,6 +1,9 @@
-"""The tests that a rule's `when` puts to one argument: how each is written, judged and worded.
+"""The tests that a rule's `when` applies to one argument: how each is parsed, run and described.
 
-A test answers True, False, or None where it cannot tell.
+A test answers True, False, or None if it cannot tell, for example because the value has another
+type. The gate counts None against the call.
+
+To add a test, write a class that follows `Test`, and put a function that makes it in `_READERS`.
 """
 
 import ipaddress
@@ -20,30 +23,35 @@ from hermes_host.config.keys import shape, shown
 from hermes_host.config.text_patterns import Glob, Regex
 
 RealPath = Callable[[str], PurePath | None]
-"""An absolute path with its links followed. None if a server could be led elsewhere by it."""
+"""Follows an absolute path's links. Gives None if a server could end up somewhere else."""
 
 _MAX_PATH_LENGTH = 4096
 _ONE_ITEM = "a single line, path or address, with no .. in it"
 _KINDS = {str: "text", int: "a number", float: "a number", bool: "true or false"}
-# With no user's name, backslash, escape or space before the path: parsers differ on those.
+# A URL may have no user name, backslash, escape or space before its path, because parsers disagree
+# about those.
 _URL = re.compile(
     r"https?://(?:([a-z0-9_-]+(?:\.[a-z0-9_-]+)*)\.?|\[([0-9a-f:]+)\])(?::[0-9]{1,5})?"
     r"(?:[/?#][^\x00-\x1f\x7f]*)?",
     re.ASCII | re.IGNORECASE,
 )
-_LOOKS_TYPED = re.compile(r"yes|no|on|off|[-+]?(0[xo][\da-f]+|[\d_.]*\d[\d_.]*(e[-+]?\d+)?)", re.I)
+_LOOKS_LIKE_BOOLEAN_OR_NUMBER = re.compile(
+    r"yes|no|on|off|[-+]?(0[xo][\da-f]+|[\d_.]*\d[\d_.]*(e[-+]?\d+)?)", re.I
+)
 
 
 class Test(Protocol):
+    """A condition on the value of one argument."""
+
     def fits(self, value: Any, real_path: RealPath) -> bool | None: ...
 
     @property
     def words(self) -> str:
-        """To follow "NAME is"."""
+        """A description that completes the sentence "NAME is ..."."""
 
     @property
     def wants(self) -> str:
-        """The kind of value that it can judge."""
+        """The kind of value that the test can judge, in words."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +91,9 @@ class _Between:
     def words(self) -> str:
         if self.most == math.inf:
             return f"at least {self.least}"
-        return f"at most {self.most}" if self.least == -math.inf else f"{self.least} to {self.most}"
+        if self.least == -math.inf:
+            return f"at most {self.most}"
+        return f"{self.least} to {self.most}"
 
 
 @dataclass(frozen=True)
@@ -96,7 +106,8 @@ class _Under:
             return None
         if "\0" in value or len(value) > _MAX_PATH_LENGTH:
             return None
-        # Some servers remove `..` before they follow links, and the system does so afterwards.
+        # Some servers remove `..` before they follow links, and the system does so afterwards. Both
+        # readings must give the same answer.
         paths = [real_path(path) for path in {value, os.path.normpath(value)}]
         folder = real_path(self.folder)
         answers = {path.is_relative_to(folder) if path and folder else None for path in paths}
@@ -128,7 +139,9 @@ class _AnyOf:
 
     def fits(self, value: Any, real_path: RealPath) -> bool | None:
         answers = {test.fits(value, real_path) for test in self.tests}
-        return True if True in answers else None if None in answers else False
+        if True in answers:
+            return True
+        return None if None in answers else False
 
     @property
     def words(self) -> str:
@@ -157,11 +170,11 @@ class _Not:
 
 
 def read_test(written: Any) -> Test:
-    """Raises ValueError, with a clause."""
+    """Parse a test. Raises ValueError, with a clause that follows the argument's name."""
     if isinstance(written, Unquoted):
         if written.lower() in ("true", "false"):
             return read_test(written.lower() == "true")
-        if _LOOKS_TYPED.fullmatch(written):
+        if _LOOKS_LIKE_BOOLEAN_OR_NUMBER.fullmatch(written):
             raise ValueError(
                 "has a bare value that may or may not be text. Put it in quotes, or write it as "
                 "JSON does: true, false, or a number with no spare digits"
@@ -170,7 +183,8 @@ def read_test(written: Any) -> Test:
         if written.startswith(CURLY_QUOTES):
             raise ValueError("is in curly quotes; use straight ones, or ? for each that is meant")
         has_wildcards = any(character in written for character in "*?[")
-        return _Pattern("like " * has_wildcards + _quoted(written), Glob(written))
+        words = f"like {_quoted(written)}" if has_wildcards else _quoted(written)
+        return _Pattern(words, Glob(written))
     if written is None or type(written) in _KINDS:
         return _Exactly(_KINDS.get(type(written), "null"), written)
     if isinstance(written, list | tuple) and written:
@@ -194,14 +208,17 @@ def read_test(written: Any) -> Test:
 
 
 def starts_of(test: Test) -> tuple[str, ...]:
-    """A text whose `comparable_start` begins with none of these certainly does not fit."""
+    """Return prefixes by which a text can be ruled out without running the test.
+
+    The text cannot fit unless its `comparable_start` begins with one of them.
+    """
     if isinstance(test, _AnyOf):
         return tuple(start for each in test.tests for start in starts_of(each))
     return (test.pattern.ascii_start if isinstance(test, _Pattern) else "",)
 
 
 def wanted_instead(test: Test, value: Any, real_path: RealPath) -> list[str]:
-    """The kinds of value that the test could judge, if it cannot judge this one."""
+    """Return the kinds of value that the test could judge, if it cannot judge this one."""
     if test.fits(value, real_path) is not None:
         return []
     if isinstance(test, _Not):
@@ -225,7 +242,8 @@ def _between(bounds: dict[str, Any]) -> Test:
 def _bound(written: Any) -> float:
     for kind in (int, float):  # As a float, a large integer would lose its last digits.
         try:
-            if math.isfinite(number := kind(str(written))):
+            number = kind(str(written))
+            if math.isfinite(number):
                 return number
         except (ValueError, OverflowError):
             pass
@@ -241,7 +259,8 @@ def _under(folder: str) -> Test:
 def _on_host(written: str) -> Test:
     glob = written.strip().lower().removesuffix(".")
     if not re.fullmatch(r"[a-z0-9_.*?-]+", glob):
-        if (address := host_of(f"http://[{glob.strip('[]')}]")) is None:
+        address = host_of(f"http://[{glob.strip('[]')}]")
+        if address is None:
             raise ValueError(
                 "needs a bare host after host, in ASCII, with no scheme, port or path: *.acme.com"
             )
@@ -262,15 +281,17 @@ _READERS: dict[str, Callable[[Any], Test]] = {
 
 
 def host_of(url: str) -> str | None:
-    """None unless it is an http or https URL in which every parser would find this host."""
-    if (found := _URL.fullmatch(url)) is None:
+    """Return the host of an http or https URL, or None if parsers could disagree about it."""
+    found = _URL.fullmatch(url)
+    if found is None:
         return None
     try:
         if found[2]:
             address = ipaddress.IPv6Address(found[2])
             return None if address.ipv4_mapped else str(address)
-        # To a resolver, 127.1 and 0x7f000001 are addresses too.
-        if re.fullmatch(r"\d+|0x[\da-f]*", (name := found[1].lower()).rpartition(".")[2]):
+        name = found[1].lower()
+        # A resolver reads 127.1 and 0x7f000001 as addresses. Only the usual form is accepted.
+        if re.fullmatch(r"\d+|0x[\da-f]*", name.rpartition(".")[2]):
             ipaddress.IPv4Address(name)
     except ValueError:
         return None

@@ -1,4 +1,4 @@
-"""Host names and addresses: the entries of `sandbox.network`, and which mean this machine."""
+"""Parses host names and addresses, and matches them against the entries of `sandbox.network`."""
 
 import ipaddress
 import re
@@ -22,7 +22,7 @@ _FLAG = TypeAdapter(bool)
 
 class HostAndPort(NamedTuple):
     host: str
-    """In lower case and ASCII, or an address in its usual form."""
+    """A name in lower-case ASCII, or an address in its usual form."""
     port: int | None
 
     def __str__(self) -> str:
@@ -31,18 +31,21 @@ class HostAndPort(NamedTuple):
 
 
 def read_authority(text: str) -> HostAndPort:
-    """Raises ValueError."""
-    if len(text) > 2 * _MAX_NAME_LENGTH or (found := _AUTHORITY.fullmatch(text)) is None:
+    """Parse `host` or `host:port` into a normal form. Raises ValueError."""
+    found = _AUTHORITY.fullmatch(text) if len(text) <= 2 * _MAX_NAME_LENGTH else None
+    if found is None:
         raise ValueError("is not a host with an optional port")
-    if (port := int(found[3]) if found[3] else None) is not None and not 0 < port < 2**16:
-        raise ValueError("has a port that cannot be")
+    port = int(found[3]) if found[3] else None
+    if port is not None and not 0 < port < 2**16:
+        raise ValueError("has a port outside 1 to 65535")
     if found[1]:
         address = ipaddress.IPv6Address(found[1])
         return HostAndPort(str(address.ipv4_mapped or address), port)
     name = found[2].encode("idna").decode().lower().removesuffix(".")
     if len(name) > _MAX_NAME_LENGTH or not _NAME.fullmatch(name):
         raise ValueError("has a character that no host has")
-    if _NUMBER.fullmatch(name.rpartition(".")[2]):  # A resolver reads 127.1 and 0x7f000001 so.
+    # A resolver reads names such as 127.1 and 0x7f000001 as addresses, so this does too.
+    if _NUMBER.fullmatch(name.rpartition(".")[2]):
         try:
             name = socket.inet_ntoa(socket.inet_aton(name))
         except OSError:
@@ -51,7 +54,7 @@ def read_authority(text: str) -> HostAndPort:
 
 
 def is_listed(wanted: HostAndPort, entries: Iterable[str]) -> bool:
-    """`wanted` may be an entry itself."""
+    """Whether one of the entries covers `wanted`, which may itself be an entry with a `*`."""
     for entry in map(_read_entry, entries):
         is_under = entry.host.startswith("*.") and wanted.host.endswith(entry.host[1:])
         has_port = wanted.port == entry.port or (entry.port is None and wanted.port in USUAL_PORTS)
@@ -61,8 +64,13 @@ def is_listed(wanted: HostAndPort, entries: Iterable[str]) -> bool:
 
 
 def narrower(first: "NetworkAccess", second: "NetworkAccess") -> "NetworkAccess":
-    if isinstance(first, bool) or isinstance(second, bool):
-        return second if first is True else first if second is True else False
+    """Return the network access that both settings allow."""
+    if first is True:
+        return second
+    if second is True:
+        return first
+    if first is False or second is False:
+        return False
     pairs = ((first, second), (second, first))
     kept = (e for own, other in pairs for e in own if is_listed(_read_entry(e), other))
     return tuple(dict.fromkeys(kept))
@@ -82,7 +90,8 @@ def _read_entry(text: str) -> HostAndPort:
 def _read_network(given: Any) -> "NetworkAccess":
     with suppress(ValidationError):
         return _FLAG.validate_python(given)
-    if not isinstance(entries := one_or_many(given), list | tuple):
+    entries = one_or_many(given)
+    if not isinstance(entries, list | tuple):
         raise ValueError("must be true, false or a list of hosts")
     found = []
     for entry in entries:
@@ -100,7 +109,7 @@ NetworkAccess = Annotated[bool | tuple[str, ...], PlainValidator(_read_network)]
 
 
 def is_loopback(name: str) -> bool:
-    """Tells this machine's own addresses from others."""
+    """Whether the name is `localhost` or a loopback address."""
     try:
         return name == "localhost" or ipaddress.ip_address(name).is_loopback
     except ValueError:

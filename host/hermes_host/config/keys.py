@@ -1,4 +1,8 @@
-"""Recognises keys however they are spelt, and judges the ones that are unknown."""
+"""Recognises keys however they are spelt, and decides what to do about unknown ones.
+
+An unknown key is usually ignored with a warning, since the file may be shared with other programs.
+It is an error if it looks like a restriction, because ignoring it would allow more than was meant.
+"""
 
 import difflib
 import re
@@ -12,7 +16,7 @@ from hermes_host.config.fields import Section
 
 
 def shape(key: object) -> str:
-    """The same for `read_only`, `readOnly` and `Read-Only`."""
+    """Return a form of the key that is the same for `read_only`, `readOnly` and `Read-Only`."""
     return re.sub(r"[\s_-]", "", str(key)).lower()
 
 
@@ -39,30 +43,27 @@ _NEVER_AT_THE_TOP = {
     )
 }
 _EXPOSING = {"exposemcptools", "sandboxmcptools"}
-_SET_BY_THE_LOADER = {
-    "problem",
-    "taken_from",
-    "warnings",
-    "secrets",
-    "earlier_configs",
-    "exclude_unless",
-}
+_SET_BY_THE_LOADER = {"problem", "taken_from", "exclude_unless"}
 
 
 @dataclass
 class Findings:
-    """What is wrong with some keys, as sentences."""
+    """Checks keys, and collects the errors and warnings about them as sentences."""
 
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def known(self, data: Mapping[Any, Any], names: Mapping[str, str], path: str) -> dict[str, Any]:
-        """The known keys of `data`, renamed. `names` gives the name for each spelling."""
+        """Return the known keys of `data` under their proper names, and report the others.
+
+        `names` gives the proper name for each spelling. `path` is the place, for messages.
+        """
         by_shape = {shape(spelling): name for spelling, name in names.items()}
         found: dict[str, Any] = {}
         for key, value in data.items():
-            if (name := by_shape.get(shape(key))) is None:
-                self._judge(str(key), names, path)
+            name = by_shape.get(shape(key))
+            if name is None:
+                self._report_unknown(str(key), names, path)
             elif name in found and found[name] != value:
                 self.errors.append(f"{path}: {name!r} is given twice, in two spellings. Keep one.")
             else:
@@ -72,7 +73,7 @@ class Findings:
     def section(
         self, data: Any, section: type[Section], path: str, also: Iterable[str] = ()
     ) -> Any:
-        """`data` with the keys of `section` and of the sections in it, and those in `also`."""
+        """Apply `known` to a section and to those inside it. The keys in `also` are kept too."""
         if not isinstance(data, Mapping):
             return data
         found = self.known(data, {**{key: key for key in also}, **spellings(section)}, path)
@@ -83,16 +84,17 @@ class Findings:
         return found
 
     def top_level(self, document: Mapping[Any, Any]) -> None:
-        """Most keys here are another program's. Finds ours that are misspelt or have strayed."""
+        """Report our keys that are misspelt or misplaced. Most others are another program's."""
         for key, value in document.items():
-            if (form := shape(key)) in ("codeexecution", "mcpservers", "mcpconfig"):
+            form = shape(key)
+            if form in ("codeexecution", "mcpservers", "mcpconfig"):
                 continue
             inside = {shape(k) for k in value} if isinstance(value, Mapping) else set()
-            strayed = f"{shown(key)!r} has no effect at the top level. Move it into its section."
+            misplaced = f"{shown(key)!r} has no effect at the top level. Move it into its section."
             if form in _NEVER_AT_THE_TOP or (form == "sandbox" and "backend" in inside):
-                self.errors.append(strayed)
+                self.errors.append(misplaced)
             elif form in _EXPOSING:
-                self.warnings.append(strayed.replace("its section", "code_execution"))
+                self.warnings.append(misplaced.replace("its section", "code_execution"))
             elif (
                 _nearest(key, ["code_execution"], 0.75)
                 or form.startswith("codeexecution")
@@ -106,10 +108,11 @@ class Findings:
                     f"unknown key {shown(key)!r} is ignored. Did you mean {meant!r}?"
                 )
 
-    def _judge(self, key: str, names: Mapping[str, str], path: str) -> None:
-        if key.startswith(("//", "$", "_comment", "x-")):  # What stands for a comment in JSON.
+    def _report_unknown(self, key: str, names: Mapping[str, str], path: str) -> None:
+        if key.startswith(("//", "$", "_comment", "x-")):  # JSON files use such keys as comments.
             return
-        meant, name = _nearest(key, names, 0.66), shown(key)
+        meant = _nearest(key, names, 0.66)
+        name = shown(key)
         if restricts(key) or (path.endswith(".grants") and shape(key) in ("when", "maxcalls")):
             self.errors.append(f"{path}: {name!r} has no effect here. Move it, or remove it.")
         elif meant and restricts(meant):
@@ -125,11 +128,12 @@ class Findings:
 
 
 def restricts(key: object) -> bool:
+    """Whether a key is one of those that take access away."""
     return shape(key) in _RESTRICTING
 
 
 def lookup(data: Any, *path: str) -> Any:
-    """The value under these keys in any spelling, or None."""
+    """Return the value under these nested keys, in any spelling, or None."""
     for name in path:
         items = data.items() if isinstance(data, Mapping) else ()
         data = next((value for key, value in items if shape(key) == shape(name)), None)
@@ -137,6 +141,7 @@ def lookup(data: Any, *path: str) -> Any:
 
 
 def spellings(section: type[Section]) -> dict[str, str]:
+    """Map each key that a user may write in the section to the name of its field."""
     names = {}
     for name, info in section.model_fields.items():
         alias = info.validation_alias
@@ -146,12 +151,15 @@ def spellings(section: type[Section]) -> dict[str, str]:
 
 
 def shown(key: object) -> str:
-    """A key for a message. With no space after the colon, YAML makes the value a part of it."""
+    """Return a key for use in a message, without a value that may be stuck to it.
+
+    If no space follows the colon, YAML reads the value, which may be a secret, as part of the key.
+    """
     return re.sub(r"(?s)([:=]| (?=\S{12})).+", r"\1...", str(key))[:60]
 
 
 def explain(error: ValidationError, path: str = "") -> str:
-    """Without the values, which may be secrets."""
+    """Describe pydantic's errors without the values, which may be secrets."""
     sentences = []
     for problem in error.errors(include_input=False)[:5]:
         place = ".".join(filter(None, [path, *map(shown, problem["loc"])]))

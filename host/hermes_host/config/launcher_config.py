@@ -1,4 +1,4 @@
-"""`code_execution.launcher`: where kernels run."""
+"""The model of `code_execution.launcher`, which says where kernels run."""
 
 import shlex
 from collections.abc import Mapping
@@ -17,14 +17,14 @@ from pydantic import (
 
 from hermes_host.config.fields import Age, AnyCase, Seconds, Section, Text, truth
 
-_REMOTE = ("python", "connect_timeout", "heartbeat_timeout")
-# For each type: the key that it needs, and the others that it takes.
-_KEYS: dict[str, tuple[str | None, tuple[str, ...]]] = {
+_REMOTE_KEYS = ("python", "connect_timeout", "heartbeat_timeout")
+# Each type of launcher has one key that it requires, or None, and other keys that it accepts.
+_KEYS_BY_TYPE: dict[str, tuple[str | None, tuple[str, ...]]] = {
     "local": (None, ()),
-    "container": ("image", (*_REMOTE, "runtime", "mounts", "network", "options")),
-    "ssh": ("host", (*_REMOTE, "workspace", "options")),
-    "command": ("argv", (*_REMOTE, "workspace", "env")),
-    "ray": (None, (*_REMOTE, "workspace", "address", "resources")),
+    "container": ("image", (*_REMOTE_KEYS, "runtime", "mounts", "network", "options")),
+    "ssh": ("host", (*_REMOTE_KEYS, "workspace", "options")),
+    "command": ("argv", (*_REMOTE_KEYS, "workspace", "env")),
+    "ray": (None, (*_REMOTE_KEYS, "workspace", "address", "resources")),
 }
 _RAY_NAMES = {
     **dict.fromkeys(("cpu", "cpus", "num_cpus"), "cpu"),
@@ -35,6 +35,8 @@ _MIN_RAY_MEMORY_BYTES = 1_000_000
 
 
 class Mount(NamedTuple):
+    """A folder of this machine that a container sees at `target`."""
+
     source: Path
     target: PurePosixPath
     writable: bool
@@ -55,6 +57,7 @@ def _words(value: Any) -> Any:
 
 
 def _operand(value: str) -> str:
+    """Refuse a value that the launcher's command would read as a flag."""
     if not value or value.startswith("-"):
         raise ValueError("may not be empty or start with a dash; flags belong in options")
     return value
@@ -66,6 +69,7 @@ def _network(value: Any) -> Any:
 
 
 def _resources(value: Any) -> Any:
+    """Give Ray's resources their standard names, and convert the memory to bytes."""
     if not isinstance(value, Mapping):
         return value
     amounts = {_RAY_NAMES.get(str(name).lower(), name): amount for name, amount in value.items()}
@@ -80,7 +84,9 @@ def _resources(value: Any) -> Any:
 
 
 def _ssh_option(name: object, value: object) -> list[str]:
-    return ["-o", f"{name}={('no', 'yes')[value] if isinstance(value, bool) else value}"]
+    if isinstance(value, bool):
+        value = "yes" if value else "no"
+    return ["-o", f"{name}={value}"]
 
 
 Words = Annotated[tuple[Text, ...], BeforeValidator(_words)]
@@ -92,6 +98,8 @@ Mounts = Annotated[
 
 
 class LauncherConfig(Section):
+    """The keys of all types of launcher. `_KEYS_BY_TYPE` says which belong to each type."""
+
     type: Annotated[Literal["local", "container", "ssh", "command", "ray"], AnyCase] = "local"
     python: Operand | None = None
     workspace: Text | None = None
@@ -122,11 +130,16 @@ class LauncherConfig(Section):
 
     @model_validator(mode="after")
     def _keys_fit_the_type(self) -> Self:
-        """With `type` forgotten, cells would run on this machine while the user thinks not."""
-        needed, allowed = _KEYS[self.type]
+        """Refuse the keys of another type.
+
+        A user who forgot `type` would otherwise run cells on this machine without knowing it.
+        """
+        needed, allowed = _KEYS_BY_TYPE[self.type]
         for key, field in type(self).model_fields.items():
             if key not in ("type", needed, *allowed) and getattr(self, key) != field.default:
-                owners = " or ".join(k for k, keys in _KEYS.items() if key in (keys[0], *keys[1]))
+                owners = " or ".join(
+                    k for k, keys in _KEYS_BY_TYPE.items() if key in (keys[0], *keys[1])
+                )
                 raise ValueError(f"{key} is for the type {owners}, but type is {self.type}")
         if needed and not getattr(self, needed):
             raise ValueError(f"the type {self.type} needs the key {needed}")

@@ -1,4 +1,12 @@
-"""Turns a config file or a dict into a `Config`, and applies the overrides for notebooks."""
+"""Turns a config file or a dict into a `Config`.
+
+The loader reads `code_execution` first, because its workspace is a variable that server entries may
+use. It then reads the servers of the main file and of each file in `mcp_config`, and combines the
+entries that have the same name.
+
+`code_execution.notebook` holds the keys of `code_execution` again. For a notebook's host, they are
+laid over the outer ones.
+"""
 
 import math
 import os
@@ -19,12 +27,24 @@ from hermes_host.config.models import CodeExecution, Config, ServerConfig
 from hermes_host.config.secrets.variables import Read, Unusable, Variables
 from hermes_host.errors import ConfigError
 
-_ONLY_HERMES = ("mode", "kernel_mode")
+_HERMES_ONLY_KEYS = ("mode", "kernel_mode")
 _NOTEBOOK = "code_execution.notebook"
+# The notebook section adds to these lists instead of replacing them. A user who denies one more
+# tool in notebooks does not mean to allow those that were denied before.
+_ADDING = (("grants", "deny"), ("grants", "ask"))
+
+
+@dataclass(frozen=True)
+class ForNotebook:
+    """Wraps a config that is to be read as a notebook's host reads it."""
+
+    config: Path | Mapping[str, Any] | None
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    """Keys of `code_execution` that the kernelspec sets. They override the file's."""
 
 
 class Loader:
-    """One reading of the config."""
+    """Reads the config once. Make a new instance for each load."""
 
     def __init__(
         self,
@@ -33,9 +53,9 @@ class Loader:
         had_content: set[Path],
         notebook_flags: Mapping[str, Any] | None = None,
     ) -> None:
-        """`had_content` holds the files that were not empty, and is kept from load to load.
+        """`had_content` holds the files that were once not empty, and is shared between loads.
 
-        With `notebook_flags`, even none, the settings are those for a notebook.
+        If `notebook_flags` is given, even as an empty dict, the settings are those for a notebook.
         """
         self._notebook_flags = notebook_flags
         self._read = read
@@ -44,11 +64,11 @@ class Loader:
         self._servers: dict[str, list[ServerConfig]] = defaultdict(list)
         self._warnings: list[str] = []
         self._documents: dict[Path, Mapping[str, Any]] = {}
-        """Of all the files that hold servers or rules for them."""
+        """The content of every file that holds servers or rules for them."""
         self._workspace = started_in
 
     def load(self, config: Path | Mapping[str, Any]) -> Config:
-        """Raises ConfigError."""
+        """Return the config that a file or a dict describes. Raises ConfigError."""
         path = config if isinstance(config, Path) else None
         origin = str(path or "The config")
         try:
@@ -68,11 +88,11 @@ class Loader:
             own.get("code_execution"),
             CodeExecution,
             "code_execution",
-            also=_ONLY_HERMES,
+            also=_HERMES_ONLY_KEYS,
         )
         section = found.section(lookup(data, "notebook"), CodeExecution, _NOTEBOOK)
-        self._accept(found, path)
-        variables = self._beside(path, self._variables)
+        self._raise_or_warn(found, path)
+        variables = self._variables_for_file(path, self._variables)
         settings = self._settings_in_force(data, section, variables)
         variables = replace(variables, workspace=settings.workspace or variables.workspace)
 
@@ -80,9 +100,9 @@ class Loader:
         self._workspace = variables.workspace
         self._documents = {other: self._document(other) for other in others}
         self._documents |= {path: document} if path else {}
-        self._take_servers(document, path, variables, is_main=True)
+        self._add_servers(document, path, variables, is_main=True)
         for other in others:
-            self._take_over(other, variables)
+            self._import_file(other, variables)
         servers = self._combined_servers()
         return Config(
             mcp_servers=servers,
@@ -96,7 +116,8 @@ class Loader:
             document = parse_document(self._read(path), path)
         except OSError as error:
             raise ConfigError(f"The config {path} cannot be read: {error}.") from None
-        # An editor that saves in place empties the file first, and defaults may allow more.
+        # An editor that saves in place empties the file first. The defaults must not apply in that
+        # moment, because they may allow more.
         if document:
             self._had_content.add(path)
         elif path in self._had_content:
@@ -107,23 +128,28 @@ class Loader:
                 raise ConfigError(f"{path}: {place} is given twice. Merge the two into one.")
         return document
 
-    def _beside(self, path: Path | None, variables: Variables) -> Variables:
-        """The variables for a file: those of the `.env` beside it come first."""
+    def _variables_for_file(self, path: Path | None, variables: Variables) -> Variables:
+        """Return the variables for a file. Those in the `.env` beside it take priority."""
         if path is None:
             return variables
-        variables, env_file = replace(variables, folder=path.parent), path.parent / ".env"
+        variables = replace(variables, folder=path.parent)
+        env_file = path.parent / ".env"
         try:
             return variables.with_env_file(env_file)
         except (OSError, ValueError) as error:
-            if os.path.isfile(env_file):  # It may be a virtual environment.
+            if os.path.isfile(env_file):  # A folder of that name may be a virtual environment.
                 self._warnings.append(f"{env_file} is ignored, since it cannot be read: {error}.")
             return variables
 
     def _settings_in_force(self, data: Any, section: Any, variables: Variables) -> CodeExecution:
-        """Every host checks the notebook's section, so that a fault shows at the next load."""
+        """Return the settings for this kind of host.
+
+        Every host checks the notebook section, so that a mistake in it shows at the next load.
+        """
         if shape(lookup(data, "mode")) == "strict":
             self._warnings.append("code_execution.mode has no effect. Set workspace instead.")
-        settings, flags = self._settings(data, variables, "code_execution"), self._notebook_flags
+        settings = self._settings(data, variables, "code_execution")
+        flags = self._notebook_flags
         if section is not None and not isinstance(section, Mapping):
             raise Unusable(f"{_NOTEBOOK} must be keys with values")
         if lookup(section, "notebook") is not None:
@@ -132,18 +158,20 @@ class Loader:
         merged = overlaid(data or {}, given)
         if flags is not None:
             return with_notebook_defaults(self._settings(merged, variables, _NOTEBOOK), given)
-        if given and _expands(given, variables):
+        if given and _can_expand(given, variables):
             self._settings(merged, variables, _NOTEBOOK)
         return settings.model_copy(update={"notebook": {key: merged[key] for key in given}})
 
     def _settings(self, data: Any, variables: Variables, place: str) -> CodeExecution:
+        """Expand the variables in the settings, validate them, and make their paths absolute."""
         if isinstance(data, dict):
             own = CodeExecution.model_fields.keys() - {"notebook"}
             data = {key: value for key, value in data.items() if key in own}
-        # Python source, in which `${` and `~` mean something else.
+        # Phases are not expanded. They are Python source, in which `${` and `~` mean other things.
         verbatim = {"phases": data.pop("phases", None)} if isinstance(data, dict) else {}
         try:
-            if isinstance(workspace := variables.expand(lookup(data, "workspace")), str | Path):
+            workspace = variables.expand(lookup(data, "workspace"))
+            if isinstance(workspace, str | Path):
                 inner = replace(variables, workspace=variables.path(workspace))
                 data = {**inner.expand(data), "workspace": workspace}
             else:
@@ -161,9 +189,12 @@ class Loader:
         paths = {key: getattr(settings, key) for key in ("workspace", "state_dir")}
         return settings.model_copy(update={k: variables.path(p) for k, p in paths.items() if p})
 
-    def _take_over(self, path: Path, variables: Variables) -> None:
+    def _import_file(self, path: Path, variables: Variables) -> None:
+        """Add the servers of a file that `mcp_config` names."""
         document = self._documents[path]
-        count = self._take_servers(document, path, self._beside(path, variables), is_main=False)
+        count = self._add_servers(
+            document, path, self._variables_for_file(path, variables), is_main=False
+        )
         if not (count or finding.is_for_rules(path)):
             self._warnings.append(f"mcp_config: {path} names no servers.")
         policy = [lookup(document, "code_execution", key) for key in ("grants", "read_only")]
@@ -173,25 +204,30 @@ class Loader:
                 "Its own code_execution and mcp_config have no effect."
             )
 
-    def _take_servers(
+    def _add_servers(
         self, document: Mapping[str, Any], path: Path | None, variables: Variables, *, is_main: bool
     ) -> int:
-        if project := path and finding.project_of(path):
+        """Read the server entries of one file, and return how many it has."""
+        project = finding.project_of(path) if path else None
+        if project:
             variables = replace(variables, folder=project, workspace=project)
-        if plugin := path and claude.plugin_root(path):
+        plugin = claude.plugin_root(path) if path else None
+        if plugin:
             values = {**variables.values, "CLAUDE_PLUGIN_ROOT": str(plugin)}
             variables = replace(variables, values=values)
         found = Findings()
         raw_entries = self._entries(document, path, found)
         for raw, folder in sorted(raw_entries, key=lambda each: each[0].dialect is not OURS):
-            own, folder = Findings(), folder or project
-            its_own = replace(variables, folder=folder) if folder else variables
-            server = entries.read_entry(raw, its_own, own)
+            own = Findings()
+            folder = folder or project
+            entry_variables = replace(variables, folder=folder) if folder else variables
+            server = entries.read_entry(raw, entry_variables, own)
             if folder and server.command and not server.cwd and raw.dialect is not OURS:
                 server = server.model_copy(update={"cwd": folder})
             if is_main:
                 found.errors += own.errors
-            elif own.errors:  # Another client may have gained a key, which must not stop the rest.
+            # Another client may have gained a new key. Only this server fails because of it.
+            elif own.errors:
                 problem = " ".join(own.errors).removesuffix(".")
                 server = ServerConfig(enabled=server.enabled, problem=problem)
             if not is_main and server.read_only_tools:
@@ -203,16 +239,19 @@ class Loader:
                 server = server.model_copy(update={"taken_from": (path,)})
             if server.enabled:
                 found.warnings += (
-                    own.warnings if is_main else [f"{path}: {note}" for note in own.warnings]
+                    own.warnings if is_main else [f"{path}: {warning}" for warning in own.warnings]
                 )
             self._servers[raw.name].append(server)
-        self._accept(found, path)
+        self._raise_or_warn(found, path)
         return len(raw_entries)
 
     def _entries(
         self, document: Mapping[str, Any], path: Path | None, found: Findings
     ) -> list[tuple[RawEntry, Path | None]]:
-        """With every file's rules applied. Those for the workspace alone come with its path."""
+        """Return a file's entries, with the rules of every file applied.
+
+        An entry that is only for this workspace is paired with the workspace's path.
+        """
         listed: list[tuple[RawEntry, Path | None]] = [
             (raw, self._workspace)
             for section in claude.sections_for(document, self._workspace)
@@ -225,7 +264,7 @@ class Loader:
                 if other != path:
                     finding.apply_rules_of(rules, other, raw)
                 for section in sections:
-                    claude.withhold(section, raw)
+                    claude.apply_rules(section, raw)
         return listed
 
     def _combined_servers(self) -> dict[str, ServerConfig]:
@@ -246,14 +285,14 @@ class Loader:
             servers[name] = server
         return servers
 
-    def _accept(self, found: Findings, path: Path | None) -> None:
+    def _raise_or_warn(self, found: Findings, path: Path | None) -> None:
         if found.errors:
             raise ConfigError(f"{path or 'The config'}: {' '.join(found.errors)}")
         self._warnings += found.warnings
 
 
-def _expands(section: Mapping[str, Any], variables: Variables) -> bool:
-    """An agent's host may lack a variable that is set where notebooks are started."""
+def _can_expand(section: Mapping[str, Any], variables: Variables) -> bool:
+    """Whether all variables are set. An agent's host may lack some that a notebook's host has."""
     try:
         variables.expand({key: value for key, value in section.items() if key != "phases"})
     except Unusable:
@@ -262,7 +301,10 @@ def _expands(section: Mapping[str, Any], variables: Variables) -> bool:
 
 
 def _files(value: Any, variables: Variables) -> list[Path]:
-    names = value if isinstance(value, list | tuple) else [value] if value else []
+    """Return the paths that `mcp_config` names."""
+    if not value:
+        return []
+    names = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(name, str | os.PathLike) and "\0" not in str(name) for name in names):
         raise Unusable("mcp_config must be a list of paths")
     try:
@@ -272,33 +314,24 @@ def _files(value: Any, variables: Variables) -> list[Path]:
     return list(dict.fromkeys(paths))
 
 
-# `code_execution.notebook`: the same keys again, laid over the others for notebooks alone.
-
-
-# Whoever denies one more tool in notebooks does not mean to allow those that were denied before.
-_ADDING = (("grants", "deny"), ("grants", "ask"))
-
-
-@dataclass(frozen=True)
-class ForNotebook:
-    """A config as a notebook's host reads it."""
-
-    config: Path | Mapping[str, Any] | None
-    flags: Mapping[str, Any] = field(default_factory=dict)
-    """Keys of `code_execution` that the kernelspec sets. They win over the file's."""
-
-
 def overlaid(
     outer: Mapping[str, Any], inner: Mapping[str, Any], path: tuple[str, ...] = ()
 ) -> dict[str, Any]:
-    """Sections are merged key by key. Any other value replaces the outer one, unless it is null."""
+    """Lay `inner` over `outer`.
+
+    Sections are merged key by key, except for a launcher of another type. Any other value replaces
+    the outer one, unless it is null or is one of the lists in `_ADDING`.
+    """
     merged = dict(outer)
     for key, value in inner.items():
-        before, place = outer.get(key), (*path, key)
+        before = outer.get(key)
+        place = (*path, key)
         if place in _ADDING and value and before:
             merged[key] = [*_items(before), *_items(value)]
         elif isinstance(value, Mapping) and isinstance(before, Mapping) and path != ("grants",):
-            is_other_kind = place == ("launcher",) and _kind(value, before) != _kind(before, {})
+            is_other_kind = place == ("launcher",) and _launcher_type(
+                value, before
+            ) != _launcher_type(before, {})
             merged[key] = value if is_other_kind else overlaid(before, value, place)
         elif value is not None:
             merged[key] = value
@@ -306,12 +339,15 @@ def overlaid(
 
 
 def with_notebook_defaults(settings: CodeExecution, given: Mapping[str, Any]) -> CodeExecution:
-    """The outer timeout and checks are for agents. A person can interrupt, and reads tracebacks."""
+    """Turn off the timeout, the checks and the spare kernel, unless `given` sets them.
+
+    The outer values are meant for agents. A person can interrupt a cell, and reads its traceback.
+    """
     defaults = {"timeout": math.inf, "check": "off", "spare_kernel": False}
     return settings.model_copy(update={k: v for k, v in defaults.items() if given.get(k) is None})
 
 
-def _kind(launcher: Mapping[str, Any], otherwise: Mapping[str, Any]) -> str:
+def _launcher_type(launcher: Mapping[str, Any], otherwise: Mapping[str, Any]) -> str:
     return str(launcher.get("type") or otherwise.get("type") or "local").strip().lower()
 
 

@@ -24,11 +24,11 @@ from hermes_host.config.fields import (
     word,
 )
 from hermes_host.config.hosts import NetworkAccess
-from hermes_host.config.known_servers import obeys_files
+from hermes_host.config.known_servers import runs_project_code
 from hermes_host.config.launcher_config import LauncherConfig
 from hermes_host.config.rules import Rate, Rules, UnlimitedRules
 
-# Below this, a reply's fixed keys alone would not fit in twice the cap.
+# With a smaller cap, the fixed keys of a reply alone would take more than twice the cap.
 MIN_OUTPUT_BYTES = 500
 MIN_MEMORY_BYTES = 256_000_000
 IDENTITIES = "identities"
@@ -37,7 +37,7 @@ _MEBIBYTE = 1024 * 1024
 
 
 def _level(value: Any) -> Any:
-    """Many YAML parsers read a bare `off` as false."""
+    """Read a level, for which false means `off`, since many YAML parsers read `off` as false."""
     return "off" if value is False else word(value)
 
 
@@ -57,16 +57,18 @@ Size = Annotated[ByteSize, AfterValidator(int)]
 
 
 class ToolFilter(Section):
+    """A server's `tools` section, which says which of its tools are offered at all."""
+
     include: Texts | None = None
     exclude: Texts = ()
     resources: bool = True
     prompts: bool = True
     exclude_unless: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    """Set by the loader: patterns, each with those that a client's later rule allows again."""
+    """Set by the loader: patterns to exclude, each with the exceptions that a later rule makes."""
 
 
 class OAuthConfig(Section):
-    """Needed only where the authorisation server does not register clients by itself."""
+    """A server's `oauth` section, for authorisation servers that do not register clients."""
 
     client_id: Text | None = None
     client_secret: Text | None = Field(default=None, repr=False)
@@ -76,7 +78,7 @@ class OAuthConfig(Section):
 
 
 class ServerSandbox(Section):
-    """What a confined server gets beyond what a cell has."""
+    """The access that a confined server gets in addition to a cell's."""
 
     read: Paths = ()
     write: Paths = ()
@@ -84,7 +86,7 @@ class ServerSandbox(Section):
 
 
 def _section_or_false(value: Any) -> Any:
-    """`true` stands for a sandbox to which nothing is added."""
+    """Read a server's `sandbox`, where `true` stands for a sandbox with no added access."""
     is_on = truth(value)
     if is_on is None:
         return value if value is None else ServerSandbox.model_validate(value)
@@ -92,6 +94,8 @@ def _section_or_false(value: Any) -> Any:
 
 
 class ServerConfig(Section):
+    """One entry of `mcp_servers`, after any other client's keys have been translated."""
+
     command: Text | None = None
     args: tuple[Text, ...] = Field(default=(), repr=False)
     env: dict[Text, Text] = Field(default={}, repr=False)
@@ -99,7 +103,7 @@ class ServerConfig(Section):
     sandbox: Annotated[
         ServerSandbox | Literal[False] | None, BeforeValidator(_section_or_false)
     ] = None
-    """As the entry gives it. `effective_sandbox` applies the default."""
+    """The value as the entry gives it. `effective_sandbox` applies the default."""
 
     url: str | None = Field(default=None, repr=False)
     headers: dict[str, Text] = Field(default={}, repr=False)
@@ -122,7 +126,7 @@ class ServerConfig(Section):
     rate_limit: Rate | None = None
 
     problem: str | None = None
-    """Set by the loader for an entry that cannot work, so that it fails this server alone."""
+    """Set by the loader: why the entry cannot work. Only this server fails because of it."""
     taken_from: tuple[Path, ...] = ()
     """Set by the loader: the files that describe this server in another client's terms."""
 
@@ -136,19 +140,21 @@ class ServerConfig(Section):
 
     @property
     def effective_sandbox(self) -> ServerSandbox | None:
-        """None for a server that runs with the user's full access."""
-        if self.sandbox is None and obeys_files(self.command_line):
+        """The server's sandbox, or None if it runs with the user's full access."""
+        if self.sandbox is None and runs_project_code(self.command_line):
             return ServerSandbox()
         return self.sandbox or None
 
     def connects_like(self, other: "ServerConfig") -> bool:
-        """Whether a connection made for one entry serves the other."""
+        """Whether a connection that was made for one entry can be used for the other."""
         policy = {"enabled", "trust", "timeout", "connect_timeout", "tools", "taken_from"}
         policy |= {"read_only_tools", "max_concurrency", "rate_limit"}
         return self.model_dump(exclude=policy) == other.model_dump(exclude=policy)
 
 
 class Grants(Section):
+    """The rules by which the gate allows a call, refuses it, or asks for approval."""
+
     allow: Rules = ()
     ask: UnlimitedRules = ()
     deny: UnlimitedRules = ()
@@ -156,6 +162,8 @@ class Grants(Section):
 
 
 class SandboxConfig(Section):
+    """The sandbox in which kernels run."""
+
     backend: Annotated[Literal["auto", "bubblewrap", "landlock", "seatbelt", "none"], AnyCase] = (
         "auto"
     )
@@ -169,13 +177,15 @@ class SandboxConfig(Section):
 
 
 class Dependencies(Section):
+    """Which packages cells may have installed, and from where."""
+
     allow: Selectors = ()
     """Globs of the packages that may be installed. `true` in a file is `*` here."""
     index_url: Text | None = Field(default=None, repr=False)
 
 
 class Phases(Section):
-    """Python that runs around each script."""
+    """Python source that runs before and after each script."""
 
     before: str | None = None
     prefix: str | None = None
@@ -185,6 +195,8 @@ class Phases(Section):
 
 
 class SearchConfig(Section):
+    """The model, if any, with which tools are searched by meaning."""
+
     model: Text | None = None
 
     @field_validator("model")
@@ -223,6 +235,8 @@ class Snapshots(Section):
 
 
 class CodeExecution(Section):
+    """The `code_execution` section."""
+
     expose_mcp_tools: Selectors = Field(
         default=(), validation_alias=AliasChoices("expose_mcp_tools", "sandbox_mcp_tools")
     )
@@ -274,17 +288,17 @@ class Config(Section):
     code_execution: CodeExecution = CodeExecution()
 
     warnings: tuple[str, ...] = ()
-    """What the loader found odd, for the user's eyes."""
+    """The loader's warnings, to be shown to the user."""
     secrets: tuple[str, ...] = Field(default=(), repr=False)
     """Set by the loader: the credentials that it came across, longest first."""
     earlier_configs: tuple["Config", ...] = Field(default=(), repr=False)
     """Earlier configs that a call must also pass, since a cell may have written this one."""
     session_policies: tuple["Config", ...] = Field(default=(), repr=False)
-    """Those that a session's policy adds, which a call must pass too."""
+    """The selectors of a session's policies, as configs that a call must also pass."""
     identity: str | None = None
-    """Whose sessions it is for."""
+    """The user whose sessions this config is for."""
     is_for_a_person: bool = False
-    """Whether a person writes the cells, as in a notebook. An agent's get safer defaults."""
+    """Whether a person writes the cells, as in a notebook. An agent's cells get safer defaults."""
 
     @property
     def state_folder(self) -> Path:

@@ -1,7 +1,7 @@
-"""Edits to a config that a cell could have made. They count only where they take access away.
+"""Applies an edit that a cell could have made to the config, but only where it takes access away.
 
-Whether one list of globs allows less than another cannot be told from the lists. So the earlier
-configs are kept as ceilings, and the gate lets a call pass only if each of them would too.
+Two lists of globs cannot be compared to see which allows less. The earlier configs are therefore
+kept in `Config.earlier_configs`, and the gate lets a call pass only if each of them would too.
 """
 
 from typing import TypeVar
@@ -22,20 +22,22 @@ _SMALLER_WINS = (
     *("approval_timeout", "kernel_idle_timeout", "max_session_kernels", "max_write_calls"),
     "max_value_size",
 )
-# The first two are held in by the ceilings; the rest grant nothing.
+# The edited values of these keys are safe to use. `earlier_configs` limits the first two, and the
+# others grant nothing.
 _EDIT_WINS = ("expose_mcp_tools", "grants", "tool_errors", "check", "check_on_error")
 
 Number = TypeVar("Number", int, float)
 
 
 def narrowed(before: Config, edited: Config) -> Config:
-    """`before`, with whatever `edited` takes away. A key that is not named here keeps its value."""
+    """Return `before` without whatever `edited` takes away. Raises ConfigError.
+
+    A key that this module does not name keeps the value that it had before.
+    """
     latest = before.model_copy(update={"earlier_configs": (), "warnings": (), "secrets": ()})
-    earlier_configs = (
-        before.earlier_configs
-        if latest in before.earlier_configs
-        else (*before.earlier_configs, latest)
-    )
+    earlier_configs = before.earlier_configs
+    if latest not in earlier_configs:
+        earlier_configs = (*earlier_configs, latest)
     if len(earlier_configs) > MAX_EDITS:
         raise ConfigError(f"The config was edited over {MAX_EDITS} times. {EXPLANATION}")
     servers = {
@@ -72,6 +74,7 @@ def _narrowed_server(before: ServerConfig, edited: ServerConfig) -> ServerConfig
 
 
 def narrowed_settings(before: CodeExecution, edited: CodeExecution) -> CodeExecution:
+    """Return the stricter of the two values for each key, except for those in `_EDIT_WINS`."""
     allowed, still_allowed = before.dependencies.allow, edited.dependencies.allow
     packages = still_allowed if "*" in allowed else tuple(p for p in allowed if p in still_allowed)
     return before.model_copy(
@@ -104,5 +107,5 @@ def _narrowed_sandbox(before: SandboxConfig, edited: SandboxConfig) -> SandboxCo
 
 
 def _smaller(first: Number | None, second: Number | None) -> Number | None:
-    """None is no limit."""
+    """Return the smaller limit, where None means that there is no limit."""
     return min((limit for limit in (first, second) if limit is not None), default=None)

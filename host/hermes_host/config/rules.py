@@ -1,4 +1,8 @@
-"""The entries of `grants`: selectors that name tools, and rules that add conditions to them."""
+"""The entries of `grants`: selectors that name tools, and rules that add conditions to them.
+
+A selector is a server's name, `server/tool`, or a stub's name, and may hold globs. A rule is a
+selector with tests of the call's arguments (`when`) or a limit (`max_calls`).
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -29,20 +33,22 @@ _KEYS = {"tool": "tool", "when": "when", "maxcalls": "max_calls"}
 _RATE = re.compile(r"([1-9]\d{0,8}) */ *(s|sec|second|min|minute|h|hour)", re.IGNORECASE)
 
 
-# Selectors: a server's name, `server/tool`, or a stub name, each with globs.
-
-
 def matches(pattern: str, name: str) -> bool:
+    """Whether a name matches a glob. A name always matches itself, even if it has brackets."""
     return pattern == name or fnmatchcase(name, pattern)
 
 
 def selects(selectors: Iterable[str], tool: ToolId, stub_name: str) -> bool:
-    """For lists that give access: a tool goes by today's stub name only."""
+    """Whether a list that gives access names the tool. Only its current stub name counts."""
     return any(_selects(selector, tool, stub_name) for selector in selectors)
 
 
 def restricts(selectors: Iterable[str], tool: ToolId, stub_name: str) -> bool:
-    """For lists that take access away: a collision that renames a tool must not free it."""
+    """Whether a list that takes access away names the tool.
+
+    The stub name that the tool would have without a collision counts too, so that being renamed
+    does not free a tool from a restriction.
+    """
     return any(
         _selects(selector, tool, stub_name) or _selects(selector, tool, bare_name(tool))
         for selector in selectors
@@ -77,35 +83,40 @@ def _selects(selector: str, tool: ToolId, stub_name: str) -> bool:
 
 
 def _splits(selector: str) -> list[tuple[str, str]]:
-    """Every reading as `server/tool`, since either name may hold a slash."""
+    """Return every way to read a selector as `server/tool`, since either name may hold a slash."""
     return [(selector[:at], selector[at + 1 :]) for at, char in enumerate(selector) if char == "/"]
 
 
 def _may_be_stub(selector: str, server: str) -> bool:
+    """Whether the selector could match the stub name of one of this server's tools."""
     literal = re.split(r"[*?\[]", selector)[0]
-    start = prefix(server)[:55]  # All that Hermes's spelling of a long name keeps.
+    # Hermes shortens a long name, and keeps only this much of its start.
+    start = prefix(server)[:55]
     return literal.startswith(start) or (literal != selector and start.startswith(literal))
-
-
-# The entries of `grants`: each is a selector, or a rule that says more.
 
 
 @dataclass(frozen=True)
 class Rule:
+    """A selector with conditions. `written` is the entry as the config gave it."""
+
     tool: str
     when: tuple[tuple[str, Test], ...] = ()
-    """Arguments' names with their tests."""
+    """Pairs of an argument's name and its test."""
     max_calls: int | None = None
     written: Any = field(default=None, compare=False, repr=False)
 
     @cached_property
     def scope(self) -> str:
-        """Its calls in words. They are counted under this, so an edit of the limit resets none."""
+        """Describe the calls that the rule covers.
+
+        Calls are counted under this text. It leaves out the limit, so editing that resets no count.
+        """
         tests = " and ".join(f"{name} is {test.words}" for name, test in self.when)
         return f"{self.tool} when {tests}" if tests else self.tool
 
     @cached_property
     def words(self) -> str:
+        """Describe the whole rule, with its limit."""
         most = self.max_calls
         return self.scope + ("" if most is None else f", at most {most} a cell")
 
@@ -115,13 +126,16 @@ def as_rule(entry: str | Rule) -> Rule:
 
 
 def rate_of(text: str) -> tuple[int, int]:
-    """Calls, and the seconds for them. Raises ValueError."""
-    if (found := _RATE.fullmatch(text)) is None:
+    """Parse a rate such as `100/min` into calls and seconds. Raises ValueError."""
+    found = _RATE.fullmatch(text)
+    if found is None:
         raise ValueError("must be a whole number of calls and a period: 10/s, 100/min or 500/hour")
     return int(found[1]), {"s": 1, "m": 60, "h": 3600}[found[2][0].lower()]
 
 
 def slowest(*rates: str | None) -> str | None:
+    """Return the rate that allows the fewest calls, or None if none is given."""
+
     def pace(rate: str) -> tuple[float, int]:
         calls, seconds = rate_of(rate)
         return calls / seconds, calls
@@ -130,7 +144,10 @@ def slowest(*rates: str | None) -> str | None:
 
 
 def read_entry(written: Any) -> str | Rule:
-    """One entry of a list in `grants`. Raises ValueError."""
+    """Parse one entry of a list in `grants`. A rule with no conditions becomes its selector.
+
+    Raises ValueError.
+    """
     if isinstance(written, Rule):
         return written
     if not isinstance(written, Mapping):
@@ -145,7 +162,8 @@ def read_entry(written: Any) -> str | Rule:
         raise ValueError("a key of this rule is given twice, in two spellings. Keep one")
     if not keys.get("tool"):
         raise ValueError("a rule needs a tool, as in {tool: git/git_add, when: ...}")
-    if not isinstance(when := keys.get("when", {}), Mapping):
+    when = keys.get("when", {})
+    if not isinstance(when, Mapping):
         raise ValueError("when must hold arguments' names, each with a test")
     tests = tuple((str(name).strip(), _test(name, test)) for name, test in when.items())
     most = keys.get("max_calls")

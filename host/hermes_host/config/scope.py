@@ -1,4 +1,8 @@
-"""The settings that an application gives one session, and the config that results from them."""
+"""The settings that an application gives one session, and the config that results from them.
+
+A `SessionScope` holds the settings, `scoped` applies them to a config, and a `ScopedSource` does so
+again whenever the host's config changes. A policy can only take access away.
+"""
 
 import glob
 import os
@@ -30,23 +34,23 @@ POLICY_KEYS = (
 
 @dataclass(frozen=True)
 class SessionScope:
-    """The default adds nothing to the host's config."""
+    """What one session adds to the host's config. The default instance adds nothing."""
 
     identity: str | None = None
     workspace: Path | None = None
     policies: tuple[dict[str, Any], ...] = ()
-    """Each holds the values of the `POLICY_KEYS` that it names. All of them apply."""
+    """Each policy holds values for some of the `POLICY_KEYS`. All of the policies apply."""
     servers: Mapping[str, ServerConfig] = field(default_factory=dict)
     secrets: tuple[str, ...] = field(default=(), repr=False)
 
     def having(self, policy: Any = None, mcp_servers: Any = None) -> "SessionScope":
-        """With each that is given in place of its own. Raises ConfigError."""
+        """Return a copy with the policy or the servers replaced, if given. Raises ConfigError."""
         scope = self if policy is None else replace(self, policies=(_read_policy(policy),))
         return scope if mcp_servers is None else _with_servers(scope, mcp_servers)
 
 
 def new_scope(identity: Any, workspace: Any) -> SessionScope:
-    """Raises SessionError."""
+    """Make a scope from an application's unchecked arguments. Raises SessionError."""
     if workspace is not None:
         if not isinstance(workspace, str | os.PathLike) or not os.fspath(workspace):
             raise SessionError("workspace must be the path of a folder.")
@@ -55,6 +59,7 @@ def new_scope(identity: Any, workspace: Any) -> SessionScope:
 
 
 def checked_identity(given: Any) -> str:
+    """Return `given` if it is a valid identity. Raises SessionError."""
     if not (isinstance(given, str) and 0 < len(given) <= MAX_IDENTITY_LENGTH):
         raise SessionError(f"An identity is a string of 1 to {MAX_IDENTITY_LENGTH} characters.")
     if not given.isprintable():
@@ -63,12 +68,15 @@ def checked_identity(given: Any) -> str:
 
 
 def _read_policy(given: Any) -> dict[str, Any]:
-    """Unlike a file, which other programs share, a policy has no key that may be passed over."""
+    """Check a policy and return its values by dotted key. Raises ConfigError.
+
+    An unknown key is an error here. A file may hold another program's keys, but a policy may not.
+    """
     if not isinstance(given, Mapping):
         raise ConfigError("policy must be a dict with keys of code_execution.")
     found = Findings()
     data = found.section(given, CodeExecution, "policy")
-    _accept(found)
+    _raise_any_finding(found)
     try:
         settings = CodeExecution.model_validate(data)
     except ValidationError as error:
@@ -77,9 +85,11 @@ def _read_policy(given: Any) -> dict[str, Any]:
     for key in values.keys() & {"sandbox", "dependencies", "grants"}:
         section = values.pop(key)
         values |= {f"{key}.{name}": getattr(section, name) for name in section.model_fields_set}
-    if others := [k for k in values if k not in POLICY_KEYS and not k.startswith("grants.")]:
+    others = [key for key in values if key not in POLICY_KEYS and not key.startswith("grants.")]
+    if others:
         raise ConfigError(
-            f"policy: {min(others)} is the host's to set. A policy has {', '.join(POLICY_KEYS)}."
+            f"policy: {min(others)} can be set only in the host's config. "
+            f"A policy may set {', '.join(POLICY_KEYS)}."
         )
     return values
 
@@ -87,14 +97,16 @@ def _read_policy(given: Any) -> dict[str, Any]:
 def _with_servers(scope: SessionScope, given: Any) -> SessionScope:
     if not isinstance(given, Mapping):
         raise ConfigError("mcp_servers must be a dict of entries, by name.")
-    found, here, servers = Findings(), Path.cwd(), {}
+    found = Findings()
+    here = Path.cwd()
+    servers = {}
     # A user may have typed these values, so `${NAME}` must not read the host's variables.
     variables = Variables(_read_nothing, set(), {}, here, here)
     for raw in finding.find_entries({"mcp_servers": verbatim(given)}, None, found):
         servers[raw.name] = server = entries.read_entry(raw, variables, found)
         if server.problem:
             found.errors.append(f"{raw.place}: {server.problem}.")
-    _accept(found)
+    _raise_any_finding(found)
     return replace(scope, servers=servers, secrets=tuple(sorted(variables.secrets)))
 
 
@@ -102,19 +114,20 @@ def _read_nothing(_: Path) -> bytes:
     raise OSError("a session's own server reads no file")
 
 
-def _accept(found: Findings) -> None:
-    if problems := [*found.errors, *(note.replace(" is ignored", "") for note in found.warnings)]:
+def _raise_any_finding(found: Findings) -> None:
+    problems = [*found.errors, *(warning.replace(" is ignored", "") for warning in found.warnings)]
+    if problems:
         raise ConfigError(" ".join(problems))
 
 
-# The host's config as one session has it.
-
-
 class ScopedSource:
-    """As with its parent, the same `Config` object comes back until something changes."""
+    """The host's config as one session sees it.
+
+    Like its parent, it returns the same `Config` object until something changes.
+    """
 
     def __init__(self, parent: ConfigView, scope: SessionScope) -> None:
-        """Raises ConfigError."""
+        """Apply `scope` to the parent's config. Raises ConfigError."""
         self.path = parent.path
         self.redactor = parent.redactor
         if scope.identity or scope.workspace or scope.servers:
@@ -123,13 +136,15 @@ class ScopedSource:
         self.change(scope)
 
     def change(self, scope: SessionScope) -> None:
-        """Raises ConfigError, and then nothing has changed."""
-        config = scoped(base := self._parent.last_valid, scope)
+        """Replace the scope. If this raises ConfigError, the old scope stays in force."""
+        base = self._parent.last_valid
+        config = scoped(base, scope)
         for name in scope.servers:
             if problem := config.mcp_servers[name].problem:
                 raise ConfigError(f"mcp_servers.{name}: {problem}.")
         self.redactor.learn_config(Config(mcp_servers=dict(scope.servers), secrets=scope.secrets))
-        self.scope, self._known = scope, (base, config)
+        self.scope = scope
+        self._cached = base, config
 
     @property
     def files(self) -> list[Path]:
@@ -146,27 +161,35 @@ class ScopedSource:
         self._parent.distrust(files)
 
     def view_of(self, base: Config) -> Config:
-        if self._known[0] is not base:
-            self._known = base, scoped(base, self.scope)
-        return self._known[1]
+        """Return `base` with the scope applied. The latest result is cached."""
+        if self._cached[0] is not base:
+            self._cached = base, scoped(base, self.scope)
+        return self._cached[1]
 
 
 def scoped(config: Config, scope: SessionScope) -> Config:
+    """Return the config with the scope's identity, workspace, policies and servers applied."""
     if scope.identity is not None:
         config = config.model_copy(update={"identity": scope.identity})
     if scope.identity is not None or scope.workspace is not None:
-        # Users who shared the host's workspace would read each other's files.
+        # Each identity gets its own workspace, because users who shared the host's would read each
+        # other's files.
         config = _with_settings(config, workspace=scope.workspace or own_workspace(config))
     config = reduce(_under_policy, scope.policies, config)
     return _with_own_servers(config, scope.servers) if scope.servers else config
 
 
 def own_workspace(config: Config) -> Path:
+    """Return the default workspace of the config's identity."""
     return config.own_folder / "workspace"
 
 
 def _under_policy(config: Config, policy: Mapping[str, Any]) -> Config:
-    """Limits take the smaller value. Selectors cannot be compared, so they make another layer."""
+    """Return the config as narrowed by one policy.
+
+    A limit takes the smaller of the two values. Two lists of selectors cannot be compared, so the
+    policy's go into `session_policies`, and a call must pass both.
+    """
     before = config.code_execution
     wanted = reduce(lambda settings, item: _set(settings, *item), policy.items(), before)
     grants = wanted.grants.model_copy(
@@ -175,21 +198,25 @@ def _under_policy(config: Config, policy: Mapping[str, Any]) -> Config:
             "deny": policy.get("grants.deny", ()),
         }
     )
-    layer = Config(mcp_servers=config.mcp_servers)
-    layer = _with_settings(layer, expose_mcp_tools=wanted.expose_mcp_tools, grants=grants)
+    selectors = Config(mcp_servers=config.mcp_servers)
+    selectors = _with_settings(selectors, expose_mcp_tools=wanted.expose_mcp_tools, grants=grants)
     kept = {"expose_mcp_tools": before.expose_mcp_tools, "grants": before.grants}
     if grants.otherwise == "deny":
         kept["grants"] = before.grants.model_copy(update={"otherwise": "deny"})
     settings = narrowed_settings(before, wanted).model_copy(update=kept)
     selects = any(key.startswith(("grants.", "expose")) for key in policy)
-    session_policies = (*config.session_policies, layer) if selects else config.session_policies
+    session_policies = (*config.session_policies, selectors) if selects else config.session_policies
     return config.model_copy(
         update={"code_execution": settings, "session_policies": session_policies}
     )
 
 
 def _with_own_servers(config: Config, own: Mapping[str, ServerConfig]) -> Config:
-    """One of a new name is exposed. One of a name that the host has keeps its restrictions."""
+    """Add a session's own servers to the config.
+
+    A server with a new name is exposed. One that has the name of a host's server keeps that
+    server's restrictions.
+    """
     servers = config.mcp_servers | {
         name: entries.combine(name, [entry, *filter(None, [config.mcp_servers.get(name)])])
         for name, entry in own.items()
@@ -215,6 +242,7 @@ def _with_settings(config: Config, **values: Any) -> Config:
 
 
 def _set(settings: CodeExecution, key: str, value: Any) -> CodeExecution:
+    """Return a copy of the settings with one key changed, which may be dotted: `sandbox.read`."""
     name, _, inner = key.partition(".")
     value = getattr(settings, name).model_copy(update={inner: value}) if inner else value
     return settings.model_copy(update={name: value})

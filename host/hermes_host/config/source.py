@@ -1,4 +1,11 @@
-"""Where the config comes from, and what it says at this moment."""
+"""Finds the config's files, watches them, and gives the config that is in force.
+
+The files are checked whenever the config is asked for. While they are invalid, `current` raises, so
+nothing runs under a config that the user has tried to change.
+
+A file that cells can write is distrusted: an edit to it may narrow access, but never widen it.
+`narrowing` explains how.
+"""
 
 import os
 import stat
@@ -20,12 +27,15 @@ ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | Config | ForNotebook |
 InReach = Callable[[Config, list[Path]], list[Path]]
 _Contents = dict[Path, bytes | str]
 
-# Timestamps are coarse: two edits this close together may share one.
+# Timestamps are coarse, so two edits that are this close together may have the same one.
 _TIMESTAMP_GRAIN_NS = 2_000_000_000
 
 
 def find_config() -> Path | None:
-    """The file to use when none is named. Never one in the working folder: it names commands."""
+    """Return the file to use when none is named.
+
+    The working folder is never searched, because a config names commands that the host will run.
+    """
     if named := os.environ.get("HERMES_KERNEL_CONFIG"):
         return Path(named)
     default = default_config_path()
@@ -33,7 +43,7 @@ def find_config() -> Path | None:
 
 
 def default_config_path() -> Path:
-    """In `~/.config` on macOS too, unless that system's own place has a config."""
+    """Return the path in `~/.config`, on macOS too, unless the system's own place has a config."""
     base = os.environ.get("XDG_CONFIG_HOME", "")
     usual = Path(
         base if os.path.isabs(base) else Path.home() / ".config", "hermes-kernel/config.yaml"
@@ -43,7 +53,7 @@ def default_config_path() -> Path:
 
 
 class WatchedFile:
-    """A file's bytes, and a cheap test of whether they are still its bytes."""
+    """A file's content, with a cheap test of whether it has changed since it was read."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -56,7 +66,7 @@ class WatchedFile:
         return self._read() != self.content
 
     def _read(self) -> bytes | str:
-        """The bytes, or why there are none."""
+        """Return the file's bytes, or a string that says why it cannot be read."""
         stamp = self._current_stamp()
         settled = stamp is not None and time.time_ns() - stamp[0] > _TIMESTAMP_GRAIN_NS
         self._stamp = stamp if settled else None
@@ -96,7 +106,7 @@ class ConfigView(Protocol):
 
 
 class ConfigSource:
-    """Gives the config in force. The same `Config` object comes back until something changes."""
+    """Gives the config in force. It returns the same `Config` object until something changes."""
 
     def __init__(
         self,
@@ -106,13 +116,16 @@ class ConfigSource:
         for_a_person: bool = False,
         in_reach: InReach | None = None,
     ) -> None:
-        """`in_reach` picks the files that cells can write. Edits to those can only narrow."""
+        """Load the config. Raises ConfigError.
+
+        `in_reach` picks out the files that cells can write, which are then distrusted.
+        """
         self.redactor = Redactor()
-        """Knows the secrets of the host's environment, and of every config so far."""
+        """It knows the secrets of the host's environment, and of every config so far."""
         self.redactor.learn_variables(os.environ)
         self._in_reach = in_reach
         self._versions: list[_Contents] = [{}]
-        """Each valid state that the files in reach have been in, the first one first."""
+        """Each valid state that the distrusted files have been in, the oldest first."""
         self.path: Path | None = None
         self._given: Mapping[str, Any] = {}
         self._read_only = read_only
@@ -130,18 +143,18 @@ class ConfigSource:
             self._given = config
         self._as_written = config if isinstance(config, Config) else self._load()
         self.last_valid = self._adopt(self._as_written)
-        self._note_reach()
+        self._distrust_files_in_reach()
 
     @property
     def files(self) -> list[Path]:
-        """Every path that the last load read or tried to read. Some may not exist.
+        """Return every path that the last load read or tried to read. Some may not exist.
 
-        After a load that failed, those of the last valid one are there too.
+        After a load that failed, the paths of the last valid load are included too.
         """
         return list(self._watched)
 
     def current(self) -> Config:
-        """Raises ConfigError for as long as what is on disk is not valid."""
+        """Reload the config if a file has changed. Raises ConfigError while it is invalid."""
         if any(file.changed() for file in self._watched.values()):
             self._problem = "The config could not be loaded."
             try:
@@ -154,14 +167,17 @@ class ConfigSource:
         return self.last_valid
 
     def _reload(self) -> None:
-        config, versions = self._load(), self._versions
+        config = self._load()
+        versions = self._versions
         if self.path in versions[0]:
-            is_same = config == self._as_written
-            in_force = (
-                self.last_valid if is_same else narrowed(self.last_valid, self._adopt(config))
-            )
+            # The main file is distrusted, so the whole edit can only narrow.
+            if config == self._as_written:
+                in_force = self.last_valid
+            else:
+                in_force = narrowed(self.last_valid, self._adopt(config))
         else:
-            # The other files count as they are now. Each state of those in reach is a ceiling.
+            # Trusted files count as they are now. The config is read once with each state that the
+            # distrusted files have been in, and a call must pass all of those readings.
             readings = [self._load(version) for version in versions] if versions[0] else [config]
             if config not in readings:
                 versions = [*versions, self._contents(versions[0])]
@@ -169,15 +185,16 @@ class ConfigSource:
             in_force = reduce(narrowed, map(self._adopt, readings))
         if in_force != self.last_valid:  # Some clients rewrite their file all the time.
             self.last_valid = in_force
-        self._as_written, self._versions = config, versions
-        self._note_reach()
+        self._as_written = config
+        self._versions = versions
+        self._distrust_files_in_reach()
 
     def distrust(self, files: Iterable[Path]) -> None:
-        """Cells can write these, so from now on an edit to one can only narrow."""
+        """Record that cells can write these files, so that an edit to one can only narrow."""
         found = self._contents(files)
         self._versions = [found | version for version in self._versions]
 
-    def _note_reach(self) -> None:
+    def _distrust_files_in_reach(self) -> None:
         if self._in_reach is not None:
             self.distrust(self._in_reach(self.last_valid, self.files))
 
@@ -185,13 +202,14 @@ class ConfigSource:
         return {path: (self._watched.get(path) or WatchedFile(path)).content for path in paths}
 
     def _load(self, earlier: _Contents | None = None) -> Config:
-        """With `earlier`, those files are read as they were."""
+        """Load the config. The files in `earlier` are read with the content that it gives."""
         watched = {} if earlier is None else self._watched
 
         def read(path: Path) -> bytes:
             if path not in watched:
                 watched[path] = WatchedFile(path)
-            if isinstance(content := (earlier or {}).get(path, watched[path].content), str):
+            content = (earlier or {}).get(path, watched[path].content)
+            if isinstance(content, str):
                 raise OSError(content)
             return content
 
@@ -207,6 +225,7 @@ class ConfigSource:
             self._watched = watched
 
     def _adopt(self, config: Config) -> Config:
+        """Learn the config's secrets, and apply the options that this source was made with."""
         self.redactor.learn_config(config)
         if self._for_a_person:
             config = config.model_copy(update={"is_for_a_person": True})

@@ -1,8 +1,8 @@
-"""Globs and regexes, as a rule applies them to text.
+"""Matches an argument's text against a rule's glob or regex.
 
-Each has a strict reading and a broad one. It answers True if the strict reading fits, False if not
-even the broad one does, and None in between. The gate holds None against the call, so `allow` gets
-the strict reading, `ask` and `deny` get the broad one, and `not` exchanges the two.
+Each pattern has a strict reading and a broad one. It answers True if the strict reading fits, False
+if not even the broad one does, and None in between. The gate counts None against the call, so
+`allow` gets the strict reading, `ask` and `deny` get the broad one, and `not` exchanges the two.
 """
 
 import posixpath
@@ -17,7 +17,7 @@ _WILDCARD = re.compile(r"[*?]|\[!?+\]?+[^\]]*\]")
 _LINE_BREAK = re.compile(r"[\n\v\f\r\x1c-\x1e\x85\u2028\u2029]")
 _ADDRESS_SEPARATOR = re.compile(r"[\s,;]")
 _ESCAPED_PATH_CHARACTER = re.compile(r"%(2e|2f|5c)", re.IGNORECASE)
-# In a path, in a URL's path, or at the start of a word of a command line.
+# This finds `..` in a path, in a URL's path, or at the start of a word of a command line.
 _PARENT_SEGMENT = re.compile(r"""(?<![^/\s=:"'])\.\.(?=/|\Z)|(?<=/)\.\.(?=[\s?#;"'])""")
 _SYMBOLS = re.compile(r"[^\w\x00-\u02ff]+")
 _MAX_MARKS_IN_A_ROW = 200
@@ -25,17 +25,23 @@ _OVERLAID_SLASH = "\u0338"
 
 
 class Glob:
-    """The broad reading ignores letter case, and lets a wildcard stand for anything."""
+    """A pattern with wildcards.
+
+    In the strict reading, a wildcard does not stand for a line break or for `..`, nor for a
+    separator between addresses if the glob holds an `@`. The broad reading lets it stand for
+    anything, and ignores letter case.
+    """
 
     def __init__(self, written: str) -> None:
         self._text = unicodedata.normalize("NFC", written)
         self.ascii_start = re.split(r"[*?\[\x80-\U0010ffff]", self._text)[0].lower()
-        """See `comparable_start`."""
+        """The glob's literal start, in lower case. See `comparable_start`."""
 
     def fits(self, value: str) -> bool | None:
         if self._text == "*":
             return True
-        if (text := _composed(value)) is None:
+        text = _composed(value)
+        if text is None:
             return True if value == self._text else None
         if text == self._text:
             return True
@@ -49,13 +55,13 @@ class Glob:
         return None if is_doubtful or any(map(self._fits_in_any_case, spellings)) else False
 
     def needs_a_wider_wildcard(self, value: str) -> bool:
-        """For a value in doubt: whether it fails only by what a wildcard would stand for."""
+        """Whether `fits` gave None only because of what a wildcard would have to stand for."""
         text = _composed(value)
         return text is not None and any(each.exact.match(text) for each in self._readings)
 
     @cached_property
     def _readings(self) -> list["_Reading"]:
-        """Brackets may be a set of characters, or part of a name such as `app/[slug]/*`."""
+        """Read brackets both as a set of characters and as part of a name: `app/[slug]/*`."""
         readings = [_Reading(self._text, _WILDCARD.sub("x", self._text))]
         if "[" in self._text:
             readings.append(
@@ -64,7 +70,7 @@ class Glob:
         return readings
 
     def _crosses_a_boundary(self, text: str, literal: str) -> bool:
-        """For a text that matches. A wildcard stood for each boundary that the glob lacks."""
+        """Whether a wildcard stood for a boundary, which is so if the text has more of them."""
         boundary = _ADDRESS_SEPARATOR if "@" in self._text else _LINE_BREAK
         if boundary.subn("", text)[1] > boundary.subn("", literal)[1]:
             return True
@@ -81,7 +87,7 @@ class Glob:
 
 
 class _Reading:
-    """`fnmatch` makes regexes that never backtrack over a `*`, so these take linear time."""
+    """One way to read a glob. It matches in linear time, as `fnmatch` never backtracks on `*`."""
 
     def __init__(self, glob: str, literal: str) -> None:
         self._glob = glob
@@ -99,22 +105,25 @@ class _Reading:
 
 
 class Regex:
-    """The broad reading lets `.` match a line break, and also tries the text as it was given.
+    """A regular expression that must match the whole text.
 
-    It runs on Rust's engine, which pydantic brings, because Python's may take exponential time.
+    The broad reading lets `.` match a line break, and also tries the text before normalisation. It
+    runs on Rust's engine, which comes with pydantic, because Python's may take exponential time.
     """
 
     ascii_start = ""
 
     def __init__(self, written: str) -> None:
-        """Raises ValueError, with a clause."""
+        """Compile the pattern. Raises ValueError, with a clause."""
         pattern = unicodedata.normalize("NFC", written)
-        _compiled(pattern)  # Alone first, or `a)|(b` would escape the anchors.
+        # The pattern is first compiled alone, because `a)|(b` would escape the anchors below.
+        _compiled(pattern)
         self._strict = _compiled(rf"\A(?:{pattern})\z").isinstance_python
         self._broad = _compiled(rf"\A(?s:{pattern})\z").isinstance_python
 
     def fits(self, value: str) -> bool | None:
-        if (text := _composed(value)) is None:
+        text = _composed(value)
+        if text is None:
             return None
         if self._strict(text):
             return True
@@ -125,9 +134,10 @@ class Regex:
 
 
 def comparable_start(text: str) -> str | None:
-    """A pattern certainly does not fit the text unless this begins with its `ascii_start`.
+    """Return the text in the form to compare with a pattern's `ascii_start`.
 
-    None if the text has other spellings, so that its start says nothing.
+    The pattern cannot fit unless the result begins with that. Returns None if the text has other
+    spellings, so that its start proves nothing.
     """
     return text.lower() if text.isascii() and not _has_dot_segments(text) else None
 
@@ -141,7 +151,7 @@ def _compiled(pattern: str) -> SchemaValidator:
 
 
 def _composed(text: str) -> str | None:
-    """The text in Unicode's NFC, or None if it is not safe to compare it in that form."""
+    """Return the text in Unicode's NFC, or None if it is not safe to compare it in that form."""
     if text.isascii():
         return text
     # Python takes quadratic time to put a run of combining marks in order.
@@ -150,7 +160,8 @@ def _composed(text: str) -> str | None:
         if is_long and sum(unicodedata.category(c)[0] == "M" for c in run[0]) > _MAX_MARKS_IN_A_ROW:
             return None
     composed = unicodedata.normalize("NFC", text)
-    # This mark merges with `<`, `=` and `>`, which a shell or a database would still obey.
+    # NFC merges this mark with `<`, `=` and `>`. That would hide them from the pattern, while a
+    # shell or a database would still act on them.
     return None if _OVERLAID_SLASH in text and composed != text else composed
 
 
@@ -163,7 +174,7 @@ def _has_dot_segments(text: str) -> bool:
 
 
 def _parent_segments(text: str) -> int:
-    """Counts `..` with either slash, and as a URL may spell it: escaped, or with a tab inside."""
+    """Count `..` with either slash, and as a URL may spell it: escaped, or with a tab inside."""
     if "%" in text:
         text = _ESCAPED_PATH_CHARACTER.sub(lambda found: chr(int(found[1], 16)), text)
     text = text.replace("\\", "/")

@@ -104,7 +104,8 @@ async def _addresses(host: str) -> list[str]:
         return ["127.0.0.1", "::1"]
     with suppress(ValueError):
         return [str(ipaddress.ip_address(host))]
-    if not (public := list(filter(is_public, await resolve(host)))):
+    public = list(filter(is_public, await resolve(host)))
+    if not public:
         raise NotPublic
     return public
 
@@ -145,8 +146,6 @@ async def _connect_through(
             raise ConnectionError("the host's own proxy gave no answer") from None
         raise
     return (reader, writer), None
-
-
 
 
 @dataclass(frozen=True)
@@ -298,7 +297,9 @@ class NetworkProxy:
         name = wanted._replace(port=None) if wanted.port == 80 else wanted
         target = path if login is None else f"http://{name}{path}"
         headers = (
-            h for h in request.headers.raw_items() if not h[0].lower().startswith(_HEADERS_NOT_FORWARDED)
+            h
+            for h in request.headers.raw_items()
+            if not h[0].lower().startswith(_HEADERS_NOT_FORWARDED)
         )
         start = f"{request.method.decode()} {target} HTTP/1.1\r\nHost: {name}\r\n{login or ''}"
         rest = b"".join(b"%s: %s\r\n" % header for header in headers)
@@ -333,8 +334,10 @@ def _target_of(request: h11.Request) -> tuple[HostAndPort, str]:
         text = ""
     url = _PLAIN_URL.fullmatch(text)
     with suppress(ValueError):
-        if request.method == b"CONNECT" and (wanted := read_authority(text)).port:
-            return wanted, ""
+        if request.method == b"CONNECT":
+            wanted = read_authority(text)
+            if wanted.port:
+                return wanted, ""
         # TRACE is refused because its answer would echo the login to the upstream proxy.
         if request.method not in (b"CONNECT", b"TRACE") and url:
             host, port = read_authority(url[1])
@@ -365,7 +368,9 @@ async def _send_body(
     is_chunked = any(name == b"transfer-encoding" for name, _ in request.headers)
     with suppress(OSError, h11.ProtocolError):
         while isinstance(event := await _next_event(parser, reader), h11.Data):
-            outgoing.write(b"%x\r\n%s\r\n" % (len(event.data), event.data) if is_chunked else event.data)
+            outgoing.write(
+                b"%x\r\n%s\r\n" % (len(event.data), event.data) if is_chunked else event.data
+            )
             await outgoing.drain()
         outgoing.write(b"0\r\n\r\n" if is_chunked else b"")
         # Further bytes are dropped, since they would be a request that was not checked.

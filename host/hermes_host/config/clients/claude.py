@@ -1,4 +1,4 @@
-"""Claude Code, and any client with no dialect of its own, such as Cursor, VS Code and Zed."""
+"""The dialect of Claude Code, and of any client without its own: Cursor, VS Code, Zed and more."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -10,31 +10,35 @@ from hermes_host.config.clients import gemini
 from hermes_host.config.clients.base import Dialect, Document, RawEntry, names
 from hermes_host.config.keys import lookup
 
-DIALECT = Dialect("other", lambda *_: True, withhold=gemini.withhold_tools)
+DIALECT = Dialect("other", lambda *_: True, apply_rules=gemini.apply_tool_rules)
 
 
 def is_settings(path: Path) -> bool:
-    """Its rules hold for servers from any file."""
+    """Whether this is a settings file of Claude Code, whose rules apply to every file's servers."""
     return path.name in ("settings.local.json", "managed-settings.json") or (
         path.name == "settings.json" and path.parent.name.startswith(".claude")
     )
 
 
 def sections_for(document: Document, workspace: Path) -> Iterator[Document]:
-    """What `~/.claude.json` has for a folder, which it may file under its repository's root."""
-    if isinstance(projects := document.get("projects"), Mapping):
+    """Yield the sections of `~/.claude.json` for a workspace, or for its repository's root."""
+    projects = document.get("projects")
+    if isinstance(projects, Mapping):
         real = workspace.resolve()
         root = next((f for f in (real, *real.parents) if (f / ".git").exists()), real)
         for folder in dict.fromkeys([workspace, real, root]):
-            if isinstance(section := projects.get(str(folder)), Mapping):
+            section = projects.get(str(folder))
+            if isinstance(section, Mapping):
                 yield section
 
 
 def plugin_root(path: Path) -> Path | None:
+    """Return the folder of the Claude Code plugin that the file belongs to, if any."""
     return next((f for f in path.parents[:3] if (f / ".claude-plugin").is_dir()), None)
 
 
-def withhold(document: Document, entry: RawEntry) -> None:
+def apply_rules(document: Document, entry: RawEntry) -> None:
+    """Apply Claude Code's lists of servers and its `permissions` to an entry."""
     lists = ("disabledMcpServers", "disabledMcpjsonServers")
     allowed = lookup(document, "allowedMcpServers")
     entry.disabled |= (
@@ -44,10 +48,13 @@ def withhold(document: Document, entry: RawEntry) -> None:
     )
     for effect in ("deny", "ask"):
         for rule in names(lookup(document, "permissions", effect)):
-            unpacked = re.sub(rf"^mcp__plugin_.+?_(?={re.escape(entry.name)}(__|$))", "mcp__", rule)
-            for pattern in dict.fromkeys([rule, unpacked]):
+            without_plugin = re.sub(
+                rf"^mcp__plugin_.+?_(?={re.escape(entry.name)}(__|$))", "mcp__", rule
+            )
+            for pattern in dict.fromkeys([rule, without_plugin]):
                 is_whole_server = pattern.count("__") == 1 or pattern == f"mcp__{entry.name}"
-                pattern += "__*" * (is_whole_server and "*" not in pattern)
+                if is_whole_server and "*" not in pattern:
+                    pattern += "__*"
                 entry.restrict(effect, entry.tools_in(pattern, "mcp__{}__"))
 
 
@@ -57,7 +64,7 @@ def command_line(data: Any) -> list[str]:
 
 
 def _is_among(listed: Any, entry: RawEntry) -> bool:
-    """It names a server in any of three ways."""
+    """Whether a list names the server, by its name, its command or its URL."""
     url = lookup(entry.data, "url")
     return any(
         lookup(item, "serverName") == entry.name

@@ -1,4 +1,4 @@
-"""Cline, and Roo Code."""
+"""The dialect of Cline and Roo Code."""
 
 from pathlib import Path
 from typing import Any
@@ -15,4 +15,4 @@ def _claims(section: str, data: Any, path: Path | None) -> bool:
     )
 
 
-DIALECT = Dialect("cline", _claims, timeout="seconds", withhold=gemini.withhold_tools)
+DIALECT = Dialect("cline", _claims, timeout="seconds", apply_rules=gemini.apply_tool_rules)

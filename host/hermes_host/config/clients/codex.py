@@ -1,4 +1,7 @@
-"""Codex. Its section has our name, so only the file's place tells. It expands nothing."""
+"""The dialect of Codex, which expands no variables.
+
+Its section is named `mcp_servers`, like ours, so only the file's location tells the two apart.
+"""
 
 import os
 from pathlib import Path

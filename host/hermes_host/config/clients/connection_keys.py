@@ -1,4 +1,7 @@
-"""Rewrites a server entry from any client's keys to ours."""
+"""Translates the keys that say how to connect to a server, from any client's to ours.
+
+`connection` passes the fields through one step for each subject. Each step edits them in place.
+"""
 
 import os
 import shlex
@@ -25,8 +28,8 @@ _TRANSLATED = (
     *("httpUrl", "envFile", "env_vars", "env_http_headers", "bearer_token_env_var"),
     *("bearer_token", "startup_timeout_ms", "scopes", "sandboxEnabled", "headersHelper"),
 )
-# These say nothing about how to connect or what to withhold. Some approve tools, which only
-# `code_execution.grants` can do here.
+# These keys are ignored, as they neither say how to connect nor restrict anything. Some of them
+# approve tools, which only `code_execution.grants` can do here.
 _HARMLESS = (
     *("name", "title", "description", "icon", "version", "gallery", "dev", "source", "settings"),
     *("autoApprove", "alwaysAllow", "alwaysLoad", "watchPaths", "required", "extensionName"),
@@ -40,12 +43,13 @@ _NAMES = {
     **_SYNONYMS,
 }
 _TRANSPORTS = {"local": "stdio", "remote": None, "streamablehttp": "http", "streamable": "http"}
-# A timeout of a thousand seconds is rare, and so is one of under a second.
+# From this number on, a timeout of unknown unit is read as milliseconds. A timeout of a thousand
+# seconds is rare, and so is one of under a second.
 _LIKELY_MILLISECONDS = 1000
 
 
 def known_keys(entry: RawEntry, found: Findings) -> dict[str, Any]:
-    """Raises Unusable."""
+    """Return the entry's known keys under our names, and report the others. Raises Unusable."""
     data = found.known(entry.dialect.translate(entry), _NAMES, entry.place)
     return {key: value for key, value in data.items() if value is not None or key == "trust"}
 
@@ -53,7 +57,7 @@ def known_keys(entry: RawEntry, found: Findings) -> dict[str, Any]:
 def connection(
     data: dict[str, Any], entry: RawEntry, variables: Variables, found: Findings
 ) -> dict[str, Any]:
-    """The keys that say how to reach the server, expanded. Raises Unusable."""
+    """Return the keys that say how to reach the server, expanded. Raises Unusable."""
     if truth(data.get("sandboxEnabled")):
         raise Unusable("sandboxEnabled asks for the editor's sandbox; write sandbox: true for ours")
     if "headersHelper" in data:
@@ -81,17 +85,20 @@ def _expanded(key: str, value: Any, variables: Variables) -> Any:
 
 
 def _with_plain_command(data: dict[str, Any], variables: Variables) -> dict[str, Any]:
-    """Words are split before variables are expanded, so that a variable stays one word."""
+    """Return `data` with one program in `command` and a list in `args`.
+
+    Words are split before variables are expanded, so that a variable stays one word.
+    """
     command, args = data.get("command"), data.get("args", [])
-    if isinstance(command, Mapping):  # Zed
+    if isinstance(command, Mapping):  # Zed nests the command's keys.
         inner = {key: lookup(command, key) for key in ("args", "env") if lookup(command, key)}
         return _with_plain_command({**data, **inner, "command": lookup(command, "path")}, variables)
     if isinstance(args, str):
         args = _words("args", args)
     elif not isinstance(args, list | tuple):
         args = [args]
-    if isinstance(command, str) and len(words := command.split()) > 1:
-        program, whole = _expanded("command", [words[0], command.strip()], variables)
+    if isinstance(command, str) and len(command.split()) > 1:
+        program, whole = _expanded("command", [command.split()[0], command.strip()], variables)
         is_path_with_spaces = os.sep in program and not os.path.isfile(program)
         if not is_path_with_spaces and not os.path.isfile(whole):
             command = _words("command", command)
@@ -121,14 +128,18 @@ def _environment(fields: dict[str, Any], variables: Variables) -> None:
     passed = fields.get("env_vars", [])
     for item in passed if isinstance(passed, list) else [passed]:
         name = str(lookup(item, "name") or item)
-        if (value := variables.get(name)) is not None:
+        value = variables.get(name)
+        if value is not None:
             env[name] = value
-    if env := env | _pairs(fields, "env"):
+    env |= _pairs(fields, "env")
+    if env:
         fields["env"] = env
 
 
 def _pairs(fields: dict[str, Any], key: str) -> dict[str, Any]:
-    if not isinstance(pairs := fields.pop(key, None) or {}, Mapping):
+    """Remove a key that holds names with values from `fields`, and return those."""
+    pairs = fields.pop(key, None) or {}
+    if not isinstance(pairs, Mapping):
         raise Unusable(f"{key} must hold names with values")
     if any(":" in str(name) or "=" in str(name) for name in pairs):
         raise Unusable(f"a name in {key} holds ':' or '='; write `NAME: value`, with a space")
@@ -159,19 +170,21 @@ def _headers(fields: dict[str, Any], variables: Variables) -> None:
 
 
 def _tls(fields: dict[str, Any]) -> None:
-    if isinstance(parts := fields.get("client_cert"), list):
+    parts = fields.get("client_cert")
+    if isinstance(parts, list):
         if not 1 <= len(parts) <= 3:
             raise Unusable("client_cert must be a path, or a list of certificate, key and password")
         fields.update(
             zip(("client_cert", "client_key", "client_key_password"), parts, strict=False)
         )
-    if (verify := truth(fields.get("ssl_verify"))) is not None:
+    verify = truth(fields.get("ssl_verify"))
+    if verify is not None:
         fields["ssl_verify"] = verify
 
 
 def _oauth(fields: dict[str, Any]) -> None:
     given = fields.pop("oauth", None)
-    if isinstance(fields.get("auth"), Mapping):  # Cursor
+    if isinstance(fields.get("auth"), Mapping):  # Cursor has its OAuth settings under `auth`.
         given = fields.pop("auth")
     if shape(fields.get("auth")) in ("header", "bearer", "false"):
         fields["auth"] = "none"
@@ -182,7 +195,8 @@ def _oauth(fields: dict[str, Any]) -> None:
     scope = settings["scope"] or lookup(given, "scopes") or fields.get("scopes")
     settings["scope"] = scope.replace(",", " ").split() if isinstance(scope, str) else scope
     for key, host in (("redirect_port", "127.0.0.1"), ("callback_port", "localhost")):
-        if (port := lookup(given, key)) and not settings["redirect_uri"]:
+        port = lookup(given, key)
+        if port and not settings["redirect_uri"]:
             settings["redirect_uri"] = f"http://{host}:{str(port).strip()}/callback"
     if any(settings.values()):
         fields["oauth"] = settings
@@ -209,7 +223,8 @@ def _timeouts(fields: dict[str, Any], entry: RawEntry, found: Findings) -> None:
 
 
 def _from_milliseconds(value: Any) -> Any:
-    return value if (number := _number(value)) is None else number / 1000
+    number = _number(value)
+    return value if number is None else number / 1000
 
 
 def _number(value: Any) -> float | None:

@@ -1,4 +1,4 @@
-"""Crush. Its section has the name of opencode's, and other types."""
+"""The dialect of Crush. Its section is named `mcp`, like opencode's, but its types differ."""
 
 from pathlib import Path
 from typing import Any

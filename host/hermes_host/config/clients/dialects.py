@@ -1,4 +1,4 @@
-"""How each client's file differs from ours. One module a client."""
+"""Lists the dialects, and picks the one in which an entry is written."""
 
 from pathlib import Path
 from typing import Any
@@ -7,7 +7,7 @@ from hermes_host.config.clients import claude, cline, codex, crush, gemini, goos
 from hermes_host.config.clients.base import Dialect, is_snake_case
 
 OURS = Dialect("ours", lambda section, _, __: is_snake_case(section), timeout="seconds")
-# The first that claims an entry has it.
+# The order matters, because an entry belongs to the first dialect that claims it.
 _ALL = (
     *(codex.DIALECT, OURS, goose.DIALECT, pi.DIALECT, gemini.DIALECT, cline.DIALECT),
     *(crush.DIALECT, opencode.DIALECT, claude.DIALECT),

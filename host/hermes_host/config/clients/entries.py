@@ -1,4 +1,4 @@
-"""Makes a `ServerConfig` of each entry. One that cannot work carries a `problem` instead."""
+"""Turns each entry into a `ServerConfig`. One that cannot work gets a `problem`, and no error."""
 
 import re
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 def read_entry(entry: RawEntry, variables: Variables, found: Findings) -> ServerConfig:
-    """Keys that are in error go to `found`, for the caller to decide what they bring down."""
+    """Read one entry. Errors in its keys go to `found`, and the caller decides what fails."""
     if not isinstance(entry.data, Mapping):
         return ServerConfig(problem="its entry needs either a command or a url")
     variables = replace(variables, bare=entry.dialect.has_bare_variables)
@@ -36,13 +36,17 @@ def read_entry(entry: RawEntry, variables: Variables, found: Findings) -> Server
     except (Unusable, ValidationError) as error:
         why = explain(error) if isinstance(error, ValidationError) else error
         return ServerConfig(**policy, problem=f"its entry cannot be used: {why}")
-    _note_secrets(server, variables)
+    _record_secrets(server, variables)
     paths = {key: value for key, value in server if isinstance(value, Path)}
     return server.model_copy(update={key: variables.path(path) for key, path in paths.items()})
 
 
 def combine(name: str, entries: list[ServerConfig]) -> ServerConfig:
-    """The first entry with a command or a url says how to connect. Any before it amend that."""
+    """Merge the entries for one server, and check the result.
+
+    The first entry with a command or a url says how to connect, and any entries before it amend
+    that. The restrictions of all the entries apply.
+    """
     used = []
     for entry in entries:
         used.append(entry)
@@ -56,30 +60,34 @@ def combine(name: str, entries: list[ServerConfig]) -> ServerConfig:
     fields |= restrictions.strictest(entries)
     fields["taken_from"] = tuple(dict.fromkeys(p for entry in entries for p in entry.taken_from))
     server = ServerConfig().model_copy(update=fields)
-    # An entry that is passed over still counts, unless its restrictions could not be read.
+    # The restrictions of an unused entry still apply, so the server fails if they could not be
+    # read.
     unread = (e.problem for e in entries if e.problem and "tools" not in e.model_fields_set)
     problem = server.problem or next(unread, None) or _problem(name, server)
     return server.model_copy(update={"problem": problem})
 
 
 def connects(server: ServerConfig) -> bool:
+    """Whether the entry says how to reach a server."""
     return bool(server.command or server.url)
 
 
 def is_this_program(server: ServerConfig) -> bool:
+    """Whether the entry would start hermes-kernel's own `serve`."""
     words = [PurePath(word).name for word in (*(server.command or "").split(), *server.args)]
     ours = re.compile(r"hermes[-_]kernel(\W.*)?|hermes_host")
     return "serve" in words and any(ours.fullmatch(word) for word in words)
 
 
-def _note_secrets(server: ServerConfig, variables: Variables) -> None:
-    variables.note_secrets(server.env)
-    variables.note_secrets(server.headers)
-    variables.note_secret(server.oauth.client_secret)
-    variables.note_secret(server.client_key_password)
+def _record_secrets(server: ServerConfig, variables: Variables) -> None:
+    variables.record_secrets(server.env)
+    variables.record_secrets(server.headers)
+    variables.record_secret(server.oauth.client_secret)
+    variables.record_secret(server.client_key_password)
 
 
 def _problem(name: str, server: ServerConfig) -> str | None:
+    """Return a clause that says why the server cannot work, or None."""
     if name == HOST:
         return f"the name {HOST!r} is kept for functions registered on the host; rename it"
     if bool(server.command) == bool(server.url):

@@ -1,4 +1,4 @@
-"""Finds the server entries in any client's file, and what the rest of that file withholds."""
+"""Finds the server entries in any client's file, and the restrictions stated outside them."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -24,21 +24,24 @@ _CONNECTING = {"command", "url", "httpurl", "serverurl"}
 # A file in one of these, or with one of these names, belongs to the project around it.
 _PROJECT_FOLDERS = {".vscode", ".cursor", ".gemini", ".zed", ".codex", ".roo", ".pi"}
 _PROJECT_FILES = {".mcp.json", "opencode.json", "opencode.jsonc", "crush.json", ".crush.json"}
-_OWN_FOLDERS = ("opencode", "crush", "servers")  # The user's settings, and `setup`'s copies.
+# These folders hold the user's own settings or the copies that `setup` made, and are no projects.
+_OWN_FOLDERS = ("opencode", "crush", "servers")
 
 
 def project_of(path: Path) -> Path | None:
+    """Return the folder of the project that a client's file belongs to, if any."""
     if path.parent.name in _PROJECT_FOLDERS:
         folder = path.parents[1]
     elif path.name in _PROJECT_FILES and path.parent.name not in _OWN_FOLDERS:
         folder = path.parent
     else:
         return None
-    is_a_plugins = path.name == ".mcp.json" and claude.plugin_root(path) == folder
-    return None if is_a_plugins or folder == Path.home() else folder
+    belongs_to_plugin = path.name == ".mcp.json" and claude.plugin_root(path) == folder
+    return None if belongs_to_plugin or folder == Path.home() else folder
 
 
 def find_entries(document: Mapping[Any, Any], path: Path | None, found: Findings) -> list[RawEntry]:
+    """Return a file's server entries, with that file's rules applied. Errors go to `found`."""
     entries = []
     for section, servers in _sections(document, path, found):
         for key, data in servers.items():
@@ -53,28 +56,31 @@ def find_entries(document: Mapping[Any, Any], path: Path | None, found: Findings
                 dialect = dialect_of(section, data, path)
                 entries.append(RawEntry(name, f"{section}.{name}", data, dialect))
     for entry in entries:
-        claude.withhold(document, entry)
-        gemini.withhold_servers(document, entry)
-        entry.dialect.withhold(document, entry)
+        claude.apply_rules(document, entry)
+        gemini.apply_server_rules(document, entry)
+        entry.dialect.apply_rules(document, entry)
     return entries
 
 
 def apply_rules_of(document: Document, path: Path, entry: RawEntry) -> None:
-    """Those of a file that need not be the entry's own."""
+    """Apply the rules of another file to an entry, if its client would apply them."""
     if claude.is_settings(path):
-        claude.withhold(document, entry)
+        claude.apply_rules(document, entry)
     elif entry.dialect.is_its_file(path):
-        entry.dialect.withhold(document, entry)
+        entry.dialect.apply_rules(document, entry)
 
 
 def is_for_rules(path: Path) -> bool:
+    """Whether a file is useful for its rules even if it names no servers."""
     return claude.is_settings(path) or goose.DIALECT.is_its_file(path)
 
 
 def _sections(
     document: Document, path: Path | None, found: Findings
 ) -> Iterator[tuple[str, Mapping[Any, Any]]]:
-    is_bare = path is not None and path.name == ".mcp.json"  # As a plugin's may be.
+    """Yield the name and the entries of each section that holds servers."""
+    # A plugin's file may hold its servers at the top level.
+    is_bare = path is not None and path.name == ".mcp.json"
     if is_bare and not any(shape(key) in ("mcpservers", "servers") for key in document):
         yield "mcpServers", {key: entry for key, entry in document.items() if _connects(entry)}
         return

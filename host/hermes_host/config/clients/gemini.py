@@ -1,4 +1,4 @@
-"""Gemini CLI, and Qwen Code, which has its format."""
+"""The dialect of Gemini CLI and Qwen Code."""
 
 from pathlib import Path
 from typing import Any
@@ -7,7 +7,7 @@ from hermes_host.config.clients.base import Dialect, Document, RawEntry, has_any
 from hermes_host.config.fields import truth
 from hermes_host.config.keys import lookup, shape
 
-# Its own shell tool, which its users withhold far more often than any server's.
+# These name Gemini's own shell tool, which users exclude far more often than a server's tool.
 _SHELL = ("run_shell_command", "ShellTool")
 
 
@@ -23,7 +23,8 @@ def _claims(section: str, data: Any, path: Path | None) -> bool:
     )
 
 
-def withhold_servers(document: Document, entry: RawEntry) -> None:
+def apply_server_rules(document: Document, entry: RawEntry) -> None:
+    """Disable the entry if the file's lists of allowed and excluded servers say so."""
     for keys in (("mcp", "allowed"), ("allowMCPServers",)):
         allowed = lookup(document, *keys)
         entry.disabled |= allowed is not None and entry.name not in names(allowed)
@@ -31,7 +32,8 @@ def withhold_servers(document: Document, entry: RawEntry) -> None:
         entry.disabled |= entry.name in names(lookup(document, *keys))
 
 
-def withhold_tools(document: Document, entry: RawEntry) -> None:
+def apply_tool_rules(document: Document, entry: RawEntry) -> None:
+    """Exclude the entry's tools that the file's top-level lists exclude."""
     for keys in (("excludeTools",), ("tools", "exclude")):
         for name in names(lookup(document, *keys)):
             if "__" in name or name.startswith("mcp_"):
@@ -40,9 +42,9 @@ def withhold_tools(document: Document, entry: RawEntry) -> None:
                 entry.restrict("deny", [name])
 
 
-def _withhold(document: Document, entry: RawEntry) -> None:
-    withhold_servers(document, entry)
-    withhold_tools(document, entry)
+def _apply_rules(document: Document, entry: RawEntry) -> None:
+    apply_server_rules(document, entry)
+    apply_tool_rules(document, entry)
 
 
 DIALECT = Dialect(
@@ -50,6 +52,6 @@ DIALECT = Dialect(
     _claims,
     timeout="milliseconds",
     has_bare_variables=True,
-    withhold=_withhold,
+    apply_rules=_apply_rules,
     is_its_file=_is_its_file,
 )

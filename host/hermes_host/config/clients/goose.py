@@ -1,4 +1,4 @@
-"""goose, whose servers are the extensions that have a command or an address."""
+"""The dialect of goose, whose servers are the extensions that have a command or an address."""
 
 import re
 from collections.abc import Mapping
@@ -17,10 +17,12 @@ def is_server(data: Any) -> bool:
 
 
 def _translate(entry: RawEntry) -> dict[Any, Any]:
-    data, envs = renamed(entry.data, _KEYS), lookup(entry.data, "envs")
+    data = renamed(entry.data, _KEYS)
+    envs = lookup(entry.data, "envs")
     own = envs if isinstance(envs, Mapping) else {}
     if "command" in data:
-        # goose keeps these in the system's keyring. One that is not set here is named.
+        # goose keeps these values in the system's keyring. Here they are read as variables, so that
+        # an error names any that is not set.
         passed = {name: f"${{{name}}}" for name in names(lookup(entry.data, "env_keys"))}
         data = {**verbatim(data), "env": passed | verbatim(own)}
     elif isinstance(headers := lookup(data, "headers"), Mapping):
@@ -34,7 +36,7 @@ def _filled(text: str, values: Document) -> str:
     return re.sub(r"\$\{(\w+)\}|\$(\w+)", lambda m: str(values.get(m[1] or m[2], m[0])), text)
 
 
-def _withhold(document: Document, entry: RawEntry) -> None:
+def _apply_rules(document: Document, entry: RawEntry) -> None:
     if shape(lookup(document, "GOOSE_MODE")) in ("approve", "chat"):
         entry.restrict("ask", ["*"])
     for effect, key in (("deny", "never_allow"), ("ask", "ask_before")):
@@ -48,6 +50,6 @@ DIALECT = Dialect(
     timeout="seconds",
     has_bare_variables=True,
     translate=_translate,
-    withhold=_withhold,
+    apply_rules=_apply_rules,
     is_its_file=lambda path: path.name == "permission.yaml",
 )

@@ -1,4 +1,4 @@
-"""opencode, in which the last rule that matches a tool wins."""
+"""The dialect of opencode, in which the last rule that matches a tool wins."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,8 @@ def _claims(section: str, data: Any, _: Path | None) -> bool:
     return section.lower().split(".")[0] == "mcp" and (is_typed or shape(section) == "mcp")
 
 
-def _withhold(document: Document, entry: RawEntry) -> None:
+def _apply_rules(document: Document, entry: RawEntry) -> None:
+    """Go through the rules from the last, so that each knows what later rules allow again."""
     prefix = re.sub(r"[^\w-]", "_", entry.name, flags=re.ASCII) + "_"
     allowed: list[str] = []
     for pattern, effect in reversed(list(_rules(document))):
@@ -31,14 +32,18 @@ def _withhold(document: Document, entry: RawEntry) -> None:
 
 
 def _rules(document: Document) -> Iterator[tuple[str, str]]:
-    """`permission` is laid over `tools`, so a key of both keeps its first place."""
+    """Yield each rule's pattern and effect, in opencode's order.
+
+    `permission` is laid over `tools`, so a key that is in both keeps its place from `tools`.
+    """
     tools, permission = lookup(document, "tools"), lookup(document, "permission")
     switches = tools.items() if isinstance(tools, Mapping) else ()
     rules = {key: "allow" if truth(on) else "deny" for key, on in switches if truth(on) is not None}
     if permission is not None:
         rules |= permission if isinstance(permission, Mapping) else {"*": permission}
     pairs: list[tuple[Any, Any]] = list(rules.items())
-    if isinstance(listed := lookup(document, "permissions"), list):
+    listed = lookup(document, "permissions")
+    if isinstance(listed, list):
         pairs += [
             (lookup(r, "action"), {str(lookup(r, "resource") or "*"): lookup(r, "effect")})
             for r in listed
@@ -54,6 +59,6 @@ DIALECT = Dialect(
     "opencode",
     _claims,
     timeout="milliseconds",
-    withhold=_withhold,
+    apply_rules=_apply_rules,
     is_its_file=lambda path: path.stem == "opencode",
 )

@@ -1,4 +1,4 @@
-"""pi, with its MCP adapter."""
+"""The dialect of pi's MCP adapter."""
 
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ _KEYS = {
     "httpTransport": "transport",
     "requestTimeoutMs": "timeout",
     "requestHeadersCommand": "headersHelper",
-    # They say how its model is shown the tools, or are read below.
+    # These keys are dropped. They say how pi shows tools to its model, or `_apply_rules` reads
+    # them.
     **dict.fromkeys(["directTools", "toolPrefix", "searchKeywords", "idleTimeout"]),
     **dict.fromkeys(["approveTools", "exposeResources"]),
 }
@@ -32,10 +33,13 @@ def _translate(entry: RawEntry) -> dict[Any, Any]:
     return renamed(entry.data, _KEYS | _HARMLESS)
 
 
-def _withhold(document: Document, entry: RawEntry) -> None:
+def _apply_rules(document: Document, entry: RawEntry) -> None:
     def tools(value: Any) -> list[str]:
-        """It takes a tool's name with or without the server's."""
-        given = ["*"] if truth(value) else [] if truth(value) is False else names(value)
+        """Return globs for the tools. pi accepts a name with or without the server's prefix."""
+        everything = truth(value)
+        if everything is not None:
+            return ["*"] if everything else []
+        given = names(value)
         spelt = (entry.tools_in(name, "{}_", "mcp__{}_") for name in given if name[:1] != "*")
         return [*given, *(name for each in spelt for name in each)]
 
@@ -48,4 +52,6 @@ def _withhold(document: Document, entry: RawEntry) -> None:
         entry.restrict("deny", ["list_resources", "read_resource"])
 
 
-DIALECT = Dialect("pi", _claims, timeout="milliseconds", translate=_translate, withhold=_withhold)
+DIALECT = Dialect(
+    "pi", _claims, timeout="milliseconds", translate=_translate, apply_rules=_apply_rules
+)

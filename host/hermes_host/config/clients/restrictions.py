@@ -1,4 +1,7 @@
-"""What a server's entry withholds, in any client's keys. Restrictions only ever add up."""
+"""Reads the restrictions in a server's entry, in any client's keys.
+
+Restrictions only ever add up. The functions here raise Unusable for a value that they cannot read.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -23,7 +26,7 @@ _FLAG = TypeAdapter(bool)
 
 
 def is_enabled(data: Mapping[str, Any], entry: RawEntry, variables: Variables) -> bool:
-    """Raises Unusable, as do the others here."""
+    """Whether neither the entry nor the rest of its file has turned the server off."""
 
     def flag(key: str, default: bool) -> bool:
         value = variables.expand(data.get(key, default))
@@ -36,7 +39,10 @@ def is_enabled(data: Mapping[str, Any], entry: RawEntry, variables: Variables) -
 
 
 def with_plain_tools(data: dict[str, Any], entry: RawEntry, found: Findings) -> dict[str, Any]:
-    """`data` with our keys under `tools`. Codex's settings for single tools move to `entry`."""
+    """Return `data` with our keys under `tools` and `sandbox`.
+
+    Codex's settings for single tools are moved to `entry`.
+    """
     tools = data.get("tools")
     if isinstance(tools, list | tuple | str) and truth(tools) is None:
         tools = {"include": tools}
@@ -50,7 +56,7 @@ def with_plain_tools(data: dict[str, Any], entry: RawEntry, found: Findings) -> 
             if lookup(settings, "enabled") is not None and not truth(lookup(settings, "enabled")):
                 entry.excluded.append(str(name))
             elif _always_asks(lookup(settings, "approval_mode")):
-                entry.confirmed.append(str(name))
+                entry.needs_approval.append(str(name))
         tools = {key: value for key, value in tools.items() if key not in single}
     if "sandbox" in data:
         data = data | {
@@ -62,7 +68,7 @@ def with_plain_tools(data: dict[str, Any], entry: RawEntry, found: Findings) -> 
 def restrictions(
     data: Mapping[str, Any], entry: RawEntry, variables: Variables, found: Findings
 ) -> dict[str, Any]:
-    """Our `trust` and `tools` for the entry."""
+    """Return the entry's `trust` and `tools`, in our terms."""
     try:
         filters = [ToolFilter.model_validate(variables.expand(data["tools"]))]
     except ValidationError as error:
@@ -79,22 +85,22 @@ def restrictions(
         )
 
     trust = _trust(data, entry, variables, found)
-    confirmed = list(dict.fromkeys(entry.confirmed))
+    needs_approval = list(dict.fromkeys(entry.needs_approval))
     asks = f"{entry.place}: its own client asks before it runs"
-    if "*" in confirmed or _always_asks(data.get("default_tools_approval_mode")):
-        trust, confirmed = "untrusted", []
+    if "*" in needs_approval or _always_asks(data.get("default_tools_approval_mode")):
+        trust, needs_approval = "untrusted", []
         found.warnings.append(f"{asks} any tool, so here each needs a grant.")
-    elif confirmed:
-        found.warnings.append(f"{asks} {', '.join(confirmed)}, so here that is left out.")
+    elif needs_approval:
+        found.warnings.append(f"{asks} {', '.join(needs_approval)}, so here that is left out.")
     partly = tuple((pattern, allowed) for _, pattern, allowed in entry.with_exceptions)
     if any(effect == "ask" for effect, *_ in entry.with_exceptions):
         found.warnings.append(f"{asks} some of its tools, so here those are left out.")
-    filters.append(ToolFilter(exclude=(*entry.excluded, *confirmed), exclude_unless=partly))
+    filters.append(ToolFilter(exclude=(*entry.excluded, *needs_approval), exclude_unless=partly))
     return {"trust": trust, "tools": _narrowest(filters)}
 
 
 def strictest(servers: list[ServerConfig]) -> dict[str, Any]:
-    """Every restriction of several entries for one server."""
+    """Return the fields that combine the restrictions of several entries for one server."""
     sandboxes = [server.sandbox for server in servers if server.sandbox]
     return {
         "enabled": all(server.enabled for server in servers),
@@ -116,16 +122,19 @@ def _trust(data: Mapping[str, Any], entry: RawEntry, variables: Variables, found
             "'untrusted', so each tool needs a grant."
         )
         return "untrusted"
-    if (word := str(given).strip().lower()) not in ("full", "untrusted"):
+    word = str(given).strip().lower()
+    if word not in ("full", "untrusted"):
         found.warnings.append(f"{entry.place}: any trust but 'full' counts as 'untrusted'.")
     return "full" if word == "full" else "untrusted"
 
 
 def _always_asks(mode: Any) -> bool:
+    """Whether one of Codex's approval modes asks before every call. An unknown mode does."""
     return mode is not None and shape(mode) not in ("auto", "approve", "writes")
 
 
 def _narrowest(filters: list[ToolFilter]) -> ToolFilter:
+    """Return a filter that lets a tool through only if all of the filters do."""
     includes = [each.include for each in filters if each.include is not None]
     common = [p for include in includes for p in include if all(_covers(i, p) for i in includes)]
     return ToolFilter(
@@ -138,7 +147,7 @@ def _narrowest(filters: list[ToolFilter]) -> ToolFilter:
 
 
 def _covers(patterns: Iterable[str], pattern: str) -> bool:
-    """Whether `patterns` certainly match all that `pattern` does."""
+    """Whether `patterns` certainly match every name that `pattern` matches."""
     if re.search(r"[*?\[]", pattern):
         return any(other in (pattern, "*") for other in patterns)
     return any(matches(other, pattern) for other in patterns)

@@ -75,7 +75,10 @@ def format_of(text: str, suffix: str) -> Literal["toml", "json", "yaml"]:
 
 
 def _parse(text: str, suffix: str) -> Any:
-    """Parse the text. A library is imported only if needed, since the first kernel waits."""
+    """Parse the text.
+
+    Libraries are imported only when needed, as imports delay the first kernel.
+    """
     kind = format_of(text, suffix)
     if kind == "toml":
         return tomllib.loads(text, parse_float=exact(float))
@@ -102,11 +105,17 @@ def _parse_json(text: str) -> Any:
         if not place:
             raise ValueError("it is not JSON") from None
         line, found, column = place.groups("")
-        what = "text" if found.isalnum() else repr(found) if found else "end of file"
+        if not found:
+            what = "end of file"
+        elif found.isalnum():
+            what = "text"
+        else:
+            what = repr(found)
         raise ValueError(f"unexpected {what} (line {line}, column {column})") from None
 
 
 def _likely_cause(text: str) -> str:
+    """Return a sentence about a pasted character that may have broken the file, if there is one."""
     for pattern, what in _PASTED:
         if found := re.search(pattern, text, re.MULTILINE):
             line = text.count("\n", 0, found.start()) + 1

@@ -8,7 +8,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Repeated:
-    """Replaces the value of a key that is given twice, where a parser would keep the last."""
+    """Stands for the value of a key that is given twice, where a parser would keep the last."""
 
 
 class Unquoted(str):

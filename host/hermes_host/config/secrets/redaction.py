@@ -1,4 +1,13 @@
-"""Removes known secrets from whatever leaves the host, however they are escaped or encoded."""
+"""Removes known secrets from whatever leaves the host, however they are escaped or encoded.
+
+JSON, a URL, HTML or a `repr` may each spell a secret differently. A regex for all spellings is
+slow, so a text is first searched for the secret's `fragment`, which encoders leave as it is.
+
+A secret that is a plain word, such as the password `postgres`, also occurs in harmless data. It is
+redacted only in context: after its name, or as the password in a URL.
+
+Long texts are searched in windows, because one long search would hold up other threads.
+"""
 
 import json
 import re
@@ -15,42 +24,44 @@ from hermes_host.config.secrets.credentials import as_secret, is_plain_word, sec
 
 MARK = "[REDACTED]"
 
-_WINDOW, _OVERLAP = 256 * 1024, 256
+_WINDOW = 256 * 1024
+_OVERLAP = 256
 
 _PASSWORD_IN_URL = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
-# Between a name and its value, in a shell, a header, YAML, JSON, JSON inside JSON and a `repr`.
+# These stand between a name and its value in a shell, a header, YAML, JSON, JSON inside JSON and a
+# `repr`.
 _JOINS = ("=", '="', "='", " = ", ": ", ': "', '":"', '": "', '\\":\\"', '\\": \\"', "': '")
 _OPTION_JOINS = (" ", '","', '", "', "', '")
 _QUERY_PARAMETER = re.compile(r"[?&]([\w.-]+)=([^&#\s]+)")
 _NAMED_ARGUMENT = re.compile(r"([\w-]+)(?:=|: *)(.+)", re.DOTALL)
 
 
-# The ways in which JSON, a URL, HTML or a `repr` may write a secret.
-
-
 # No encoder needs to escape a letter or a digit, so a text that does is searched for every secret.
 _ESCAPED_LETTER = r"(?:3[0-9]|[46][1-9a-fA-F]|[57][0-9aA])"
-_IN_JSON, _IN_URL = re.compile(rf"\\u00{_ESCAPED_LETTER}"), re.compile(f"%{_ESCAPED_LETTER}")
-_MAX_SIGN_LENGTH = 200
+_IN_JSON = re.compile(rf"\\u00{_ESCAPED_LETTER}")
+_IN_URL = re.compile(f"%{_ESCAPED_LETTER}")
+_MAX_FRAGMENT_LENGTH = 200
 
 _MAX_PATTERN_LENGTH = 20_000
-_SLASHES = r"\\{1,8}"  # JSON inside JSON inside JSON.
-_SHORT = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
+_SLASHES = r"\\{1,8}"  # Each level of JSON inside JSON doubles the backslashes.
+_SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 _ENTITIES = {"&": "amp", "<": "lt", ">": "gt", '"': "quot", "'": "apos"}
 
 
 @dataclass(frozen=True)
 class Secret:
+    """A secret, with the ways in which it may be spelt."""
+
     text: str
 
     @cached_property
-    def sign(self) -> str:
-        """Its longest run of letters and digits, which the usual spellings all hold."""
-        return str(max(re.findall("[A-Za-z0-9]*", self.text), key=len))[:_MAX_SIGN_LENGTH]
+    def fragment(self) -> str:
+        """The longest run of letters and digits in the secret, which all usual spellings hold."""
+        return str(max(re.findall("[A-Za-z0-9]*", self.text), key=len))[:_MAX_FRAGMENT_LENGTH]
 
     @cached_property
     def usual(self) -> set[str]:
-        """Those that are known even when they come in pieces."""
+        """The common spellings. Only these are recognised when a stream splits the secret."""
         text, found = self.text, set()
         for safe in ("", "/", "()*!'"):
             found |= {each(text, safe=safe, errors="surrogatepass") for each in (quote, quote_plus)}
@@ -61,17 +72,19 @@ class Secret:
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        """Any mixture of spellings. It takes a while to make, and is seldom needed."""
+        """A regex for any mixture of spellings. It is slow to build, and seldom needed."""
         if len(self.text) > _MAX_PATTERN_LENGTH:
             return re.compile(re.escape(self.text))
         return re.compile("".join(map(_any_spelling, self.text.replace("\r\n", "\n"))))
 
 
 def has_escaped_letters(text: str) -> bool:
+    """Whether the text escapes a letter or a digit, which could hide a secret's fragment."""
     return bool(("\\" in text and _IN_JSON.search(text)) or ("%" in text and _IN_URL.search(text)))
 
 
 def _any_spelling(character: str) -> str:
+    """Return a regex for every way in which a character may be escaped."""
     units = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
     encoded = character.encode(errors="surrogatepass").hex(" ").split()
     code = ord(character)
@@ -87,46 +100,53 @@ def _any_spelling(character: str) -> str:
         ]
         escapes += [f"&{_ENTITIES[character]};"] if character in _ENTITIES else []
     ways = [f"(?i:{'|'.join(escapes)})", re.escape(character)]
-    if character in _SHORT or character in "\"'/\\":
-        ways.insert(0, _SLASHES + re.escape(_SHORT.get(character, character)))
+    if character in _SHORT_ESCAPES or character in "\"'/\\":
+        ways.insert(0, _SLASHES + re.escape(_SHORT_ESCAPES.get(character, character)))
     ways += [r"\+"] if character == " " else []
     before = _any_spelling("\r") + "?" if character == "\n" else ""
     return f"{before}(?:{'|'.join(ways)})"
 
 
-# Keeps known secrets out of whatever leaves the host.
-
-
 def redacted_result(tool: str) -> str:
+    """Return the warning that a tool's result was redacted."""
     return f"A result of {tool} held a secret of the host's, and has {MARK} in its place."
 
 
 class Redactor:
-    """It never forgets a secret: one that has left the config may still be valid."""
+    """Replaces the secrets that it has learnt with `MARK`.
+
+    It never forgets one, because a secret that has left the config may still be valid.
+    """
 
     def __init__(self) -> None:
         self._spellings: dict[str, str] = {}
-        """The usual ones, each with what takes its place. Longest first: one may hold another."""
+        """Each usual spelling with its replacement, longest first, as one may hold another."""
         self._secrets: tuple[Secret, ...] = ()
-        self._in_place: dict[str, tuple[str, ...]] = {}
-        """For each plain word, its spellings with what stands around it."""
+        self._words_in_context: dict[str, tuple[str, ...]] = {}
+        """For each secret that is a plain word, the texts in which it is redacted."""
         self._named_words: set[tuple[str, str]] = set()
         self._branches: weakref.WeakSet[Redactor] = weakref.WeakSet()
 
     def branch(self) -> "Redactor":
-        """Knows all that this one ever does. What it learns itself, nobody else can test for."""
-        self._branches.add(other := Redactor())
+        """Return a redactor for one session, which also learns all that this one ever learns.
+
+        Its own secrets stay with it. Another session could otherwise test a guess at one, by seeing
+        whether the guess is redacted.
+        """
+        other = Redactor()
+        self._branches.add(other)
         other._spellings, other._secrets = self._spellings, self._secrets
-        other._named_words, other._in_place = self._named_words, self._in_place
+        other._named_words, other._words_in_context = self._named_words, self._words_in_context
         return other
 
     def learn(self, values: Iterable[str | None]) -> None:
-        """These are hidden wherever they stand."""
+        """Learn secrets that are to be redacted wherever they occur."""
         for secret in map(Secret, filter(None, map(as_secret, values))):
             if secret not in self._secrets:
                 self._add(dict.fromkeys(secret.usual, MARK), secret)
 
     def learn_variables(self, variables: Mapping[str, str]) -> None:
+        """Learn the secrets among these variables, judging by their names and values."""
         for name, value in variables.items():
             self._learn_variable(name, value)
 
@@ -142,19 +162,20 @@ class Redactor:
             self._learn_variable("client_key_password", server.client_key_password or "")
 
     def text(self, text: str) -> str:
+        """Return the text with its secrets redacted."""
         if not self._spellings:
             return text
-        present = self._suspects(text)
+        present = self._candidates(text)
         for secret in self._secrets:
             if secret in present:
                 text = _without(secret, text)
-        for word in present.intersection(self._in_place):
-            for spelling in self._in_place[str(word)]:
+        for word in present.intersection(self._words_in_context):
+            for spelling in self._words_in_context[str(word)]:
                 text = text.replace(spelling, self._spellings[spelling])
         return text
 
     def value(self, value: Any) -> Any:
-        """A copy of a JSON value. Numbers are left alone."""
+        """Return a redacted copy of a JSON value. Numbers are left alone."""
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, list | tuple):
@@ -167,25 +188,25 @@ class Redactor:
         return value
 
     def finds_any(self, data: bytes | memoryview) -> bool:
-        """A quick test, to spare a large value a walk through all its parts."""
+        """Whether the data may hold a secret. This is quicker than a walk through a large value."""
         return bool(self._spellings) and any(
-            self._suspects(str(data[at : at + _WINDOW + _OVERLAP], "latin-1"))
+            self._candidates(str(data[at : at + _WINDOW + _OVERLAP], "latin-1"))
             for at in range(0, len(data), _WINDOW)
         )
 
-    def _suspects(self, text: str) -> set[Secret | str]:
-        """The secrets and plain words that it may hold."""
+    def _candidates(self, text: str) -> set[Secret | str]:
+        """Return the secrets and the plain words that the text may hold."""
         found: set[Secret | str] = set()
-        for at in range(0, len(text), _WINDOW):  # One long search would hold up other threads.
+        for at in range(0, len(text), _WINDOW):
             part = text[at : at + _WINDOW + _OVERLAP]
-            found.update(secret for secret in self._secrets if secret.sign in part)
-            found.update(word for word in self._in_place if word in part)
+            found.update(secret for secret in self._secrets if secret.fragment in part)
+            found.update(word for word in self._words_in_context if word in part)
             if has_escaped_letters(part):
                 found.update(self._secrets)
         return found
 
     def unfinished(self, text: str) -> int:
-        """The length of the longest end of `text` that could grow into a secret."""
+        """Return the length of the longest end of `text` that could grow into a secret."""
         longest = 0
         for spelling in self._spellings:
             start = text.find(spelling[0], max(len(text) - len(spelling) + 1, 0))
@@ -195,9 +216,10 @@ class Redactor:
         return longest
 
     def safe_split(self, text: str) -> int:
-        """Where to split `text` so that the first part can be redacted whatever follows."""
-        at, moved = len(text) - self.unfinished(text), True
-        while moved and at < len(text):  # Not in the middle of a whole secret, either.
+        """Return where to split `text` so that the first part can be redacted whatever follows."""
+        at = len(text) - self.unfinished(text)
+        moved = True
+        while moved and at < len(text):  # The split must not fall inside a whole secret either.
             moved = False
             for spelling in self._spellings:
                 start = text.find(spelling, max(at - len(spelling) + 1, 0))
@@ -210,29 +232,35 @@ class Redactor:
             for secret in filter(None, {secret_in(key, found), secret_in(key, unquote(found))}):
                 joins = (*_JOINS, *(_OPTION_JOINS if key.startswith("-") else ()))
                 scheme = found[: found.find(secret)] if secret in found else ""
-                places = [f"{key}{join}{scheme}" for join in joins] + [scheme] * bool(scheme)
-                if self._learn_secret(secret, places, ""):
+                prefixes = [f"{key}{join}{scheme}" for join in joins]
+                if scheme:
+                    prefixes.append(scheme)
+                if self._learn_secret(secret, prefixes, ""):
                     self._add_named_word((key, secret))
         for password in _PASSWORD_IN_URL.findall(value):
             for secret in filter(None, map(as_secret, {password, unquote(password)})):
                 self._learn_secret(secret, [":"], "@")
 
-    def _learn_secret(self, secret: str, befores: list[str], after: str) -> bool:
-        """True for a plain word. That is hidden only in its place, or data would be corrupted."""
+    def _learn_secret(self, secret: str, prefixes: list[str], after: str) -> bool:
+        """Learn a secret, and return whether it is a plain word.
+
+        A plain word is redacted only between one of the `prefixes` and `after`, since redacting it
+        everywhere would corrupt data.
+        """
         if not is_plain_word(secret):
             self.learn([secret])
             return False
-        self._add({f"{text}{secret}{after}": f"{text}{MARK}{after}" for text in befores}, secret)
+        self._add({f"{text}{secret}{after}": f"{text}{MARK}{after}" for text in prefixes}, secret)
         return True
 
     def _add(self, spellings: dict[str, str], secret: Secret | str) -> None:
-        """A text is a plain word."""
+        """Add the spellings here and in each branch. A `secret` of type str is a plain word."""
         if not spellings.keys() <= self._spellings.keys():
             together = (self._spellings | spellings).items()
             self._spellings = dict(sorted(together, key=lambda item: -len(item[0])))
             if isinstance(secret, str):
-                known = {*self._in_place.get(secret, ()), *spellings}
-                self._in_place = self._in_place | {
+                known = {*self._words_in_context.get(secret, ()), *spellings}
+                self._words_in_context = self._words_in_context | {
                     secret: tuple(sorted(known, key=len, reverse=True))
                 }
             else:
@@ -258,25 +286,30 @@ class RedactedStream:
         self._held = ""
 
     def feed(self, text: str) -> str:
+        """Add a piece, and return the redacted text that is now safe to pass on."""
         text = self._held + text
         at = self._redactor.safe_split(text)
         self._held = text[at:]
         return self._redactor.text(text[:at])
 
     def flush(self) -> str:
+        """Return the text that was held back, once the stream has ended."""
         held, self._held = self._held, ""
         return self._redactor.text(held)
 
 
 def _without(secret: Secret, text: str) -> str:
-    if secret.sign == secret.text and not has_escaped_letters(text):
+    """Return the text with every spelling of one secret redacted."""
+    if secret.fragment == secret.text and not has_escaped_letters(text):
         return text.replace(secret.text, MARK)
     if len(text) <= _WINDOW:
         return secret.pattern.sub(MARK, text)
-    parts, done, reach = [], 0, 64 * len(secret.text)
+    parts = []
+    done = 0
+    reach = 64 * len(secret.text)  # An escaped secret may run this far past its window.
     for at in range(0, len(text), _WINDOW):
         part = text[at : at + _WINDOW + reach]
-        if secret.sign in part or has_escaped_letters(part):
+        if secret.fragment in part or has_escaped_letters(part):
             for found in secret.pattern.finditer(text, max(at, done), at + len(part)):
                 if found.start() < at + _WINDOW:
                     parts += [text[done : found.start()], MARK]
@@ -285,7 +318,10 @@ def _without(secret: Secret, text: str) -> str:
 
 
 def _named_arguments(arguments: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-    """`--token X`, `--token=X` and `Authorization: X`; the rest have no name."""
+    """Yield the name and value of `--token X`, `--token=X` and `Authorization: X`.
+
+    Any other argument is yielded with an empty name.
+    """
     for before, argument in pairwise(("", *arguments)):
         is_value = before.startswith("-") and "=" not in before and not argument.startswith("-")
         yield (before if is_value else ""), argument

@@ -1,4 +1,4 @@
-"""Expands the variables in a config's values, and keeps note of those that are secrets."""
+"""Expands the variables in a config's values, and records which of their values are secrets."""
 
 import io
 import os
@@ -33,10 +33,11 @@ class Unusable(ValueError):
 
 
 class Verbatim(str):
-    """Text in which its own client expands nothing."""
+    """Text that is not expanded, because the client whose file holds it would not expand it."""
 
 
 def verbatim(value: Any) -> Any:
+    """Return a copy of the value in which every string is `Verbatim`."""
     if isinstance(value, Mapping):
         return {key: verbatim(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
@@ -45,7 +46,7 @@ def verbatim(value: Any) -> Any:
 
 
 def parse_env_file(content: bytes) -> dict[str, str]:
-    """Raises ValueError."""
+    """Return the variables of a `.env` file. Raises ValueError."""
     from dotenv.parser import parse_stream
 
     lines = parse_stream(io.StringIO(decode(content)))
@@ -54,34 +55,39 @@ def parse_env_file(content: bytes) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Variables:
+    """The variables and folders with which the values of one file are expanded."""
+
     read: Read
     secrets: set[str]
-    """Shared by all the variables of one load."""
+    """The secrets found so far. All the `Variables` of one load share this set."""
     values: Mapping[str, str]
     folder: Path
-    """Anchors relative paths."""
+    """The folder from which relative paths start."""
     workspace: Path
     bare: bool = False
-    """Whether `$NAME` counts, as it does for Gemini."""
+    """Whether `$NAME` without braces is expanded, as it is by Gemini."""
 
     def with_env_file(self, path: Path) -> "Variables":
-        """Raises OSError and ValueError."""
+        """Return a copy with the variables of a file added. Raises OSError and ValueError."""
         return replace(self, values={**self.values, **self.env_file(path)})
 
     def env_file(self, path: Path) -> dict[str, str]:
+        """Read a `.env` file and record its secrets. Raises OSError and ValueError."""
         values = parse_env_file(self.read(path))
-        self.note_secrets(values)
+        self.record_secrets(values)
         return values
 
-    def note_secrets(self, values: Mapping[str, str]) -> None:
+    def record_secrets(self, values: Mapping[str, str]) -> None:
         for name, value in values.items():
-            self.note_secret(secret_in(name, value))
+            self.record_secret(secret_in(name, value))
 
-    def note_secret(self, value: str | None) -> None:
-        if (secret := as_secret(value)) and not is_plain_word(secret):
+    def record_secret(self, value: str | None) -> None:
+        secret = as_secret(value)
+        if secret and not is_plain_word(secret):
             self.secrets.add(secret)
 
     def get(self, name: str) -> str | None:
+        """Return a variable's value, or None. The names that editors define come first."""
         context = {
             "userHome": os.path.expanduser("~"),
             "workspaceFolder": str(self.workspace),
@@ -91,12 +97,15 @@ class Variables:
             "pathSeparator": os.sep,
             "/": os.sep,
         }
-        if (value := context.get(name, self.values.get(name))) is not None:
-            self.note_secrets({name: value})
+        value = context.get(name, self.values.get(name))
+        if value is not None:
+            self.record_secrets({name: value})
         return value
 
     def require(self, name: str) -> str:
-        if (value := self.get(name)) is None:
+        """Return a variable's value. Raises Unusable if it is not set."""
+        value = self.get(name)
+        if value is None:
             raise Unusable(
                 f"the variable {name} is not set; set it where the host starts, "
                 "or in the .env beside the config"
@@ -104,7 +113,7 @@ class Variables:
         return value
 
     def expand(self, value: Any) -> Any:
-        """Every string in `value`. What a variable holds is not expanded again."""
+        """Expand every string in `value`, but not what a variable holds. Raises Unusable."""
         if isinstance(value, Mapping):
             return {key: self.expand(inner) for key, inner in value.items()}
         if isinstance(value, list | tuple):
@@ -132,7 +141,7 @@ class Variables:
         if found["default"] is None:
             return self.require(found["name"] or found["plain"])
         value: str = self.get(found["name"]) or self.expand(found["default"])
-        self.note_secrets({found["name"]: value})
+        self.record_secrets({found["name"]: value})
         return value
 
     def _file_content(self, path: Path) -> str:
@@ -140,5 +149,5 @@ class Variables:
             content = decode(self.read(path)).strip()
         except (OSError, ValueError) as error:
             raise Unusable(f"{path} cannot be read: {error}") from None
-        self.note_secret(content)
+        self.record_secret(content)
         return content

@@ -68,7 +68,7 @@ class ClientFiles:
                         place,
                         self._movable(entry, place),
                         sorted({pattern for each in readings for pattern in each.excluded}),
-                        sorted({pattern for each in readings for pattern in each.confirmed}),
+                        sorted({pattern for each in readings for pattern in each.needs_approval}),
                     )
 
     def _listed(self, place: Place) -> list[tuple[str, dict[str, Any]]]:

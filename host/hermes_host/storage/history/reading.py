@@ -112,6 +112,7 @@ def _calls(connection: sqlite3.Connection, cell: Record) -> list[Record]:
 @contextmanager
 def _reading(state_folder: Path) -> Iterator[sqlite3.Connection]:
     """Open the history, with an SQL function that tells a running cell from a dead host's."""
+
     def true_status(status: str, host: str) -> str:
         hosts = state_folder / database.HOSTS_FOLDER
         return "host_died" if status == "running" and not is_locked(hosts / host) else status
