@@ -1,1 +1,1 @@
-"""Puts the host behind each agent framework's own seam. These use public names only."""
+"""Connects a host to agent frameworks, one module for each. They use only the public API."""

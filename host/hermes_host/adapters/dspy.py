@@ -1,4 +1,7 @@
-"""`dspy.RLM(signature, interpreter_factory=HermesInterpreters(host))`."""
+"""Runs the code of a DSPy RLM in a host's kernels.
+
+Use it as `dspy.RLM(signature, interpreter_factory=HermesInterpreters(host))`.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -11,7 +14,7 @@ from hermes_host import HostError
 from hermes_host.adapters.runs import Adapter, AgentTool, AnyHost, Options
 from hermes_host.adapters.scripted import ScriptedRun
 
-# RLM's own, which it counts against its max_llm_calls.
+# These tools are RLM's own. They count as reads, and RLM limits them by its max_llm_calls.
 _ONLY_ASK_THE_MODEL = ("llm_query", "llm_query_batched")
 
 
@@ -37,7 +40,7 @@ class HermesInterpreters:
 
 
 class HermesInterpreter:
-    """A `CodeInterpreter`."""
+    """Implements DSPy's `CodeInterpreter` for one forward pass."""
 
     def __init__(self, adapter: Adapter) -> None:
         self.tools: dict[str, Callable[..., Any]] = {}
@@ -48,7 +51,7 @@ class HermesInterpreter:
         raise CodeExecutionError("they would call every tool through one, around the gate")
 
     def start(self) -> None:
-        """The kernel starts with the first code."""
+        """Do nothing, since the kernel starts with the first piece of code."""
 
     def execute(self, code: str, variables: dict[str, Any] | None = None) -> Any:
         tools = [_agent_tool(name, function) for name, function in self.tools.items()]
@@ -74,7 +77,7 @@ class HermesInterpreter:
 
 
 def _agent_tool(name: str, function: Callable[..., Any]) -> AgentTool:
-    """DSPy checks the types itself."""
+    """Describe a function as a tool. The schema has no types, because DSPy checks them itself."""
     every = inspect.signature(function).parameters.values()
     named = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     schema = {

@@ -1,4 +1,7 @@
-"""`create_agent(model, tools, middleware=[HermesCode(host)])`."""
+"""Lets a LangChain agent call its tools from code.
+
+Use it as `create_agent(model, tools, middleware=[HermesCode(host)])`.
+"""
 
 import asyncio
 import hashlib
@@ -39,15 +42,15 @@ _MAX_NAME_LENGTH = 100
 
 
 class _State(AgentState[Any]):
-    # No checkpoint holds it, so it is made again after a resume.
+    # Checkpoints do not hold the run, so it is made again after a resume.
     hermes_run: NotRequired[Annotated[Any, UntrackedValue, PrivateStateAttr]]
 
 
 class HermesCode(AgentMiddleware[_State, Any]):
     """Gives the agent `execute_code`, and moves its tools into the cells.
 
-    Those in `keep` stay ordinary tools. Variables last as long as the thread, or without one for
-    the run. A function given as `session` gets the runtime, which has `context`.
+    The tools in `keep` stay ordinary tools. Variables last as long as the thread, or for one run if
+    there is no thread. A function given as `session` gets the runtime, which has `context`.
     """
 
     state_schema = _State
@@ -116,12 +119,16 @@ class HermesCode(AgentMiddleware[_State, Any]):
         return run
 
     def _moves(self, tool: object) -> bool:
+        """Return whether a tool moves into the cells."""
         if not isinstance(tool, BaseTool) or tool.name == NAME:
             return False
         return not tool.return_direct and not is_among(tool.name, self._keep)
 
     def _refusal(self, request: ToolCallRequest) -> ToolMessage | None:
-        """A model may call a tool that it was not offered, which would not meet the gate."""
+        """Refuse a direct call of a moved tool, which would bypass the gate.
+
+        A model can make such a call although the tool was not offered to it.
+        """
         text = f"Call {request.tool_call['name']} from code, with {NAME}."
         return _message(request, text, "error") if self._moves(request.tool) else None
 
@@ -137,6 +144,7 @@ class HermesCode(AgentMiddleware[_State, Any]):
         ]
 
     def _offering(self, request: ModelRequest[Any]) -> Callable[[], Awaitable[ModelRequest[Any]]]:
+        """Return a function that puts `execute_code` in place of the request's moved tools."""
         run = self._run_of(request.state, request.runtime)
         kept = [t for t in request.tools if not self._moves(t) and getattr(t, "name", "") != NAME]
 
@@ -149,10 +157,11 @@ class HermesCode(AgentMiddleware[_State, Any]):
     def _executing(
         self, request: ToolCallRequest, call: Callable[..., Any]
     ) -> Callable[[], Awaitable[ToolMessage]]:
+        """Return a function that runs the request's code. `call` calls one of the agent's tools."""
         run = self._run_of(request.state, request.runtime)
 
         async def execute() -> ToolMessage:
-            offered = await run.offered()  # None after a resume in another process.
+            offered = await run.offered()  # This is None after a resume in another process.
             tools = [t for t in request.runtime.tools if offered is None or t.name in offered]
             try:
                 code: Any = request.tool_call["args"].get("code")
@@ -166,12 +175,15 @@ class HermesCode(AgentMiddleware[_State, Any]):
 
 
 def _definition(description: str) -> BaseTool:
-    """The middleware answers its calls, so it needs no function."""
+    """Return the tool `execute_code`. It has no function, because the middleware answers it."""
     return StructuredTool(name=NAME, description=description, args_schema=SCHEMA)
 
 
 class _InnerCall:
-    """It takes the agent's own road to the tool, with injected state and later middleware."""
+    """A cell's call of one of the agent's tools.
+
+    It goes through the agent's own handler, so injected state and later middleware apply.
+    """
 
     def __init__(self, outer: ToolCallRequest, tool: BaseTool, arguments: dict[str, Any]) -> None:
         self._returned: list[Any] = []
@@ -182,7 +194,11 @@ class _InnerCall:
         self.request = outer.override(tool_call=call, tool=tool)
 
     def value(self, message: object) -> Any:
-        """LangChain makes text of it. The function's value counts, if that text is its own."""
+        """Return the value for the cell. Raises HostError if the call failed.
+
+        LangChain turns a tool's value into text. The cell gets the original value, unless the
+        message's text no longer matches it.
+        """
         if not isinstance(message, ToolMessage):
             raise HostError("It gave a Command, which a cell cannot carry out. It belongs in keep.")
         if message.status == "error":
@@ -194,6 +210,8 @@ class _InnerCall:
         return message.content
 
     def _noting(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap a tool's function so that its return value is kept."""
+
         async def awaited(*values: Any, **keywords: Any) -> Any:
             self._returned.append(await function(*values, **keywords))
             return self._returned[-1]

@@ -1,4 +1,7 @@
-"""`Runner.run(with_code(agent, host), ...)`."""
+"""Lets an agent of the OpenAI Agents SDK call its tools from code.
+
+Use it as `Runner.run(with_code(agent, host), ...)`.
+"""
 
 import asyncio
 import copy
@@ -39,9 +42,9 @@ T = TypeVar("T")
 def with_code(
     agent: Agent[T], host: AnyHost = None, *, keep: Collection[str] = (), **options: Unpack[Options]
 ) -> Agent[T]:
-    """A copy of the agent that has `execute_code`, with its function tools moved into the cells.
+    """Return a copy of the agent that has `execute_code`, with its function tools moved into cells.
 
-    Those in `keep` stay ordinary tools, as do those with guardrails or that need approval. A
+    The tools in `keep` stay ordinary tools, as do those that have guardrails or need approval. A
     function given as `session` gets the `RunContextWrapper`.
     """
     runs = _Runs(Adapter("openai-agents", host, options))
@@ -61,16 +64,18 @@ def with_code(
         await runs.end(context)
         await type(hooks).on_end(self, context, agent, output)  # type: ignore[arg-type]
 
-    twin = _with_method(agent.clone(), get_all_tools)
-    twin.hooks = _with_method(copy.copy(hooks), on_end)
-    return twin
+    clone = _with_method(agent.clone(), get_all_tools)
+    clone.hooks = _with_method(copy.copy(hooks), on_end)
+    return clone
 
 
 class _Runs:
+    """Keeps an `AgentRun` for each run of the agent that is in progress."""
+
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
         self._by_usage: dict[int, AgentRun] = {}
-        """A run has no id, but all its contexts share one `usage`."""
+        """The SDK gives a run no id, so the key is the `usage` that all its contexts share."""
 
     async def code_tool(self, context: RunContextWrapper[Any], tools: list[FunctionTool]) -> Tool:
         if (run := self._by_usage.get(key := id(context.usage))) is None:
@@ -97,15 +102,16 @@ class _Runs:
 
 
 def _with_method(value: T, method: Any) -> T:
-    """As an instance of a subclass, which `clone` keeps."""
+    """Override a method by moving the object to a new subclass, which survives `clone`."""
     value.__class__ = type(type(value).__name__, (type(value),), {method.__name__: method})
     return value
 
 
 def _moves(tool: FunctionTool, keep: Collection[str]) -> bool:
-    is_guarded = tool.needs_approval or tool.tool_input_guardrails or tool.tool_output_guardrails
+    """Return whether a tool moves into the cells."""
+    has_checks = tool.needs_approval or tool.tool_input_guardrails or tool.tool_output_guardrails
     is_special = tool.defer_loading or tool.allowed_callers or tool.qualified_name != tool.name
-    return not (is_guarded or is_special or is_among(tool.name, keep))
+    return not (has_checks or is_special or is_among(tool.name, keep))
 
 
 def _agent_tools(tools: list[FunctionTool], context: RunContextWrapper[Any]) -> list[AgentTool]:
@@ -118,7 +124,7 @@ def _agent_tools(tools: list[FunctionTool], context: RunContextWrapper[Any]) -> 
 
 
 def _schema(tool: FunctionTool) -> dict[str, Any]:
-    """A strict schema requires even the parameters that have a default."""
+    """Return the tool's schema, with the parameters that strict mode requires optional again."""
     schema = tool.params_json_schema
     optional = {
         name
@@ -135,7 +141,7 @@ async def _call(tool: FunctionTool, outer: RunContextWrapper[Any], arguments: st
         outer, id, tool_name=tool.name, tool_arguments=arguments
     )
     value = await invoke_function_tool(function_tool=tool, context=context, arguments=arguments)
-    # The SDK gives a failure as this text, which code would take for a result.
+    # The SDK reports a failure as this text, which a cell would mistake for a result.
     if isinstance(value, str) and value == default_tool_error_function(context, Exception()):
         raise HostError(value)
     return value

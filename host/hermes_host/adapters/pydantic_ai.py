@@ -1,4 +1,7 @@
-"""`Agent(model, capabilities=[HermesCode(host)])`."""
+"""Lets a Pydantic AI agent call its tools from code.
+
+Use it as `Agent(model, capabilities=[HermesCode(host)])`.
+"""
 
 import asyncio
 import secrets
@@ -51,7 +54,7 @@ _VALIDATOR: Any = TypeAdapter(_Arguments).validator
 class HermesCode(AbstractCapability[Any]):
     """Gives the agent `execute_code`, and moves its tools into the cells.
 
-    Those in `keep` stay ordinary tools, as do those that need approval or run elsewhere. A function
+    Tools in `keep` stay ordinary tools, as do those that need approval or run elsewhere. A function
     given as `session` gets the `RunContext`.
     """
 
@@ -70,6 +73,8 @@ class HermesCode(AbstractCapability[Any]):
 
 @dataclass
 class _CodeToolset(WrapperToolset[Any]):
+    """Offers `execute_code` in place of the wrapped tools that move into the cells."""
+
     adapter: Adapter
     keep: Collection[str]
     run: AgentRun | None = None
@@ -104,7 +109,7 @@ class _CodeToolset(WrapperToolset[Any]):
     ) -> Any:
         if name != NAME or self.run is None:
             return await super().call_tool(name, tool_args, ctx, tool)
-        # Never ModelRetry, of which the second in a row would end the run.
+        # A failure raises ToolFailed, because a second ModelRetry in a row would end the run.
         try:
             cell = self.run.execute(tool_args["code"], self._agent_tools(ctx))
             result = await self.adapter.on_host(cell)
@@ -120,7 +125,7 @@ class _CodeToolset(WrapperToolset[Any]):
         return is_plain and not tool.unless_native and not is_among(tool.name, self.keep)
 
     def _agent_tools(self, ctx: RunContext[Any]) -> list[AgentTool]:
-        """Each call passes the agent's own validation and hooks too."""
+        """Return the moved tools. Their calls still pass the agent's own validation and hooks."""
         capability = ctx.tool_manager.root_capability if ctx.tool_manager else None
         manager = ToolManager(self.wrapped, capability, ctx, self.moved)
         loop = asyncio.get_running_loop()

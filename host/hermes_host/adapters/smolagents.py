@@ -1,4 +1,7 @@
-"""`CodeAgent(tools, model, executor=HermesExecutor(host))`."""
+"""Runs the code of a smolagents `CodeAgent` in a host's kernel.
+
+Use it as `CodeAgent(tools, model, executor=HermesExecutor(host))`.
+"""
 
 from collections.abc import Mapping
 from functools import partial
@@ -15,17 +18,20 @@ _JSON_TYPES = {"string", "boolean", "integer", "number", "array", "object", "nul
 
 
 class HermesExecutor(PythonExecutor):  # type: ignore[misc]
-    """Variables last until `cleanup`. Tools and managed agents run on the host."""
+    """Runs each step as a cell. Variables last until `cleanup`.
+
+    The agent's tools and managed agents run in the host's process.
+    """
 
     def __init__(self, host: AnyHost = None, **options: Unpack[Options]) -> None:
         self.state = {"_print_outputs": ""}
-        """Where the agent looks for what a failed cell printed."""
+        """The agent reads what a failed cell printed from here."""
         self._run = ScriptedRun(Adapter("smolagents", host, options), _ANSWER)
         self._tools: dict[str, Any] = {}
         self._variables: dict[str, Any] = {}
 
     def instructions(self) -> str:
-        """For `CodeAgent(instructions=...)`, to tell the model of the host's MCP tools."""
+        """Return text for `CodeAgent(instructions=...)` that describes the host's MCP tools."""
         return self._run.instructions()
 
     def send_tools(self, tools: dict[str, Any]) -> None:
@@ -67,7 +73,7 @@ def _agent_tool(name: str, tool: Any) -> AgentTool:
 
 
 def _field(given: Mapping[str, Any]) -> dict[str, Any]:
-    """`any`, `image` and `audio` are no types of JSON's."""
+    """Return an input's schema. It has no type for `any`, `image` or `audio`, which JSON lacks."""
     types = [kind] if isinstance(kind := given.get("type", "any"), str) else list(kind)
     types += ["null"] if given.get("nullable") and "null" not in types else []
     typed = {"type": types} if {*types} <= _JSON_TYPES else {}

@@ -1,1 +1,1 @@
-"""The ways in. They translate, and hold no policy."""
+"""The ways in which people and tools use a host. They translate requests and hold no policy."""

@@ -28,6 +28,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 class BadUsage(click.ClickException):
+    """A fault in the command line or the config. It is printed without a traceback."""
+
     exit_code = BAD_USAGE
 
 
@@ -39,9 +41,9 @@ def run_with_host(
     for_a_person: bool = True,
     **options: Any,
 ) -> NoReturn:
-    """Exit with the status that `work` returns, once the host has closed.
+    """Run `work` with a new host, close the host, and exit with the status that `work` returned.
 
-    Unless this `starts` the host, `work` does.
+    If `starts` is false, `work` must start the host itself. A signal also closes the host.
     """
     import asyncio
 
@@ -67,7 +69,8 @@ def run_with_host(
                 return task.result()
         finally:
             await host.close()
-        # Die of the signal: a thread that is reading stdin would keep an orderly exit waiting.
+        # The process ends by raising the signal again, because a thread that is reading stdin would
+        # hold up a normal exit.
         signal.signal(first_signal.result(), signal.SIG_DFL)
         signal.raise_signal(first_signal.result())
         return FAILED
@@ -76,7 +79,11 @@ def run_with_host(
 
 
 def _allow_many_descriptors() -> None:
-    """A kernel takes about 12 of the host's, so the usual 1,024 would stop it at 80 sessions."""
+    """Raise the limit on open files.
+
+    The host holds about 12 descriptors for each kernel, so the usual limit of 1,024 would stop it
+    at 80 sessions.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
     if 0 <= soft < wanted:
@@ -85,12 +92,13 @@ def _allow_many_descriptors() -> None:
 
 
 def run_remotely(work: Coroutine[Any, Any, int]) -> NoReturn:
-    """For a command that has no host of its own."""
+    """Run a command that has no host of its own, and exit with the status that `work` returns."""
     import asyncio
 
     try:
         sys.exit(asyncio.run(work))
-    except KeyboardInterrupt:  # Die of it, as a command with a host of its own does.
+    except KeyboardInterrupt:
+        # The process ends by the signal, as it does in `run_with_host`.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
         raise
@@ -102,5 +110,5 @@ def warn(*warnings: str | None) -> None:
 
 
 def printable(text: str) -> str:
-    """A server's text, with nothing in it that a terminal would act on."""
+    """Escape each character that a terminal might act on, except for line breaks."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

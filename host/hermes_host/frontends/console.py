@@ -36,7 +36,7 @@ _LISTS = ("tools", "scripts", "sessions", "cells")
 
 
 class CliOperation:
-    """Performs one operation for the command line, here or at an endpoint, and prints its outcome.
+    """Performs one operation, on a local host or at an endpoint, and prints its outcome.
 
     `locally` and `remotely` return the exit status.
     """
@@ -53,7 +53,7 @@ class CliOperation:
     async def locally(self, host: Host) -> int:
         name, arguments = self._operation.name, self._arguments
         if name == "run_script":
-            arguments = arguments | {"name": _as_a_shell_means_it(arguments["name"])}
+            arguments = arguments | {"name": _resolve_script_path(arguments["name"])}
         on_event = None if self._as_json else self._terminal.show
         requester = Requester(Origin("cli"), partial(self._ask, host), on_event, is_user=True)
         reply = await Handlers(host, Names(host, one_cell=True)).perform(name, arguments, requester)
@@ -71,7 +71,9 @@ class CliOperation:
 
         data = await client.perform(endpoint, config, self._operation, dict(self._arguments), show)
         is_new = self._operation.name == "execute_code" and "session" not in self._arguments
-        if is_new and isinstance(data, dict) and not self._as_json:  # Nobody saw its handle.
+        # Only `--json` shows the new session's handle, so without it nobody could use the session
+        # again.
+        if is_new and isinstance(data, dict) and not self._as_json:
             closing = {"session": data["session"]}
             await client.perform(endpoint, config, OPERATIONS["close_session"], closing, show)
         return await self._finish(data)
@@ -86,11 +88,15 @@ class CliOperation:
             raise
 
     async def _finish(self, data: Json | bytes) -> int:
+        """Print or save the operation's reply, and return the exit status."""
         try:
             if isinstance(data, bytes) and self._as_json and self._out is None:
                 data = {"size": len(data), "base64": base64.b64encode(data).decode()}
             if isinstance(data, bytes):
-                (self._out.write_bytes if self._out else sys.stdout.buffer.write)(data)
+                if self._out is None:
+                    sys.stdout.buffer.write(data)
+                else:
+                    self._out.write_bytes(data)
                 return 0
             if self._out is not None:
                 data = {"files": _write_stubs(self._out, data["files"])}
@@ -103,24 +109,23 @@ class CliOperation:
                 await self._terminal.conclude(data)
             if (data["status"], data.get("error_kind")) == ("error", "not_started"):
                 return cli_common.BAD_USAGE
-            return {"success": 0, "timeout": cli_common.TIMED_OUT}.get(
-                data["status"], cli_common.FAILED
-            )
+            exit_statuses = {"success": 0, "timeout": cli_common.TIMED_OUT}
+            return exit_statuses.get(data["status"], cli_common.FAILED)
         if self._as_json or "notebook" in data:
-            click.echo(json.dumps(self._essence(data), indent=2))
+            click.echo(json.dumps(self._unwrapped(data), indent=2))
         else:
             for line in reply_lines(self._operation.name, data):
                 click.echo(cli_common.printable(line.expandtabs()))
         return 0
 
-    def _essence(self, data: Json) -> Any:
-        """MCP needs an object around a list. A shell pipeline does not."""
+    def _unwrapped(self, data: Json) -> Any:
+        """Remove the object that MCP needs around a list, which is in a shell pipeline's way."""
         inner = next((data[key] for key in ("notebook", *_LISTS) if key in data), data)
         return inner[0] if "id" in self._arguments and isinstance(inner, list) else inner
 
 
-def _as_a_shell_means_it(script: str) -> str:
-    """A path starts at the working folder, which need not be the workspace."""
+def _resolve_script_path(script: str) -> str:
+    """Resolve a script's path from the working folder, which need not be the workspace."""
     is_path = script.endswith((".py", ".ipynb")) or os.sep in script
     return os.path.abspath(script) if is_path and os.path.isfile(script) else script
 
@@ -138,26 +143,24 @@ def _write_stubs(folder: Path, texts: dict[str, str]) -> list[str]:
 
 
 def reply_lines(operation: str, data: Json) -> Iterable[str]:
-    """The operations' replies as lines for a person."""
+    """Return an operation's reply as lines for a person to read."""
     match operation, data:
         case _, {"text": text} | {"signature": text}:
             return [text]
         case "list_tools" | "search_tools", _:
-            return _tools(data)
+            return _tool_lines(data)
         case "get_stubs", _:
             return list(data["files"])
         case "list_scripts", _:
-            return _scripts(data["scripts"])
+            return _script_lines(data["scripts"])
         case "get_history", {"cells": [{"calls": _} as cell]}:
-            return _record(cell)
+            return _cell_lines(cell)
         case "get_history", _:
-            return aligned([_brief(cell) for cell in data["cells"]]) or [
-                "No recorded cell matches."
-            ]
+            rows = [_cell_row(cell) for cell in data["cells"]]
+            return aligned(rows) or ["No recorded cell matches."]
         case "list_sessions", _:
-            return aligned([(s["session"], s["state"]) for s in data["sessions"]]) or [
-                "No sessions."
-            ]
+            states = [(each["session"], each["state"]) for each in data["sessions"]]
+            return aligned(states) or ["No sessions."]
         case _, {"session": handle}:
             return [handle]
         case _, {"skipped": skipped}:
@@ -166,8 +169,8 @@ def reply_lines(operation: str, data: Json) -> Iterable[str]:
     return [f"{key}: {value}" for key, value in data.items()]
 
 
-def _tools(data: Json) -> list[str]:
-    def standing(row: Json) -> str:
+def _tool_lines(data: Json) -> list[str]:
+    def status_text(row: Json) -> str:
         if not row["callable"]:
             return f"{row['reason']}: {row['detail']}"
         how = "asks first" if row.get("needs_approval") else "callable"
@@ -175,14 +178,15 @@ def _tools(data: Json) -> list[str]:
 
     rows = data["tools"]
     among = f" among {data['total']} tools" if "total" in data else ""
-    table = aligned([(row["name"], standing(row)) for row in rows])
+    table = aligned([(row["name"], status_text(row)) for row in rows])
     count = f"{sum(row['callable'] for row in rows)} of {len(rows)} tools can be called."
-    if rows and (unmatched := rows[0].get("unmatched_words")):
+    unmatched = rows[0].get("unmatched_words") if rows else None
+    if unmatched:
         count += f" No tool has the words: {', '.join(unmatched)}."
     return [*table, count] if rows else [f"Nothing matches{among}."]
 
 
-def _scripts(scripts: list[Json]) -> list[str]:
+def _script_lines(scripts: list[Json]) -> list[str]:
     def where(script: Json) -> str:
         return str(script["path"]) + "".join(f" (shadows {path})" for path in script["shadows"])
 
@@ -190,7 +194,7 @@ def _scripts(scripts: list[Json]) -> list[str]:
     return aligned(rows) or ["No scripts. Save one as .hermes/scripts/NAME.py."]
 
 
-def _brief(cell: Json) -> tuple[str, ...]:
+def _cell_row(cell: Json) -> tuple[str, ...]:
     when = datetime.fromisoformat(cell["started_at"]).astimezone().strftime("%Y-%m-%d %H:%M:%S")
     about = cell["label"] or cell["preview"].strip().partition("\n")[0]
     about = f"(warning) {about}" if cell.get("warning") else about
@@ -198,24 +202,16 @@ def _brief(cell: Json) -> tuple[str, ...]:
     return cell["id"], when, cell["status"], cell["source"], cell["session"], calls, about[:60]
 
 
-def _record(cell: Json) -> Iterator[str]:
-    facts: tuple[str, ...] = (
-        "id",
-        "started_at",
-        "status",
-        "duration_seconds",
-        "label",
-        "source",
-        "client",
-    )
-    facts += ("identity", "session", "folder")
+def _cell_lines(cell: Json) -> Iterator[str]:
+    facts = ["id", "started_at", "status", "duration_seconds", "label"]
+    facts += ["source", "client", "identity", "session", "folder"]
     yield from (one_line(f"{k}: {cell[k]}") for k in facts if cell.get(k) is not None)
     for key in ("code", "output", "result", "error", "warning"):
         if cell.get(key):
             yield f"--- {key} ---\n{cell[key].rstrip()}"
     if cell["calls"]:
         yield "--- calls ---"
-        yield from aligned(list(map(_call, cell["calls"])))
+        yield from aligned(list(map(_call_row, cell["calls"])))
     if connections := cell.get("connections"):
         yield "--- connections ---"
         yield from aligned([(c["address"], c["outcome"], c["why"] or "") for c in connections])
@@ -223,17 +219,17 @@ def _record(cell: Json) -> Iterator[str]:
         yield "artifact: {name}, {size:,} bytes, {id}".format_map(stored)
 
 
-def _call(call: Json) -> tuple[str, ...]:
-    note = call["reason"] or (call["approval"] and f"approved for the {call['approval']}") or ""
+def _call_row(call: Json) -> tuple[str, ...]:
+    approval = f"approved for the {call['approval']}" if call["approval"] else ""
     time = f"{call['duration_seconds'] * 1000:.0f} ms"
-    return call["name"], call["outcome"], time, note, call.get("rule") or ""
+    return call["name"], call["outcome"], time, call["reason"] or approval, call.get("rule") or ""
 
 
 class Terminal:
-    """The terminal that a cell's output and the host's questions share."""
+    """The terminal, which a cell's output shares with the host's approval requests."""
 
     def __init__(self) -> None:
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def show(self, event: dict[str, Any]) -> None:
         """Print an event, given as JSON. What a program would read goes to stdout."""
@@ -252,7 +248,7 @@ class Terminal:
                 )
 
     async def conclude(self, result: dict[str, Any]) -> None:
-        """Print what a result has to say beyond its events."""
+        """Print the parts of a result that its events did not show."""
         for part in (*result.get("steps", ()), result):
             for key, opening in (("error", ""), ("hint", "hint: "), ("warning", "warning: ")):
                 if key in part:
@@ -261,20 +257,25 @@ class Terminal:
             await self.echo(f"{writes_in_words(result['writes_sent'])}\n", err=True)
 
     async def echo(self, text: str, *, err: bool = False) -> None:
-        """Show a cell's text: never during a question, and with no codes that could hide one."""
-        async with self._turn:
+        """Print a cell's text, once no approval request is on the screen.
+
+        On a terminal, control codes are made harmless, since they could hide a request.
+        """
+        async with self._lock:
             if (sys.stderr if err else sys.stdout).isatty():
                 text = printable(text)
             click.echo(text, nl=False, err=err)
 
     async def ask(self, request: ApprovalRequest) -> Approval:
+        """Ask the user for approval. Raises Unanswered if there is no terminal."""
         try:
             terminal = os.open("/dev/tty", os.O_RDWR)  # stdin may be carrying the code.
         except OSError:
             raise Unanswered("there is no terminal to ask on") from None
         try:
-            async with self._turn:
-                # Whatever was typed before now answered something else, perhaps an imitation.
+            async with self._lock:
+                # Earlier input is discarded. It answered something else, perhaps a cell's imitation
+                # of this prompt.
                 termios.tcflush(terminal, termios.TCIFLUSH)
                 mark = "\x1b[0;7m hermes-kernel \x1b[0m"
                 _write(terminal, f"\n{mark} {request.question}\nAllow? {request.choices}")
@@ -289,13 +290,14 @@ def _write(terminal: int, text: str) -> None:
 
 
 async def _read_line(terminal: int) -> str:
-    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    typed = asyncio.Event()
     loop.add_reader(terminal, typed.set)
     try:
         await typed.wait()
     except asyncio.CancelledError:
         with suppress(OSError):
-            _write(terminal, "\nThe question was withdrawn, or answered elsewhere.\n")
+            _write(terminal, "\nThe approval request was withdrawn, or answered elsewhere.\n")
         raise
     finally:
         loop.remove_reader(terminal)

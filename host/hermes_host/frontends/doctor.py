@@ -1,4 +1,8 @@
-"""What `hermes-kernel doctor` examines. Each section of its report is a function of the catalog."""
+"""Makes the report of `hermes-kernel doctor`.
+
+Each section of the report comes from one function that takes the catalog. `examine` runs those in
+`SECTIONS`, in order.
+"""
 
 import asyncio
 import json
@@ -36,6 +40,17 @@ from hermes_stubs.names import hermes_name
 from hermes_stubs.text import aligned, one_line
 
 Status = Literal["ok", "warning", "error"]
+Facts = dict[str, Any]
+
+_NAMES_SHOWN = 8
+_PROBE_STATUS: dict[str, Status] = {"BROKEN": "error", "not enforced": "warning"}
+_WHY = {
+    "denied": "code_execution.grants.deny selects them",
+    "read_only_host": "the host is read-only, and nobody vouches that they only read",
+    "untrusted": "the server is untrusted, so each tool needs a grant",
+    "not_read_only": "they are not marked read-only, so they may write",
+    "budget": "a budget of calls is 0",
+}
 
 
 @dataclass(frozen=True)
@@ -45,15 +60,13 @@ class ReportSection:
     name: str
     status: Status
     lines: list[str]
-    """For a person."""
+    """The section as text for a person."""
     facts: dict[str, Any]
-    """The same, for `--json`."""
-
-
-# The sections on the config's files, the interpreter and the search.
+    """The section as data for `--json`."""
 
 
 async def config_section(catalog: Catalog) -> ReportSection:
+    """Report which config files were read, and their warnings."""
     source = catalog.source
     files = [str(path) for path in source.files if path.is_file()]
     warnings = [*source.last_valid.warnings, *catalog.inventory().warnings]
@@ -65,56 +78,49 @@ async def config_section(catalog: Catalog) -> ReportSection:
 
 
 async def interpreter_section(catalog: Catalog) -> ReportSection:
+    """Report which Python runs the cells, and the versions of the host's packages."""
     packages = {name: version(name) for name in ("hermes-kernel", "ipykernel", "mcp")}
-    hosts = f"The host has {', '.join(f'{name} {number}' for name, number in packages.items())}"
-    if (launcher := catalog.source.last_valid.code_execution.launcher.type) != "local":
-        lines = [f"Cells run on the Python that the {launcher} launcher finds.", hosts]
+    host_line = f"The host has {', '.join(f'{name} {number}' for name, number in packages.items())}"
+    launcher = catalog.source.last_valid.code_execution.launcher.type
+    if launcher != "local":
+        lines = [f"Cells run on the Python that the {launcher} launcher finds.", host_line]
         return ReportSection("interpreter", "ok", lines, {"packages": packages})
     with closing(RuntimeFolder()) as runtime, closing(Reaper()) as reaper:
         try:
             context, _ = launch_context_of(catalog, runtime)
             launch = await prepare_launch(context, runtime.new_folder("s"), None, reaper)
         except LaunchError as error:
-            return ReportSection("interpreter", "error", [str(error), hosts], {"error": str(error)})
-    python, origin, number = (
-        launch.interpreter.path,
-        launch.interpreter.origin,
-        launch.facts.version,
-    )
-    lines = [f"Cells run on Python {number}, {python} ({origin})", *launch.warnings, hosts]
+            return ReportSection(
+                "interpreter", "error", [str(error), host_line], {"error": str(error)}
+            )
+    python = launch.interpreter.path
+    origin = launch.interpreter.origin
+    number = launch.facts.version
+    lines = [f"Cells run on Python {number}, {python} ({origin})", *launch.warnings, host_line]
     facts = {"python": str(python), "version": number, "origin": origin, "notes": launch.warnings}
     status: Status = "warning" if launch.warnings else "ok"
     return ReportSection("interpreter", status, lines, facts | {"packages": packages})
 
 
 async def search_section(catalog: Catalog) -> ReportSection:
-    """This fetches the model and makes the vectors, which a later host then finds ready."""
-    if (model := catalog.source.last_valid.code_execution.search.model) is None:
+    """Report how tools are searched.
+
+    This fetches the model and computes the vectors, so that a later host finds them ready.
+    """
+    model = catalog.source.last_valid.code_execution.search.model
+    if model is None:
         return ReportSection("search", "ok", ["Tools are searched by words."], {"model": None})
-    await catalog.ranker.ready(inventory := catalog.inventory())
+    inventory = catalog.inventory()
+    await catalog.ranker.ready(inventory)
     problem = catalog.ranker.problem(inventory)
     line = problem or f"{len(inventory.tools)} tools are searched by words and by {model}."
     facts = {"model": model, "problem": problem}
     return ReportSection("search", "warning" if problem else "ok", [line], facts)
 
 
-# The sections on what cells can call, why not more, and what a grant lets through.
-
-
-Facts = dict[str, Any]
-
-_NAMES_SHOWN = 8
-_WHY = {
-    "denied": "code_execution.grants.deny selects them",
-    "read_only_host": "the host is read-only, and nobody vouches that they only read",
-    "untrusted": "the server is untrusted, so each tool needs a grant",
-    "not_read_only": "they are not marked read-only, so they may write",
-    "budget": "a budget of calls is 0",
-}
-
-
 async def servers_section(catalog: Catalog) -> ReportSection:
-    rows = [_server(catalog, name) for name in catalog.source.last_valid.mcp_servers]
+    """Report which tools of each server can be called, and how to allow the others."""
+    rows = [_server_facts(catalog, name) for name in catalog.source.last_valid.mcp_servers]
     status: Status = "ok" if any(row["callable"] for row in rows) else "warning"
     if any(row["state"] == "unavailable" for row in rows):
         status = "error"
@@ -124,7 +130,9 @@ async def servers_section(catalog: Catalog) -> ReportSection:
 
 
 async def broad_grants_section(catalog: Catalog) -> ReportSection:
-    inventory, rows = catalog.inventory(), []
+    """Report each grant that allows tools that may write without naming them exactly."""
+    inventory = catalog.inventory()
+    rows = []
     unasked = [
         tool for tool, s in inventory.statuses.items() if s.callable and not s.needs_approval
     ]
@@ -143,8 +151,10 @@ async def broad_grants_section(catalog: Catalog) -> ReportSection:
     return ReportSection("grants", "warning" if rows else "ok", lines, {"broad": rows})
 
 
-def _server(catalog: Catalog, name: str) -> Facts:
-    config, server = catalog.source.last_valid, catalog.servers.get(name)
+def _server_facts(catalog: Catalog, name: str) -> Facts:
+    """Describe one server, with its refused tools grouped by the reason for the refusal."""
+    config = catalog.source.last_valid
+    server = catalog.servers.get(name)
     row: Facts = {"name": name, "state": "ready", "tools": 0, "callable": 0, "withheld": []}
     if server is None:
         edit = Edit(("mcp_servers", name, "enabled"), True)
@@ -159,14 +169,16 @@ def _server(catalog: Catalog, name: str) -> Facts:
     # The functions for its resources and prompts are ours, not the server's.
     own = [tool.spec.id for tool in (server.tools or {}).values() if not tool.is_ours]
     for tool in sorted(own):
-        if (status := inventory.statuses[tool]).reason:
+        status = inventory.statuses[tool]
+        if status.reason:
             facts = inventory.facts(tool)
-            groups[status.reason, _why(config, status.reason, facts)].append(facts)
+            groups[status.reason, _explain_refusal(config, status.reason, facts)].append(facts)
     row["needs_approval"] = sorted(t.tool for t in own if inventory.statuses[t].needs_approval)
     row["tools"] = len(own)
     row["callable"] = row["tools"] - sum(map(len, groups.values()))
     for (reason, why), tools in groups.items():
-        edits, after = fixes(config, reason, tools), config
+        edits = fixes(config, reason, tools)
+        after = config
         for edit in edits:
             after = edit.applied_to(after)
         statuses = Inventory(after, {name: server.tools}).statuses
@@ -182,10 +194,11 @@ def _server(catalog: Catalog, name: str) -> Facts:
     return row
 
 
-def _why(config: Config, reason: str, tool: ToolFacts) -> str:
+def _explain_refusal(config: Config, reason: str, tool: ToolFacts) -> str:
     if reason != "not_exposed":
         return _WHY.get(reason, reason)
-    if (keys := fixes(config, reason, [tool])[0].keys)[0] == "mcp_servers":
+    keys = fixes(config, reason, [tool])[0].keys
+    if keys[0] == "mcp_servers":
         return f"{'.'.join(keys)} leaves them out"
     state = "does not select them" if config.code_execution.expose_mcp_tools else "is off or empty"
     return f"code_execution.expose_mcp_tools {state}"
@@ -197,13 +210,13 @@ def _fix(catalog: Catalog, edit: Edit) -> Facts:
     if edit.rules:
         fix["keeps_rules"] = True
     if edit.keys[0] == "mcp_servers":
-        # Restrictions add up, so no line of ours lifts one that another client's keys set.
+        # Restrictions add up, so a line in our config cannot lift one from a client's file.
         fix["also_in"] = list(map(str, source.last_valid.mcp_servers[edit.keys[1]].taken_from))
     return fix
 
 
 def _with_plain_names(row: Facts) -> Facts:
-    """A server chose them, and a line break in one would start a line of the report."""
+    """Put each tool's name on one line, so that a server cannot add lines to the report."""
     groups = [group | {"tools": list(map(one_line, group["tools"]))} for group in row["withheld"]]
     asking = list(map(one_line, row.get("needs_approval", ())))
     return row | {"withheld": groups, "needs_approval": asking}
@@ -226,7 +239,7 @@ def _server_lines(row: Facts) -> Iterator[str]:
         yield f"    Why ({group['reason']}): {group['why']}."
         yield from _fix_lines(group["fixes"], "    ")
         if group["reason"] in ("untrusted", "not_read_only"):
-            yield "    Each call then waits for your yes. To run some unasked, list those that only"
+            yield "    Each call then needs your approval. To skip that, list the tools that only"
             key = f"mcp_servers.{row['name']}.read_only_tools"
             yield f"    read in {key}, or give one a rule in grants.allow."
         if after < len(names):
@@ -244,29 +257,30 @@ def _fix_lines(fixes: list[Facts], indent: str) -> Iterator[str]:
                 yield f"{indent}Keep the rules that are in that list now."
 
 
-# The section on what confines a cell, and what does not.
-
-
 def launch_context_of(catalog: Catalog, runtime: RuntimeFolder) -> tuple[LaunchContext, str | None]:
-    """With a warning about the workspace, if there is one."""
+    """Return the context that a kernel would start in, and any warning about its workspace."""
     source, here = catalog.source, Path.cwd()
     config = source.last_valid
-    workspace, note = choose_workspace(config.code_execution, here, runtime)
-    return LaunchContext(config, source.files, workspace, here, runtime.base, source.redactor), note
+    workspace, warning = choose_workspace(config.code_execution, here, runtime)
+    context = LaunchContext(config, source.files, workspace, here, runtime.base, source.redactor)
+    return context, warning
 
 
 async def sandbox_section(catalog: Catalog) -> ReportSection:
+    """Report what confines a cell, and where that falls short."""
     with closing(RuntimeFolder()) as runtime, closing(Reaper()) as reaper:
         launcher = ConfiguredLauncher(reaper)
-        context, note = launch_context_of(catalog, runtime)
+        context, warning = launch_context_of(catalog, runtime)
         try:
             found = await launcher.confinement(context)
         except LaunchError as error:
             return ReportSection("sandbox", "error", [str(error)], {"error": str(error)})
         finally:
             await launcher.close()
-    network = "on" if found.network else "listed hosts" if found.has_proxy else "off"
-    warnings = [*found.warnings, *filter(None, [note])]
+    network = "listed hosts" if found.has_proxy else "off"
+    if found.network:
+        network = "on"
+    warnings = [*found.warnings, *filter(None, [warning])]
     kind = context.config.code_execution.launcher.type
     place = (
         f"Workspace: {context.workspace}" if kind in ("local", "container") else f"Launcher: {kind}"
@@ -277,8 +291,9 @@ async def sandbox_section(catalog: Catalog) -> ReportSection:
 
 
 async def limits_section(catalog: Catalog) -> ReportSection:
-    """What holds a runaway cell back, on this machine."""
-    memory, group = catalog.source.last_valid.code_execution.sandbox.memory, cgroups.delegated()
+    """Report the limits on a cell's processor time, memory and processes on this machine."""
+    memory = catalog.source.last_valid.code_execution.sandbox.memory
+    group = cgroups.delegated()
     lines = [f"Kernels run at niceness {NICENESS}."]
     if sys.platform == "linux":
         lines[0] += f" When memory runs out they are ended first (oom_score_adj {OOM_SCORE})."
@@ -297,22 +312,19 @@ async def limits_section(catalog: Catalog) -> ReportSection:
     return ReportSection("limits", "ok", lines, facts)
 
 
-_STATUS: dict[str, Status] = {"BROKEN": "error", "not enforced": "warning"}
-
-
 async def promises_section(catalog: Catalog) -> ReportSection:
-    """The section of `--verify-sandbox`: each promise, tried in a real kernel.
+    """Try each promise of the sandbox in a real kernel, for `--verify-sandbox`.
 
-    With the config's backend, and nothing that the config opens.
+    The kernel uses the config's backend, but none of the access that the config adds.
     """
     settings = catalog.source.last_valid.code_execution
     if settings.launcher.type != "local":
-        why = "Only the local launcher's sandbox can be verified. Run this on the far side."
+        why = "Only the local launcher's sandbox can be verified. Run this on the remote machine."
         return ReportSection("promises", "warning", [why], {"error": why})
     try:
         with ProbeSite() as site:
             possible = await asyncio.to_thread(site.unconfined)
-            backend, warning, found = await _in_a_kernel(site, settings.sandbox.backend)
+            backend, warning, found = await _run_probes(site, settings.sandbox.backend)
     except (HostError, OSError, ValueError, subprocess.SubprocessError) as error:
         why = f"The probes could not be run: {error}"
         return ReportSection("promises", "error", [why], {"error": why})
@@ -320,14 +332,16 @@ async def promises_section(catalog: Catalog) -> ReportSection:
         {"promise": _promise(probe), "result": _result(probe, works, possible[probe], warning)}
         for probe, works in found.items()
     ]
-    seen = {_STATUS.get(row["result"]) for row in rows}
-    status: Status = "error" if "error" in seen else "warning" if "warning" in seen else "ok"
+    seen = {_PROBE_STATUS.get(row["result"]) for row in rows}
+    status: Status = "warning" if "warning" in seen else "ok"
+    if "error" in seen:
+        status = "error"
     lines = [f"Under {backend}:", *aligned([(row["result"], row["promise"]) for row in rows])]
     return ReportSection("promises", status, lines, {"backend": backend, "probes": rows})
 
 
-async def _in_a_kernel(site: ProbeSite, backend: str) -> tuple[str, str, dict[Probe, bool]]:
-    """The backend, the gaps that its warning admits, and whether each statement succeeded."""
+async def _run_probes(site: ProbeSite, backend: str) -> tuple[str, str, dict[Probe, bool]]:
+    """Return the backend, its warning about gaps, and whether each probe's statement succeeded."""
     settings = {"state_dir": str(site.state), "timeout": 60, "spare_kernel": False}
     config = {
         "mcp_servers": {"never": {"command": sys.executable, "args": [str(site.server)]}},
@@ -355,14 +369,16 @@ def _promise(probe: Probe) -> str:
 
 
 def _result(probe: Probe, works: bool, is_possible: bool, warning: str) -> str:
+    """Judge one probe.
+
+    `works` says whether it succeeded in the sandbox, and `is_possible` whether it does without one.
+    A gap that the backend's `warning` admits does not count as broken.
+    """
     if works == (probe.admitted_by is None):
         return "holds" if is_possible else "holds anyway"
     if probe.admitted_by is None:
         return "BROKEN" if is_possible else "not possible here"
     return "not enforced" if any(words in warning for words in probe.admitted_by) else "BROKEN"
-
-
-# What `hermes-kernel doctor` examines: a list of sections, each a function of the catalog.
 
 
 SECTIONS: list[Callable[[Catalog], Awaitable[ReportSection]]] = [
@@ -377,17 +393,22 @@ SECTIONS: list[Callable[[Catalog], Awaitable[ReportSection]]] = [
 
 
 async def examine(path: Path | None, *, verifies_sandbox: bool = False) -> list[ReportSection]:
-    """Starts and lists every enabled server, and calls no tool. Raises ConfigError."""
+    """Return the report's sections. This starts and lists every enabled server, but calls no tool.
+
+    Raises ConfigError.
+    """
     reaper = Reaper()
     catalog = Catalog(config_source(path), reaper, confine_server)
     try:
         catalog.config()
         await catalog.refresh(list(catalog.servers.values()))
-        return [await each(catalog) for each in [*SECTIONS, *[promises_section] * verifies_sandbox]]
+        sections = [*SECTIONS, promises_section] if verifies_sandbox else SECTIONS
+        return [await section(catalog) for section in sections]
     finally:
         await catalog.close()
         reaper.close()
 
 
 def invalid_config(path: Path | None, error: ConfigError) -> ReportSection:
+    """Return the report's only section for a config that cannot be loaded."""
     return ReportSection("config", "error", [str(error)], {"path": str(path), "error": str(error)})

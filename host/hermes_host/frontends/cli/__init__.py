@@ -1,7 +1,7 @@
 """The `hermes-kernel` command.
 
-Each operation is a subcommand, and so is each command that a module here defines. They import what
-they need only when they run, so that `--help` is quick.
+Each operation is a subcommand, and so is each click command that a module of this package defines.
+Commands import what they need only when they run, so that `--help` is quick.
 """
 
 import pkgutil
@@ -20,6 +20,8 @@ _DEFINED = [value for module in _MODULES for value in vars(module).values()]
 
 
 class _Group(click.Group):
+    """Prepares the process for any subcommand, and prints a HostError without a traceback."""
+
     def invoke(self, context: click.Context) -> Any:
         import logging
 

@@ -1,4 +1,4 @@
-"""`hermes-kernel approvals`, `approve` and `ui`: the inbox of all the user's live hosts."""
+"""The commands `approvals`, `approve` and `ui`, which show and answer approval requests."""
 
 import json
 import time
@@ -14,15 +14,15 @@ if TYPE_CHECKING:
     from hermes_host.frontends.live_hosts import LiveInbox
 
 _WATCH_SECONDS = 0.3
-_NONE = "No question is waiting. One waits here only with code_execution.approval_inbox: true."
+_NONE_WAITING = "No call is waiting. Calls wait here only if code_execution.approval_inbox is true."
 
 
 @click.command("approvals")
-@click.option("--watch", is_flag=True, help="Go on, and print each new question as it comes.")
+@click.option("--watch", is_flag=True, help="Keep running, and print each new request.")
 @cli_common.config_option
 @cli_common.json_option
 def approvals(watch: bool, config: Path | None, as_json: bool) -> None:
-    """List the calls that wait for your approval. With --watch, --json prints one a line."""
+    """List the calls that wait for your approval. With --watch, --json prints one per line."""
     from hermes_host.frontends.live_hosts import LiveInbox
 
     inbox = LiveInbox(config)
@@ -40,7 +40,7 @@ def approvals(watch: bool, config: Path | None, as_json: bool) -> None:
 )
 @cli_common.config_option
 def approve(id: str, answer: str, config: Path | None) -> None:
-    """Answer the question that `approvals` lists under ID."""
+    """Answer the approval request that `approvals` lists under ID."""
     import asyncio
 
     from hermes_host.frontends.live_hosts import LiveInbox
@@ -57,19 +57,22 @@ def approve(id: str, answer: str, config: Path | None) -> None:
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 @cli_common.config_option
 def ui(port: int, no_browser: bool, config: Path | None) -> None:
-    """Open a local page with the waiting questions and the history."""
+    """Open a local page with the waiting approval requests and the history."""
     from hermes_host.frontends.ui.app import serve_page
 
     def announce(url: str) -> None:
         click.echo(f"The page is at {url}")
-        click.echo("Whoever has that address can approve calls. Ctrl-C ends it.", err=True)
+        click.echo("Whoever has that address can approve calls. Press Ctrl-C to stop.", err=True)
 
     cli_common.run_remotely(serve_page(config, port, announce, opens_browser=not no_browser))
 
 
 async def _list(inbox: "LiveInbox", as_json: bool) -> int:
     rows, warnings = await inbox.questions()
-    click.echo(json.dumps(rows, indent=2) if as_json else "\n".join(map(_text, rows)) or _NONE)
+    if as_json:
+        click.echo(json.dumps(rows, indent=2))
+    else:
+        click.echo("\n".join(map(_describe, rows)) or _NONE_WAITING)
     cli_common.warn(*warnings)
     return 0
 
@@ -77,26 +80,27 @@ async def _list(inbox: "LiveInbox", as_json: bool) -> int:
 async def _watch(inbox: "LiveInbox", as_json: bool) -> int:
     import asyncio
 
-    click.echo("Watching for questions. Ctrl-C ends it.", err=True)
+    click.echo("Watching for approval requests. Press Ctrl-C to stop.", err=True)
     shown: list[str] = []
     while True:
         rows, warnings = await inbox.questions()
         for row in (row for row in rows if row["id"] not in shown):
-            click.echo(json.dumps(row) if as_json else _text(row))
+            click.echo(json.dumps(row) if as_json else _describe(row))
         cli_common.warn(*(warning for warning in warnings if warning not in shown))
         shown = [*(row["id"] for row in rows), *warnings]
         await asyncio.sleep(_WATCH_SECONDS)
 
 
-def _text(row: dict[str, Any]) -> str:
+def _describe(row: dict[str, Any]) -> str:
     from hermes_host.tools.approvals.requests import ApprovalRequest, as_text
 
-    left, is_batch = max(row["expires_at"] - time.time(), 0), len(row["batch"]) > 1
+    left = max(row["expires_at"] - time.time(), 0)
+    is_batch = len(row["batch"]) > 1
     session = f", session {as_text(row['session'])}" if row["session"] else ""
-    yes, no = (" --answer batch", "none") if is_batch else ("", "no")
+    allow_option, refusal = (" --answer batch", "none") if is_batch else ("", "no")
     return (
         f"{row['id']}  in {as_text(row['workspace'])}{session}, for {left:.0f} s more\n"
         f"{ApprovalRequest.from_row(row).question}\n"
-        f"To allow:   hermes-kernel approve {row['id']}{yes}\n"
-        f"To refuse:  hermes-kernel approve {row['id']} --answer {no}\n"
+        f"To allow:   hermes-kernel approve {row['id']}{allow_option}\n"
+        f"To refuse:  hermes-kernel approve {row['id']} --answer {refusal}\n"
     )

@@ -1,4 +1,4 @@
-"""`hermes-kernel sessions` and `attach`."""
+"""The commands `sessions` and `attach`, which list live sessions and open them in Jupyter."""
 
 import json
 import sys
@@ -70,18 +70,21 @@ def attach(
     if console + lab + as_json > 1:
         raise cli_common.BadUsage("Give only one of --console, --lab and --json.")
     if arguments and not (console or lab or connection_file):
-        raise cli_common.BadUsage(f"{arguments[0]!r} is for a frontend. Add --console or --lab.")
+        raise cli_common.BadUsage(
+            f"{arguments[0]!r} is an argument for Jupyter. Add --console or --lab."
+        )
     live, warnings = asyncio.run(live_hosts.live_sessions(config))
     cli_common.warn(*warnings)
-    if connection_file:  # Jupyter has started us, from the kernelspec below.
+    # Only Jupyter gives this option, when it starts the kernelspec that is written below.
+    if connection_file:
         wanted = next((each for each in live if session in (each.row["id"], each.full_id)), None)
         asyncio.run(process.serve_attached(connection_file, wanted))
         return
     found = live_hosts.choose(live, session)
     if console or lab:
-        own = ["--config", str(config.expanduser().absolute())] if config else []
+        options = ["--config", str(config.expanduser().absolute())] if config else []
         title = f"Session {found.row['id']} (attached)"
-        spec = kernelspec.kernelspec(title, ["attach", *own], found.full_id)
+        spec = kernelspec.kernelspec(title, ["attach", *options], found.full_id)
         run = kernelspec.run_console if console else kernelspec.run_lab
         sys.exit(run(arguments, spec, _KERNELSPEC))
     else:

@@ -1,4 +1,4 @@
-"""`hermes-kernel check`."""
+"""The command `check`, which finds faults in a file without running it."""
 
 import json
 from dataclasses import asdict

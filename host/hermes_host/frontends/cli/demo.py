@@ -1,4 +1,4 @@
-"""`hermes-kernel demo`."""
+"""The command `demo`, which runs a short tour against a bundled server."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,4 +1,8 @@
-"""Makes a subcommand of each operation."""
+"""Builds a subcommand for each operation in the table, from the operation's input schema.
+
+An operation's `command` is a usage line. Its lower-case words name the subcommand, and its
+upper-case words are the positional arguments. The other fields of the schema become options.
+"""
 
 import json
 import sys
@@ -11,29 +15,30 @@ import click
 from hermes_host.frontends import cli_common
 from hermes_host.serving.operations.table import OPERATIONS, PARKING, Operation
 
-_GROUPS = {
+_GROUP_HELP = {
     "session": "Open, close, save and fork sessions.",
     "service": "Start and stop apps in the background, on a host that serves HTTP.",
 }
 _TYPES = {"integer": click.INT, "number": click.FLOAT}
 _FROM_STDIN = ("code", "command")
-_NOTES = {
+_EXTRA_HELP = {
     "execute_code": " With --endpoint, --session is a handle, which --json shows.",
     "run_script": " Put its arguments after --.",
 }
-_OUT = {
+_OUT_OPTIONS = {
     "get_stubs": ("DIR", "The folder to write to. It is made if need be."),
     "get_artifact": ("FILE", "Where to write it, in place of stdout."),
 }
 
 
 def commands() -> list[click.Command]:
+    """Return the top-level commands and groups that the operations need."""
     top = click.Group()
     for operation in OPERATIONS.values():
         *outer, name = [word for word in operation.command.split() if word.islower()]
         group: Any = top
         for word in outer:
-            group = top.commands.setdefault(word, click.Group(word, help=_GROUPS[word]))
+            group = top.commands.setdefault(word, click.Group(word, help=_GROUP_HELP[word]))
         group.add_command(_command(name, operation))
     return list(top.commands.values())
 
@@ -51,8 +56,8 @@ def _command(name: str, operation: Operation) -> click.Command:
         for key in positional
     ]
     parameters += [_option(k, f, k in required) for k, f in fields.items() if k not in positional]
-    if operation.name in _OUT:
-        metavar, about = _OUT[operation.name]
+    if operation.name in _OUT_OPTIONS:
+        metavar, about = _OUT_OPTIONS[operation.name]
         kind = click.Path(file_okay=metavar == "FILE", dir_okay=metavar == "DIR", path_type=Path)
         parameters.append(
             click.Option(
@@ -68,7 +73,7 @@ def _command(name: str, operation: Operation) -> click.Command:
             "Its token is $HERMES_KERNEL_TOKEN.",
         )
     )
-    about = operation.description + _NOTES.get(operation.name, "")
+    about = operation.description + _EXTRA_HELP.get(operation.name, "")
     about += "".join(f"\n\n{k.upper()}: {fields[k]['description']}" for k in positional)
     about += "".join(
         f" With - for {k.upper()}, read stdin." for k in positional if k in _FROM_STDIN
@@ -78,18 +83,19 @@ def _command(name: str, operation: Operation) -> click.Command:
 
 
 def _option(key: str, field: dict[str, Any], required: bool) -> click.Option:
-    flag, about = [f"--{key}"], field.get("description")
+    flag = [f"--{key}"]
+    about = field.get("description")
     if field["type"] == "boolean":
         return click.Option(flag, is_flag=True, default=None, help=about)
     if field["type"] == "array":
-        return click.Option(flag, type=_json, metavar="JSON", help=about)
+        return click.Option(flag, type=_parse_json, metavar="JSON", help=about)
     kind = (
         click.Choice(field["enum"]) if "enum" in field else _TYPES.get(field["type"], click.STRING)
     )
     return click.Option(flag, type=kind, required=required, help=about)
 
 
-def _json(text: str) -> Any:
+def _parse_json(text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError as error:
@@ -104,6 +110,7 @@ def _run(
     out: Path | None = None,
     **given: Any,
 ) -> None:
+    """Turn click's values into the operation's arguments, perform it, and exit."""
     arguments = {}
     for key, value in given.items():
         if isinstance(value, tuple):

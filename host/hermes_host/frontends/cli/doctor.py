@@ -1,4 +1,4 @@
-"""`hermes-kernel doctor`."""
+"""The command `doctor`, which prints the report that `frontends.doctor` makes."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""`hermes-kernel login`."""
+"""The command `login`, which signs in to a server with OAuth."""
 
 from pathlib import Path
 
@@ -19,14 +19,17 @@ def command(server: str, config: Path | None) -> None:
     from hermes_host.tools.mcp.oauth import Account
 
     loaded = ConfigSource(config or find_config()).last_valid
-    if (entry := loaded.mcp_servers.get(server)) is None:
+    entry = loaded.mcp_servers.get(server)
+    if entry is None:
         known = ", ".join(sorted(loaded.mcp_servers)) or "none"
         raise cli_common.BadUsage(f"No server {server!r} is configured. Servers: {known}.")
     if entry.problem:
         raise cli_common.BadUsage(f"The server {server!r} is unavailable: {entry.problem}.")
     account = Account(server, entry, loaded.state_folder)
     if not account.is_possible:
-        cure = "Set auth: oauth in its entry." if entry.url else "Only a server with a url can."
+        cure = (
+            "Set auth: oauth in its entry." if entry.url else "Only a server with a url can use it."
+        )
         raise cli_common.BadUsage(f"The server {server!r} does not use OAuth. {cure}")
 
     try:
@@ -38,7 +41,6 @@ def command(server: str, config: Path | None) -> None:
 
 
 def _confirm_issuer(issuer: str) -> None:
-    question = (
-        f"The server names {cli_common.printable(issuer)} to sign you in. Send it client_secret?"
-    )
-    click.confirm(question, abort=True, err=True)
+    name = cli_common.printable(issuer)
+    prompt = f"The server says that {name} signs you in. Send your client_secret there?"
+    click.confirm(prompt, abort=True, err=True)

@@ -1,15 +1,21 @@
-"""`install` and `lab`, which write options into a kernelspec, and `kernel`, which reads them."""
+"""The commands `install`, `lab` and `kernel`, which let Jupyter use a host as its kernel.
+
+`install` and `lab` write their options into a kernelspec. Jupyter then runs `kernel` with them.
+"""
 
 import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from hermes_host.frontends import cli_common
+
+if TYPE_CHECKING:
+    from hermes_host.frontends.jupyter.kernelspec import Stamp
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,6 +30,7 @@ _OPTIONS = (
 
 
 def notebook_options(function: Function) -> Function:
+    """Add the options of `NotebookOptions` to a command."""
     for option in reversed(_OPTIONS):
         function = option(function)
     return function
@@ -31,6 +38,8 @@ def notebook_options(function: Function) -> Function:
 
 @dataclass(frozen=True)
 class NotebookOptions:
+    """The command-line options that a kernelspec remembers."""
+
     network: bool
     pip: bool
     max_tool_calls: int | None
@@ -42,7 +51,7 @@ class NotebookOptions:
 
     @property
     def flags(self) -> dict[str, Any]:
-        """As keys of `code_execution`."""
+        """The options as keys of `code_execution`. An option that was not given is None."""
         return {
             "sandbox": {"network": True} if self.network else None,
             "dependencies": {"allow": True} if self.pip else None,
@@ -51,28 +60,38 @@ class NotebookOptions:
 
     @classmethod
     def of(cls, spec: dict[str, Any]) -> "NotebookOptions":
+        """Read the options back from a kernelspec's command line."""
         words = spec["argv"][spec["argv"].index("kernel") + 1 :]
         given = kernel.make_context("kernel", words, resilient_parsing=True).params
         return cls(**{field.name: given[field.name] for field in fields(cls)})
 
     def amended(self, newer: "NotebookOptions") -> "NotebookOptions":
-        """With its flags, but not its config."""
+        """Return these options with the flags of `newer` added. The config stays the same."""
         calls = self.max_tool_calls if newer.max_tool_calls is None else newer.max_tool_calls
-        network, pip = self.network or newer.network, self.pip or newer.pip
+        network = self.network or newer.network
+        pip = self.pip or newer.pip
         return NotebookOptions(bool(network), bool(pip), calls, self.config)
 
     def kernelspec(self, name: str, *, is_for_lab: bool = False) -> dict[str, Any]:
-        """Raises ConfigError now, rather than in the first cell."""
+        """Return a kernelspec with these options.
+
+        Raises ConfigError for an invalid config, so that the user need not wait for the first cell
+        to learn of it.
+        """
         from hermes_host.config.loading import ForNotebook
         from hermes_host.config.source import ConfigSource, find_config
         from hermes_host.frontends.jupyter.kernelspec import kernelspec, stamped, title
 
         source = ConfigSource(ForNotebook(self.config or find_config(), self.flags))
         cli_common.warn(*source.last_valid.warnings)
-        arguments = ["kernel", *["--network"] * self.network, *["--pip"] * self.pip]
+        arguments = ["kernel"]
+        if self.network:
+            arguments.append("--network")
+        if self.pip:
+            arguments.append("--pip")
         if self.max_tool_calls is not None:
             arguments += ["--max-tool-calls", str(self.max_tool_calls)]
-        # Jupyter may be started without the variable.
+        # The path is written out because Jupyter may be started without that variable.
         if self.config or os.environ.get("HERMES_KERNEL_CONFIG"):
             arguments += ["--config", str(source.path)]
         return stamped(kernelspec(title(name), arguments), name, is_for_lab=is_for_lab)
@@ -84,26 +103,27 @@ class NotebookOptions:
 @click.option(
     "--prefix", type=click.Path(path_type=Path), metavar="DIR", help="Into DIR/share/jupyter."
 )
-@click.option("--name", help="Another name than hermes, to keep several configs side by side.")
+@click.option("--name", help="A name other than hermes, to keep several configs side by side.")
 @notebook_options
 def install(
     user: bool, sys_prefix: bool, prefix: Path | None, name: str | None, **options: Any
 ) -> None:
     """Register the Jupyter kernelspec hermes. It remembers the config and these options.
 
-    Options that come without --config are added to those of the installed one.
+    Without --config, the options are added to those of the kernelspec that is installed.
     """
     from hermes_host.frontends.jupyter import kernelspec
 
     if user + sys_prefix + (prefix is not None) > 1:
         raise cli_common.BadUsage("Give only one of --user, --sys-prefix and --prefix.")
-    name, chosen = (name or kernelspec.NAME).lower(), NotebookOptions(**options)
+    name = (name or kernelspec.NAME).lower()
+    chosen = NotebookOptions(**options)
     prefix = Path(sys.prefix) if sys_prefix else prefix
-    adds = not (chosen.config or chosen.are_defaults)
+    is_amending = not (chosen.config or chosen.are_defaults)
     folder, earlier = next(kernelspec.installed_at(name, prefix), (None, None))
-    if adds and earlier:
+    if is_amending and earlier:
         chosen = NotebookOptions.of(earlier).amended(chosen)
-    if adds and folder and not user:
+    if is_amending and folder and not user:
         kernelspec.replace_at(folder, chosen.kernelspec(name))
     else:
         folder = kernelspec.install(chosen.kernelspec(name), name, prefix)
@@ -120,10 +140,12 @@ def lab(arguments: tuple[str, ...], **options: Any) -> None:
     """
     from hermes_host.frontends.jupyter import kernelspec
 
-    name, chosen = kernelspec.NAME, NotebookOptions(**options)
+    name = kernelspec.NAME
+    chosen = NotebookOptions(**options)
     installed = kernelspec.installed(name) if chosen.are_defaults else None
     spec = installed or chosen.kernelspec(name, is_for_lab=True)
-    if installed:  # Our copy of it must not be taken for the one to change.
+    # The stamp marks the temporary copy, so that `install` does not change it by mistake.
+    if installed:
         spec = kernelspec.stamped(installed, name, is_for_lab=True)
     sys.exit(kernelspec.run_lab(arguments, spec, name))
 
@@ -137,19 +159,30 @@ def lab(arguments: tuple[str, ...], **options: Any) -> None:
 @click.option("--connection-file", type=click.Path(path_type=Path), required=True)
 @notebook_options
 def kernel(connection_file: Path, **options: Any) -> None:
-    """Be a notebook's host, on the sockets that Jupyter has chosen."""
+    """Run a notebook's host on the sockets that Jupyter has chosen."""
     import asyncio
 
     from hermes_host.frontends.jupyter import kernelspec
     from hermes_host.frontends.jupyter.process import serve_notebook
 
-    chosen, ours = NotebookOptions(**options), kernelspec.stamp_in(os.environ)
-    name = ours.name if ours else kernelspec.NAME
-    for _, spec in kernelspec.installed_at(name) if ours else ():
-        theirs = kernelspec.stamp_in(spec.get("env", {}))
-        if ours and theirs and theirs.written_at > ours.written_at:
-            newer = NotebookOptions.of(spec)
-            chosen = chosen.amended(newer) if ours.is_for_lab else newer
-        break
-    unusual = None if name == kernelspec.NAME else name
-    asyncio.run(serve_notebook(connection_file.absolute(), chosen.config, chosen.flags, unusual))
+    chosen = NotebookOptions(**options)
+    stamp = kernelspec.stamp_in(os.environ)
+    if stamp is not None:
+        chosen = _with_later_install(chosen, stamp)
+    custom_name = stamp.name if stamp and stamp.name != kernelspec.NAME else None
+    path = connection_file.absolute()
+    asyncio.run(serve_notebook(path, chosen.config, chosen.flags, custom_name))
+
+
+def _with_later_install(chosen: NotebookOptions, stamp: "Stamp") -> NotebookOptions:
+    """Apply the options of an `install` that ran after Jupyter read the kernelspec."""
+    from hermes_host.frontends.jupyter import kernelspec
+
+    _, spec = next(kernelspec.installed_at(stamp.name), (None, None))
+    if spec is None:
+        return chosen
+    installed = kernelspec.stamp_in(spec.get("env", {}))
+    if installed is None or installed.written_at <= stamp.written_at:
+        return chosen
+    newer = NotebookOptions.of(spec)
+    return chosen.amended(newer) if stamp.is_for_lab else newer

@@ -1,4 +1,4 @@
-"""`hermes-kernel serve`."""
+"""The command `serve`, which offers the host to MCP clients over stdio or HTTP."""
 
 import gc
 import os
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hermes_host import Host
     from hermes_host.serving.mcp.description import ServerDescription
 
-# For named sessions to be saved, once a client has killed the process that it started.
+# The host has this long to save named sessions after a client kills the process that it started.
 _CLOSING_SECONDS = 30
 
 
@@ -27,7 +27,7 @@ _CLOSING_SECONDS = 30
     "--tools",
     default="execute_code",
     metavar="NAMES|all",
-    help=f"Which to offer over MCP, with commas between: {', '.join(OPERATIONS)}. "
+    help=f"The tools to offer over MCP, separated by commas: {', '.join(OPERATIONS)}. "
     "By default only the first.",
 )
 @click.option(
@@ -48,8 +48,8 @@ _CLOSING_SECONDS = 30
     "--yield-after",
     type=float,
     metavar="SECONDS",
-    help="Answer then that a cell is still running, and let it go on. By default, as the "
-    "profile says.",
+    help="After this long, reply that the cell is still running and let it go on. By default, the "
+    "profile decides.",
 )
 @cli_common.config_option
 def command(
@@ -62,10 +62,12 @@ def command(
     config: Path | None,
 ) -> None:
     """Offer execute_code as an MCP server."""
-    gc.disable()  # Until the imports are done. They make many objects and no garbage.
+    # The imports make many objects and no garbage, so collection is off until they are done.
+    gc.disable()
     from hermes_host.processes.stand_in import fork_stand_in
 
-    offered, address = _chosen(tools), None if http is None else _address(http)
+    offered = _parse_tools(tools)
+    address = None if http is None else _parse_address(http)
     if yield_after is not None and not yield_after >= 0:
         raise cli_common.BadUsage("--yield-after takes a number of seconds, 0 or more.")
     is_closing = fork_stand_in(_CLOSING_SECONDS) if address is None else None
@@ -117,23 +119,25 @@ async def _serve_http(
     token, place = server_token(host.catalog.usable_config().state_folder)
     approver = approver_token(token)
     with server.listen(name, port) as listener:
-        url = f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}"
+        url_host = f"[{name}]" if ":" in name else name
+        url = f"http://{url_host}:{listener.getsockname()[1]}"
         click.echo(f"Serving on {url} with the token in {place}", err=True)
         if not is_loopback(name):
             cli_common.warn("HTTP carries the token in the clear. Put a TLS proxy in front.")
         await app.serve_http(host, listener, token, description, (name, *more_names), approver)
 
 
-def _address(text: str) -> tuple[str, int]:
+def _parse_address(text: str) -> tuple[str, int]:
     found = re.fullmatch(r"(?:\[(.+)\]:|([^:]*):)?([0-9]{1,5})", text.strip())
     if found is None or int(found[3]) > 65535:
         raise cli_common.BadUsage("--http takes HOST:PORT, as in 127.0.0.1:8700.")
     return found[1] or found[2] or "127.0.0.1", int(found[3])
 
 
-def _chosen(text: str) -> set[str]:
+def _parse_tools(text: str) -> set[str]:
     names = set(text.lower().replace(",", " ").split())
-    if not names or (unknown := names - {"all", *OPERATIONS}):
+    unknown = names - {"all", *OPERATIONS}
+    if unknown or not names:
         fault = f"has no {min(unknown)!r}" if names else "is empty"
         raise cli_common.BadUsage(f"--tools {fault}. Use all, or some of {', '.join(OPERATIONS)}.")
     return set(OPERATIONS) if "all" in names else names

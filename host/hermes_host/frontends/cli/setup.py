@@ -1,4 +1,4 @@
-"""`hermes-kernel setup`."""
+"""The command `setup`, which moves a client's MCP servers behind the gate."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from hermes_host.frontends import cli_common
 
 @click.command("setup")
 @click.argument("client", required=False)
-@click.option("--yes", "-y", is_flag=True, help="Ask nothing. No tool is taken for a read.")
+@click.option("--yes", "-y", is_flag=True, help="Ask nothing, and mark no tool as read-only.")
 @click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
 @click.option("--undo", is_flag=True, help="Take back what setup changed.")
 @cli_common.config_option
@@ -30,4 +30,6 @@ def command(client: str | None, yes: bool, dry_run: bool, undo: bool, config: Pa
             dialogue.set_up(chosen, config)
     except click.Abort:
         click.echo(err=True)
-        raise click.ClickException("No answer came, so nothing was changed. See --yes.") from None
+        raise click.ClickException(
+            "No answer came, so nothing was changed. Use --yes to skip the prompts."
+        ) from None

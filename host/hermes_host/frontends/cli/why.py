@@ -1,4 +1,4 @@
-"""`hermes-kernel why`."""
+"""The command `why`, which explains what the gate would decide about a call."""
 
 import json
 import sys
@@ -24,14 +24,16 @@ def command(tool: str, arguments: str | None, config: Path | None, as_json: bool
 
     JSON is an object with its arguments; with -, it is read from stdin. Nothing is sent.
     """
-    given = None if arguments is None else _parsed(arguments)
+    given = None if arguments is None else _parse_arguments(arguments)
 
     async def work(host: "Host") -> int:
         found = await host.why(tool, given)
         reason = f" ({found.reason})" if found.reason else ""
         lines = [f"{found.verdict}{reason}: {found.detail}"]
-        lines += [f"Decided by {found.rule}"] if found.rule else []
-        lines += ["Its rules:", *(f"  {rule}" for rule in found.rules)] if found.rules else []
+        if found.rule:
+            lines.append(f"Decided by {found.rule}")
+        if found.rules:
+            lines += ["Its rules:", *(f"  {rule}" for rule in found.rules)]
         click.echo(json.dumps(asdict(found)) if as_json else cli_common.printable("\n".join(lines)))
         cli_common.warn(*host.warnings())
         return 0
@@ -39,12 +41,12 @@ def command(tool: str, arguments: str | None, config: Path | None, as_json: bool
     cli_common.run_with_host(config, work, lazy=True)
 
 
-def _parsed(text: str) -> dict[str, Any]:
+def _parse_arguments(text: str) -> dict[str, Any]:
     example = """Give an object in single quotes, as in '{"path": "/srv/a.txt"}'."""
     try:
         given = json.loads(sys.stdin.buffer.read() if text == "-" else text)
     except (ValueError, RecursionError) as error:
         raise cli_common.BadUsage(f"The arguments are not JSON: {error}. {example}") from None
     if not isinstance(given, dict):
-        raise cli_common.BadUsage(f"The arguments have no names. {example}")
+        raise cli_common.BadUsage(f"The arguments are not a JSON object. {example}")
     return given

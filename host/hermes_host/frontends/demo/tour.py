@@ -1,4 +1,4 @@
-"""The demo's cells."""
+"""The cells that `hermes-kernel demo` runs, and how it prints them."""
 
 import json
 import sys
@@ -22,12 +22,14 @@ CONFIG: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Step:
+    """One cell of the tour, with its heading."""
+
     title: str
     code: str
     refusal: str | None = None
     """The reason for which the gate should refuse a call of this cell."""
 
-    def went_as_meant(self, result: CellResult) -> bool:
+    def went_as_expected(self, result: CellResult) -> bool:
         reasons = [call.reason for call in result.calls if call.outcome != "ok"]
         if self.refusal is None:
             return result.status == "success" and not reasons
@@ -70,7 +72,7 @@ Counter(region[o["customer"]] for o in late).most_common()""",
 
 
 async def run(host: Host, *, as_json: bool) -> bool:
-    """Whether every cell did what it is there to show."""
+    """Run and print the tour. Return whether every cell did what it is meant to show."""
     session = await host.session()
     console = Console(highlight=False, markup=False, emoji=False, quiet=as_json)
     results = []
@@ -78,11 +80,12 @@ async def run(host: Host, *, as_json: bool) -> bool:
         console.print(f"{number}. {step.title}", style="bold")
         code = Syntax(step.code, "python", theme="ansi_dark", word_wrap=True)
         console.print(Padding(code, (1, 0, 1, 3), expand=False))
-        results.append(result := await session.execute(step.code, label=step.title))
+        result = await session.execute(step.code, label=step.title)
+        results.append(result)
         _show(console, result)
     if as_json:
         print(json.dumps([result.to_dict() for result in results], indent=2))
-    return all(step.went_as_meant(result) for step, result in zip(STEPS, results, strict=True))
+    return all(step.went_as_expected(result) for step, result in zip(STEPS, results, strict=True))
 
 
 def _show(console: Console, result: CellResult) -> None:

@@ -1,1 +1,1 @@
-"""What Jupyter starts, and what starts Jupyter. The protocol is in `sessions/notebook`."""
+"""Starts Jupyter, and is started by it as a kernel. The protocol is in `hermes_host.notebook`."""

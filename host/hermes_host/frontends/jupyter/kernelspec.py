@@ -19,12 +19,17 @@ NAME = "hermes"
 
 _STAMP = "HERMES_KERNELSPEC"
 
-# -P, since Jupyter starts us in the notebook's folder, where cells can write.
+# -P keeps the working folder off sys.path. Jupyter starts us in the notebook's folder, where cells
+# can write.
 _PYTHON = (sys.executable, "-P", "-m")
 
 
 class Stamp(NamedTuple):
-    """In a kernelspec's variables. Jupyter restarts a kernel without reading its spec again."""
+    """Says which kernelspec started a process, and when that kernelspec was written.
+
+    It is kept in the kernelspec's environment. Jupyter restarts a kernel without reading its
+    kernelspec again, so the kernel compares stamps to notice a later `install`.
+    """
 
     name: str
     written_at: int
@@ -36,7 +41,7 @@ def title(name: str) -> str:
 
 
 def kernelspec(title: str, options: Sequence[str], *operands: str) -> dict[str, Any]:
-    """`options` and `operands` are those of `hermes-kernel`, but for the connection file."""
+    """Return a kernelspec that runs `hermes-kernel` with these arguments and a connection file."""
     arguments = [*options, "--connection-file", "{connection_file}"]
     arguments += ["--", *operands] if operands else []
     # Servers that are installed beside us are found even if the environment is not activated.
@@ -52,6 +57,7 @@ def kernelspec(title: str, options: Sequence[str], *operands: str) -> dict[str, 
 
 
 def stamped(spec: dict[str, Any], name: str, *, is_for_lab: bool) -> dict[str, Any]:
+    """Return a copy of the kernelspec with a new `Stamp`."""
     return spec | {"env": spec["env"] | {_STAMP: json.dumps([name, time.time_ns(), is_for_lab])}}
 
 
@@ -62,18 +68,23 @@ def stamp_in(environment: Mapping[str, str]) -> Stamp | None:
 
 
 def installed_at(name: str, prefix: Path | None = None) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Each folder that holds a kernelspec of ours, in Jupyter's order. Not the one of a `lab`."""
+    """Yield the folder and content of each of our kernelspecs of this name, in Jupyter's order.
+
+    The temporary kernelspec of a running `lab` is left out.
+    """
     from jupyter_core.paths import jupyter_path
 
     for base in [prefix / "share/jupyter/kernels"] if prefix else jupyter_path("kernels"):
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-            spec = json.loads((folder := Path(base, name)).joinpath("kernel.json").read_bytes())
+            folder = Path(base, name)
+            spec = json.loads((folder / "kernel.json").read_bytes())
             stamp = stamp_in(spec.get("env", {}))
             if {"hermes_host", "kernel"} <= {*spec["argv"]} and not (stamp and stamp.is_for_lab):
                 yield folder, spec
 
 
 def replace_at(folder: Path, spec: dict[str, Any]) -> Path:
+    """Overwrite the kernelspec in `folder`. Raises HostError."""
     try:
         return _write(folder, spec)
     except OSError as error:
@@ -81,6 +92,7 @@ def replace_at(folder: Path, spec: dict[str, Any]) -> Path:
 
 
 def installed(name: str) -> dict[str, Any] | None:
+    """Return the kernelspec that Jupyter would use for this name, if there is one."""
     from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
 
     try:
@@ -94,7 +106,7 @@ def installed(name: str) -> dict[str, Any] | None:
 
 
 def install(spec: dict[str, Any], name: str, prefix: Path | None) -> Path:
-    """Without a prefix, for this user. Returns the kernelspec's folder."""
+    """Install a kernelspec under `prefix`, or else for this user, and return its folder."""
     from jupyter_client.kernelspec import KernelSpecManager
 
     with tempfile.TemporaryDirectory() as draft:
@@ -107,7 +119,7 @@ def install(spec: dict[str, Any], name: str, prefix: Path | None) -> Path:
 
 
 def run_frontend(module: str, arguments: Sequence[str], spec: dict[str, Any], name: str) -> int:
-    """Run JupyterLab or the console with a kernelspec that lasts as long. Returns its status."""
+    """Run JupyterLab or the console with a temporary kernelspec, and return its exit status."""
     from hermes_host.storage.folders import RuntimeFolder
 
     if find_spec(module) is None:
@@ -115,13 +127,15 @@ def run_frontend(module: str, arguments: Sequence[str], spec: dict[str, Any], na
             f"{module} is not installed. Install hermes-kernel with its extra `lab`, as in "
             "pip install '.[lab]'."
         )
-    runtime = RuntimeFolder()  # Out of cells' reach, since a kernelspec names a command.
+    # A kernelspec names a command to run, so it goes in a folder that cells cannot reach.
+    runtime = RuntimeFolder()
     try:
         _write(runtime.path / "kernels" / name, spec)
         search_path = filter(None, [str(runtime.path), os.environ.get("JUPYTER_PATH")])
         environment = {**os.environ, "JUPYTER_PATH": os.pathsep.join(search_path)}
         with subprocess.Popen([*_PYTHON, module, *arguments], env=environment) as frontend:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # The terminal sends it there too.
+            # The terminal sends Ctrl-C to the frontend too, which decides what to do about it.
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
             for number in (signal.SIGTERM, signal.SIGHUP):
                 signal.signal(number, lambda *_: frontend.terminate())
         return frontend.returncode if frontend.returncode >= 0 else 128 - frontend.returncode

@@ -1,4 +1,4 @@
-"""The process that Jupyter starts and takes for a kernel."""
+"""The process that Jupyter starts in place of a kernel."""
 
 import asyncio
 import json
@@ -28,6 +28,7 @@ _WATCH_SECONDS = 1.0
 async def serve_notebook(
     connection_file: Path, config: Path | None, flags: Mapping[str, Any], spec_name: str | None
 ) -> None:
+    """Serve one notebook from a host of its own, until Jupyter shuts the kernel down."""
     async with AsyncExitStack() as stack:
 
         async def start_host() -> HostContext:
@@ -38,13 +39,17 @@ async def serve_notebook(
             JupyterSockets(read_connection(connection_file)), connection_file, start_host, spec_name
         )
         try:
-            await until_dismissed(proxy.finished.wait(), on_interrupt=proxy.interrupt)
+            await _run_until_stopped(proxy.finished.wait(), on_interrupt=proxy.interrupt)
         finally:
             await proxy.close()
 
 
 async def serve_attached(connection_file: Path, session: LiveSession | None) -> None:
-    """Jupyter would take our exit for a crash, so this outlasts the session and its host."""
+    """Connect Jupyter to another host's session.
+
+    Jupyter would treat our exit as a crash, so this keeps answering after the session or its host
+    has ended.
+    """
     connection = read_connection(connection_file)
 
     async def serve() -> None:
@@ -55,26 +60,31 @@ async def serve_attached(connection_file: Path, session: LiveSession | None) -> 
             finally:
                 await ended.close()
 
-    await until_dismissed(serve(), on_interrupt=lambda: None)
+    await _run_until_stopped(serve(), on_interrupt=lambda: None)
 
 
 def read_connection(path: Path) -> dict[str, Any]:
+    """Read a Jupyter connection file. Raises HostError."""
     try:
         connection = dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError) as error:
         raise HostError(f"The connection file {path} cannot be read: {error}") from None
-    if connection.get("transport") == "ipc":  # Another process may be the one to bind it.
+    # The path is made absolute because a process in another folder may bind the socket.
+    if connection.get("transport") == "ipc":
         connection["ip"] = os.path.abspath(connection.get("ip", ""))
     return connection
 
 
-async def until_dismissed(work: Awaitable[Any], on_interrupt: Callable[[], None]) -> None:
+async def _run_until_stopped(work: Awaitable[Any], on_interrupt: Callable[[], None]) -> None:
     """Wait for `work`, unless a signal comes first or the Jupyter that started us ends."""
-    loop, signalled = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    signalled = asyncio.Event()
     loop.add_signal_handler(signal.SIGINT, on_interrupt)
     for number in (signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, signalled.set)
-    waits = [asyncio.ensure_future(wait) for wait in (work, signalled.wait(), _until_orphaned())]
+    waits = [
+        asyncio.ensure_future(wait) for wait in (work, signalled.wait(), _wait_for_jupyter_exit())
+    ]
     done, pending = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
     for wait in pending:
         wait.cancel()
@@ -82,10 +92,11 @@ async def until_dismissed(work: Awaitable[Any], on_interrupt: Callable[[], None]
         wait.result()
 
 
-async def _until_orphaned() -> None:
+async def _wait_for_jupyter_exit() -> None:
     try:
         parent = psutil.Process(int(os.environ["JPY_PARENT_PID"]))
-    except (KeyError, ValueError, psutil.Error):  # There is none, or it is on another machine.
+    except (KeyError, ValueError, psutil.Error):
+        # Jupyter named no parent process, or it runs on another machine.
         await asyncio.Event().wait()
         return
     with suppress(psutil.Error):

@@ -1,4 +1,7 @@
-"""The pytest plugin. Every run of pytest loads this file, so it imports the rest only on use."""
+"""The pytest plugin, which provides the fixtures `hermes_host` and `hermes_session`.
+
+Every run of pytest loads this file, so it imports the rest only when a test needs it.
+"""
 
 import inspect
 import sys
@@ -52,7 +55,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
-    """A cell may catch the error of an unrecorded call, but the test must still fail for it."""
+    """Fail a test that made an unrecorded call, even if its cell caught the error."""
     try:
         yield
     except Exception as error:
@@ -69,26 +72,30 @@ def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if (state := item.stash.get(_STATE, None)) is not None:
-        if report.failed and (text := state.report.text()):
+    state = item.stash.get(_STATE, None)
+    if state is not None:
+        text = state.report.text() if report.failed else ""
+        if text:
             report.sections.append(("hermes cells", text))
         if call.when == "teardown":
-            del item.stash[_STATE]  # Items last for the whole run.
+            # pytest keeps its items for the whole run, so the state must be let go of here.
+            del item.stash[_STATE]
     return report
 
 
 @pytest.fixture
 def hermes_host(request: pytest.FixtureRequest) -> Any:
     """A started host with a temporary workspace: async in an async test, else blocking."""
-    return request.getfixturevalue(f"_hermes_host_{_form(request)}")
+    return request.getfixturevalue(f"_hermes_host_{_fixture_kind(request)}")
 
 
 @pytest.fixture
 def hermes_session(request: pytest.FixtureRequest, hermes_host: Any) -> Any:
     """A session of `hermes_host`. Its kernel starts with the first cell."""
-    if (form := _form(request)) == "blocking":
+    kind = _fixture_kind(request)
+    if kind == "blocking":
         return hermes_host.session()
-    return request.getfixturevalue(f"_hermes_session_{form}")
+    return request.getfixturevalue(f"_hermes_session_{kind}")
 
 
 @pytest.fixture
@@ -113,7 +120,10 @@ def _hermes_host_blocking(_hermes_state: "FixtureState") -> Iterator[Any]:
 
 
 def _async_fixtures() -> object:
-    """A host must run on its test's loop, so there is a pair of fixtures for each loop."""
+    """Return a plugin with a host fixture and a session fixture for each scope of event loop.
+
+    A host must run on the same loop as its test.
+    """
     import pytest_asyncio
 
     def pair(scope: Any) -> dict[str, Any]:
@@ -137,11 +147,13 @@ def _async_fixtures() -> object:
     return type("AsyncFixtures", (), fixtures)()
 
 
-def _form(request: pytest.FixtureRequest) -> str:
-    """`blocking`, or the scope of the test's event loop."""
+def _fixture_kind(request: pytest.FixtureRequest) -> str:
+    """Return "blocking" for a plain test, or the scope of an async test's event loop."""
     marker = request.node.get_closest_marker("asyncio")
     test = getattr(request.node, "obj", None)
-    if not inspect.iscoroutinefunction(getattr(getattr(test, "hypothesis", 0), "inner_test", test)):
+    # Hypothesis wraps the test, and keeps the original as `inner_test`.
+    test = getattr(getattr(test, "hypothesis", None), "inner_test", test)
+    if not inspect.iscoroutinefunction(test):
         return "blocking"
     if marker is None or not request.config.pluginmanager.has_plugin("hermes-asyncio"):
         pytest.fail(

@@ -1,4 +1,4 @@
-"""Fake tools. They stand where a server's connection does, so the gate treats them as real."""
+"""Fake tools. They take the place of a server's connection, so the gate treats them as real."""
 
 import asyncio
 import inspect
@@ -23,10 +23,11 @@ UNSET: Any = object()
 
 @dataclass(frozen=True)
 class Fake:
-    """What is not set is left as the real tool has it, if there is one."""
+    """One fake tool. A field that is not set comes from the real tool, if there is one."""
 
     name: str
     on_mistake: Callable[[str], None]
+    """Reports an assertion that failed inside the fake, which must fail the test."""
     answer: Any = UNSET
     read_only: bool | None = None
     description: str | None = None
@@ -34,7 +35,7 @@ class Fake:
     signature: Signature | None = None
 
     def answering(self, answer: Any) -> "Fake":
-        """Raises HostError."""
+        """Return a copy that answers with this value, function or exception. Raises HostError."""
         if _is_error(answer):
             return replace(self, answer=answer, signature=None)
         if not callable(answer):
@@ -43,7 +44,7 @@ class Fake:
         return replace(self, answer=answer, signature=signature)
 
     def entry(self, tool: str, real: dict[str, Any] | None) -> dict[str, Any]:
-        """The tool as a server would list it."""
+        """Return the tool as a server would list it."""
         entry = real or {
             "name": tool,
             "description": inspect.getdoc(self.answer) if inspect.isroutine(self.answer) else "",
@@ -59,14 +60,14 @@ class Fake:
         return entry | {key: value for key, value in changes.items() if value is not None}
 
     async def call(self, arguments: dict[str, Any], *, wrapped: bool) -> Result:
+        """Return the answer as an MCP result. If `wrapped`, its value goes under "result"."""
         try:
             value = await self._value(arguments)
         except ToolUnavailable as error:
             raise NoAnswer(f"is unavailable ({error})", error.may_have_run) from None
         except (Exception, SystemExit, pytest.fail.Exception) as error:
-            if error is not self.answer and isinstance(
-                error, AssertionError | pytest.fail.Exception
-            ):
+            is_assertion = isinstance(error, AssertionError | pytest.fail.Exception)
+            if is_assertion and error is not self.answer:
                 self.on_mistake(f"An assertion failed in the fake of {self.name}: {error}")
             text = str(error) or type(error).__name__
             return {"content": [{"type": "text", "text": text}], "isError": True}
@@ -89,11 +90,13 @@ class Fake:
         try:
             return to_jsonable_python(value, inf_nan_mode="null")
         except (PydanticSerializationError, ValueError) as error:
-            raise HostError(f"The fake of {self.name} gives what is not JSON: {error}") from None
+            raise HostError(
+                f"The fake of {self.name} gives a value that is not JSON: {error}"
+            ) from None
 
 
 class Fakes:
-    """One server's fakes. `tools` is replaced, never changed, so any thread may set one."""
+    """One server's fakes. `tools` is replaced and never changed, so any thread may set a fake."""
 
     def __init__(self) -> None:
         self.tools: dict[str, Fake] = {}
@@ -106,28 +109,29 @@ class Fakes:
 
 
 class FakingConnection:
-    """Lays a server's fakes over what is beneath: the real server, a recording, or nothing."""
+    """Adds a server's fakes to another connection: the real one, a recording or `NoServer`."""
 
-    def __init__(self, fakes: Fakes, beneath: ServerConnection) -> None:
+    def __init__(self, fakes: Fakes, inner: ServerConnection) -> None:
         self._fakes = fakes
-        self._beneath = beneath
+        self._inner = inner
         self._real: dict[str, dict[str, Any]] = {}
 
     @property
     def changes(self) -> int:
-        return self._fakes.changes + self._beneath.changes
+        return self._fakes.changes + self._inner.changes
 
     @property
     def is_open(self) -> bool:
-        return self._beneath.is_open
+        return self._inner.is_open
 
     async def opened(self) -> None:
-        await self._beneath.opened()
+        await self._inner.opened()
 
     async def raw_listing(self) -> RawListing:
-        raw = await self._beneath.raw_listing()
+        raw = await self._inner.raw_listing()
         named = [e for e in raw.tools if isinstance(e, dict) and isinstance(e.get("name"), str)]
-        self._real, fakes = {entry["name"]: entry for entry in named}, self._fakes.tools
+        self._real = {entry["name"]: entry for entry in named}
+        fakes = self._fakes.tools
         tools = [entry for entry in named if entry["name"] not in fakes]
         tools += [fake.entry(tool, self._real.get(tool)) for tool, fake in fakes.items()]
         return replace(raw, tools=tools)
@@ -136,19 +140,19 @@ class FakingConnection:
         fake = self._fakes.tools.get(params["name"]) if method == "tools/call" else None
         real = self._real.get(params["name"]) if fake else None
         if fake is None or (real and fake.answer is UNSET):
-            return await self._beneath.request(method, params, on_progress)
+            return await self._inner.request(method, params, on_progress)
         wrapped = any(tool.spec.wraps_result for tool in read_tools("", [real]).values())
         return await fake.call(params["arguments"], wrapped=wrapped)
 
     def diagnosis(self) -> str:
-        return self._beneath.diagnosis()
+        return self._inner.diagnosis()
 
     def close(self) -> "asyncio.Future[None]":
-        return self._beneath.close()
+        return self._inner.close()
 
 
 class NoServer:
-    """A link that is open and offers nothing."""
+    """A connection that is open and has no tools."""
 
     is_open = True
 
@@ -179,7 +183,7 @@ def _is_error(answer: Any) -> bool:
 
 
 def _takes_keywords_only(function: Callable[..., Any]) -> bool:
-    """A mock's signature, `(*args, **kwargs)`, says nothing of the tool."""
+    """Return whether the signature can describe a tool. A mock's `(*args, **kwargs)` cannot."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:

@@ -1,4 +1,4 @@
-"""What the fixture `hermes_host` gives: a host, with the means to fake its tools."""
+"""The hosts that the fixture `hermes_host` returns, which have methods to fake their tools."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,7 +23,10 @@ from hermes_stubs.spec import HOST
 
 
 class _Controls:
-    """None of these waits, and any thread may call them, so a fake can use them mid-cell."""
+    """The methods that both kinds of fixture add to a host.
+
+    None of them waits and any thread may call them, so a fake can use them while a cell runs.
+    """
 
     _state: FixtureState
     async_host: Host
@@ -50,7 +53,8 @@ class _Controls:
     ) -> None:
         """Fake `server/tool` with a value, a function or an exception, or change its fake."""
         __tracebackhide__ = True
-        if (tool := tool_named(name)).server == HOST:
+        tool = tool_named(name)
+        if tool.server == HOST:
             check_name(tool.tool)
         fake = self._state.fake(
             tool, answer, trust, read_only=read_only, description=description, schema=schema
@@ -59,9 +63,10 @@ class _Controls:
             self.async_host.catalog.register(_as_function(tool.tool, fake))
 
     def unfake(self, name: str) -> None:
-        """Take a fake away, which leaves the server's real tool or none."""
+        """Remove a fake. The server's real tool applies again, if there is one."""
         __tracebackhide__ = True
-        self._state.unfake(tool := tool_named(name))
+        tool = tool_named(name)
+        self._state.unfake(tool)
         if tool.server == HOST:
             self.async_host.catalog.unregister(tool.tool)
 
@@ -72,7 +77,8 @@ class _ReportingView(HostView):
     _state: FixtureState
 
     async def session(self, *args: Any, **options: Any) -> Session:
-        self._state.report.watch(session := await super().session(*args, **options))
+        session = await super().session(*args, **options)
+        self._state.report.watch(session)
         return session
 
     async def run_python(self, code: str | None = None, **options: Any) -> CellResult:
@@ -94,9 +100,12 @@ class _ReportingView(HostView):
 
 
 class HostFixture(_Controls, Host, _ReportingView):
+    """The host of an async test."""
+
     def __init__(self, state: FixtureState) -> None:
         super().__init__(approve=state.approve)
-        self._state, self.async_host = state, self
+        self._state = state
+        self.async_host = self
         self.catalog.source = state.settings
         self.catalog.connect = state.connect
         self.catalog.wrap_function = state.wrap_function
@@ -104,19 +113,24 @@ class HostFixture(_Controls, Host, _ReportingView):
         state.report.warnings = self._catalog_warnings
 
     def _catalog_warnings(self) -> list[str]:
-        """Unlike `warnings`, this changes nothing, so it needs no event loop."""
+        """Return the warnings. Unlike `warnings`, this changes nothing and needs no loop."""
         servers = list(self.catalog.servers.values())
         down = [f"The server {s.name!r} is unavailable: {s.failure}." for s in servers if s.failure]
         return [*self._state.settings.latest.warnings, *down]
 
 
 class BlockingHostFixture(_Controls, BlockingHost):
+    """The host of a test that is not async."""
+
     def __init__(self, state: FixtureState) -> None:
         super().__init__()
-        self._state, self.async_host = state, HostFixture(state)
+        self._state = state
+        self.async_host = HostFixture(state)
 
 
 def _as_function(name: str, fake: Fake) -> Tool:
+    """Return a fake as one of the host's own functions, which have no connection."""
+
     async def run(_: Tool, arguments: dict[str, Any], send: Send) -> Answer:
         try:
             return Answer(await fake.call(arguments, wrapped=False))

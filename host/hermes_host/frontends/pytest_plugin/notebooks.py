@@ -1,4 +1,4 @@
-"""Collects a notebook as one test. It is a function, so fixtures and markers apply to it."""
+"""Collects a notebook as one test. The test is a function, so fixtures and markers apply to it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -35,7 +35,7 @@ class NotebookFile(pytest.File):
 class NotebookTest(pytest.Function):
     @property
     def hermes_workspace(self) -> Path:
-        """As in Jupyter, so that the notebook finds the files beside it."""
+        """The notebook's folder, so that its cells find the files beside it, as in Jupyter."""
         return self.path.parent
 
     def reportinfo(self) -> tuple[Path, int, str]:

@@ -1,4 +1,4 @@
-"""The project under test, as cells have it: importable, and measured by coverage."""
+"""Lets cells import the project under test, and adds the code that they run to its coverage."""
 
 import json
 import os
@@ -17,12 +17,16 @@ _NOTHING_RAN = ("no-data-collected", "module-not-imported")
 
 
 class Project:
+    """The project under test, for the kernels of one test."""
+
     def __init__(self, config: pytest.Config, folder: Path) -> None:
-        """`folder` is the test's own."""
-        self._data, root = folder / "coverage", config.rootpath
-        # With no config file, the root is merely where pytest was started.
+        """`folder` is the test's temporary folder, where its kernels write coverage data."""
+        self._data = folder / "coverage"
+        root = config.rootpath
+        # Without a pytest config file, the root is merely where pytest was started. It then counts
+        # as a project only if it does not contain the home folder.
         is_home = False
-        with suppress(KeyError):  # Not $HOME, which tests often move.
+        with suppress(KeyError):  # $HOME is not used, because tests often change it.
             is_home = Path(pwd.getpwuid(os.getuid()).pw_dir).is_relative_to(root)
         is_project = config.getini("hermes_import_project") and bool(config.inipath or not is_home)
         self._root = root if is_project else None
@@ -35,7 +39,8 @@ class Project:
         if self._measurement is not None:
             self._data.mkdir()
 
-    def shown_in(self, config: Config) -> Config:
+    def added_to(self, config: Config) -> Config:
+        """Return a copy of the config in which local kernels can import and measure the project."""
         settings, sandbox = config.code_execution, config.code_execution.sandbox
         if settings.launcher.type != "local":
             return config
@@ -44,23 +49,25 @@ class Project:
             "read": (*sandbox.read, *filter(None, [self._root])),
             "write": (*sandbox.write, *([self._data] if is_measured else [])),
         }
-        told = {"path": self._path, "coverage": self._options() if is_measured else None}
+        for_kernel = {"path": self._path, "coverage": self._options() if is_measured else None}
         changes = {"sandbox": sandbox.model_copy(update=paths)}
         settings = settings.model_copy(
-            update={**changes, "env": settings.env | {VARIABLE: json.dumps(told)}}
+            update={**changes, "env": settings.env | {VARIABLE: json.dumps(for_kernel)}}
         )
         return config.model_copy(update={"code_execution": settings})
 
     def add_coverage(self) -> None:
-        """Call once the kernels have ended."""
+        """Merge the kernels' coverage into pytest's. Call this once the kernels have ended."""
         if self._measurement is not None:
             from coverage import CoverageData
 
             is_relative = self._measurement.get_option("run:relative_files")
             for path in self._data.iterdir():
-                (data := CoverageData(str(path))).read()
+                data = CoverageData(str(path))
+                data.read()
                 if data.measured_files():
-                    # That the tests' own process ran none of the code is then no cause for alarm.
+                    # The kernels ran the code, so coverage should not warn that pytest's own
+                    # process ran none of it.
                     quiet = {*self._measurement.get_option("run:disable_warnings"), *_NOTHING_RAN}
                     self._measurement.set_option("run:disable_warnings", sorted(quiet))
                     own = self._measurement.get_data()
@@ -68,9 +75,12 @@ class Project:
                 data.close()
 
     def _options(self) -> dict[str, Any]:
-        """The tests' own choice of files. A cell has another working folder."""
+        """Return the coverage options for a kernel, which measure the same files as pytest's do.
 
-        def anchored(key: str) -> list[str]:
+        Paths are made absolute, because a cell has another working folder.
+        """
+
+        def absolute(key: str) -> list[str]:
             found = self._measurement.get_option(f"run:{key}") or []
             is_pattern = key in ("include", "omit")
             return [
@@ -80,14 +90,12 @@ class Project:
                 for each in found
             ]
 
-        sources = [*anchored("source"), *anchored("source_pkgs"), *anchored("source_dirs")]
-        return {
+        sources = [*absolute("source"), *absolute("source_pkgs"), *absolute("source_dirs")]
+        options = {
             "data_file": str(self._data / "cells"),
             "branch": self._measurement.get_option("run:branch"),
-            "omit": anchored("omit"),
-            **(
-                {"source": sources}
-                if sources
-                else {"include": anchored("include") or [f"{os.getcwd()}/*"]}
-            ),
+            "omit": absolute("omit"),
         }
+        if sources:
+            return options | {"source": sources}
+        return options | {"include": absolute("include") or [f"{os.getcwd()}/*"]}

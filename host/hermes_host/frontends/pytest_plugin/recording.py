@@ -46,6 +46,8 @@ def _exchange(method: str, params: dict[str, Any]) -> RecordedCall:
 
 
 class RecordingConnection:
+    """Passes everything on to a real server, and adds its listings and calls to a track."""
+
     def __init__(self, real: ServerConnection, track: Track, report: FailureReport) -> None:
         self._real = real
         self._track = track
@@ -63,17 +65,17 @@ class RecordingConnection:
         try:
             await self._real.opened()
         except NotListed as error:
-            self._note(Listing(unavailable=str(error)))
+            self._record_listing(Listing(unavailable=str(error)))
             raise
 
     async def raw_listing(self) -> RawListing:
         try:
             raw = await self._real.raw_listing()
         except NotListed as error:
-            self._note(Listing(unavailable=str(error)))
+            self._record_listing(Listing(unavailable=str(error)))
             raise
         tools = copy.deepcopy(raw.tools)
-        self._note(Listing(tools=tools, resources=raw.resources, prompts=raw.prompts))
+        self._record_listing(Listing(tools=tools, resources=raw.resources, prompts=raw.prompts))
         return raw
 
     async def request(self, method: str, params: dict[str, Any], on_progress: OnProgress) -> Result:
@@ -100,7 +102,8 @@ class RecordingConnection:
     def close(self) -> "asyncio.Future[None]":
         return self._real.close()
 
-    def _note(self, listing: Listing) -> None:
+    def _record_listing(self, listing: Listing) -> None:
+        """Add a listing with the point from which it applies, unless it equals the last one."""
         listings = self._track.listings
         if listings:
             if listings[-1].model_copy(update={"from_cell": 1, "after_calls": 0}) == listing:
@@ -182,11 +185,13 @@ class Player:
         like = [e for e in self._track.calls if (e.tool, e.method) == (wanted.tool, wanted.method)]
         shown = list(dict.fromkeys(map(_shown, like)))[:_MAX_SHOWN_CALLS]
         others = f", which has {' and '.join(shown)}" if shown else ""
-        cure = " If an argument differs at each run, name it in ignore_arguments=." * bool(shown)
+        cure = " If an argument differs at each run, name it in ignore_arguments=." if shown else ""
         return f"The call {call} is not in {self._path}{others}. {AGAIN}{cure}"
 
 
 class ReplayConnection(NoServer):
+    """Takes the place of a server, and answers from its recording."""
+
     def __init__(self, player: Player, fakes: Fakes) -> None:
         self._fakes = fakes
         self._player = player

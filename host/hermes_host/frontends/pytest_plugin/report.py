@@ -1,4 +1,4 @@
-"""What a test's cells did, for the report of a failure."""
+"""Collects what a test's cells did, to show it if the test fails."""
 
 import asyncio
 import textwrap
@@ -28,6 +28,8 @@ class _Entry:
 
 
 class FailureReport:
+    """The cells of one test, and the problems that must fail it."""
+
     def __init__(self) -> None:
         self.finished_cells = 0
         self.redactor = Redactor()
@@ -40,22 +42,26 @@ class FailureReport:
         return [call for entry in self._entries if entry.result for call in entry.result.calls]
 
     def complain(self, problem: str) -> None:
+        """Record a problem that fails the test, whatever the test asserts."""
         self.complaints.append(problem)
 
     def watch(self, session: Session) -> None:
+        """Record each cell of this session and of its forks. A second call does nothing."""
         if "accept" in vars(session):
             return
         accept, fork = session.accept, session.fork
 
         def watched_accept(request: CellRequest) -> CellHandle:
             handle = accept(replace(request, origin=request.origin or _ORIGIN))
-            self._entries.append(entry := _Entry(request.code))
+            entry = _Entry(request.code)
+            self._entries.append(entry)
             handle.task.add_done_callback(partial(self._finish, entry))
             return handle
 
         async def watched_fork(name: str | None = None) -> Session:
-            self.watch(twin := await fork(name))
-            return twin
+            forked = await fork(name)
+            self.watch(forked)
+            return forked
 
         vars(session).update(accept=watched_accept, fork=watched_fork)
 
@@ -65,7 +71,9 @@ class FailureReport:
             entry.result = task.result()
 
     async def watch_run(self, code: object, run: Awaitable[CellResult]) -> CellResult:
-        self._entries.append(entry := _Entry(str(code)))
+        """Await a run that has no session, and record it as a cell."""
+        entry = _Entry(str(code))
+        self._entries.append(entry)
         try:
             entry.result = await run
         finally:
@@ -73,17 +81,19 @@ class FailureReport:
         return entry.result
 
     def text(self) -> str:
+        """Return the report, with secrets redacted and long parts cut."""
         left_out = max(len(self._entries) - _MAX_CELLS, 0)
         parts = [f"({left_out} earlier cells are left out.)"] if left_out else []
         for number, entry in enumerate(self._entries[left_out:], left_out + 1):
             parts.append(self._cell(number, entry))
-        parts += [self._safe(f"Note: {note}", _MAX_TEXT_BYTES) for note in self.warnings()]
+        parts += [self._safe(f"Note: {each}", _MAX_TEXT_BYTES) for each in self.warnings()]
         return "\n\n".join(parts)
 
     def _cell(self, number: int, entry: _Entry) -> str:
         texts: dict[str, str | None] = {"code": str(entry.code)}
         title = f"Cell {number}: did not finish"
-        if (result := entry.result) is not None:
+        result = entry.result
+        if result is not None:
             label = f" ({result.label})" if result.label else ""
             title = f"Cell {number}{label}: {result.status}"
             calls = [self._call(call) for call in result.calls[:_MAX_CALLS]]
@@ -105,5 +115,5 @@ class FailureReport:
         return f"{call.name}{arguments} -> {call.outcome}{reason}{error}"
 
     def _safe(self, text: str, size: int) -> str:
-        # Redacted before it is cut, since half a secret would not be recognised.
+        # The text is redacted before it is cut, since half a secret would not be recognised.
         return clip(self.redactor.text(text), size)

@@ -17,7 +17,7 @@ _CANNOT_CONNECT = re.compile(r"needs either a command or a url|the variable \S+ 
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Dicts are merged, None removes a key, and any other value replaces what was there."""
+    """Apply changes to a dict. Dicts are merged, None removes a key, and other values replace."""
     result = dict(base)
     for key, value in changes.items():
         if value is None:
@@ -31,13 +31,14 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 
 
 def as_document(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords of the marker and of `configure`, in the shape of a config file."""
+    """Return the keywords of the marker or of `configure` in the shape of a config file."""
     top = ("mcp_servers", "mcp_config")
     known = [*top, *CodeExecution.model_fields]
     for key in options:
         if key not in known:
-            advice = f" Did you mean {close[0]}?" if (close := nearest(key, known)) else ""
-            raise ConfigError(f"{key!r} is no key of code_execution, nor mcp_servers.{advice}")
+            close = nearest(key, known)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise ConfigError(f"{key!r} is neither mcp_servers nor a key of code_execution.{hint}")
     document = {key: value for key, value in options.items() if key in top}
     return document | {"code_execution": {k: v for k, v in options.items() if k not in top}}
 
@@ -52,21 +53,21 @@ class _Loader(Loader):
 
 
 class Settings(ConfigSource):
-    """Any thread may change it. Like an edit to a file, a change holds for the next call."""
+    """A test's config, which any thread may change. A change applies from the next call."""
 
     def __init__(
         self,
         base: Path | Mapping[str, Any],
         changes: list[Mapping[str, Any]],
         root: Path,
-        has_stand_in: Callable[[str], bool],
+        is_simulated: Callable[[str], bool],
         project: Project,
     ) -> None:
         self._base = base
         self._changes = tuple(changes)
         self._root = root
         self._project = project
-        self._has_stand_in = has_stand_in
+        self._is_simulated = is_simulated
         self._lock = threading.Lock()
         self._flags: dict[str, Any] | None = None
         self._paths: set[Path] = set()
@@ -79,21 +80,27 @@ class Settings(ConfigSource):
         return sorted(self._paths)
 
     def change(self, document: Mapping[str, Any]) -> None:
-        """Raises ConfigError, and then nothing has changed."""
+        """Apply a change. Raises ConfigError if the result is invalid, and then changes nothing."""
         with self._lock:
-            self.latest = self._build(changes := (*self._changes, document))
+            changes = (*self._changes, document)
+            self.latest = self._build(changes)
             self._changes = changes
 
     def read_as_for_a_notebook(self) -> None:
-        """But for the state folder and the timeout: nobody is there to interrupt a cell."""
+        """Use a notebook's defaults from now on, except for the state folder and the timeout.
+
+        The timeout stays because nobody is there to interrupt a cell.
+        """
         outer = self.latest.code_execution
         timeout = None if outer.notebook.get("timeout") else outer.timeout
         self._flags = {"state_dir": outer.state_dir, "timeout": timeout}
         self.change({})
 
     def current(self) -> Config:
-        if (latest := self.latest) is not self._adopted:
-            self.last_valid, self._adopted = self._adopt(latest), latest
+        latest = self.latest
+        if latest is not self._adopted:
+            self.last_valid = self._adopt(latest)
+            self._adopted = latest
         return self.last_valid
 
     def _build(self, changes: tuple[Mapping[str, Any], ...]) -> Config:
@@ -103,11 +110,11 @@ class Settings(ConfigSource):
 
         loader = _Loader(read, self._root, set(), self._flags)
         loader.changes = changes
-        config = self._project.shown_in(loader.load(self._base))
+        config = self._project.added_to(loader.load(self._base))
         # Fakes and recordings need neither a command nor the credentials that it is given.
         servers = {
             name: entry.model_copy(update={"problem": None, "command": None, "url": None})
             for name, entry in config.mcp_servers.items()
-            if self._has_stand_in(name) and _CANNOT_CONNECT.search(entry.problem or "")
+            if self._is_simulated(name) and _CANNOT_CONNECT.search(entry.problem or "")
         }
         return config.model_copy(update={"mcp_servers": config.mcp_servers | servers})

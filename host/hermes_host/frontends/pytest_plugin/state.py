@@ -1,4 +1,4 @@
-"""All that one test sets up around its host: config, fakes, a recording and a report."""
+"""Holds what one test sets up around its host: the config, fakes, a recording and a report."""
 
 import hashlib
 import os
@@ -39,8 +39,10 @@ _MAX_NAME_LENGTH = 100
 
 
 class FixtureState:
+    """The state that the fixtures of one test share."""
+
     def __init__(self, item: pytest.Item, folder: Path) -> None:
-        """Raises HostError."""
+        """Read the test's markers, config and recording. Raises HostError."""
         options, changes = _read_markers(item)
         self.root = item.config.rootpath
         self.approve = options.get("approve")
@@ -71,11 +73,12 @@ class FixtureState:
         workspace.mkdir(exist_ok=True)
         private = as_document({"workspace": workspace, "state_dir": folder / "state"})
         self._project = project = Project(item.config, folder)
-        self.settings = Settings(base, [private, *changes], self.root, self._has_stand_in, project)
+        self.settings = Settings(base, [private, *changes], self.root, self._is_simulated, project)
         self.report.redactor = self.settings.redactor
 
     @classmethod
     def for_test(cls, item: pytest.Item, folder: Path) -> "FixtureState":
+        """Return the state, or fail the test without a traceback if its setup is invalid."""
         try:
             return cls(item, folder)
         except HostError as error:
@@ -87,7 +90,7 @@ class FixtureState:
         return self.settings.latest.code_execution.workspace or self.root
 
     def problems(self) -> list[str]:
-        """What fails the test, whatever it asserts."""
+        """Return the problems that fail the test, whatever it asserts."""
         errors = [call.error or "" for call in self.report.calls if not call.sent]
         unrecorded = [error for error in errors if recording_file.AGAIN in error]
         problems = dict.fromkeys([*self.report.complaints, *unrecorded])
@@ -117,6 +120,7 @@ class FixtureState:
         self._fakes[tool.server].set(tool.tool, None)
 
     async def connect(self, endpoint: Endpoint) -> ServerConnection:
+        """Connect to a server or to its recording, with the test's fakes on top."""
         name = endpoint.name
         connection: ServerConnection
         if self._path is not None and not self._is_recording:
@@ -132,6 +136,7 @@ class FixtureState:
         return FakingConnection(self._fakes[name], connection)
 
     def wrap_function(self, tool: Tool) -> Tool:
+        """Make a registered function record or replay its calls, if the test has a recording."""
         if self._path is None or self._has_live_functions:
             return tool
         if self._is_recording:
@@ -140,7 +145,10 @@ class FixtureState:
         return replayed(tool, self._player(HOST, self._path)) if HOST in self._tracks else tool
 
     def finish(self, *, passed: bool) -> None:
-        """A run that failed, perhaps for want of its server, does not replace a recording."""
+        """Save the coverage and the recording.
+
+        A failed test does not replace a recording, since it may only have lacked its server.
+        """
         self._project.add_coverage()
         if self._path is not None and self._is_recording and (passed or not self._path.exists()):
             recording_file.write(self._path, self._tracks, self._scrubber)
@@ -151,13 +159,14 @@ class FixtureState:
             self._players[name] = Player(name, self._tracks[name], path, *helpers)
         return self._players[name]
 
-    def _has_stand_in(self, server: str) -> bool:
+    def _is_simulated(self, server: str) -> bool:
+        """Return whether a recording or fakes answer for this server."""
         is_replaying = self._path is not None and not self._is_recording
         return is_replaying or self._fakes[server].changes > 0
 
 
 def tool_named(name: str) -> ToolId:
-    """Raises HostError."""
+    """Parse `server/tool`, or the bare name of a host function. Raises HostError."""
     server, slash, tool = str(name).partition("/")
     if not slash and not server.startswith("mcp__") and server.isidentifier():
         return ToolId(HOST, server)
@@ -167,7 +176,7 @@ def tool_named(name: str) -> ToolId:
 
 
 def _read_markers(item: pytest.Item) -> tuple[dict[str, Any], list[Mapping[str, Any]]]:
-    """The plugin's own options and the changes to the config. The nearest marker comes last."""
+    """Return the plugin's own options, and the changes to the config with the nearest last."""
     options: dict[str, Any] = {}
     changes: list[Mapping[str, Any]] = []
     for marker in reversed(list(item.iter_markers("hermes"))):

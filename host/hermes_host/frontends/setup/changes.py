@@ -1,4 +1,4 @@
-"""Changes to a JSON, TOML or YAML file that keep its comments, its other keys and its encoding."""
+"""Changes a JSON, TOML or YAML file, and keeps its comments, its other keys and its encoding."""
 
 import copy
 import io
@@ -23,7 +23,7 @@ from hermes_host.frontends.setup import jsonc
 from hermes_host.frontends.setup.jsonc import Keys
 
 Action = Literal["set", "set_if_absent", "set_if_there", "remove", "remove_if_empty", "add", "drop"]
-"""`add` and `drop` take items of a list."""
+"""`add` and `drop` put items into a list and take them out. The others act on a key."""
 
 _ABSENT: Any = object()
 _YAML_INDENTS = ((2, 4, 2), (2, 2, 0), (4, 6, 4), (4, 4, 2), (4, 2, 0))
@@ -31,13 +31,15 @@ _YAML_INDENTS = ((2, 4, 2), (2, 2, 0), (4, 6, 4), (4, 4, 2), (4, 2, 0))
 
 @dataclass(frozen=True)
 class Change:
+    """One edit to the value that `keys` lead to."""
+
     action: Action
     keys: tuple[str, ...]
     value: Any = None
 
 
 def read_document(content: bytes, path: Path) -> dict[str, Any]:
-    """Raises ConfigError."""
+    """Parse a file's content. Raises ConfigError if it is invalid or repeats a key."""
     document = parse_document(content, path)
     for keys in repeated_keys(document):
         raise ConfigError(f"{path}: {'.'.join(map(shown, keys))} is given twice. Keep one.")
@@ -45,6 +47,7 @@ def read_document(content: bytes, path: Path) -> dict[str, Any]:
 
 
 def value_at(document: Any, keys: Iterable[str], default: Any = None) -> Any:
+    """Return the value that `keys` lead to through nested dicts, or `default`."""
     for key in keys:
         if not isinstance(document, dict) or key not in document:
             return default
@@ -53,23 +56,29 @@ def value_at(document: Any, keys: Iterable[str], default: Any = None) -> Any:
 
 
 class EditedFile:
-    """A file's content, with changes made to it in memory."""
+    """A file's content, with changes made to it in memory.
+
+    Each change is made twice: to the text and to the parsed data. `content` checks that the two
+    still agree, so a faulty edit of the text is never written.
+    """
 
     def __init__(self, path: Path, content: bytes) -> None:
         self.made: list[Change] = []
-        """Those that had an effect."""
+        """The changes that had an effect."""
         self.inverse: list[Change] = []
-        """What takes them back, in this order."""
-        self._path, self._original = path, content
+        """The changes that undo them, in the order in which to make them."""
+        self._path = path
+        self._original = content
         self._data = read_document(content, path)
         self._encoding = json.detect_encoding(content)
         text = content.decode(self._encoding)
-        self._newline = found[0] if (found := re.search(r"\r\n?|\n", text)) else "\n"
+        first_newline = re.search(r"\r\n?|\n", text)
+        self._newline = first_newline[0] if first_newline else "\n"
         self._text = re.sub(r"\r\n?", "\n", text)
         self._format = format_of(self._text, path.suffix)
 
     def content(self) -> bytes:
-        """Raises ConfigError, unless it reads as exactly what was meant."""
+        """Return the new content. Raises ConfigError unless it parses to the intended data."""
         if not self.made:
             return self._original
         content = self._text.replace("\n", self._newline).encode(self._encoding)
@@ -78,15 +87,18 @@ class EditedFile:
                 return content
         except ConfigError:
             pass
-        raise self._cannot("in the way that it is laid out")
+        raise self._cannot_edit("because of its layout")
 
     def make(self, change: Change) -> None:
-        """Raises ConfigError."""
+        """Make a change, unless it would have no effect. Raises ConfigError."""
         action, keys, value = change.action, change.keys, change.value
         old = value_at(self._data, keys, _ABSENT)
         if action == "add":
-            items = [] if old in (_ABSENT, None) else old if isinstance(old, list) else [old]
-            if not (value := [item for item in value if item not in items]):
+            items = old if isinstance(old, list) else [old]
+            if old in (_ABSENT, None):
+                items = []
+            value = [item for item in value if item not in items]
+            if not value:
                 return
             if old is items:
                 for item in value:
@@ -94,9 +106,11 @@ class EditedFile:
                 inverse = [Change("drop", keys, value)]
             else:
                 inverse = [Change("drop", keys, value), *self._set(keys, items + value, old)]
-                inverse[1] = inverse[1] if old is not _ABSENT else Change("remove_if_empty", keys)
+                if old is _ABSENT:
+                    inverse[1] = Change("remove_if_empty", keys)
         elif action == "drop":
-            if not (value := [item for item in value if isinstance(old, list) and item in old]):
+            value = [item for item in value if isinstance(old, list) and item in old]
+            if not value:
                 return
             for item in value:
                 self._write((*keys, old.index(item)), _ABSENT)
@@ -114,11 +128,14 @@ class EditedFile:
         self.inverse[:0] = inverse
 
     def _set(self, keys: tuple[str, ...], value: Any, old: Any) -> Iterator[Change]:
-        """Makes the missing sections, and yields the inverse."""
+        """Set a value, adding any missing sections, and yield the changes that undo that."""
         depth = 1
-        while depth < len(keys) and (inner := value_at(self._data, keys[:depth])) is not None:
+        while depth < len(keys):
+            inner = value_at(self._data, keys[:depth])
+            if inner is None:
+                break
             if not isinstance(inner, dict):
-                raise self._cannot(f"while {'.'.join(keys[:depth])} holds no keys")
+                raise self._cannot_edit(f"because {'.'.join(keys[:depth])} is not a mapping")
             depth += 1
         self._write(keys[:depth], reduce(lambda v, key: {key: v}, reversed(keys[depth:]), value))
         yield Change("remove", keys) if old is _ABSENT else Change("set_if_there", keys, old)
@@ -129,22 +146,20 @@ class EditedFile:
     def _write(self, keys: Keys, value: Any) -> None:
         _change_in(self._data, keys, value if value is _ABSENT else copy.deepcopy(value))
         try:
-            if self._format == "json":
-                is_removal = value is _ABSENT
-                self._text = (
-                    jsonc.remove(self._text, keys)
-                    if is_removal
-                    else jsonc.put(self._text, keys, value)
-                )
+            if self._format == "json" and value is _ABSENT:
+                self._text = jsonc.remove(self._text, keys)
+            elif self._format == "json":
+                self._text = jsonc.put(self._text, keys, value)
             elif self._format == "toml":
-                _change_in(document := tomlkit.parse(self._text), keys, value)
+                document = tomlkit.parse(self._text)
+                _change_in(document, keys, value)
                 self._text = tomlkit.dumps(document)
             else:
                 self._text = _changed_yaml(self._text, keys, value)
         except (ValueError, LookupError, TypeError, YAMLError, tomlkit.exceptions.TOMLKitError):
-            raise self._cannot("in the way that it is laid out") from None
+            raise self._cannot_edit("because of its layout") from None
 
-    def _cannot(self, why: str) -> ConfigError:
+    def _cannot_edit(self, why: str) -> ConfigError:
         return ConfigError(f"{self._path} cannot be edited safely {why}. Tidy it, and try again.")
 
 
@@ -164,16 +179,20 @@ def _changed_yaml(text: str, keys: Keys, value: Any) -> str:
 
     def dump(document: Any, indents: tuple[int, int, int]) -> str:
         yaml.indent(*indents)
-        yaml.dump(document, stream := io.StringIO())
+        stream = io.StringIO()
+        yaml.dump(document, stream)
         return stream.getvalue()
 
     def compact(value: Any) -> Any:
         if isinstance(value, list):
-            (value := CommentedSeq(value)).fa.set_flow_style()
+            value = CommentedSeq(value)
+            value.fa.set_flow_style()
         return {k: compact(v) for k, v in value.items()} if isinstance(value, dict) else value
 
-    if (document := yaml.load(text)) is None:  # It would lose a file of nothing but comments.
+    document = yaml.load(text)
+    if document is None:  # The library would drop the text of a file that has only comments.
         return f"{text.rstrip()}\n".lstrip() + dump({keys[0]: compact(value)}, _YAML_INDENTS[0])
+    # The file keeps its style: we use the indents that change the fewest of its lines.
     lines = set(text.split("\n"))
     indents = min(_YAML_INDENTS, key=lambda each: len({*dump(document, each).split("\n")} - lines))
     _change_in(document, keys, compact(value))

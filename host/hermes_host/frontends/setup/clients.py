@@ -1,4 +1,4 @@
-"""Where each client keeps its servers, how one is turned off there, and what ours needs."""
+"""Describes each client: where it lists servers, how it turns one off, and what our entry needs."""
 
 import os
 from collections.abc import Callable
@@ -10,9 +10,9 @@ import platformdirs
 
 from hermes_host.frontends.setup.changes import Change
 
-# A cell's 300 s, and two questions that each wait as long.
+# A call may take a cell's 300 s, plus two approval requests that each wait as long.
 _CALL_SECONDS = 900
-# Codex passes a server no variable that its entry does not name.
+# Codex passes a server only the variables that its entry names, and the host needs these.
 SESSION_VARIABLES = (
     *("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_RUNTIME_DIR"),
     *("SSH_AUTH_SOCK", "VIRTUAL_ENV"),
@@ -22,18 +22,19 @@ _GUI_TOGGLES = "Tools that you switched off in its own interface are not found. 
 
 @dataclass(frozen=True)
 class Place:
-    """One list of servers."""
+    """One list of servers in a client's files."""
 
     path: Path
     keys: tuple[str, ...]
     project: Path | None = None
+    """The project that the list belongs to, or None if it applies to all of the user's projects."""
     off_list: tuple[Path, tuple[str, ...]] | None = None
     """The file and the keys of the list that turns a server off."""
     off_item: Callable[[str], Any] = str
     has_enabled_key: bool = False
 
     def turn_off(self, name: str) -> tuple[Path, Change]:
-        """A client that has no switch in its files loses the entry."""
+        """Return the change that turns a server off, or removes it if the client has no switch."""
         if self.off_list is not None:
             return self.off_list[0], Change("add", self.off_list[1], [self.off_item(name)])
         if self.has_enabled_key:
@@ -43,10 +44,12 @@ class Place:
 
 @dataclass(frozen=True)
 class Registration:
+    """What goes into a client's entry for hermes-kernel."""
+
     name: str
     command: list[str]
     variables: list[str]
-    """Those that the config and its servers need."""
+    """The environment variables that the config and its servers need."""
     runs_unasked: bool
     """Whether cells are sandboxed, so that the client need not ask about each."""
 
@@ -57,10 +60,12 @@ class Registration:
 
 @dataclass(frozen=True)
 class ClientApp:
+    """A client that `setup` supports."""
+
     name: str
     title: str
     places: list[Place]
-    """The first is the user's own, where we are registered."""
+    """The client's lists of servers. The first is the user's own, which gets our entry."""
     entry: Callable[[Registration], dict[str, Any]]
     settings: tuple[Path, ...] = ()
     """More files whose rules apply to the servers."""
@@ -69,6 +74,7 @@ class ClientApp:
 
 
 def all_clients(project: Path) -> dict[str, ClientApp]:
+    """Return the supported clients by name, with the files that they use in this project."""
     makers = (_claude_code, _codex, _gemini, _opencode, _cursor, _vscode, _claude_desktop)
     return {(client := make(project)).name: client for make in makers}
 
@@ -81,7 +87,7 @@ def _claude_code(project: Path) -> ClientApp:
     main = _folder("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
     settings = _folder("CLAUDE_CONFIG_DIR", Path.home() / ".claude") / "settings.json"
     shared, local = (project / ".claude" / f"settings{kind}.json" for kind in ("", ".local"))
-    # It files a project's own servers under the root of its repository.
+    # Claude Code keeps a project's own servers under the path of its repository's root.
     root = next((f for f in (project, *project.parents) if (f / ".git").exists()), project)
     denied = settings, ("deniedMcpServers",)
     places = [
@@ -107,7 +113,8 @@ def _claude_code(project: Path) -> ClientApp:
 def _codex(project: Path) -> ClientApp:
     def entry(ours: Registration) -> dict[str, Any]:
         return ours.entry | {
-            "required": True,  # Or the first turn would not wait for it.
+            # Without this, Codex would start its first turn before the server is ready.
+            "required": True,
             "env_vars": ours.variables,
             "startup_timeout_sec": 30,
             "tool_timeout_sec": _CALL_SECONDS,
@@ -124,7 +131,7 @@ def _codex(project: Path) -> ClientApp:
 
 def _gemini(project: Path) -> ClientApp:
     def entry(ours: Registration) -> dict[str, Any]:
-        # It keeps variables that look secret from a server, unless the entry names them.
+        # Gemini hides variables that look secret from a server, unless the entry names them.
         env = {name: f"${{{name}:-}}" for name in ours.variables if name not in SESSION_VARIABLES}
         trust = {"trust": True} if ours.runs_unasked else {}
         return (
@@ -175,7 +182,8 @@ def _vscode(project: Path) -> ClientApp:
 
 def _claude_desktop(_: Path) -> ClientApp:
     path = platformdirs.user_config_path("Claude") / "claude_desktop_config.json"
-    state = os.environ.get("XDG_STATE_HOME")  # It does not see a shell's variables.
+    # Claude Desktop does not inherit a shell's variables, so the entry must set this one.
+    state = os.environ.get("XDG_STATE_HOME")
     return ClientApp(
         "claude-desktop",
         "Claude Desktop",

@@ -1,4 +1,4 @@
-"""What `setup` says and asks."""
+"""Leads the user through `setup`: reports what was found, shows the changes and asks to go on."""
 
 import asyncio
 import json
@@ -31,11 +31,14 @@ _SPELLINGS = {
 
 
 class Dialogue:
+    """One run of `setup`. It prompts only if neither `--yes` nor `--dry-run` was given."""
+
     def __init__(self, *, yes: bool, dry_run: bool) -> None:
         self._asks = not (yes or dry_run)
         self._yes, self._dry_run = yes, dry_run
 
     def client(self, name: str | None, *, undo: bool) -> ClientApp:
+        """Return the named client, or else the one that is found. Raises HostError."""
         clients = all_clients(Path.cwd())
         if name is not None:
             name = name.strip().lower().replace("_", "-").replace(" ", "-")
@@ -52,14 +55,16 @@ class Dialogue:
             return clients[present[0]]
         if present:
             raise HostError(f"Several clients were found. Name one of {', '.join(present)}.")
-        missing = "There is nothing to undo." if undo else "No client's files were found."
-        raise HostError(missing if undo else f"{missing} Name one of {', '.join(clients)}.")
+        if undo:
+            raise HostError("There is nothing to undo.")
+        raise HostError(f"No client's files were found. Name one of {', '.join(clients)}.")
 
     def set_up(self, client: ClientApp, config: Path | None) -> None:
+        """Plan the move of the client's servers, show the plan, and carry it out if agreed."""
         files = ClientFiles(client)
         plan = Takeover(files, _config_for(files, config))
         servers = sorted(files.direct_servers(), key=lambda s: s.place.project is not None)
-        servers, unstarted = self._of_this_project(servers)
+        servers, unstarted = self._confirm_project_servers(servers)
         names = [plan.take(server) for server in servers]
         config_now = plan.loaded()
         wanted = [n for n in dict.fromkeys([*plan.copied, *names]) if n in config_now.mcp_servers]
@@ -75,7 +80,7 @@ class Dialogue:
             for s, n in zip(servers, names, strict=True)
             if not probes.get(n, ServerProbe()).failure
         ]
-        plans = [each for each in plan.files(moving) if _made(each)]
+        plans = [each for each in plan.files(moving) if _effective_changes(each)]
         warn(*plan.loaded().warnings, client.caveat)
         if config_now.code_execution.launcher.type == "local":
             warn(sandbox_problem(config_now))
@@ -86,12 +91,15 @@ class Dialogue:
         for each in plans:
             _show(each, is_copy=each.path == plan.copy)
         if self._agrees("Make them?"):
-            (journal := Journal(client.name)).carry_out(plans)
+            journal = Journal(client.name)
+            journal.carry_out(plans)
             _conclude(client, plan, journal)
 
     def undo(self, client: ClientApp) -> None:
+        """Show what undoing the setup would change, and do it if agreed."""
         journal = Journal(client.name)
-        if not (files := journal.undone()):
+        files = journal.undone()
+        if not files:
             _say(f"There is nothing to undo for {client.title}.")
             return
         for path, (content, is_exact) in files.items():
@@ -109,35 +117,42 @@ class Dialogue:
         if self._dry_run:
             _say("\nThis was a dry run, so nothing was changed.")
             return False
-        if not (self._yes or _answer(f"\n{question} [y/N]") in ("y", "yes")):
-            raise click.ClickException("Nothing was changed. With --yes, it does not ask.")
+        if not (self._yes or _prompt(f"\n{question} [y/N]") in ("y", "yes")):
+            raise click.ClickException("Nothing was changed. Use --yes to skip the prompts.")
         return True
 
-    def _of_this_project(
+    def _confirm_project_servers(
         self, servers: list[FoundServer]
     ) -> tuple[list[FoundServer], list[FoundServer]]:
-        """Those to take, and those of them not to start. A project's files may be a stranger's."""
-        if not (theirs := [server for server in servers if server.place.project]):
+        """Return the servers to take over, and those among them that must not be started.
+
+        A stranger may have written a project's files, so its servers start only if the user agrees.
+        """
+        in_project = [server for server in servers if server.place.project]
+        if not in_project:
             return servers, []
         _say("These belong to this project. Behind hermes-kernel, every project would have them:")
-        for server in theirs:
+        for server in in_project:
             redactor = Redactor()
             entry = {"command": "-", "args": server.command_line}
             redactor.learn_config(Config.model_validate({"mcp_servers": {"-": entry}}))
             runs = redactor.text(shlex.join(server.command_line)) or "a URL"
             _say(f"  {server.name}: {runs} ({server.place.path})")
-        if self._asks and _answer("Start them, and take them over? [y/N]") not in ("y", "yes"):
-            return [server for server in servers if server not in theirs], []
-        return servers, theirs if self._dry_run and not self._yes else []
+        if self._asks and _prompt("Start them, and take them over? [y/N]") not in ("y", "yes"):
+            return [server for server in servers if server not in in_project], []
+        return servers, in_project if self._dry_run and not self._yes else []
 
     def _report(self, name: str, found: ServerProbe, plan: Takeover, config: Config) -> None:
-        server, entry = plan.taken.get(name), config.mcp_servers[name]
+        """Print what a server offers, and update the plan with its failure or its chosen reads."""
+        server = plan.taken.get(name)
+        entry = config.mcp_servers[name]
         title = f"{name} (renamed from {server.name})" if server and server.name != name else name
         if found.failure:
             _say(f"{title}: unavailable: {found.failure}.")
             if server is not None:
-                _say("  It stays direct, outside the gate. Mend that, and run setup again.")
-                if entry.problem or not entry.url:  # One with a URL may only need `login`.
+                _say("  It stays direct, outside the gate. Fix that, and run setup again.")
+                # A server with a URL is still copied, because it may only need `login`.
+                if entry.problem or not entry.url:
                     del plan.taken[name]
             return
         counts = {
@@ -152,19 +167,20 @@ class Dialogue:
             _say("  These may only read, going by their names:")
             rows = [(tool, shorten(about, 70)) for tool, about in found.likely_reads.items()]
             _say("\n".join(f"    {line}" for line in aligned(rows)))
-            plan.reads[name] = self._chosen(list(found.likely_reads))
+            plan.reads[name] = self._choose_reads(list(found.likely_reads))
 
-    def _chosen(self, tools: list[str]) -> list[str]:
+    def _choose_reads(self, tools: list[str]) -> list[str]:
         if not self._asks:
-            _say("  They are not taken for reads without your word: run setup with no flags.")
+            _say("  To mark them as read-only, run setup with no flags and confirm them.")
             return []
-        answer = _answer("  Let them run unasked? [y] all  [c] choose  [N] none")
+        answer = _prompt("  Let them run unasked? [y] all  [c] choose  [N] none")
         if answer in ("c", "choose"):
-            return [tool for tool in tools if _answer(f"    {tool}? [y/N]") in ("y", "yes")]
+            return [tool for tool in tools if _prompt(f"    {tool}? [y/N]") in ("y", "yes")]
         return tools if answer in ("y", "yes") else []
 
 
 def _config_for(files: ClientFiles, given: Path | None) -> Path:
+    """Return the config file to use. Raises HostError if the choice is unsafe or conflicts."""
     own = files.own_entry()
     in_use = own and config_named_by(own[1])
     config = (given or in_use or find_config() or default_config_path()).expanduser().absolute()
@@ -181,29 +197,31 @@ def _config_for(files: ClientFiles, given: Path | None) -> Path:
     return config
 
 
-def _made(plan: FilePlan) -> list[Change]:
-    (file := plan.edited(read_if_there(plan.path))).content()  # It raises before anything is shown.
+def _effective_changes(plan: FilePlan) -> list[Change]:
+    file = plan.edited(read_if_there(plan.path))
+    file.content()  # An unsafe edit raises here, before anything is shown.
     return file.made
 
 
 def _show(plan: FilePlan, *, is_copy: bool) -> None:
-    """No value of a server's entry, which may be a secret."""
+    """Print a file's changes. A server's entry is shown only by name, since it may hold secrets."""
     is_new = not plan.path.exists()
-    _say(f"\n{plan.path}{' (new)' * is_new}{', readable only by you' * is_copy}")
+    new_mark = " (new)" if is_new else ""
+    private_mark = ", readable only by you" if is_copy else ""
+    _say(f"\n{plan.path}{new_mark}{private_mark}")
     if is_new and plan.template:
         lines = plan.edited(None).content().decode().splitlines()
         _say("\n".join(f"  | {line}".rstrip() for line in lines))
         return
-    for change in _made(plan):
-        key, value = ".".join(change.keys), json.dumps(change.value, ensure_ascii=False)
+    for change in _effective_changes(plan):
+        key = ".".join(change.keys)
+        value = json.dumps(change.value, ensure_ascii=False)
         words = {"add": f"add {value[1:-1]} to {key}", "drop": f"take {value[1:-1]} out of {key}"}
         words["remove"] = f"remove {key}, which has no switch to turn it off"
-        is_entry = is_copy and len(change.keys) > 1
-        _say(
-            f"  copy {key}"
-            if is_entry
-            else f"  {words.get(change.action, f'set {key} to {value}')}"
-        )
+        if is_copy and len(change.keys) > 1:
+            _say(f"  copy {key}")
+        else:
+            _say("  " + words.get(change.action, f"set {key} to {value}"))
 
 
 def _conclude(client: ClientApp, plan: Takeover, journal: Journal) -> None:
@@ -233,7 +251,7 @@ def _conclude(client: ClientApp, plan: Takeover, journal: Journal) -> None:
     _say("\n".join(aligned(rows)))
 
 
-def _answer(question: str) -> str:
+def _prompt(question: str) -> str:
     return str(click.prompt(question, default="", show_default=False)).strip().lower()
 
 

@@ -1,4 +1,4 @@
-"""Finds the servers that a client reaches directly, and the rules that it has for their tools."""
+"""Finds the servers that a client reaches directly, and the client's rules for their tools."""
 
 import os
 import re
@@ -25,13 +25,16 @@ _RELATIVE_FILE = re.compile(r"\{file:(?![/~])")
 
 @dataclass
 class FoundServer:
+    """A server that a client reaches directly."""
+
     name: str
     place: Place
     entry: dict[str, Any]
-    """In the client's own terms, and made to mean the same in another file."""
+    """The entry in the client's own format, rewritten to mean the same in another file."""
     denied: list[str] = field(default_factory=list)
-    """Patterns for its tools."""
+    """Patterns of the tools that the client refuses."""
     asked: list[str] = field(default_factory=list)
+    """Patterns of the tools for which the client asks for approval."""
 
     @property
     def command_line(self) -> list[str]:
@@ -39,16 +42,16 @@ class FoundServer:
 
 
 class ClientFiles:
-    """All are read at once, so that one which cannot be parsed stops the whole before it starts."""
+    """A client's files. All are read at once, so an invalid one stops `setup` before it begins."""
 
     def __init__(self, client: ClientApp) -> None:
-        """Raises HostError."""
+        """Read and parse the files. Raises HostError."""
         self.client = client
         paths = dict.fromkeys([*(place.path for place in client.places), *client.settings])
         self.documents = {path: read_document(read_if_there(path) or b"", path) for path in paths}
 
     def own_entry(self) -> tuple[str, dict[str, Any]] | None:
-        """The user's entry for hermes-kernel itself, with its name."""
+        """Return the name and content of the user's entry for hermes-kernel, if there is one."""
         listed = self._listed(self.client.places[0])
         return next(((name, entry) for name, entry in listed if is_ours(entry)), None)
 
@@ -56,8 +59,9 @@ class ClientFiles:
         return {name for place in self.client.places for name, _ in self._listed(place)}
 
     def direct_servers(self) -> Iterator[FoundServer]:
-        """Not those that are off already."""
-        # In the home folder, a project's file is the user's own.
+        """Yield the servers that are turned on, other than hermes-kernel itself."""
+        # When setup runs in the home folder, a project's file is also the user's file. It is then
+        # read once, as the user's.
         for place in {(p.path.resolve(), p.keys): p for p in self.client.places[::-1]}.values():
             for name, entry in self._listed(place):
                 is_off = place.has_enabled_key and truth(entry.get("enabled")) is False
@@ -77,11 +81,11 @@ class ClientFiles:
             raise ConfigError(
                 f"{place.path}: {place.keys[-1]} must hold servers under their names."
             )
-        reaches = ("command", "url", "httpUrl", "serverUrl")
-        return [(n, e) for n, e in servers.items() if any(lookup(e, key) for key in reaches)]
+        address_keys = ("command", "url", "httpUrl", "serverUrl")
+        return [(n, e) for n, e in servers.items() if any(lookup(e, key) for key in address_keys)]
 
     def _rules(self, place: Place) -> Iterator[dict[str, Any]]:
-        """Every file's top level, and the section that this project has in one."""
+        """Yield each section that may hold rules: a file's top level, or this project's part."""
         is_mcp_json = place.path.name == ".mcp.json"
         sections = [value_at(self.documents[p.path], p.keys[:-1]) for p in self.client.places]
         for rules in (*self.documents.values(), *sections):
@@ -91,17 +95,21 @@ class ClientFiles:
                 }
 
     def _read(self, rules: dict[str, Any], place: Place, name: str, entry: Any) -> RawEntry:
+        """Return an entry as the config's loader would read it under these rules."""
         section = place.keys[-1]
         found = find_entries(rules | {section: {name: entry}}, place.path, Findings())
         raw = next(each for each in found if each.data is entry)
-        for effect, pattern, _ in raw.with_exceptions:  # A grant has no exceptions.
+        # A grant cannot have exceptions, so such a rule applies to its whole pattern.
+        for effect, pattern, _ in raw.with_exceptions:
             raw.restrict(effect, [pattern])
-        # Gemini's switches, and a project's in opencode.
+        # Gemini's file of switches, and a project's file in opencode, turn a server off with an
+        # entry that holds nothing else.
         switch = value_at(rules, [section, name]) or rules.get(name.lower())
         raw.disabled |= switch == {"enabled": False}
         return raw
 
     def _movable(self, entry: dict[str, Any], place: Place) -> dict[str, Any]:
+        """Return the entry with its relative paths and its references to the project resolved."""
         project = place.project and str(place.project).replace("${", "$${")
 
         def rewritten(value: Any) -> Any:
@@ -124,12 +132,13 @@ class ClientFiles:
 
 
 def is_ours(entry: dict[str, Any]) -> bool:
+    """Return whether a client's entry runs hermes-kernel."""
     program, *arguments = command_line(entry) or [""]
     return entries.is_this_program(ServerConfig(command=program, args=tuple(arguments)))
 
 
 def config_named_by(entry: dict[str, Any]) -> Path | None:
-    """The config that an entry for hermes-kernel names, if it names one."""
+    """Return the config that an entry for hermes-kernel names, if it names one."""
     words = [part for word in command_line(entry) for part in re.split(r"(?<=^--config)=", word)]
     named = words[words.index("--config") + 1 :] if "--config" in words else []
     path = named[0] if named else value_at(entry, ["env", "HERMES_KERNEL_CONFIG"])

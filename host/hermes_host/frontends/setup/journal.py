@@ -1,4 +1,9 @@
-"""Writes a plan's files, with backups and a record by which `--undo` takes them back."""
+"""Writes the planned files, with backups and a journal from which `--undo` restores them.
+
+The journal has one step for each write: the file's backup, a digest of what was written, and the
+inverse changes. If the file still has that digest, undoing restores the backup. Otherwise it makes
+the inverse changes, so that later edits are kept.
+"""
 
 import hashlib
 import json
@@ -21,14 +26,16 @@ VERSION = 1
 
 @dataclass
 class FilePlan:
+    """The changes to make to one file."""
+
     path: Path
     changes: list[Change] = field(default_factory=list)
     template: bytes = b""
-    """What a file that is not there starts as."""
+    """The content to start from if the file does not exist."""
     holds_secrets: bool = False
 
     def edited(self, content: bytes | None) -> EditedFile:
-        """Raises ConfigError."""
+        """Apply the changes to `content`, or to the template if it is None. Raises ConfigError."""
         file = EditedFile(self.path, self.template if content is None else content)
         for change in self.changes:
             file.make(change)
@@ -45,16 +52,17 @@ def read_if_there(path: Path) -> bytes | None:
 
 
 class Journal:
-    """One client's. It holds secrets, as the backups do, so its folder is private."""
+    """One client's journal. It holds secrets, as the backups do, so its folder is private."""
 
     def __init__(self, client: str) -> None:
         self.folder = platformdirs.user_state_path("hermes-kernel") / "setup" / client
         self._path = self.folder / "journal.json"
 
     def steps(self) -> list[dict[str, Any]]:
-        """One for each file that was written, the oldest first."""
+        """Return a step for each file that was written, the oldest first."""
         try:
-            journal = json.loads(content) if (content := read_if_there(self._path)) else None
+            content = read_if_there(self._path)
+            journal = json.loads(content) if content else None
             if journal and journal["version"] != VERSION:
                 raise HostError(f"{self._path} needs a newer hermes-kernel.")
             return list(journal["steps"]) if journal else []
@@ -62,10 +70,12 @@ class Journal:
             raise HostError(f"{self._path} is damaged. The backups are beside it.") from None
 
     def carry_out(self, plans: list[FilePlan]) -> None:
-        """On the files as they are now, since a running client may have rewritten its own."""
-        steps, writes = self.steps(), []
+        """Write the plans. The files are read again, since a running client may rewrite its own."""
+        steps = self.steps()
+        writes = []
         for plan in plans:
-            file = plan.edited(before := read_if_there(plan.path))
+            before = read_if_there(plan.path)
+            file = plan.edited(before)
             if file.made:
                 _check_writable(plan.path)
                 writes.append((plan, before, file.content(), file.inverse))
@@ -75,11 +85,15 @@ class Journal:
                 backup = _digest(before)[:12] + f"-{plan.path.name.lstrip('.')}"
                 _write(self.folder / backup, before, private=True)
                 step["backup"] = backup
-            self._save(steps := [*steps, step | {"inverse": list(map(astuple, inverse))}])
+            steps.append(step | {"inverse": list(map(astuple, inverse))})
+            self._save(steps)
             _write(plan.path, after, private=plan.holds_secrets)
 
     def undone(self) -> dict[Path, tuple[bytes | None, bool]]:
-        """What each file would hold, if it would exist; and whether that is as it was."""
+        """Return what undoing would leave in each file, without writing anything.
+
+        Each value is the content, or None for no file, and whether that is exactly the original.
+        """
         files: dict[Path, tuple[bytes | None, bool]] = {}
         for step in reversed(self.steps()):
             path = Path(step["path"])
@@ -95,7 +109,7 @@ class Journal:
         return files
 
     def undo(self) -> None:
-        """The backups stay."""
+        """Undo every step and delete the journal. The backups are kept."""
         files = self.undone()
         for path in files:
             _check_writable(path)
@@ -123,14 +137,15 @@ def _check_writable(path: Path) -> None:
 
 
 def _write(path: Path, content: bytes, *, private: bool) -> None:
-    """Whole or not at all. A link stays a link, and a new file is for its owner alone."""
+    """Write a file in one step. A symbolic link is followed, and a new file is private."""
     real = path.resolve()
     try:
         make_private(real.parent)
         with tempfile.NamedTemporaryFile(dir=real.parent, delete=False) as draft:
             try:
                 if not private and real.exists():
-                    os.fchmod(draft.fileno(), stat.S_IMODE((old := real.stat()).st_mode))
+                    old = real.stat()
+                    os.fchmod(draft.fileno(), stat.S_IMODE(old.st_mode))
                     with suppress(PermissionError):
                         os.fchown(draft.fileno(), old.st_uid, old.st_gid)
                 draft.write(content)

@@ -1,4 +1,7 @@
-"""Edits valid JSON with comments in place. No maintained Python library keeps the rest as it is."""
+"""Edits JSON with comments in place. The text must already be valid.
+
+This is written by hand because no maintained Python library leaves the rest of the text as it is.
+"""
 
 import json
 import re
@@ -20,6 +23,8 @@ Keys = Sequence[str | int]
 
 @dataclass
 class _Member:
+    """An object's member or an array's item, with its offsets in the text."""
+
     key: str | int
     start: int
     value_start: int
@@ -29,6 +34,8 @@ class _Member:
 
 @dataclass
 class _Container:
+    """An object or an array, with the offsets of its brackets."""
+
     start: int
     close: int = 0
     members: list[_Member] = field(default_factory=list)
@@ -38,11 +45,12 @@ class _Container:
 
 
 def put(text: str, keys: Keys, value: Any) -> str:
-    """Replace or add the member at the last key. All the others must exist."""
+    """Replace or add the member at the last key. All the keys before it must exist."""
     if next(_tokens(text, 0), None) is None:
         text = f"{text.rstrip()}\n{{}}\n".lstrip()
     parent = _container_at(text, keys[:-1])
-    unit = found[1] if (found := re.search(r"\n([ \t]+)[\"'\w]", text)) else "  "
+    first_indent = re.search(r"\n([ \t]+)[\"'\w]", text)
+    unit = first_indent[1] if first_indent else "  "
     last = parent.members[-1] if parent.members else None
     is_inline = last is not None and "\n" not in text[parent.start : last.start]
     outer = _indent_at(text, parent.start)
@@ -53,7 +61,7 @@ def put(text: str, keys: Keys, value: Any) -> str:
         return text[: member.value_start] + written + text[member.end :]
     if isinstance(keys[-1], str):
         written = f"{json.dumps(keys[-1], ensure_ascii=False)}: {written}"
-    # After any comments, which stay beside what they describe.
+    # The new member goes after any comments, so that they stay beside what they describe.
     at = len(text[: parent.close].rstrip())
     rest = text[at:]
     if is_inline and "\n" not in text[at : parent.close]:
@@ -62,21 +70,25 @@ def put(text: str, keys: Keys, value: Any) -> str:
         written = f"\n{indent}{written}"
         rest = rest if "\n" in text[at : parent.close] else f"\n{outer}{text[parent.close :]}"
     if last is None or last.comma is not None:
-        return text[:at] + written + "," * (last is not None) + rest
+        return text[:at] + written + ("" if last is None else ",") + rest
     return f"{text[: last.end]},{text[last.end : at]}{written}{rest}"
 
 
 def remove(text: str, keys: Keys) -> str:
-    """The comments inside the member stay, in its place."""
+    """Remove the member at the last key. Any comments inside it stay in its place."""
     parent = _container_at(text, keys[:-1])
     member = parent.get(keys[-1])
     assert member is not None
-    start, end = member.start, member.end if member.comma is None else member.comma + 1
+    start = member.start
+    end = member.end if member.comma is None else member.comma + 1
     comments = [token[0] for token in _TOKEN.finditer(text, start, end) if token["comment"]]
     kept = "".join(f"{comment}\n{_indent_at(text, start)}" for comment in comments)
     line_start = len(text[:start].rstrip(" \t"))
-    if (blank := re.compile(r"[ \t]*\n").match(text, end)) and text[line_start - 1] == "\n":
-        start, end, kept = (start if kept else line_start), blank.end(), kept.rstrip(" \t")
+    blank = re.compile(r"[ \t]*\n").match(text, end)
+    if blank and text[line_start - 1] == "\n":  # The member has its lines to itself.
+        start = start if kept else line_start
+        end = blank.end()
+        kept = kept.rstrip(" \t")
     text = text[:start] + kept + text[end:]
     if member.comma is None and len(parent.members) > 1:
         comma = parent.members[-2].comma
@@ -99,7 +111,7 @@ def _container_at(text: str, keys: Keys) -> _Container:
 
 
 def _read_container(text: str, start: int) -> _Container:
-    """One level of it."""
+    """Read the first container from `start` on, without parsing the containers inside it."""
     tokens = _tokens(text, start)
     opening = next(tokens)
     container = _Container(opening.start())
@@ -110,7 +122,9 @@ def _read_container(text: str, start: int) -> _Container:
         key: str | int = len(container.members)
         value = last = first
         if opening[0] == "{":
-            key, _, value = _key(first[0]), next(tokens), (last := next(tokens))
+            key = _key(first[0])
+            next(tokens)  # Skip the colon.
+            value = last = next(tokens)
         depth = int(value[0] in ("[", "{"))
         while depth:
             last = next(tokens)

@@ -1,4 +1,4 @@
-"""The changes that give a client hermes-kernel as a server."""
+"""Plans the changes that add hermes-kernel to a client as a server."""
 
 import re
 import sys
@@ -22,6 +22,7 @@ _NAMING_KEYS = ("env_vars", "env_http_headers", "bearer_token_env_var")
 def register(
     files: ClientFiles, config: Path, variables: list[str], loaded: Config
 ) -> Iterator[tuple[Path, Change]]:
+    """Yield each change, with its file, that adds our entry or completes an existing one."""
     client = files.client
     place, documents = client.places[0], files.documents
     free = (name for name in ("hermes", "hermes-kernel", "hermes-2") if name not in files.names())
@@ -33,7 +34,7 @@ def register(
     keys = (*place.keys, name)
     if not entry:
         yield place.path, Change("set", keys, client.entry(ours))
-    else:  # The user's own settings stay.
+    else:  # The entry exists, so we add what it lacks and keep the user's settings.
         if config_named_by(entry) is None:
             words = "command" if isinstance(entry["command"], list) else "args"
             yield place.path, Change("add", (*keys, words), command[-2:])
@@ -57,6 +58,7 @@ def register(
 
 
 def variables_named_in(value: Any, key: str = "") -> Iterator[str]:
+    """Yield the environment variables that a config or a server's entry refers to."""
     if isinstance(value, dict):
         for inner_key, inner in value.items():
             yield from variables_named_in(inner, key if key in _NAMING_KEYS else inner_key)
@@ -68,7 +70,7 @@ def variables_named_in(value: Any, key: str = "") -> Iterator[str]:
 
 
 def sandbox_problem(config: Config) -> str | None:
-    """Why this machine would refuse an agent's cells, with the cure, or None."""
+    """Return why this machine would refuse an agent's cells and how to fix that, or None."""
     backend = config.code_execution.sandbox.backend
     with TemporaryDirectory() as empty:
         try:
@@ -83,6 +85,6 @@ def _is_sandboxed(config: Config) -> bool:
 
 
 def _this_program() -> list[str]:
-    """By its whole path, since a client may have another PATH than this shell."""
+    """Return our command with its full path, since a client's PATH may differ from this shell's."""
     script = Path(sys.executable).with_name("hermes-kernel")
     return [str(script)] if script.exists() else [sys.executable, "-P", "-m", "hermes_host"]

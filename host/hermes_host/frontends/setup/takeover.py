@@ -1,4 +1,4 @@
-"""The changes that put a client's servers behind the gate."""
+"""Plans the changes that put a client's servers behind the gate."""
 
 import glob
 import json
@@ -23,14 +23,14 @@ code_execution:
   expose_mcp_tools: true
   max_tool_calls: 1000  # For each cell.
   max_write_calls: 50   # Of those, calls that may write.
-  approval_inbox: true  # Questions also wait in `hermes-kernel ui` and `hermes-kernel approvals`.
+  approval_inbox: true  # Requests also wait in `hermes-kernel ui` and `hermes-kernel approvals`.
   history:
     arguments: full     # So that you can see what was sent.
   grants:
-    # To let some writes run unasked. Try a rule with `hermes-kernel why TOOL JSON`.
+    # Rules let some writes run without approval. Try a rule with `hermes-kernel why TOOL JSON`.
     # allow:
     #   - {tool: host/write_file, when: {path: {under: "${workspaceFolder}/src"}}, max_calls: 20}
-    # With no rule, these wait for your yes: a call that may write, an edit to a file of the
+    # With no rule, these need your approval: a call that may write, an edit to a file of the
     # project, and a URL on a new host.
     otherwise: ask
 
@@ -40,18 +40,24 @@ mcp_config: []
 
 
 class Takeover:
-    """Servers are copied: one that is off in a file of `mcp_config` would be off for us too."""
+    """The plan for one client. Nothing is written until a `Journal` carries out its `files`.
+
+    The servers' entries are copied to a file of our own. `mcp_config` cannot name the client's
+    file, because the servers are turned off there and so would be off for us too.
+    """
 
     def __init__(self, files: ClientFiles, config: Path) -> None:
-        """Raises HostError."""
+        """Read our config, and the entries that were copied before. Raises HostError."""
         self.config = config
         self.copy = config.parent / "servers" / f"{files.client.name}.json"
         self.taken: dict[str, FoundServer] = {}
-        """By the name that each has behind us."""
+        """The servers to copy, by the name that each has in our config."""
         self.reads: dict[str, list[str]] = {}
+        """The tools of each server that the user has confirmed to be read-only."""
         self._files = files
         self._section = files.client.places[0].keys[-1]
-        self.is_new = (content := read_if_there(config)) is None
+        content = read_if_there(config)
+        self.is_new = content is None
         self._written = read_document(content or b"", config)
         copied = read_document(read_if_there(self.copy) or b"", self.copy)
         self.copied: dict[str, Any] = value_at(copied, [self._section]) or {}
@@ -59,21 +65,22 @@ class Takeover:
         self._before = Config() if self.is_new else self._load([])
 
     def take(self, server: FoundServer) -> str:
-        """Its name behind us: its own, unless another server has that."""
+        """Add a server to the plan and return its name, which changes if another server has it."""
         scope = server.place.project.name if server.place.project else self._files.client.name
         names = [server.name, *(f"{server.name}-{scope}{n or ''}" for n in range(100))]
         name = next(name for name in names if self._is_free(name, server))
-        if twin := self.taken.get(name):  # The same entry, in another of the client's files.
+        twin = self.taken.get(name)
+        if twin:  # Another of the client's files has the same entry.
             server.denied, server.asked = twin.denied + server.denied, twin.asked + server.asked
         self.taken[name] = server
         return name
 
     def loaded(self) -> Config:
-        """The config as it would be. Raises ConfigError."""
+        """Return the config as it would be after the changes. Raises ConfigError."""
         return self._load(self._own_files())
 
     def files(self, turned_off: Collection[FoundServer]) -> list[FilePlan]:
-        """In the order to write them: no direct entry is off before ours is there."""
+        """Return the plans in writing order: our entry is added before any server is turned off."""
         plans: dict[Path, FilePlan] = {}
         entries = [server.entry for server in self.taken.values()]
         copies = [read_document(p.read_bytes(), p) for p in self.copy.parent.glob("*.json")]
@@ -86,11 +93,13 @@ class Takeover:
         return [*self._own_files(), *plans.values()]
 
     def _is_free(self, name: str, server: FoundServer) -> bool:
+        """Return whether the name is unused, or already stands for this same server."""
         if name in self.taken:
             return self.taken[name].entry == server.entry
         if name in self.copied:  # The user's own entry has been edited and turned on again.
             return self.copied[name] == server.entry or server.place.project is None
-        if (other := self._before.mcp_servers.get(name)) is None or other.problem:
+        other = self._before.mcp_servers.get(name)
+        if other is None or other.problem:
             return name != "host"
         text = json.dumps({self._section: {name: server.entry}}, default=str).encode()
         alone = self._load([FilePlan(self.copy, template=text)], {"mcp_config": [self.copy]}, True)
@@ -99,6 +108,7 @@ class Takeover:
     def _load(
         self, plans: list[FilePlan], config: Mapping[str, Any] | None = None, afresh: bool = False
     ) -> Config:
+        """Load a config as if the plans were written. If `afresh`, they start from templates."""
         planned = {
             plan.path: plan.edited(None if afresh else read_if_there(plan.path)).content()
             for plan in plans
@@ -121,7 +131,9 @@ class Takeover:
         yield Change("add", ("mcp_config",), [f"servers/{self.copy.name}"])
         theirs = {place.path for place in self._files.client.places}
         named = self._written.get("mcp_config")
-        for item in named if isinstance(named, list) else [named] if named else []:
+        if not isinstance(named, list):
+            named = [named] if named else []
+        for item in named:
             if self.config.parent / os.path.expanduser(item) in theirs:
                 yield Change("drop", ("mcp_config",), [item])
         exposed = self._before.code_execution.expose_mcp_tools
@@ -142,7 +154,7 @@ class Takeover:
         return value_at(self._written, ["code_execution", key])
 
     def _adding(self, keys: tuple[str, ...], items: list[str]) -> Change:
-        """Our config lets one text stand for a list, and `false` for an empty one."""
+        """Return a change that adds to a list, which may be written as a string or `false`."""
         old = value_at(self._written, keys)
         if items and isinstance(old, str | bool):
             listed = [] if truth(old) is False else [each.strip() for each in one_or_many(old)]

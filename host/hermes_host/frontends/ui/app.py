@@ -1,7 +1,7 @@
 """Serves the page, and the approval requests and the history that it shows.
 
-Arguments go as text, since a browser would round a large integer. Whatever could hide or reorder
-text is spelt out.
+A call's arguments are sent as text, since a browser would round a large integer. Characters that
+could hide or reorder text are escaped.
 """
 
 import asyncio
@@ -30,6 +30,8 @@ from hermes_host.storage.history import reading
 from hermes_host.tools.approvals.requests import ApprovalRequest, as_text, tabulate
 from hermes_stubs.text import printable
 
+Json = dict[str, Any]
+
 _ADDRESS = "127.0.0.1"
 _MAX_CELLS = 1000
 _MAX_SESSIONS = 200
@@ -38,8 +40,9 @@ _MAX_SESSIONS = 200
 async def serve_page(
     config: Path | None, port: int, announce: Callable[[str], None], *, opens_browser: bool
 ) -> int:
-    """Until it is cancelled. Raises HostError."""
-    api, token = _Api(LiveInbox(config)), secrets.token_urlsafe(32)
+    """Serve the page until cancelled, and give its address to `announce`. Raises HostError."""
+    api = _Api(LiveInbox(config))
+    token = secrets.token_urlsafe(32)
     routes = [
         Route("/", _page),
         Route("/api/questions", api.questions),
@@ -48,9 +51,11 @@ async def serve_page(
         Route("/api/cells/{id}", api.cell),
     ]
     with server.listen(_ADDRESS, port) as listener, closing(RuntimeFolder()) as private:
-        announce(url := f"http://{_ADDRESS}:{listener.getsockname()[1]}/?token={token}")
+        url = f"http://{_ADDRESS}:{listener.getsockname()[1]}/?token={token}"
+        announce(url)
         if opens_browser:
-            # By a file that no cell can read, since a browser's command line is there for all.
+            # Every process can read a browser's command line, so the token is passed in a file that
+            # no cell can read.
             opener = private.path / "open.html"
             opener.write_text(f'<meta http-equiv="refresh" content="0; url={url}">')
             threading.Thread(target=webbrowser.open, args=[opener.as_uri()], daemon=True).start()
@@ -60,7 +65,11 @@ async def serve_page(
 
 
 async def _page(_: Request) -> Response:
-    """No cookie holds the token: a browser would send it to a cell's server on another port."""
+    """Return the page, with its style and script inlined.
+
+    The token stays in the address. A browser would also send a cookie to a server that a cell runs
+    on another port.
+    """
     html, style, script = (
         files(__package__).joinpath(f"page.{suffix}").read_text("utf-8")
         for suffix in ("html", "css", "js")
@@ -81,7 +90,7 @@ class _Api:
         self._inbox = inbox
 
     async def questions(self, request: Request) -> Response:
-        """One that the page has already comes as its id alone."""
+        """List the approval requests. Only the id is sent for one that the page already has."""
         rows, warnings = await self._inbox.questions()
         known = request.query_params.get("known", "").split(",")
         shown = [{"id": row["id"]} if row["id"] in known else question_view(row) for row in rows]
@@ -102,7 +111,7 @@ class _Api:
         return json_response(
             {
                 "cells": list(map(cell_view, found[:limit])),
-                "has_more": _MAX_CELLS > limit < len(found),
+                "has_more": limit < min(len(found), _MAX_CELLS),
                 "sessions": list(dict.fromkeys(sessions)),
             }
         )
@@ -118,19 +127,14 @@ class _Api:
         return [each for folder in folders for each in await asyncio.to_thread(read, folder)]
 
 
-# Questions and records as the page shows them.
-
-
-Json = dict[str, Any]
-
-
 def question_view(row: Json) -> Json:
+    """Return an approval request as the page shows it."""
     request = ApprovalRequest.from_row(row)
-    # A diff stands for the content of a file.
+    # When there is a diff, it is shown in place of the file's content.
     calls = request.batch if request.diff is None else [{"path": request.arguments["path"]}]
     common, table = tabulate(calls)
     facts = {key: row[key] for key in ("id", "expires_at", "rule", "description", "session")}
-    return _visible(facts | {"workspace": row["workspace"]}) | {
+    return _escaped(facts | {"workspace": row["workspace"]}) | {
         "tool": as_text(f"{row['server']}/{row['tool']}")[1:-1],
         "count": len(row["batch"]),
         "common": [[as_text(key)[1:-1], as_text(value, indent=2)] for key, value in common.items()],
@@ -141,14 +145,15 @@ def question_view(row: Json) -> Json:
 
 
 def cell_view(record: Json) -> Json:
-    calls = {"calls": list(map(_call, record["calls"]))} if "calls" in record else {}
-    return _visible(record) | calls
+    """Return a cell's history record as the page shows it."""
+    calls = {"calls": list(map(_call_view, record["calls"]))} if "calls" in record else {}
+    return _escaped(record) | calls
 
 
-def _call(call: Json) -> Json:
+def _call_view(call: Json) -> Json:
     arguments = call["arguments"]
-    return _visible(call) | {"arguments": None if arguments is None else as_text(arguments)}
+    return _escaped(call) | {"arguments": None if arguments is None else as_text(arguments)}
 
 
-def _visible(fields: Json) -> Json:
+def _escaped(fields: Json) -> Json:
     return {key: printable(each) if isinstance(each, str) else each for key, each in fields.items()}

@@ -1,11 +1,13 @@
 "use strict";
-// Text from cells and servers enters the page only as text nodes, through `make`.
+// The page of `hermes-kernel ui`. It polls for approval requests ("questions" in its API) and for
+// the history. Text from cells and servers enters the page only as text nodes, through `make`.
 
 const POLL_MS = 700;
-// When questions move on the screen, a click that was meant for one must not answer another.
-const SETTLE_MS = 500;
+// The buttons are disabled for this long after the cards move, so that a click that was meant for
+// one request does not answer another.
+const PAUSE_MS = 500;
 const ANSWERED_KEPT = 3;
-const SHORT = 24;
+const SHORT_FIELD_LENGTH = 24;
 const PAGE_SIZE = 50;
 const ANSWERED = {
   call: ["good", "Allowed one call"],
@@ -20,7 +22,7 @@ const token = new URLSearchParams(location.search).get("token");
 const byId = (id) => document.getElementById(id);
 const waiting = new Map();
 const finished = new Set();
-let settling = null;
+let pauseTimer = null;
 let limit = PAGE_SIZE;
 
 function make(tag, attributes, ...children) {
@@ -42,7 +44,7 @@ function facts(...parts) {
 
 function table(label, [heading, ...rows]) {
   const body = make("tbody", {});
-  const field = (each) => make("td", { class: each.length <= SHORT ? "short" : "" }, each);
+  const field = (each) => make("td", { class: each.length <= SHORT_FIELD_LENGTH ? "short" : "" }, each);
   for (const row of rows) body.append(make("tr", {}, ...row.map(field)));
   const head = make("tr", {}, ...heading.map((each) => make("th", { scope: "col" }, each)));
   const region = { class: "scroll", tabindex: 0, role: "region", "aria-label": label };
@@ -65,18 +67,18 @@ function report(text) {
   if (notice.textContent === text) return;
   notice.textContent = text;
   notice.hidden = !text;
-  settle();
+  pauseButtons();
 }
 
-// Questions
+// Approval requests
 
-function settle() {
+function pauseButtons() {
   const mark = (value) => {
     for (const button of document.querySelectorAll(".actions button")) button.ariaDisabled = value;
   };
   mark("true");
-  clearTimeout(settling);
-  settling = setTimeout(() => mark("false"), SETTLE_MS);
+  clearTimeout(pauseTimer);
+  pauseTimer = setTimeout(() => mark("false"), PAUSE_MS);
 }
 
 function questionCard(question) {
@@ -132,7 +134,7 @@ function finish(id, outcome) {
   if (hadFocus) card.focus();
   const others = [...document.querySelectorAll(".question.over")].filter((each) => each !== card);
   for (const old of others.slice(0, 1 - ANSWERED_KEPT)) old.remove();
-  settle();
+  pauseButtons();
   showCounts();
 }
 
@@ -152,7 +154,7 @@ async function loadQuestions() {
   const { questions, warnings } = await api(`questions?known=${[...waiting.keys()]}`);
   const live = new Set(questions.map((question) => question.id));
   for (const [id, entry] of waiting) {
-    // A host that gave no answer may still have its questions.
+    // A warning may mean that a host did not reply, and its requests may still be waiting.
     const mayStillWait = warnings.length && entry.question.expires_at * 1000 > Date.now();
     if (!live.has(id) && !entry.isSending && !mayStillWait) finish(id, "stale");
   }
@@ -160,7 +162,7 @@ async function loadQuestions() {
     const card = byId("questions").appendChild(questionCard(question));
     waiting.set(question.id, { card, question });
     byId("spoken").textContent = `${plural(question.count, "call")} of ${question.tool} waiting`;
-    settle();
+    pauseButtons();
   }
   showCounts();
   return warnings;
@@ -232,7 +234,7 @@ async function loadCells() {
   const select = byId("filters").elements.session;
   const listed = new Set([...select.options].map((option) => option.value));
   for (const name of sessions) if (!listed.has(name)) select.add(new Option(name, name));
-  // Rows stay where they are, so that the focus and the selection do.
+  // Existing rows are left in place, so that they keep the focus and the selection.
   const list = byId("cells");
   const rows = cells.map(cellRow);
   for (const row of [...list.children]) if (!rows.includes(row)) row.remove();
