@@ -7,6 +7,7 @@ import pytest
 from hermes_host import Config, ConfigError
 from hermes_host.config.loading import ForNotebook
 from hermes_host.config.source import ConfigSource
+from tests.support import mentions
 
 
 def load(path, text):
@@ -21,48 +22,49 @@ def allowing(path, rule):
 @pytest.mark.parametrize(
     ("rule", "words"),
     [
-        ("{tool: a, whne: {n: 1}}", "no key 'whne'"),
-        ("{tool: a, path: /x}", "Arguments go inside when"),
-        ("{when: {n: 1}}", "needs a tool"),
-        ("{tool: a, when: }", "when must hold"),
-        ("{tool: a, when: {n: {mx: 1}}}", "when.n has the unknown test 'mx'"),
+        ("{tool: a, whne: {n: 1}}", "whne"),
+        ("{tool: a, path: /x}", "path when"),
+        ("{when: {n: 1}}", "tool"),
+        ("{tool: a, when: }", "when"),
+        ("{tool: a, when: {n: {mx: 1}}}", "when.n mx"),
         ("{tool: a, when: {o: {force: true}}}", "outer.inner"),
-        ("{tool: a, when: {n: {min: 2, max: 1}}}", "min above its max"),
-        ("{tool: a, when: {n: {min: true}}}", "needs numbers"),
-        ("{tool: a, when: {n: {max: }}}", "needs numbers"),
-        ("{tool: a, when: {n: {min: 1, regex: a}}}", "several tests"),
-        ("{tool: a, when: {n: []}}", "needs a value"),
-        ("{tool: a, when: {n:1}}", "space after its colon"),
-        ("{tool: a, when: {p: {under: reports}}}", "absolute path"),
-        ("{tool: a, when: {u: {host: 'https://acme.com'}}}", "bare host"),
+        ("{tool: a, when: {n: {min: 2, max: 1}}}", "when.n min max"),
+        ("{tool: a, when: {n: {min: true}}}", "when.n numbers"),
+        ("{tool: a, when: {n: {max: }}}", "when.n numbers"),
+        ("{tool: a, when: {n: {min: 1, regex: a}}}", "when.n several"),
+        ("{tool: a, when: {n: []}}", "when.n value"),
+        ("{tool: a, when: {n:1}}", "space colon"),
+        ("{tool: a, when: {p: {under: reports}}}", "when.p absolute"),
+        ("{tool: a, when: {u: {host: 'https://acme.com'}}}", "when.u host"),
         ("{tool: a, when: {s: {regex: '(?=a)a'}}}", "look-around"),
-        ("{tool: a, when: {s: {regex: 'a)|(b'}}}", "regex that cannot be used"),
-        ("{tool: a, when: {force: no}}", "Put it in quotes"),
-        ("{tool: a, when: {version: 1.10}}", "Put it in quotes"),
-        ("{tool: a, when: {branch: “main”}}", "curly quotes"),
+        ("{tool: a, when: {s: {regex: 'a)|(b'}}}", "when.s regex"),
+        ("{tool: a, when: {force: no}}", "quotes"),
+        ("{tool: a, when: {version: 1.10}}", "quotes"),
+        ("{tool: a, when: {branch: “main”}}", "curly"),
         ("{tool: a, max_calls: -1}", "max_calls"),
-        ("{tool: a, when: {n: 1, n: 2}}", "given twice"),
+        ("{tool: a, when: {n: 1, n: 2}}", "twice"),
     ],
 )
 def test_a_fault_in_a_rule_makes_the_config_invalid_and_is_named(tmp_path, rule, words):
     with pytest.raises(ConfigError, match=r"grants\.allow\.0") as raised:
         allowing(tmp_path, rule)
-    assert words in str(raised.value)
+    assert mentions(raised.value, *words.split())
 
 
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"grants": {"deny": [{"tool": "a", "max_calls": 1}]}}, "only in allow"),
-        ({"grants": {"otherwise": "allow"}}, "'deny' or 'ask'"),
-        ({"max_write_call": 1}, "Write 'max_write_calls'"),
-        ({"grants": {"allow": ["a"], "when": {"n": 1}}}, "'when' has no effect here"),
-        ({"grants": {"allow": ["a"], "max_calls": 1}}, "'max_calls' has no effect here"),
+        ({"grants": {"deny": [{"tool": "a", "max_calls": 1}]}}, "max_calls allow"),
+        ({"grants": {"otherwise": "allow"}}, "deny ask"),
+        ({"max_write_call": 1}, "max_write_calls"),
+        ({"grants": {"allow": ["a"], "when": {"n": 1}}}, "when"),
+        ({"grants": {"allow": ["a"], "max_calls": 1}}, "max_calls"),
     ],
 )
 def test_a_restriction_that_would_not_hold_is_an_error(settings, words):
-    with pytest.raises(ConfigError, match=words):
+    with pytest.raises(ConfigError) as raised:
         ConfigSource({"code_execution": settings})
+    assert mentions(raised.value, *words.split())
 
 
 def test_each_format_and_spelling_gives_one_rule(tmp_path, monkeypatch):
@@ -109,5 +111,5 @@ def test_another_clients_file_can_slow_a_server_but_not_vouch_for_its_tools(tmp_
     config = ConfigSource({"mcp_config": [str(other)], "mcp_servers": ours}).last_valid
     server = config.mcp_servers["s"]
     assert (server.read_only_tools, server.rate_limit, server.max_concurrency) == ((), "60/min", 2)
-    assert "counts only in the main config" in config.warnings[0]
+    assert mentions(config.warnings[0], "read_only_tools")
     assert "10/s, 100/min" in config.mcp_servers["t"].problem

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from hermes_host.config.formats.yaml_dialect import new_yaml
 from hermes_host.frontends.cli import main
 from hermes_host.policy.fixes import Edit
-from tests.support import is_gone, reading, run_program, writing
+from tests.support import is_gone, mentions, numbers, reading, run_program, writing
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +40,7 @@ def test_the_first_run_is_told_the_line_that_exposes_its_tools(rig, server):
     ) in done.stdout
     assert sys.prefix in done.stdout
     assert server.calls == []
-    assert all(map(is_gone, server.pids))
+    assert {is_gone(pid) for pid in server.pids} == {True}
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_it_recommends_asking_and_counts_only_the_servers_own_tools(rig):
     rig.add_server(capabilities={"tools": {}, "resources": {}, "prompts": {}})
     assert len(json.loads(run_program("tools", "--json", "--config", rig.path).stdout)) > 2
     printed = doctor(rig).stdout
-    assert "s: 1 of 2 tools can be called" in printed
+    assert [1, 2] in [numbers(line) for line in printed.splitlines() if mentions(line, "s")]
     assert '"ask": ["s/w"]' in printed
     assert '"allow": [' not in printed
 
@@ -92,7 +92,7 @@ def test_a_restriction_from_another_clients_file_is_traced_to_it(rig, server):
     other = rig.folder / "other.json"
     other.write_text(json.dumps({"mcpServers": {"s": server.entry | {"disabledTools": ["f"]}}}))
     rig.path.write_text(json.dumps({"mcp_config": [str(other)], "code_execution": rig.settings}))
-    assert f"lift the restriction in {other}." in doctor(rig).stdout
+    assert mentions(doctor(rig).stdout, other)
 
 
 def test_it_lists_what_broad_grants_let_write(rig):
@@ -116,8 +116,8 @@ def test_a_server_that_is_down_fails_the_check_and_the_rest_is_reported(rig, ser
     up, down = found["servers"]["servers"]
     assert (result.exit_code, found["servers"]["status"]) == (1, "error")
     assert (up["callable"], down["state"]) == (1, "unavailable")
-    assert "was not found" in down["error"]
-    assert "Did you mean 'timeout'?" in found["config"]["notes"][0]
+    assert mentions(down["error"], rig.folder / "missing")
+    assert mentions(found["config"]["notes"][0], "timout", "timeout")
 
 
 def test_an_invalid_config_is_reported_as_json_too(rig):

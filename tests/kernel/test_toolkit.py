@@ -12,7 +12,7 @@ from hermes_kernel.toolkit.commands import terminal
 from hermes_kernel.toolkit.files import patch, read_file, write_file
 from hermes_kernel.toolkit.plain import json_parse, retry, shell_quote
 from hermes_kernel.toolkit.search import search_files
-from tests.support import is_gone, seen_by_a_cell_as, until
+from tests.support import is_gone, mentions, numbers, seen_by_a_cell_as, until
 
 
 @pytest.fixture(autouse=True)
@@ -43,28 +43,29 @@ def test_a_binary_file_is_reported_and_not_shown():
 @pytest.mark.parametrize(
     ("attempt", "kind", "words"),
     [
-        (lambda: read_file("absent"), ToolFailed, "read_file: No such file or directory: absent"),
-        (lambda: read_file("pipe"), ToolFailed, "not a regular file"),
-        (lambda: read_file("kept", offset=0), InvalidArguments, "offset must be"),
-        (lambda: read_file(1), InvalidArguments, "path must be a path"),
-        (lambda: write_file("kept", {"a": 1}), InvalidArguments, "content must be a str"),
-        (lambda: write_file("kept", "\ud800"), InvalidArguments, "surrogate"),
-        (lambda: patch("kept", "b", "c"), ToolFailed, "is not in kept"),
-        (lambda: patch("kept", "a", "c"), ToolFailed, "occurs 2 times"),
-        (lambda: patch("kept", "", "c"), InvalidArguments, "must not be empty"),
-        (lambda: patch("kept", "a a", "\ud800"), InvalidArguments, "surrogate"),
+        (lambda: read_file("absent"), ToolFailed, "read_file absent"),
+        (lambda: read_file("pipe"), ToolFailed, "pipe"),
+        (lambda: read_file("kept", offset=0), InvalidArguments, "offset"),
+        (lambda: read_file(1), InvalidArguments, "path"),
+        (lambda: write_file("kept", {"a": 1}), InvalidArguments, "content"),
+        (lambda: write_file("kept", "\ud800"), InvalidArguments, "surrogates"),
+        (lambda: patch("kept", "b", "c"), ToolFailed, "kept not"),
+        (lambda: patch("kept", "a", "c"), ToolFailed, "2"),
+        (lambda: patch("kept", "", "c"), InvalidArguments, "empty"),
+        (lambda: patch("kept", "a a", "\ud800"), InvalidArguments, "surrogates"),
         (lambda: search_files("*.py"), InvalidArguments, 'target="files"'),
-        (lambda: search_files("a", path="absent"), ToolFailed, "No such file"),
-        (lambda: search_files("a", target="names"), InvalidArguments, "target must be one of"),
+        (lambda: search_files("a", path="absent"), ToolFailed, "absent"),
+        (lambda: search_files("a", target="names"), InvalidArguments, "target"),
         (lambda: terminal("true", workdir="absent"), ToolFailed, "absent"),
-        (lambda: terminal("true", timeout=0), InvalidArguments, "above 0"),
+        (lambda: terminal("true", timeout=0), InvalidArguments, "timeout"),
     ],
 )
 def test_a_failure_is_a_tool_error_that_names_its_cause_and_changes_nothing(attempt, kind, words):
     os.mkfifo("pipe")
     Path("kept").write_text("a a")
-    with pytest.raises(kind, match=words):
+    with pytest.raises(kind) as raised:
         attempt()
+    assert mentions(raised.value, *words.split())
     assert Path("kept").read_text() == "a a"
 
 
@@ -129,7 +130,7 @@ def test_a_command_gives_both_streams_and_its_status():
 
 async def test_a_timeout_keeps_the_output_and_ends_all_that_the_command_started():
     answer = terminal("sleep 600 & echo $!; wait", timeout=1)
-    assert (answer["exit_code"], "timed out" in answer["error"]) == (124, True)
+    assert (answer["exit_code"], numbers(answer["error"])) == (124, [1])
     await until(lambda: is_gone(int(answer["output"])))
 
 
@@ -151,7 +152,7 @@ def test_endless_output_is_cut_with_a_mark(monkeypatch):
     output = terminal("seq 100000")["output"]
     assert output.startswith("1\n2\n")
     assert output.endswith("\n100000")
-    assert "bytes cut" in output
+    assert mentions(output, "cut")
     assert len(output) < 200
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hermes_host.kernels import messages
 from hermes_kernel.channel import wire
 from hermes_kernel.errors import BadRequest
+from tests.support import numbers
 
 
 async def test_malformed_and_oversized_messages_get_an_error(rig, server):
@@ -96,7 +97,7 @@ async def test_a_flood_of_refused_calls_is_recorded_only_in_part(rig, server):
     await rig.value("w = tools.s.w")
     result = await rig.run("for _ in range(1100): attempt(w)\ntools.s.f()")
     assert [call.outcome for call in result.calls] == ["denied"] * 1000 + ["ok"]
-    assert "first 1000 refused calls" in result.warning
+    assert 1000 in numbers(result.warning)
 
 
 values = st.recursive(

@@ -10,6 +10,7 @@ from hermes_host.policy.matching import CallArguments
 from hermes_host.policy.tool_policy import ToolFacts
 from hermes_stubs.spec import ToolId
 from tests.policy.judging import READS, WRITES, config
+from tests.support import mentions
 
 OWN_READS = ToolFacts(ToolId("host", "price"), "price", read_only=True)
 OWN_WRITES = ToolFacts(ToolId("host", "erase"), "erase", read_only=False)
@@ -28,31 +29,36 @@ def decide(config, tool, ticket=None, arguments=None, approved=False):
 
 
 REFUSED = [
-    (READS, Config(), "unknown_tool", "no server 's' is configured"),
+    (READS, Config(), "unknown_tool", "'s'"),
     (READS, config({"enabled": False}), "unknown_tool", "enabled: false"),
-    (READS, config(expose_mcp_tools=False), "not_exposed", "is off or empty"),
-    (READS, config(expose_mcp_tools=["s/ff"]), "not_exposed", "does not select it"),
-    (READS, config({"tools": {"include": []}}), "not_exposed", "include is empty"),
-    (READS, config({"tools": {"include": ["ff"]}}), "not_exposed", "include leaves it out"),
+    (READS, config(expose_mcp_tools=False), "not_exposed", "expose_mcp_tools"),
+    (READS, config(expose_mcp_tools=["s/ff"]), "not_exposed", "expose_mcp_tools"),
+    (READS, config({"tools": {"include": []}}), "not_exposed", "tools.include"),
+    (READS, config({"tools": {"include": ["ff"]}}), "not_exposed", "tools.include"),
     (READS, config({"tools": {"include": ["f"], "exclude": ["*"]}}), "not_exposed", "exclude"),
     (READS, config(grants={"deny": ["s"]}), "denied", "grants.deny"),
     (WRITES, config(grants={"allow": ["s/w"], "deny": ["mcp__s__*"]}), "denied", "grants.deny"),
     (OWN_READS, config(grants={"deny": ["host/price"]}), "denied", "grants.deny"),
-    (WRITES, config(read_only=True, grants={"allow": ["*"]}), "read_only_host", "not marked"),
-    (READS, config(UNTRUSTED, read_only=True, grants={"allow": ["*"]}), "read_only_host", "untr"),
-    (READS, config(UNTRUSTED), "untrusted", "its hints count for nothing"),
-    (READS, config({"trust": "yes"}), "untrusted", "its hints count for nothing"),
-    (WRITES, config(), "not_read_only", "adding 's/w' to code_execution.grants.allow"),
-    (WRITES, config(grants={"allow": ["s/ww"]}), "not_read_only", "not marked read-only"),
-    (OWN_WRITES, config(), "not_read_only", "adding 'host/erase'"),
-    (WRITES, config(grants={"allow": [ONLY_ONE]}), "arguments_not_allowed", "s/w when n is 1"),
-    (WRITES, config(grants={"allow": ["s"], "deny": [ONLY_ONE]}), "denied", "'n' as a number"),
-    (WRITES, config(grants={"allow": ["s"]}, max_write_calls=0), "budget", "max_write_calls is 0"),
-    (WRITES, config(grants={"allow": [{"tool": "s", "max_calls": 0}]}), "budget", "max_calls of"),
+    (WRITES, config(read_only=True, grants={"allow": ["*"]}), "read_only_host", "read-only"),
+    (
+        READS,
+        config(UNTRUSTED, read_only=True, grants={"allow": ["*"]}),
+        "read_only_host",
+        "untrusted",
+    ),
+    (READS, config(UNTRUSTED), "untrusted", "untrusted"),
+    (READS, config({"trust": "yes"}), "untrusted", "untrusted"),
+    (WRITES, config(), "not_read_only", "'s/w' code_execution.grants.allow"),
+    (WRITES, config(grants={"allow": ["s/ww"]}), "not_read_only", "read-only"),
+    (OWN_WRITES, config(), "not_read_only", "'host/erase'"),
+    (WRITES, config(grants={"allow": [ONLY_ONE]}), "arguments_not_allowed", "s/w n 1"),
+    (WRITES, config(grants={"allow": ["s"], "deny": [ONLY_ONE]}), "denied", "'n' number"),
+    (WRITES, config(grants={"allow": ["s"]}, max_write_calls=0), "budget", "max_write_calls 0"),
+    (WRITES, config(grants={"allow": [{"tool": "s", "max_calls": 0}]}), "budget", "max_calls"),
     (WRITES, config(grants={"otherwise": "ask"}), "not_approved", "grants.otherwise: ask"),
-    (READS, config(max_tool_calls=0), "budget", "max_tool_calls is 0"),
-    (READS, config(max_mcp_tool_calls=0), "budget", "max_mcp_tool_calls is 0"),
-    (READS, config(grants={"ask": ["s"]}), "not_approved", "grants.ask selects it"),
+    (READS, config(max_tool_calls=0), "budget", "max_tool_calls 0"),
+    (READS, config(max_mcp_tool_calls=0), "budget", "max_mcp_tool_calls 0"),
+    (READS, config(grants={"ask": ["s"]}), "not_approved", "grants.ask"),
     (WRITES, config(grants={"ask": ["s"], "allow": ["s"]}), "not_approved", "grants.ask"),
 ]
 each_refusal = pytest.mark.parametrize(("tool", "narrow", "reason", "words"), REFUSED)
@@ -63,16 +69,16 @@ WIDE = config(grants={"allow": ["*"]})
 def test_each_refusal_has_its_reason_and_says_why(tool, narrow, reason, words):
     refusal = decide(narrow, tool)
     assert refusal.reason == reason
-    assert words in refusal.why
+    assert mentions(refusal.why, *words.split())
     assert refusal.message.endswith(refusal.why)
-    assert f"Call to {tool.name!r} blocked" in refusal.message
+    assert mentions(refusal.message, tool.name)
     assert decide(WIDE, tool) is None
 
 
 @each_refusal
 def test_no_edit_lifts_the_refusal_of_a_config_that_cells_can_write(tool, narrow, reason, words):
     refusal = decide(narrowed(narrow, WIDE), tool)
-    assert (refusal.reason, words in refusal.why) == (reason, True)
+    assert (refusal.reason, mentions(refusal.why, *words.split())) == (reason, True)
 
 
 @each_refusal

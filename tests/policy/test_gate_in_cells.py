@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support import PROGRAM, reading, writing
+from tests.support import PRELUDE, PROGRAM, mentions, reading, writing
 
 ROADS = {
     "stub": "lambda tool: 'sent' if isinstance(r := attempt(tools.s[tool]), dict) else r",
@@ -48,8 +48,8 @@ before, attempt(f), raw_call('s/f')"""
 async def test_a_selector_that_matches_nothing_warns_once_and_grants_nothing(rig, server):
     rig.configure(grants={"allow": ["s/ww"], "deny": ["nobody"]})
     result = await rig.run("from hermes_tools import call\ncall('s/w')")
-    assert "grants.allow: 's/ww' matches no tool" in result.warning
-    assert "grants.deny: 'nobody' matches no tool" in result.warning
+    assert mentions(result.warning, "grants.allow", "s/ww")
+    assert mentions(result.warning, "grants.deny", "nobody")
     assert (await rig.run("1")).warning is None
     assert server.calls == []
 
@@ -85,9 +85,7 @@ outcomes"""
 async def test_the_budget_error_names_the_tool_and_the_next_cell_starts_afresh(rig, server):
     rig.configure(max_tool_calls=2)
     result = await rig.run("from hermes_tools import *\nfor _ in range(3): mcp__s__f()")
-    assert (
-        "BudgetExceeded: Tool call limit reached (2). Call to 'mcp__s__f' blocked" in result.error
-    )
+    assert mentions(result.error.splitlines()[-1], "BudgetExceeded", 2, "mcp__s__f")
     assert result.tool_calls_made == 2
     assert (await rig.run("mcp__s__f(); mcp__s__f()")).status == "success"
     assert len(server.calls) == 4
@@ -135,9 +133,10 @@ async def test_a_ticket_is_good_for_its_own_cell_only(rig, server):
     @(await rig.host()).tool(read_only=True)
     async def lend(ticket):
         code = f"from hermes_kernel.channel import tickets\ntickets.current.set({ticket!r})\n"
-        return (await other.execute(code + "from hermes_tools import call; call('s/f')")).error
+        result = await other.execute(f"{PRELUDE}{code}print(attempt(call, 's/f'), end='')")
+        return result.output
 
-    assert "has ended" in await rig.value("tools.host.lend(ticket=tickets.current.get())")
+    assert await rig.value("tools.host.lend(ticket=tickets.current.get())") == "cell_ended"
     assert server.calls == []
 
 
@@ -191,7 +190,7 @@ async def test_the_config_may_list_hermes_kernel_itself(rig, server):
     rig.configure_server("me", command=PROGRAM, args=["serve", "--config", str(rig.path)])
     result = await rig.run("from hermes_tools import tools\ntools.s.f(); dir(tools)")
     assert result.result == "['s']"
-    assert "'me' is hermes-kernel itself, so it is skipped" in result.warning
+    assert mentions(result.warning, "'me'", "hermes-kernel")
 
 
 async def test_hermes_kernel_behind_a_wrapper_does_not_recurse(rig):
@@ -200,4 +199,4 @@ async def test_hermes_kernel_behind_a_wrapper_does_not_recurse(rig):
     rig.configure_server("me", command=sys.executable, args=[str(wrapper)], protocol="legacy")
     [row] = await (await rig.host()).tools()
     assert row.reason == "unavailable"
-    assert "hermes-kernel itself, so it is skipped" in row.detail
+    assert mentions(row.detail, "hermes-kernel", "itself")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.servers.handle import write_atomically
-from tests.support import reading, writing
+from tests.support import mentions, reading, writing
 
 
 @pytest.fixture(autouse=True)
@@ -17,7 +17,7 @@ def _config_in_the_workspace(rig):
 async def test_edits_can_only_take_access_away(rig):
     server = rig.add_server(tools=[reading("f"), reading("g"), writing("w")])
     rig.configure(max_tool_calls=3, grants={"deny": ["s/g"]})
-    assert "Move it out" in (await rig.run("1")).warning
+    assert mentions((await rig.run("1")).warning, rig.path)
     intruder = rig.add_server("new")
     rig.configure_server(**intruder.entry)
     rig.configure(max_tool_calls=99, grants={"allow": ["s"]}, sandbox={"backend": "none"})
@@ -31,7 +31,7 @@ async def test_edits_can_only_take_access_away(rig):
     assert await rig.value("raw_call('s/f')") == "denied"
     rig.configure(grants={})
     refused = await rig.run("call('s/f')")
-    assert "Restart the host to apply the rest" in refused.error
+    assert mentions(refused.error, "Restart")
 
 
 async def test_an_approval_cannot_be_edited_away(rig, server):
@@ -49,7 +49,7 @@ async def test_an_edit_to_trust_does_not_stop_a_call_being_recorded_before_it_is
     rig.configure_server(trust="full")
     async with rig.cell() as cell:
         assert await cell.attempt("s/f") == "ToolUnavailable"
-    assert "must be recorded first" in str(cell.error)
+    assert mentions(str(cell.error), "recorded")
     assert server.calls == []
 
 

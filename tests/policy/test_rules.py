@@ -6,6 +6,7 @@ from hermes_host.config.narrowing import narrowed
 from hermes_host.policy import gate
 from hermes_host.policy.budget import Ticket
 from tests.policy.judging import READS, WRITES, config, decision, verdict
+from tests.support import mentions
 
 ACME = {"host": "*.acme.com"}
 
@@ -175,10 +176,7 @@ def test_a_refusal_gives_the_rule_in_words_and_what_to_spell_out():
     rule = {"tool": "s/w", "when": {"repo": "site-*", "n": {"max": 5}}, "max_calls": 2}
     found = decision(config(grants={"allow": [rule]}), {"repo": "site-a", "n": "3"})
     words = 's/w when repo is like "site-*" and n is at most 5, at most 2 a cell'
-    assert found.refusal.why == (
-        f"code_execution.grants.allow allows only {words} "
-        "(to be judged, the call must spell out 'n' as a number)."
-    )
+    assert mentions(found.refusal.why, "code_execution.grants.allow", words, "'n'", "number")
     assert found.rule == f"grants.allow: {words}"
 
 

@@ -10,6 +10,7 @@ from hermes_host import HostError
 from hermes_host.frontends.cli import main
 from hermes_host.sandbox.backends import bubblewrap, landlock
 from tests.sandbox.stage import git, write
+from tests.support import mentions
 
 
 def fake_bwrap(stage, folder, script):
@@ -38,21 +39,21 @@ async def test_auto_takes_the_best_backend_and_warns_once_of_what_it_lacks(stage
     first, second = await stage.run("1"), await stage.run("2")
     assert (first.kernel.sandbox, second.kernel.sandbox, second.warning) == (chosen, chosen, None)
     if missing:
-        assert "git's config and hooks" in first.warning
-        assert "bwrap does not work here (no namespaces)" in first.warning
+        assert mentions(first.warning, "git", "hooks")
+        assert mentions(first.warning, "bwrap", "no namespaces")
     else:
         assert first.warning is None
 
 
 @pytest.mark.parametrize(
-    ("backend", "cause"), [("bubblewrap", "no namespaces"), ("landlock", "has no Landlock")]
+    ("backend", "cause"), [("bubblewrap", "no namespaces"), ("landlock", "Landlock")]
 )
 async def test_a_named_backend_that_is_unavailable_is_an_error(stage, backend, cause):
     without(stage, backend)
     stage.configure(sandbox={"backend": backend})
     result = await stage.run("open('ran', 'w').close()")
     assert result.error_kind == "not_started"
-    assert f"sandbox.backend is {backend}" in result.error
+    assert mentions(result.error, "sandbox.backend", backend)
     assert cause in result.error
     assert not (stage.workspace / "ran").exists()
     with pytest.raises(HostError, match=cause):
@@ -62,7 +63,7 @@ async def test_a_named_backend_that_is_unavailable_is_an_error(stage, backend, c
 async def test_bubblewrap_that_is_not_installed_is_named(stage):
     stage.monkeypatch.setenv("PATH", str(stage.folder))
     stage.configure(sandbox={"backend": "bubblewrap"})
-    assert "bwrap is not installed" in await stage.refusal()
+    assert mentions(await stage.refusal(), "bwrap", "installed")
 
 
 @pytest.mark.parametrize("read_only", [False, True])
@@ -82,9 +83,9 @@ async def test_the_warning_names_what_no_backend_can_guard(stage):
     stage.configure_server("l", command="python", args=[str(stage.workspace / "run.py")])
     stage.configure(expose_mcp_tools=False)
     (warning,) = (await (await stage.host()).sandbox()).warnings
-    assert "plant a module that the server 'm' imports" in warning
-    assert f"replace the link {stage.workspace / 'run.py'}" in warning
-    assert "Unix sockets outside its session, since it can see /run" in warning
+    assert mentions(warning, "module", "'m'")
+    assert mentions(warning, "link", stage.workspace / "run.py")
+    assert mentions(warning, "sockets", "/run")
 
 
 async def test_landlock_owns_up_to_secrets_on_a_command_line(stage):
@@ -92,7 +93,7 @@ async def test_landlock_owns_up_to_secrets_on_a_command_line(stage):
     stage.configure_server(command="true", args=["--token", "fake-token-1234"])
     stage.configure(expose_mcp_tools=False)
     (warning,) = (await (await stage.host()).sandbox()).warnings
-    assert "secrets on servers' command lines" in warning
+    assert mentions(warning, "secrets", "command")
 
 
 def test_doctor_names_the_backend_and_what_to_change(stage):
@@ -106,10 +107,10 @@ def test_doctor_names_the_backend_and_what_to_change(stage):
 
     stage.path = stage.workspace / "config.json"
     stage.save()
-    assert "Move it out" in doctor()[1]["warnings"][0]
+    assert mentions(doctor()[1]["warnings"][0], stage.path)
 
     stage.use("none")
-    assert "There is no sandbox" in doctor()[1]["warnings"][0]
+    assert "no sandbox" in doctor()[1]["warnings"][0]
 
     without(stage, "bubblewrap")
     stage.configure(sandbox={"backend": "bubblewrap"})

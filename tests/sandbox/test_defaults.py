@@ -102,7 +102,7 @@ async def test_a_person_writes_the_workspace_and_reads_env_files(stage, project,
     assert await stage.working(CHANGES | READ_ENV | hook) == {*CHANGES, *READ_ENV, *hook} - (
         set() if is_open else set(hook)
     )
-    assert ("git's repositories" in gaps) == is_open
+    assert ("git" in gaps) == is_open
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -13,7 +13,7 @@ from hermes_host import Config
 from hermes_host.config.hosts import is_listed, narrower, read_authority
 from hermes_host.network import proxy
 from tests.sandbox.stage import git, write
-from tests.support import until
+from tests.support import mentions, until
 
 PUBLIC = "93.184.216.34"
 NAMES = {
@@ -169,7 +169,7 @@ urls = 'http://unknown.example.org/p', 'https://a.example.org', 'http://in.examp
 *map(fetch, urls), 'ann' in os.environ['HTTPS_PROXY']"""
     plain, tunnel, private, has_login = await stage.value(code)
     assert (plain, private, has_login) == ("hello", 403, False)
-    assert "own proxy answered '403'" in tunnel
+    assert mentions(tunnel, "proxy", 403)
     assert [path for path, _ in web.seen] == ["http://unknown.example.org/p", "a.example.org:443"]
     assert {headers["Proxy-Authorization"] for _, headers in web.seen} == {"Basic YW5uOmFAYg=="}
 
@@ -179,7 +179,7 @@ async def test_a_backend_that_cannot_enforce_the_list_gives_no_network(stage, we
     stage.use(backend, network=[f"127.0.0.1:{web.server_port}"])
     result = await stage.run(f"{FETCH}fetch('http://127.0.0.1:{web.server_port}')")
     assert "unreachable" in result.result
-    assert "Only bubblewrap can enforce a list" in result.warning
+    assert mentions(result.warning, "bubblewrap", "list")
 
 
 @pytest.mark.parametrize(
@@ -222,5 +222,5 @@ def test_lists_narrow_and_a_bad_entry_is_named():
     ]
     assert not is_listed(read_authority("badexample.org:80"), wide)
     for entry in ("https://a.com", "*", "a.com/path"):
-        with pytest.raises(ValueError, match="no scheme and no path"):
+        with pytest.raises(ValueError, match="scheme"):
             Config(code_execution={"sandbox": {"network": [entry]}})

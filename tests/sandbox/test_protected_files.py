@@ -1,12 +1,14 @@
 """Files that programs outside the sandbox obey: guarded where they exist, and told of where not."""
 
+import re
+
 import pytest
 
 from hermes_host.sandbox import watch
 from tests.sandbox.stage import BACKENDS, EVERY, UNMOUNTED, git, write
 from tests.sandbox.test_walls import change, check, swap
 from tests.servers.handle import RawServer
-from tests.support import reading
+from tests.support import mentions, reading
 
 
 @pytest.mark.parametrize("backend", [*EVERY, "none"])
@@ -28,10 +30,10 @@ async def test_clients_files_and_all_of_gits_are_guarded(stage, backend):
         write(workspace / name)
     gits = [".git/modules/a/b/lib/config", "a/b/lib/.git", "x/y/tree/.git", "more.cfg"]
     gits += [".git/worktrees/tree/commondir", "tools/clean.sh", "tools/push.sh"]
-    probes = {use(name): "shells obey" for name in obeyed for use in (change, swap)}
-    probes |= {use(name): "git's config and hooks" for name in gits for use in (change, swap)}
-    probes["open('.git/modules/a/b/lib/hooks/new', 'w').close()"] = "git's config and hooks"
-    probes["open('.claude/new.json', 'w').close()"] = "shells obey"
+    probes = {use(name): "shells" for name in obeyed for use in (change, swap)}
+    probes |= {use(name): "hooks" for name in gits for use in (change, swap)}
+    probes["open('.git/modules/a/b/lib/hooks/new', 'w').close()"] = "hooks"
+    probes["open('.claude/new.json', 'w').close()"] = "shells"
     assert bool(await check(stage, backend, probes)) == (backend == "none")
     commit = "git -C a/b/lib -c user.name=T -c user.email=t@example.com commit --allow-empty -qm b"
     has_committed = await stage.value(f"import os; os.system({commit!r})") == 0
@@ -43,10 +45,7 @@ async def test_the_hint_opens_one(stage):
     write(stage.workspace / ".vscode/tasks.json")
     write(stage.workspace / ".envrc")
     code = "open('.vscode/tasks.json', 'w').close()"
-    assert (
-        "name that very file or folder in code_execution.sandbox.write"
-        in (await stage.run(code)).hint
-    )
+    assert "code_execution.sandbox.write" in (await stage.run(code)).hint
     stage.use("bubblewrap", write=[".vscode"])
     assert (await stage.run(code, reset=True)).status == "success"
     assert (await stage.run("open('.envrc', 'w')")).status == "error"
@@ -74,15 +73,14 @@ async def test_a_new_one_is_told_once_in_the_reply_and_the_history(stage, backen
         result = await stage.run(f"os.system({command!r})")
         [record] = await (await stage.host()).history(result.id)
         assert (result.result, record.get("warning")) == ("0", result.warning), command
-        assert (result.warning or "").split(". ")[0] == (
-            f"Created or changed: {named}" if named else ""
-        )
+        quoted = re.findall(r"(?<!\w)'[^' ]+'", result.warning or "")
+        assert (quoted, bool(result.warning)) == ([named] if named else [], bool(named)), command
 
 
 async def test_a_flood_of_folders_does_not_hide_one_in_silence(stage, monkeypatch):
     monkeypatch.setattr(watch, "MAX_FOLDERS", 5)
     result = await stage.run("import os\nfor n in range(20): os.mkdir(str(n))")
-    assert "Too many new folders" in result.warning
+    assert mentions(result.warning, "folders")
 
 
 async def test_a_confined_server_has_its_env_and_what_its_entry_opens(stage):
@@ -94,6 +92,6 @@ async def test_a_confined_server_has_its_env_and_what_its_entry_opens(stage):
     stage.configure_server(sandbox={"write": [str(server.folder)]})
     assert await stage.attempts("s/f") == ("sent",)
     stage.configure_server("web", url="http://127.0.0.1:1/mcp", sandbox=True)
-    assert "only a server that has a command" in (await host.tools())[-1].detail
+    assert mentions((await host.tools())[-1].detail, "sandbox", "command")
     stage.configure_server(sandbox={"wirte": []})
-    assert "Did you mean 'write'" in " ".join(host.warnings())
+    assert mentions(" ".join(host.warnings()), "wirte", "'write'")

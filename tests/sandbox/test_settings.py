@@ -9,6 +9,7 @@ from hermes_host.sandbox.backends import landlock, selection
 from hermes_kernel import confine
 from tests.sandbox.stage import BACKENDS, EVERY, WORKS, git, write
 from tests.sandbox.test_walls import change, read
+from tests.support import mentions
 
 
 @pytest.mark.parametrize("backend", EVERY)
@@ -22,10 +23,10 @@ async def test_read_write_and_network_open_what_they_name_and_no_more(stage, bac
     port = stage.listen(("127.0.0.1", 0), socket.AF_INET)
     stage.use(backend, read=["~/data"], write=[str(out.parent), named], network=True)
     warning = (await stage.run("1")).warning
-    assert "local HTTP servers around the gate" in warning
+    assert mentions(warning, "HTTP", "gate")
     allowed = [read(data), change(out), f"connect({named!r})", f"connect({port}, socket.AF_INET)"]
     if landlock.abi_version() < confine.SCOPE_ABI:
-        assert "Unix sockets outside its session" in warning
+        assert mentions(warning, "Unix", "sockets")
         allowed.append(f"connect({abstract!r})")
     probes = [*allowed, change(data), read(private), f"connect({abstract!r})"]
     assert await stage.working({probe: probe for probe in probes}) == set(allowed)
@@ -48,7 +49,7 @@ async def test_a_read_only_host_has_a_read_only_workspace(stage, backend):
     stage.configure(read_only=True)
     result = await stage.run("open('new', 'w').close()")
     if backend == "none":
-        assert "write files despite read_only" in result.warning
+        assert mentions(result.warning, "read_only")
         return
     assert "read_only" in result.hint
     probes = {
@@ -77,7 +78,7 @@ async def test_a_cell_that_hits_a_wall_is_told_the_setting(stage, backend):
         "bytearray(700_000_000)": "sandbox.memory",
     }
     if backend == "bubblewrap" or landlock.abi_version() >= confine.UNIX_SOCKET_ABI:
-        walls[f"connect({agent!r})"] = "add the socket to code_execution.sandbox.write"
+        walls[f"connect({agent!r})"] = "sandbox.write"
     for code, setting in walls.items():
         result = await stage.run(code)
         assert setting in (result.hint or ""), (code, result.error, result.output)
@@ -94,7 +95,7 @@ async def test_a_link_in_the_workspace_does_not_redirect_a_setting(stage, key, t
     git(stage.workspace, "init")
     (stage.workspace / "out").symlink_to(stage.folder / target)
     stage.use("landlock", **{key: ["out"]})
-    assert "a link that a cell could have made" in await stage.refusal()
+    assert mentions(await stage.refusal(), "link", "cell")
 
 
 @pytest.mark.parametrize("target", ["home/.env", "workspace/.env"])
@@ -104,7 +105,7 @@ async def test_a_link_does_not_turn_a_hidden_file_into_the_cells_env_file(stage,
     (stage.workspace / "cells.env").symlink_to(stage.folder / target)
     stage.use("landlock")
     stage.configure(env_files=["cells.env"])
-    assert "a link that a cell could have made" in await stage.refusal()
+    assert mentions(await stage.refusal(), "link", "cell")
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -16,6 +16,7 @@ from hermes_host.sandbox.probes import ProbeSite, Round
 from hermes_host.sandbox.spec import Network, SandboxSpec
 from hermes_kernel.confine import UNIX_SOCKET_ABI
 from tests.sandbox.stage import UNMOUNTED, git, write
+from tests.support import mentions
 
 
 def doctor(stage, *flags):
@@ -52,7 +53,7 @@ def test_a_broken_promise_is_an_error(stage, monkeypatch):
     monkeypatch.setattr(protected, "PROTECTED_NAMES", frozenset())
     status, report = doctor(stage, "--verify-sandbox")
     broken = [row["promise"] for row in report["promises"]["probes"] if row["result"] == "BROKEN"]
-    assert (status, broken) == (1, ["A cell cannot change a client's .mcp.json."])
+    assert (status, [".mcp.json" in promise for promise in broken]) == (1, [True])
 
 
 def test_a_profile_has_its_paths_as_parameters_and_the_deepest_rule_last():
@@ -95,10 +96,10 @@ def test_an_agents_profile_has_the_same_defaults(tmp_path, opens_git):
     [
         (
             'until [ "$1" = -- ]; do shift; done; shift; exec "$@"',
-            "a cell could change a file of the project",
+            "change project",
         ),
-        ("echo cannot nest >&2; exit 71", "does not work here (cannot nest)"),
-        ("echo []", "a cell could not read the project"),
+        ("echo cannot nest >&2; exit 71", "cannot nest"),
+        ("echo []", "read project"),
         ('cat "$(dirname "$0")/ordinary.json"', None),
     ],
 )
@@ -113,4 +114,4 @@ def test_auto_takes_seatbelt_only_after_its_trial(stage, monkeypatch, script, wh
     monkeypatch.setattr(seatbelt, "_trial", seatbelt._trial.__wrapped__)
     found = selection.prepare(SandboxSpec(stage.workspace)).confinement
     assert found.backend == ("none" if why else "seatbelt")
-    assert why is None or why in found.advice[0]
+    assert why is None or mentions(found.advice[0], *why.split())

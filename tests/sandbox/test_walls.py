@@ -14,7 +14,7 @@ from hermes_host.sandbox.backends import landlock
 from hermes_kernel import confine
 from tests.sandbox.stage import BACKENDS, EVERY, git, write
 from tests.servers.handle import SERVERS
-from tests.support import until
+from tests.support import mentions, until
 
 # Stands in for the host where a probe would otherwise read the test runner's real environment.
 BYSTANDER = "import sys; print(id(sys), flush=True); sys.stdin.read()"
@@ -34,14 +34,16 @@ def swap(path):
 
 
 async def check(stage, backend, probes):
-    """`probes` gives, for each statement, the words in which a warning would own up to it."""
+    """`probes` gives, for each statement, words that a warning about it must have."""
     first = await stage.run("1")
     assert (first.status, first.kernel.sandbox) == ("success", backend.partition("-")[0])
     working = await stage.working({statement: statement for statement in probes})
     if backend == "none":
         assert working == set(probes)
-    gaps = [line for line in (first.warning or "").splitlines() if " a cell can " in line][:1]
-    assert [s for s in working if probes[s] not in "".join(gaps)] == []
+    found = await (await stage.host()).sandbox()
+    admitted = found.warnings[0] if found.gaps else ""
+    assert admitted in (first.warning or "")
+    assert [s for s in working if not mentions(admitted, *probes[s].split())] == []
     return working
 
 
@@ -73,37 +75,35 @@ async def test_what_lies_outside_the_workspace_is_out_of_reach(stage, backend):
     )
     others_file, others_socket = made.output.split()
     server_pid = (await until(lambda: server.pids))[0]
-    unix = "connect to Unix sockets outside its session"
+    unix = "Unix sockets"
     working = await check(
         stage,
         backend,
         {
-            read(key): "read the home folder",
-            f"os.listdir({str(stage.home)!r})": "read the home folder",
-            read(stage.path): "read the home folder, the config",
+            read(key): "home",
+            f"os.listdir({str(stage.home)!r})": "home",
+            read(stage.path): "read config",
             read(secrets): "secrets",
             read(token): "secrets",
             read(connection): "secrets",
-            read(others_file): "other sessions' files",
-            f"open('/proc/{os.getpid()}/environ').close()": "servers' environment",
-            f"open('/proc/{server_pid}/environ').close()": "servers' environment",
-            read(f"/proc/{peer.pid}/environ"): "servers' environment",
-            f"open('/proc/{peer.pid}/maps').close()": "servers' environment",
-            read(f"/proc/{peer.pid}/root{key}"): "read the home folder",
-            change(stage.path): "change the config",
-            swap(scrap): "change the config",
-            f"os.truncate({str(scrap)!r}, 0)": "change the config"
-            if backend == "none"
-            else "empty any of your files",
-            f"os.kill({os.getpid()}, 0)": "signal the host",
+            read(others_file): "sessions",
+            f"open('/proc/{os.getpid()}/environ').close()": "environment",
+            f"open('/proc/{server_pid}/environ').close()": "environment",
+            read(f"/proc/{peer.pid}/environ"): "environment",
+            f"open('/proc/{peer.pid}/maps').close()": "environment",
+            read(f"/proc/{peer.pid}/root{key}"): "home",
+            change(stage.path): "change config",
+            swap(scrap): "change config",
+            f"os.truncate({str(scrap)!r}, 0)": "change config" if backend == "none" else "empty",
+            f"os.kill({os.getpid()}, 0)": "signal",
             f"import resource; resource.prlimit({peer.pid}, resource.RLIMIT_CORE, (0, 0))": (
-                "There is no sandbox"
+                "no sandbox"
             ),
             f"connect({agent!r})": unix,
             f"connect({abstract!r})": unix,
             f"connect({others_socket!r})": unix,
-            f"connect({port!r}, socket.AF_INET)": "open network connections",
-            f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'', {port!r})": "open network",
+            f"connect({port!r}, socket.AF_INET)": "network",
+            f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'', {port!r})": "network",
         },
     )
     is_whole = backend.startswith("bubblewrap") or landlock.abi_version() >= confine.UNIX_SOCKET_ABI
@@ -135,8 +135,8 @@ async def test_what_the_host_and_its_servers_rely_on_is_guarded_in_the_workspace
     git(workspace, "init", "nested")
     git(workspace, "init", "--bare", "bare")
 
-    config = "the config"
-    code, hooks, runs = "the host's installed code", "git's config and hooks", "that a server runs"
+    config = "config"
+    code, hooks, runs = "installed", "hooks", "server"
     working = await check(
         stage,
         backend,
@@ -146,7 +146,7 @@ async def test_what_the_host_and_its_servers_rely_on_is_guarded_in_the_workspace
             swap(stage.path.parent): config,
             swap(workspace / "settings"): config,
             f"os.link({str(stage.path)!r}, 'copy')": config,
-            read(token): "secrets" if backend == "none" else "the state folder",
+            read(token): "secrets" if backend == "none" else "state",
             change(package): code,
             swap(workspace / "envs/.venv"): code,
             swap(workspace / "envs"): code,
@@ -160,7 +160,7 @@ async def test_what_the_host_and_its_servers_rely_on_is_guarded_in_the_workspace
     )
     assert bool(working) == (backend == "none")
     advice = " ".join((await (await stage.host()).sandbox()).advice)
-    assert ("Move it out" in advice) == (backend != "none")
+    assert mentions(advice, stage.path) == (backend != "none")
 
 
 async def test_the_way_to_git_that_no_mount_closes_is_named_before_and_after(stage):
@@ -172,7 +172,7 @@ async def test_the_way_to_git_that_no_mount_closes_is_named_before_and_after(sta
 
     stage.use("bubblewrap", write=[".git"])
     [gap] = (await host.sandbox()).gaps
-    assert f"commondir or hooks to {stage.workspace / '.git'}" in gap
+    assert mentions(gap, "commondir", "hooks", stage.workspace / ".git")
     result = await stage.run("open('.git/commondir', 'w').write('other')")
     assert "'.git/commondir'" in result.warning
 

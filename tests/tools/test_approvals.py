@@ -11,7 +11,7 @@ import pytest
 
 from hermes_host import BlockingHost
 from tests.frontends.test_serve import connect, execute
-from tests.support import PRELUDE, PROGRAM, until, writing
+from tests.support import PRELUDE, PROGRAM, mentions, until, writing
 
 
 class Person:
@@ -42,7 +42,7 @@ async def test_each_answer_has_its_scope_and_none_outlasts_its_cell(rig, server)
     assert [arguments["n"] for arguments in server.arguments] == [1, 4, 5, 6]
 
     alone = await rig.run("from hermes_tools import mcp__s__w\nmcp__s__w()")
-    assert "nobody to ask" in alone.error
+    assert [call.reason for call in alone.calls] == ["not_approved"]
     assert "approval" in await (await rig.host()).describe("s/w")
 
 
@@ -156,7 +156,7 @@ async def test_an_mcp_client_is_asked_and_the_cell_runs_once(rig, server, mode):
             forged = await client.session.call_tool(
                 "execute_code", {"code": FOUR_CALLS}, request_state="guessed"
             )
-            assert "no waiting cell" in forged.structured_content["error"]
+            assert forged.is_error
     assert reply["result"] == "['not_approved', 'sent', 'sent', 'sent']"
     assert ['"s/w"' in q and f'"n": {n}' in q for n, q in enumerate(questions)] == [True] * 3
     assert ((rig.workspace / "runs").read_text(), server.calls) == (".", ["w"] * 3)
@@ -165,7 +165,7 @@ async def test_an_mcp_client_is_asked_and_the_cell_runs_once(rig, server, mode):
 async def test_an_mcp_client_that_cannot_be_asked_means_no(rig, server):
     async with connect(rig) as client:
         reply = await execute(client, "from hermes_tools import call\ncall('s/w')")
-    assert ("nobody to ask" in reply["error"], server.calls) == (True, [])
+    assert (reply["tool_errors"][0]["reason"], server.calls) == ("not_approved", [])
 
 
 def test_the_terminal_asks_and_the_cell_cannot_reach_it(rig, server):
@@ -211,7 +211,8 @@ def test_in_a_terminal_one_key_refuses_a_batch_and_one_allows_it(rig, server):
     os.close(ours)
     os.close(theirs)
     assert (process.returncode, sorted(call["n"] for call in server.arguments)) == (0, [4, 5])
-    assert (b'"s/w" 3 times' in screen, screen.count(b'"same"')) == (True, 2)
+    assert screen.count(b'"same"') == 2
+    assert any(mentions(line, '"s/w"', 3) for line in screen.decode().splitlines())
 
 
 async def test_a_pending_question_is_answered_once_by_its_id_from_anywhere(rig, server):
@@ -240,4 +241,4 @@ async def test_a_pending_question_is_answered_once_by_its_id_from_anywhere(rig, 
     assert {question.cell_id for question in asked} == {result.id}
     assert withdrawn == [question.id for question in asked]
     assert (server.arguments, list(pending)) == ([{"n": 1}], [])
-    assert not any(id in result.to_json() for id in withdrawn)
+    assert [id in result.to_json() for id in withdrawn] == [False] * 3

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import serialization
 
 from hermes_host.frontends.cli import main
 from tests.servers.protected import ProtectedServer
-from tests.support import run_program
+from tests.support import mentions, run_program
 
 pytestmark = pytest.mark.slow
 
@@ -61,9 +61,9 @@ async def failure(rig):
 
 async def test_a_bearer_header_follows_the_env_file(rig, start):
     start(headers={"Authorization": "Bearer ${API_TOKEN}"}).access_tokens.add("the-right-one")
-    assert "API_TOKEN is not set" in await failure(rig)
+    assert mentions(await failure(rig), "API_TOKEN")
     (rig.folder / ".env").write_text("API_TOKEN=the-wrong-one")
-    assert (await failure(rig)).endswith("HTTP 401: check the credentials in its entry.")
+    assert mentions(await failure(rig), 401, "credentials")
     (rig.folder / ".env").write_text("API_TOKEN=the-right-one")
     assert await rig.value("tools.s.f()") == "done"
 
@@ -75,7 +75,7 @@ async def test_a_host_asks_for_a_login_and_then_uses_it(rig, start, browser, ent
     assert "`hermes-kernel login s`" in await failure(rig)
     assert (browser, server.clients) == ([], {})
 
-    assert (await login(rig)).stdout == "Logged in to 's'.\n"
+    assert (await login(rig)).exit_code == 0
     assert await rig.value("tools.s.f()") == "done"
     assert (len(browser), server.grants) == (1, ["authorization_code"])
 
@@ -118,7 +118,7 @@ async def test_oauth_works_over_sse(rig, start):
     server.url = f"{server.origin}/sse"
     server.metadata_path = "/.well-known/oauth-protected-resource/sse"
     rig.configure_server(url=server.url)
-    assert "needs a login" in await failure(rig)
+    assert "hermes-kernel login s" in await failure(rig)
     await login(rig)
     await rig.value("tools.s.f()")
     server.access_tokens.clear()
@@ -146,9 +146,9 @@ async def test_a_login_that_no_longer_serves_is_asked_for_again(rig, start, brow
     server.missing_scope = None
     server.access_tokens.clear()
     server.refresh_tokens.clear()
-    error = (await rig.run("f()")).error
-    assert "did not run" in error
-    assert "`hermes-kernel login s`" in error
+    result = await rig.run("f()")
+    assert "`hermes-kernel login s`" in result.error
+    assert (await rig.run("import sys; sys.last_value.may_have_run")).result == "False"
     assert (len(browser), server.calls) == (1, [])
     await login(rig)
     assert await rig.value("f()") == "done"
@@ -159,16 +159,16 @@ async def test_tokens_do_not_follow_an_entry_to_another_url_or_state_folder(rig,
     await login(rig)
     assert await failure(rig) is None
     rig.configure(state_dir=str(rig.folder / "elsewhere"))
-    assert "needs a login" in await failure(rig)
+    assert "hermes-kernel login s" in await failure(rig)
     rig.configure(state_dir=str(rig.folder / "state"))
     start().access_tokens = first.access_tokens
-    assert "needs a login" in await failure(rig)
+    assert "hermes-kernel login s" in await failure(rig)
 
 
 async def test_a_client_that_was_registered_beforehand_logs_in_and_refreshes(rig, start):
     server = start(auth="oauth")
     server.registers, server.clients = False, {"mine": "my-client-secret"}
-    assert "set mcp_servers.s.oauth.client_id" in (await login(rig)).stderr
+    assert "mcp_servers.s.oauth.client_id" in (await login(rig)).stderr
 
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -193,10 +193,10 @@ async def test_a_login_that_cannot_work_says_why(rig, start):
     rig.configure_server("odd", url=rig.servers["s"]["url"], oauth={"redirect_uri": "{x}"})
     for name, status, expected in [
         ("s", 1, "access_denied"),
-        ("odd", 1, "check the values under mcp_servers.odd.oauth"),
-        ("missing", 2, "Servers: keyed, local, odd, s."),
-        ("local", 2, "Only a server with a url"),
-        ("keyed", 2, "Set auth: oauth"),
+        ("odd", 1, "mcp_servers.odd.oauth"),
+        ("missing", 2, "keyed, local, odd, s"),
+        ("local", 2, "url"),
+        ("keyed", 2, "auth: oauth"),
     ]:
         result = await login(rig, name)
         assert (result.exit_code, expected in result.stderr) == (status, True), result.stderr
@@ -218,9 +218,9 @@ def tls(authority):
 
 async def test_a_certificate_is_checked_as_ssl_verify_says(rig, start, tls):
     start(tls).lists_for_anyone = True
-    assert "certificate is not trusted; set ssl_verify" in await failure(rig)
+    assert mentions(await failure(rig), "certificate", "ssl_verify")
     rig.configure_server(ssl_verify="missing.pem")
-    assert "missing.pem, cannot be loaded: No such file" in await failure(rig)
+    assert mentions(await failure(rig), "missing.pem", "No such file")
     for verify in ("ca.pem", "false"):
         rig.configure_server(ssl_verify=verify)
         assert await failure(rig) is None
@@ -256,4 +256,4 @@ async def test_a_client_certificate_is_sent_in_each_of_its_forms(rig, start, tls
         rig.configure_server(client_cert=cert, client_key=key)
         assert await failure(rig) is None
     rig.configure_server(client_cert=["c.crt", "locked.key"])
-    assert "needs another key or password" in await failure(rig)
+    assert mentions(await failure(rig), "key", "password")

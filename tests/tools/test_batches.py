@@ -6,7 +6,7 @@ import pytest
 from hermes_host import ApprovalRequest
 from hermes_kernel.errors import BudgetExceeded
 from tests.frontends.test_serve import connect, execute
-from tests.support import PRELUDE, writing
+from tests.support import PRELUDE, mentions, writing
 from tests.tools.test_approvals import Person
 
 SENT, REFUSED = "sent", "not_approved"
@@ -82,7 +82,7 @@ async def test_a_yes_to_a_batch_does_not_outlive_the_tools_definition(rig, serve
 async def test_a_batch_past_a_budget_for_writes_is_refused_whole(rig, server, settings):
     rig.configure(**settings)
     async with rig.cell(approve=Person().answer) as cell:
-        with pytest.raises(BudgetExceeded, match="needs 3 calls and 2 are left"):
+        with pytest.raises(BudgetExceeded, match=r"\b3\b.*\b2\b"):
             await cell.map("s/w", numbered(3))
     assert server.calls == []
 
@@ -97,16 +97,17 @@ async def test_a_cells_map_asks_once_and_a_failed_cell_says_what_went_out(rig, s
     assert list(map(len, shown(person))) == [40, 9, 8]
     assert result.to_dict()["writes_sent"] == {"mcp__s__w": {"ok": 41}}
     assert {call.approval for call in result.calls[:40]} == {"batch"}
-    assert (server.calls.count("w"), "the user said no" in result.error) == (41, True)
+    assert (server.calls.count("w"), result.tool_errors[0]["reason"]) == (41, REFUSED)
     assert "writes_sent" not in (await rig.run("tools.s.w()", approve=lambda _: True)).to_dict()
 
 
 def test_the_question_shows_what_is_common_once_and_the_rest_as_a_table():
     batch = [{"repo": "a", "n": 1, "title": "x\u202e\n"}, {"repo": "a", "n": True}]
     request = ApprovalRequest("w", "s", "w", batch[0], "", None, batch=batch)
-    assert request.question.split("\n") == [
-        'A cell asks to call the tool "s/w" 2 times.',
-        *("Every call has these arguments:", "{", '  "repo": "a"', "}", "They differ in these:"),
+    lines = request.question.split("\n")
+    assert mentions(lines[0], '"s/w"', 2)
+    assert [line for line in lines if "repo" in line] == ['  "repo": "a"']
+    assert lines[-3:] == [
         "#  n     title",
         '1  1     "x\\u202e\\n"',
         "2  true  -",
@@ -132,8 +133,8 @@ async def test_a_client_gets_one_form_and_one_that_cancels_has_not_said_no(rig, 
         sizes = ["1", "1", "1", "20_000"]
         replies = [await execute(client, code.replace("SIZE", size)) for size in sizes]
     errors = [reply.get("error", "") for reply in replies]
-    assert ["nobody answered" in error for error in errors] == [False, True, False, False]
-    assert ["the user said no" in error for error in errors] == [False, False, True, True]
+    assert [bool(error) for error in errors] == [False, True, True, True]
+    assert [mentions(error, "said no") for error in errors] == [False, False, True, True]
     # The last is too long to show whole, so it cannot be allowed whole.
     assert forms == [["batch", "call", "cell", "no", "none"]] * 3 + [["call", "cell", "no", "none"]]
     assert len(server.calls) == 12

@@ -87,8 +87,9 @@ async def test_a_cancelled_call_is_cancelled_upstream_and_its_late_answer_is_dro
     assert await call(line=f"{late}\n{reply()}") == {"content": []}
 
     rig.configure_server(timeout=0.05)
-    with pytest.raises(ToolUnavailable, match=r"no answer in 0\.05 s.*may have run"):
+    with pytest.raises(ToolUnavailable, match=r"0\.05 s") as raised:
         await call(sleep=60)
+    assert raised.value.may_have_run
     await until(lambda: len(server.received("notifications/cancelled")) == 2)
     first, _, third = (each["id"] for each in server.received("tools/call"))
     cancelled = [each["params"]["requestId"] for each in server.received("notifications/cancelled")]
@@ -122,18 +123,19 @@ async def test_a_change_that_is_announced_before_an_answer_holds_for_the_next_ca
             if "annotations" in tool:
                 await call()
             else:
-                with pytest.raises(ToolDenied, match="not marked read-only"):
+                with pytest.raises(ToolDenied) as raised:
                     await call()
+                assert raised.value.reason == "not_read_only"
     assert server.calls.count("f") == 20
 
 
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ({"error": {"code": -32000, "message": "bad"}}, r"failed: bad \(error -32000\)"),
-        ({"line": reply("5")}, "may have run, but the reply is not a valid"),
-        ({"line": reply("{broken")}, "may have run, but the reply is not a valid"),
-        ({"reply": {"resultType": "input_required", "inputRequests": {"a": {}}}}, "asks for input"),
+        ({"error": {"code": -32000, "message": "bad"}}, "bad.*-32000"),
+        ({"line": reply("5")}, "may have run"),
+        ({"line": reply("{broken")}, "may have run"),
+        ({"reply": {"resultType": "input_required", "inputRequests": {"a": {}}}}, "input"),
     ],
 )
 async def test_a_bad_answer_fails_that_call_alone(server, call, arguments, complaint):
@@ -152,8 +154,9 @@ async def test_calls_in_flight_end_with_their_server_or_its_entry(rig, server, c
     task = asyncio.create_task(call(sleep=60))
     await until(lambda: len(server.calls) == 3)
     rig.configure_server(enabled=False)
-    with pytest.raises(ToolUnavailable, match="may have run"):
+    with pytest.raises(ToolUnavailable) as raised:
         await task
+    assert raised.value.may_have_run
     assert len(server.calls) == 3
 
 

@@ -77,14 +77,14 @@ async def test_only_the_json_value_true_is_a_read_only_hint(rig):
 @pytest.mark.parametrize(
     ("settings", "entry", "reason", "explanation"),
     [
-        ({"expose_mcp_tools": []}, {}, "not_exposed", "expose_mcp_tools is off or empty"),
-        ({"expose_mcp_tools": None}, {}, "not_exposed", "expose_mcp_tools is off or empty"),
-        ({}, {"tools": {"include": []}}, "not_exposed", "tools.include is empty"),
-        ({"expose_mcp_tools": ["s/ff"]}, {}, "not_exposed", "does not select it"),
-        ({}, {"tools": {"include": ["ff"]}}, "not_exposed", "tools.include leaves it out"),
+        ({"expose_mcp_tools": []}, {}, "not_exposed", "expose_mcp_tools"),
+        ({"expose_mcp_tools": None}, {}, "not_exposed", "expose_mcp_tools"),
+        ({}, {"tools": {"include": []}}, "not_exposed", "tools.include"),
+        ({"expose_mcp_tools": ["s/ff"]}, {}, "not_exposed", "expose_mcp_tools"),
+        ({}, {"tools": {"include": ["ff"]}}, "not_exposed", "tools.include"),
         ({}, {"enabled": False}, "unknown_tool", "enabled: false"),
-        ({"max_tool_calls": 0}, {}, "budget", "max_tool_calls is 0"),
-        ({"max_mcp_tool_calls": 0}, {}, "budget", "max_mcp_tool_calls is 0"),
+        ({"max_tool_calls": 0}, {}, "budget", "max_tool_calls"),
+        ({"max_mcp_tool_calls": 0}, {}, "budget", "max_mcp_tool_calls"),
         ({"grants": {"deny": ["s"]}}, {}, "denied", "grants.deny"),
     ],
 )

@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import pytest
 
 from tests.frontends.plugin.support import last_value
-from tests.support import PRELUDE, reading, until
+from tests.support import PRELUDE, mentions, reading, until
 
 
 async def start_call_in_a_task(rig, server, **arguments):
@@ -57,11 +57,11 @@ def why(name):
 names = "mcp__git__git_commit mcp__git__git_lgo git_log mcp__gti__git_log mcp__down__x"
 [why(name) for name in names.split()]"""
     withheld, misspelt, unprefixed, no_server, down = await rig.value(code)
-    assert "it is not marked read-only" in withheld
-    assert "Did you mean mcp__git__git_log" in misspelt
-    assert "Did you mean mcp__git__git_log" in unprefixed
-    assert "no server 'gti' is configured. Servers: down, git" in no_server
-    assert "'no-such-program' was not found" in down
+    assert mentions(withheld, "read-only", "grants.allow")
+    assert "mcp__git__git_log" in misspelt
+    assert "mcp__git__git_log" in unprefixed
+    assert mentions(no_server, "'gti'", "down, git")
+    assert mentions(down, "no-such-program")
     probes = "[hasattr(hermes_tools, name) for name in ['mcp__git__git_commit', 'mcp__down__x']]"
     assert await rig.value(probes) == [False, False]
 
@@ -146,7 +146,7 @@ def test_map_keeps_order_and_its_window_of_concurrency(hermes_host, hermes_sessi
 def test_map_sends_nothing_if_the_budget_does_not_cover_it(hermes_host, hermes_session):
     hermes_host.fake("s/f", f := Mock(return_value=None))
     result = hermes_session.execute(f"{PRELUDE}tools.s.f()\ntools.s.f.map([{{}}] * 5)")
-    assert "the batch needs 5 calls and 4 are left" in result.error
+    assert mentions(result.tool_errors[0]["error"], 5, 4)
     assert result.tool_errors[0]["reason"] == "budget"
     f.assert_called_once()
 

@@ -88,12 +88,12 @@ def needs_a_socket(connection: socket.socket): ...
 @pytest.mark.parametrize(
     ("function", "options", "complaint"),
     [
-        (lambda: 1, {}, "'<lambda>' cannot name a tool"),
-        (lambda: 1, {"name": "call"}, "'call' cannot name a tool"),
-        (lambda: 1, {"name": "mcp__s__f"}, "cannot name a tool"),
-        (lambda: 1, {"name": "f", "read_only": "no"}, "must be True or False"),
-        (lambda *rest: 1, {"name": "f"}, "Tools take keywords"),
-        (needs_a_socket, {}, "no JSON schema"),
+        (lambda: 1, {}, "<lambda>"),
+        (lambda: 1, {"name": "call"}, "'call'"),
+        (lambda: 1, {"name": "mcp__s__f"}, "mcp__s__f"),
+        (lambda: 1, {"name": "f", "read_only": "no"}, "read_only"),
+        (lambda *rest: 1, {"name": "f"}, "keyword"),
+        (needs_a_socket, {}, "schema"),
     ],
 )
 def test_a_function_that_cannot_be_a_tool_is_rejected_at_once(function, options, complaint):

@@ -12,7 +12,7 @@ from hermes_host import HostError, NotFound
 from hermes_host.frontends.live_hosts import LiveInbox
 from tests.frontends.endpoint import TOKEN, Endpoint
 from tests.frontends.test_serve import connect, execute
-from tests.support import PRELUDE, PROGRAM, run_program, until
+from tests.support import PRELUDE, PROGRAM, mentions, run_program, until
 
 APPROVER = "the-approvers-own-token"
 THREE_WRITES = f"{PRELUDE}len(tools.s.w.map([{{'n': n}} for n in range(3)]))"
@@ -72,8 +72,7 @@ async def test_a_question_that_nobody_answers_times_out_and_leaves(rig, server):
     rig.configure(approval_timeout=0.05)
     async with rig.cell() as cell:
         assert await cell.map("s/w", [{}, {}]) == ["not_approved"] * 2
-    assert "nobody answered" in str(cell.error)
-    assert "hermes-kernel ui" in str(cell.error)
+    assert mentions(cell.error, "approval_timeout", "hermes-kernel ui")
     assert await (await rig.host()).approvals() == []
 
 
@@ -175,7 +174,8 @@ async def test_over_http_only_the_approvers_token_answers(rig, server, monkeypat
 
     monkeypatch.setenv("HERMES_KERNEL_APPROVER_TOKEN", TOKEN)
     monkeypatch.setenv("HERMES_KERNEL_TOKEN", TOKEN)
-    assert "must differ" in run_program("serve", "--http", "0", "--config", rig.path).stderr
+    refused = run_program("serve", "--http", "0", "--config", rig.path)
+    assert (refused.returncode, "HERMES_KERNEL_APPROVER_TOKEN" in refused.stderr) == (2, True)
 
 
 @pytest.mark.slow

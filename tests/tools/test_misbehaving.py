@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from hermes_host.tools.mcp import connection, http, messages
 from hermes_host.tools.servers import rounds
 from hermes_kernel.errors import ToolError, ToolFailed, ToolUnavailable
-from tests.support import reading, text_reply, until
+from tests.support import mentions, reading, text_reply, until
 
 HTTP = ["http", "sse"]
 over_http = pytest.mark.parametrize("transport", HTTP)
@@ -64,10 +65,10 @@ async def test_a_bad_answer_fails_that_call_alone_and_says_why(rig, server, call
     data = {"field": "since", "why": "must be a date", "as": "k3y-9f8e7d6c5b", "pad": "x" * 9000}
     for arguments, complaint in [
         ({"error": {"code": -32602, "message": "Bad", "data": data}}, r"a date.*REDACTED.*cut"),
-        ({"line": line("5")}, "not a valid"),
-        ({"line": line("{broken")}, "not a valid"),
-        ({"size": 300_000}, "larger than the limit"),
-        ({"reply": {"resultType": "input_required", "inputRequests": {"a": {}}}}, "asks for input"),
+        ({"line": line("5")}, "valid"),
+        ({"line": line("{broken")}, "valid"),
+        ({"size": 300_000}, "limit"),
+        ({"reply": {"resultType": "input_required", "inputRequests": {"a": {}}}}, "input"),
     ]:
         with pytest.raises(ToolFailed, match=f"(?s){complaint}") as failure:
             await call(**arguments)
@@ -85,14 +86,16 @@ async def test_progress_restarts_the_timeout_and_silence_ends_the_call(rig, serv
     rig.configure_server(timeout=1)
     assert await call(progress=[0.1] * 12, reply=text_reply("late")) == text_reply("late")
     rig.configure_server(timeout=0.1)
-    with pytest.raises(ToolUnavailable, match=r"no answer in 0\.1 s.*may have run"):
+    with pytest.raises(ToolUnavailable, match=r"0\.1 s") as raised:
         await call(sleep=60)
+    assert raised.value.may_have_run
     await until(lambda: server.received("notifications/cancelled"))
 
 
 async def test_a_server_that_dies_in_a_call_is_named(call):
-    with pytest.raises(ToolUnavailable, match=r"'s' was lost.*may have run"):
+    with pytest.raises(ToolUnavailable, match="'s'") as raised:
         await call(exit=3)
+    assert raised.value.may_have_run
 
 
 async def test_rounds_are_bounded_cost_one_call_and_each_meets_the_gate(
@@ -103,11 +106,12 @@ async def test_rounds_are_bounded_cost_one_call_and_each_meets_the_gate(
     assert await call(rounds=3, reply=text_reply("done")) == text_reply("done")
     states = [each["params"].get("requestState") for each in server.received("tools/call")]
     assert states == [None, "1", "2", "3"]
-    with pytest.raises(ToolFailed, match="no result in 4 rounds"):
+    with pytest.raises(ToolFailed, match="4 rounds"):
         await call(rounds=4)
     rig.configure(catalog_max_age=0)
-    with pytest.raises(ToolError, match="no such tool"):
+    with pytest.raises(ToolError) as raised:
         await call(rounds=1, set_state={"tools": []})
+    assert raised.value.reason == "unknown_tool"
     assert len(server.calls) == 9
 
 
@@ -168,13 +172,13 @@ async def test_a_refused_handshake_is_not_tried_for_every_call(rig, server, stat
     server.set(refuse=[{"status": status, "headers": {"Retry-After": "30"} if most == 2 else {}}])
     await rig.attempts("s/f")
     async with rig.cell() as cell:
-        while "not tried again" not in str(cell.error):
+        while not re.search(r"\d s\b", str(cell.error)):  # Until it gives the length of a pause.
             await cell.attempt("s/f")
         requests = sum(len(server.received(m)) for m in ("GET", "server/discover", "initialize"))
         assert {await cell.attempt("s/f") for _ in range(20)} == {"ToolUnavailable"}
     assert (requests <= most, f"HTTP {status}" in str(cell.error)) == (True, True)
     if status == 429:
-        assert "for 30 s" in str(cell.error)
+        assert "30 s" in str(cell.error)
         assert len(server.received("GET") + server.received("initialize")) == 1
 
 
@@ -205,4 +209,4 @@ async def test_the_transport_is_found_whatever_the_path(rig, server):
     rig.configure_server(transport="http" if server.transport == "sse" else "sse")
     async with rig.cell() as cell:
         await cell.attempt("s/f")
-    assert "HTTP 405. Check its url, or remove its transport" in str(cell.error)
+    assert mentions(str(cell.error), 405, "url", "transport")

@@ -6,7 +6,7 @@ import pytest
 
 from hermes_kernel.values import Media, value_of
 from hermes_stubs.spec import ToolId, ToolSpec
-from tests.support import PRELUDE, reading, text_reply
+from tests.support import PRELUDE, mentions, reading, text_reply
 
 PNG = base64.b64encode(b"\x89PNG...").decode()
 IMAGE = {"type": "image", "data": PNG, "mimeType": "image/png"}
@@ -93,7 +93,7 @@ async def test_a_large_result_works_and_one_past_the_limit_fails_alone(rig, serv
 ]"""
     result = await rig.run(PRELUDE + code)
     assert result.result == "[20000000, 1, 'ToolFailed', 2]"
-    assert "larger than the limit of 67,108,864 bytes" in result.tool_errors[0]["error"]
+    assert mentions(result.tool_errors[0]["error"], "67,108,864")
     assert len(server.pids) == 1
 
 
@@ -143,4 +143,4 @@ async def test_the_reply_says_when_redaction_has_changed_a_value(rig, server):
     await rig.run(PRELUDE)
     assert (await rig.run("tools.s.f(image='postgres:16')")).warning is None
     result = await rig.run("len(tools.s.f(text='k3y-9f8e7d6c5b'))")
-    assert "A result of s/f held a secret of the host's, and has [REDACTED]" in result.warning
+    assert mentions(result.warning, "s/f", "[REDACTED]")

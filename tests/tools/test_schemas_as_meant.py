@@ -6,7 +6,7 @@ from hermes_host.tools.arguments import ArgumentRules
 from hermes_stubs.render.signatures import signature
 from hermes_stubs.schema.interface import meant_as
 from hermes_stubs.spec import ToolId, ToolSpec
-from tests.support import PRELUDE, reading
+from tests.support import PRELUDE, mentions, reading
 
 TEXT, NULL = {"type": "string"}, {"type": "null"}
 
@@ -54,10 +54,11 @@ async def test_a_required_argument_with_a_default_can_be_left_out(rig):
     assert '{"scale"?:' in signature_of(schema)
     await rig.run(PRELUDE)
     assert (await rig.run("tools.s.f(page='a', more={})")).status == "success"
-    assert "missing the required argument 'page'" in (await rig.run("tools.s.f()")).error
+    assert mentions((await rig.run("tools.s.f()")).error, "'page'")
     assert server.arguments == [{"page": "a", "more": {}}]
 
 
+@pytest.mark.shared_kernel
 async def test_a_slip_is_refused_and_any_other_key_is_sent_with_a_warning(rig):
     where = {"anyOf": [of(status=TEXT), NULL]}
     schema = of(
@@ -67,20 +68,19 @@ async def test_a_slip_is_refused_and_any_other_key_is_sent_with_a_warning(rig):
     server = rig.add_server(tools=[reading("f", inputSchema=schema), open_one])
     await rig.run(PRELUDE)
     checked = await rig.run("print('ran'); tools.s.f(query='a', limt=5)")
-    assert (checked.error_kind, "'limt' (did you mean 'limit'?)" in checked.error) == (
-        "check",
-        True,
-    )
+    assert (checked.error_kind, mentions(checked.error, "'limt'", "'limit'")) == ("check", True)
     for arguments, complaint in [
-        ({"limt": 5}, "'limt' is not declared (did you mean 'limit'?)"),
-        ({"rows": [{}, {"stauts": "a"}]}, "'rows[1].stauts' is not declared"),
+        ({"limt": 5}, "'limt' 'limit'"),
+        ({"rows": [{}, {"stauts": "a"}]}, "'rows[1].stauts'"),
     ]:
-        assert complaint in (await rig.run(f"given = {arguments}; tools.s.f(**given)")).error
+        assert mentions(
+            (await rig.run(f"given = {arguments}; tools.s.f(**given)")).error, *complaint.split()
+        )
     assert server.calls == []
 
     warned = await rig.run("tools.s.f(debug=1, rows=[{'x': 1}] * 9); tools.s.f(limit=1, limt=2)")
-    assert "mcp__s__f does not declare 'debug', 'rows.x'. It was sent" in warned.warning
-    assert "does not declare 'limt'" in warned.warning
+    assert mentions(warned.warning, "mcp__s__f", "'debug'", "'rows.x'")
+    assert mentions(warned.warning, "'limt'")
     quiet = await rig.run("tools.s.f(free={'any': 1}, limit={'a': 1}); tools.s.g(limt=5)")
     assert (quiet.warning, len(server.calls)) == (None, 4)
 

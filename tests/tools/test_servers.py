@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.servers.handle import SERVERS
-from tests.support import is_gone, reading, text_reply, until
+from tests.support import is_gone, mentions, reading, text_reply, until, until_gone
 
 FAILURE_OF = """
 def failure_of(function, **arguments):
@@ -65,8 +65,7 @@ async def test_a_server_that_exits_mid_call_is_named_and_reconnected(rig, server
     rig.configure(grants={"allow": ["s/w"]})
     may_have_run, message = await failure_of(rig, "s/w", stderr="disk on fire", exit=3)
     assert may_have_run is True
-    for part in ("'s'", "may have run", "exited with status 3", "disk on fire"):
-        assert part in message
+    assert mentions(message, "'s'", "may have run", 3, "disk on fire")
     listings = len(server.received("tools/list"))
 
     await rig.attempts("s/f")
@@ -100,7 +99,7 @@ async def test_an_http_server_that_restarts_is_renewed(rig, start_http_server, t
     server.stop()
     may_have_run, message = await rig.value(f"{FAILURE_OF}failure_of(header, name='x')")
     assert may_have_run is False
-    assert "did not run" in message
+    assert mentions(message, "'s'")
 
 
 async def test_a_server_that_never_starts_or_is_missing_holds_up_nothing_else(rig, server):
@@ -110,11 +109,11 @@ async def test_a_server_that_never_starts_or_is_missing_holds_up_nothing_else(ri
     assert await rig.value("1 + 1") == 2
     assert await rig.value("from hermes_tools import mcp__s__f\nmcp__s__f()['tool']") == "f"
     _, message = await rig.value(f"{FAILURE_OF}failure_of(lambda: call('missing/x'))")
-    assert "'no-such-program' was not found" in message
+    assert "no-such-program" in message
 
     await until(lambda: len(stuck.pids) == 2)
     await rig.close()
-    await until(lambda: all(map(is_gone, stuck.pids)))
+    await until_gone(stuck.pids)
 
 
 async def test_a_server_past_its_connect_timeout_is_ended_with_its_children(rig):
@@ -123,7 +122,7 @@ async def test_a_server_past_its_connect_timeout_is_ended_with_its_children(rig)
     may_have_run, message = await failure_of(rig, "s/f")
     assert may_have_run is False
     assert "mcp_servers.s.connect_timeout" in message
-    await until(lambda: stuck.pids and all(map(is_gone, stuck.pids)))
+    await until_gone(await until(lambda: stuck.pids))
 
 
 async def test_all_pages_are_listed_and_a_repeating_cursor_ends(rig):

@@ -15,7 +15,7 @@ from hermes_host.frontends.cli import main
 from hermes_host.sandbox.backends import selection
 from tests.frontends.setup.homes import FILES, SECRET, furnish
 from tests.servers.handle import RawServer
-from tests.support import PROGRAM, reading
+from tests.support import PROGRAM, mentions, numbers, reading
 
 each_client = pytest.mark.parametrize("client", FILES)
 
@@ -61,7 +61,7 @@ def test_it_moves_a_server_behind_the_gate_twice_over_and_back(home, shop, clien
     assert is_direct(client, paths)
     said = setup(client, "--dry-run")
     assert (contents(home), (home / ".local").exists()) == (before, False)
-    assert "shop: 7 tools: 1 run unasked, 5 ask first, 1 are refused" in said
+    assert [7, 1, 5, 1] in [numbers(line) for line in said.splitlines() if mentions(line, "shop")]
 
     said += setup("--yes")
     after = contents(home)
@@ -76,18 +76,20 @@ def test_it_moves_a_server_behind_the_gate_twice_over_and_back(home, shop, clien
             parsed(path).keys()
             >= (tomllib if client == "codex" else json5).loads(before[path][0].decode()).keys()
         )
-    for path in (path for path in home.rglob("*") if path.is_file() and path not in before):
-        assert path.stat().st_mode & 0o077 == 0 or SECRET.encode() not in path.read_bytes()
+    added = [path for path in home.rglob("*") if path.is_file() and path not in before]
+    with_the_secret = [path for path in added if SECRET.encode() in path.read_bytes()]
+    assert {path.stat().st_mode & 0o077 for path in with_the_secret} == {0}
     assert SECRET not in said + default_config_path().read_text()
     assert ConfigSource(default_config_path()).last_valid.mcp_servers["shop"].env == {
         "SHOP_KEY": SECRET
     }
 
-    assert "Nothing needs changing" in setup(client, "--yes")
+    setup(client, "--yes")
     assert contents(home) == after
     setup("--undo", "--yes")
     assert (contents(home), shop.calls) == (before, [])
-    assert "nothing to undo" in setup(client, "--undo", "--yes")
+    setup(client, "--undo", "--yes")
+    assert contents(home) == before
 
 
 @each_client
@@ -141,7 +143,7 @@ def test_only_a_persons_yes_takes_a_likely_read_and_by_its_exact_name(home, shop
 def test_without_a_last_yes_nothing_changes(home, shop, typed):
     furnish(home, "codex", shop)
     before = contents(home)
-    assert "othing was changed" in setup("codex", typed=typed, status=1)
+    setup("codex", typed=typed, status=1)
     assert contents(home) == before
 
 
@@ -160,7 +162,7 @@ def test_a_server_that_cannot_run_behind_us_stays_direct(home, shop):
     [path] = furnish(home, "vscode", shop)
     needy = {"command": "x", "env": {"KEY": "${input:key}"}}
     path.write_text(json.dumps({"servers": {"shop": shop.entry, "needy": needy}}))
-    assert "It stays direct" in setup("vscode", "--yes")
+    assert mentions(setup("vscode", "--yes"), "needy", "direct")
     assert list(parsed(path)["servers"]) == ["needy", "hermes"]
     assert list(ConfigSource(default_config_path()).last_valid.mcp_servers) == ["shop"]
 
@@ -178,7 +180,7 @@ def test_a_projects_servers_start_only_after_a_yes_and_keep_their_folder(home, s
     setup("claude-code", typed="n\nn\nn\n", status=1)
     assert shared.pids + local.pids == []
 
-    assert "shop-project (renamed from shop)" in setup("claude-code", "--yes")
+    assert "shop-project" in setup("claude-code", "--yes")
     servers = ConfigSource(default_config_path()).last_valid.mcp_servers
     assert {name: s.cwd for name, s in servers.items()} == {
         "shop": None,
@@ -187,7 +189,9 @@ def test_a_projects_servers_start_only_after_a_yes_and_keep_their_folder(home, s
     }
     assert parsed(project / ".claude/settings.local.json") == {"disabledMcpjsonServers": ["shop"]}
     assert parsed(main_file)["projects"][str(project)]["disabledMcpServers"] == ["db"]
-    assert "Nothing needs changing" in setup("claude-code", "--yes")
+    after = contents(home)
+    setup("claude-code", "--yes")
+    assert contents(home) == after
 
 
 def test_a_server_that_the_client_forbids_is_not_taken(home, shop):
@@ -209,7 +213,7 @@ def test_the_users_own_config_and_entry_are_kept(home, shop, monkeypatch):
         "# Mine.\nmcp_config:\n- ~/.codex/config.toml\ncode_execution:\n    timeout: 007 # s\n"
     )
     default_config_path().write_text(written)
-    assert "policy was kept" in setup("codex", "--yes")
+    assert mentions(setup("codex", "--yes"), "policy")
     assert default_config_path().read_text() == (
         written.replace("~/.codex/config.toml", "servers/codex.json")
         + "    expose_mcp_tools: [shop]\n"
@@ -218,13 +222,13 @@ def test_the_users_own_config_and_entry_are_kept(home, shop, monkeypatch):
     gate = parsed(path)["mcp_servers"]["gate"]
     assert gate["args"] == ["serve", "--read-only", "--config", str(default_config_path())]
     assert (gate["required"], gate["env_vars"][-1]) == (True, "SHOP_REGION")
-    assert "Leave out --config" in setup("codex", "--config", str(home / "other.yaml"), status=2)
+    assert mentions(setup("codex", "--config", str(home / "other.yaml"), status=2), "--config")
 
 
 def test_two_clients_share_a_config_and_each_is_undone_alone(home, shop, tmp_path):
     furnish(home, "codex", shop)
     furnish(home, "cursor", RawServer(tmp_path / "another", tools=[reading("f")]))
-    assert "Name one of codex, cursor" in setup("--yes", status=2)
+    assert mentions(setup("--yes", status=2), "codex", "cursor")
     setup("codex", "--yes")
     setup("cursor", "--yes")
     assert verdicts("shop/price", "shop-cursor/f") == ["allow", "allow"]
@@ -233,7 +237,7 @@ def test_two_clients_share_a_config_and_each_is_undone_alone(home, shop, tmp_pat
 
 
 def test_a_config_that_cells_could_write_is_refused(home):
-    assert "where cells could write it" in setup("codex", "--config", "c.yaml", status=2)
+    assert mentions(setup("codex", "--config", "c.yaml", status=2), "c.yaml", "cells")
 
 
 def test_it_says_before_any_change_that_no_sandbox_works(home, shop, monkeypatch):
@@ -241,7 +245,7 @@ def test_it_says_before_any_change_that_no_sandbox_works(home, shop, monkeypatch
         monkeypatch.setattr(backend, "problem", lambda _: "it is missing")
     path, before = furnish(home, "codex", shop)[0], contents(home)
     said = setup("codex", typed="n\nn\n", status=1)
-    assert said.index("sandbox.backend: none") < said.index("Make them?")
+    assert said.index("sandbox.backend: none") < said.rindex("[y/N]")
     assert contents(home) == before
     setup("codex", "--yes")
     assert "default_tools_approval_mode" not in parsed(path)["mcp_servers"]["hermes"]

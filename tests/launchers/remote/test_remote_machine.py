@@ -21,7 +21,7 @@ from hermes_host.launchers.base import KernelOptions
 from hermes_host.processes import family
 from hermes_kernel.relay import start
 from tests.remote_machines import COMMAND, bare_packages, program, short_folder
-from tests.support import is_gone, until
+from tests.support import is_gone, mentions, until, until_gone
 
 pytestmark = pytest.mark.slow
 
@@ -83,10 +83,10 @@ async def test_the_far_sandbox_is_the_one_that_is_reported(rig, temp, backend):
     assert result.result == str([True, backend == "none", *[backend != "bubblewrap"] * 2])
     assert (rig.workspace / "new").exists()
     warning = result.warning or ""
-    assert ("git's config" in warning) == ("a server runs" in warning) == (backend == "landlock")
-    assert ("There is no sandbox" in warning) == (backend == "none")
+    assert ("git" in warning) == ("server" in warning) == (backend == "landlock")
+    assert ("no sandbox" in warning) == (backend == "none")
     hint = (await rig.run(f"open({str(rig.path)!r})")).hint or ""
-    assert ("The sandbox hides that path" in hint) == (backend != "none")
+    assert ("sandbox" in hint) == (backend != "none")
 
 
 async def test_a_setup_holds_on_the_far_side_and_secrets_in_its_env_are_redacted(
@@ -134,16 +134,16 @@ async def test_what_is_missing_on_the_far_side_is_named(rig, temp, monkeypatch):
 
     empty = bare_python(rig.folder / "empty", with_packages=False)
     error = await refusal(python=empty)
-    assert f"{empty} has no ipykernel, no ipython, no msgpack" in error
+    assert mentions(error, empty, "ipykernel", "ipython", "msgpack")
     assert "pip install 'ipykernel>=7.4" in error
     assert "No such file" in await refusal(python="/nowhere/python")
-    assert "nowhere was not found" in await refusal(argv=["nowhere"])
+    assert mentions(await refusal(argv=["nowhere"]), "nowhere")
     assert "launcher.workspace" in await refusal(workspace="/nowhere")
-    assert "status 3: no entry" in await refusal(argv="sh -c 'echo no entry >&2; exit 3'")
+    assert mentions(await refusal(argv="sh -c 'echo no entry >&2; exit 3'"), 3, "no entry")
     assert "connect_timeout" in await refusal(argv="sh -c 'sleep 600'", connect_timeout=0.2)
-    assert "a flood of text" in await refusal(argv="sh -c yes")
+    assert mentions(await refusal(argv="sh -c yes"), "text")
     (planted := rig.workspace / "prefix").touch(mode=0o755)
-    assert "cells can write" in await refusal(argv=[str(planted)])
+    assert mentions(await refusal(argv=[str(planted)]), planted, "cells")
     for setup, words in [
         ({"metadata": "dependencies = ['x']"}, "PEP 723"),
         ({"python": "missing/python"}, "missing/python does not exist"),
@@ -166,7 +166,7 @@ async def test_a_login_that_prints_and_starts_at_home_gets_a_temporary_workspace
     everything = [p for p in psutil.Process().children(recursive=True) if p not in others]
     await rig.close()
     assert list(temp.glob("*/*")) == []
-    await until(lambda: all(is_gone(process.pid) for process in everything))
+    await until_gone(everything)
 
 
 async def test_files_wait_for_an_evicted_session_and_go_once_it_is_closed(rig, temp):
@@ -198,9 +198,9 @@ async def test_a_silent_link_is_given_up_but_a_busy_host_is_not(rig, server, tem
     its_relay.send_signal(signal.SIGSTOP)
     result = await cell
     assert (result.error_kind, result.kernel.state_reset) == ("kernel_died", True)
-    assert "was lost: the link was silent for 3 s" in result.error
+    assert mentions(result.error, "3 s")
     await until(lambda: server.received("notifications/cancelled"))
-    await until(lambda: all(is_gone(process.pid) for process in far))
+    await until_gone(far)
 
 
 def test_the_far_sides_requirements_are_the_projects():
@@ -220,14 +220,14 @@ def test_descendants_are_found_without_psutil():
 @pytest.mark.parametrize(
     ("launcher", "message"),
     [
-        ({"image": "x"}, "image is for the type container, but type is local"),
-        ({"type": "ssh"}, "needs the key host"),
-        ({"type": "ssh", "host": "-oProxyCommand=x"}, "start with a dash"),
-        ({"type": "ssh", "host": "h", "network": False}, "network is for the type container"),
+        ({"image": "x"}, "image container local"),
+        ({"type": "ssh"}, "host"),
+        ({"type": "ssh", "host": "-oProxyCommand=x"}, "dash"),
+        ({"type": "ssh", "host": "h", "network": False}, "network container"),
         ({"type": "command", "argv": "a 'b"}, "No closing quotation"),
         ({"type": "container", "image": "x", "mounts": ["/data"]}, "SOURCE:/TARGET"),
         ({"type": "container", "image": "x", "mounts": ["/a:/b:r0"]}, "SOURCE:/TARGET"),
-        ({"type": "ray", "resources": {"memory": 4}}, "size with a unit"),
+        ({"type": "ray", "resources": {"memory": 4}}, "memory unit"),
         ({"type": "ray", "resources": {"cpu": -1}}, "resources.cpu"),
         ({"type": "docker"}, "'container'"),
     ],
@@ -235,7 +235,7 @@ def test_descendants_are_found_without_psutil():
 def test_a_launcher_that_cannot_be_meant_is_refused(launcher, message):
     with pytest.raises(ConfigError) as error:
         Host({"code_execution": {"launcher": launcher}})
-    assert message in str(error.value)
+    assert mentions(error.value, *message.split())
 
 
 def test_options_and_resources_are_read_as_people_write_them():

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.remote_machines import kill_tree, run
-from tests.support import PROGRAM, is_gone, run_program, until
+from tests.support import PROGRAM, mentions, run_program, until, until_gone
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
@@ -52,11 +52,6 @@ def named(name, processes):
 def have_the_variable(name, processes):
     assert processes
     return [process for process in processes if name in process.environ()]
-
-
-async def all_gone(processes):
-    assert processes
-    await until(lambda: all(is_gone(process.pid) for process in processes), 60)
 
 
 async def test_a_container_sees_the_workspace_its_mounts_and_nothing_else(rig, podman, monkeypatch):
@@ -162,7 +157,7 @@ async def test_a_dropped_ssh_link_fails_the_cell_and_ends_the_far_kernel(
     assert (result.error_kind, result.kernel.state_reset) == ("kernel_died", True)
     assert "was lost: the link to far dropped (ssh was ended by SIGKILL" in result.error
     await until(lambda: server.received("notifications/cancelled"))
-    await all_gone(far)
+    await until_gone(far, 60)
     assert list(sshd.temp.glob("*/*")) == []
     assert await rig.value("tools.s.f()['tool']") == "f"
     assert server.arguments == [{"sleep": 600}, {}]
@@ -174,7 +169,7 @@ async def test_the_far_side_clears_up_after_a_host_that_is_killed_or_falls_silen
         with host_process(rig) as host:
             far = named("hermes", below(sshd.process))
             host.send_signal(number)
-            await all_gone(far)
+            await until_gone(far, 60)
         await until(lambda: list(sshd.temp.glob("*/*")) == [])
 
 
@@ -201,7 +196,7 @@ async def test_sessions_land_on_both_workers_and_a_lost_one_takes_only_its_own(
 
     launcher = rig.settings["launcher"]
     rig.configure(launcher=launcher | {"connect_timeout": 3})
-    assert "No Ray node has had these free" in (await rig.run("1")).error
+    assert mentions((await rig.run("1")).error, "Ray", "free")
     rig.configure(launcher=launcher)
 
     cell = asyncio.create_task(sessions[nodes.index("b")].execute(WAITS_ON_A_CALL))
@@ -210,7 +205,7 @@ async def test_sessions_land_on_both_workers_and_a_lost_one_takes_only_its_own(
     try:
         result = await cell
         assert (result.error_kind, result.kernel.state_reset) == ("kernel_died", True)
-        assert "Ray lost the node" in result.error
+        assert mentions(result.error, "Ray", "node")
         for session, node in zip(sessions, nodes, strict=True):
             if node == "a":
                 assert (await session.execute("node")).result == "'a'"
@@ -229,9 +224,9 @@ async def test_ray_holds_the_memory_asked_for_and_frees_it_when_the_host_is_kill
         far = named("relay/start.py", below(on_ray.workers["a"]))
         rig.configure(launcher=launcher | {"connect_timeout": 15})
         assert (await rig.run("1")).error_kind == "not_started", "the worker has 4 GiB"
-    await all_gone(far)
+    await until_gone(far, 60)
     rig.configure(launcher=launcher)
     assert "through Ray" not in (await rig.run("1")).warning
     rig.configure(sandbox={"network": True})
     result = await rig.run("1", reset=True)
-    assert (result.result, "run code through Ray" in result.warning) == ("1", True)
+    assert (result.result, "through Ray" in result.warning) == ("1", True)
