@@ -1,1 +1,1 @@
-"""What runs beside the user's code. The host believes nothing that this package tells it."""
+"""The code that runs in the kernel's process, beside the cells. The host trusts none of it."""

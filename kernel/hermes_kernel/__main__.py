@@ -20,8 +20,8 @@ _EXIT_SECONDS = 3
 
 def main() -> None:
     gc.disable()  # Importing makes many objects and no garbage.
-    lifeline = _take_stdin()
-    settings = json.loads(lifeline.readline())
+    host_pipe = _take_stdin()
+    settings = json.loads(host_pipe.readline())
     layers = settings.get("layers", [])
     packages.activate(layers)
 
@@ -33,23 +33,24 @@ def main() -> None:
     from hermes_kernel.channel import rpc, tickets
     from hermes_kernel.execution import nested_loops, under_test
 
-    asyncio.set_event_loop(loop := asyncio.new_event_loop())
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
     app_class = pkgutil.resolve_name(settings.get("app", "hermes_kernel.ipython.app:HermesApp"))
     rpc.host.endpoint = settings["endpoints"]["rpc"]
     app = app_class.prepare(settings["endpoints"], settings["key"], settings["profile"])
     del sys.modules["debugpy"]
 
-    threading.Thread(target=_end_with, args=(lifeline, app.stop), daemon=True).start()
+    threading.Thread(target=_end_with, args=(host_pipe, app.stop), daemon=True).start()
     module.install()
     sys.meta_path.insert(0, app.kernel.edited_modules)
-    _name_the_user_to_git(settings)
+    _write_git_identity(settings)
     packages.register_pip(app.shell, layers)
     tickets.follow_threads_and_pools()
     tickets.start_workers_by_fork()
     nested_loops.allow_nested_loops(loop)
     if settings.get("has_own_tmp"):
         app.kernel.temp_files.watch()
-    # Last, so that a `random.py` in the workspace cannot replace the real one.
+    # The workspace comes last, so that a `random.py` in it cannot replace the real one.
     sys.path.append(os.getcwd())
     under_test.enter_project()
     gc.freeze()
@@ -62,8 +63,11 @@ def main() -> None:
     os._exit(0)
 
 
-def _name_the_user_to_git(settings: dict[str, Any]) -> None:
-    """Only in a home folder of the session's own. A repository's config still comes first."""
+def _write_git_identity(settings: dict[str, Any]) -> None:
+    """Write the user's git identity to `~/.gitconfig`, if the home folder is the session's own.
+
+    A repository's own config still takes precedence.
+    """
     home = os.path.dirname(settings["profile"])
     if settings.get("gitconfig") and os.environ.get("HOME") == home:
         with suppress(OSError), open(os.path.join(home, ".gitconfig"), "xb") as file:
@@ -71,17 +75,18 @@ def _name_the_user_to_git(settings: dict[str, Any]) -> None:
 
 
 def _take_stdin() -> BinaryIO:
-    """Keep the host's pipe for ourselves; a cell that reads stdin finds it empty."""
-    lifeline = os.fdopen(os.dup(0), "rb")
+    """Return the host's pipe, and replace it as stdin so that a cell finds stdin empty."""
+    host_pipe = os.fdopen(os.dup(0), "rb")
     empty = os.open(os.devnull, os.O_RDONLY)
     os.dup2(empty, 0)
     os.close(empty)
-    return lifeline
+    return host_pipe
 
 
-def _end_with(lifeline: BinaryIO, stop: Callable[[], None]) -> None:
+def _end_with(host_pipe: BinaryIO, stop: Callable[[], None]) -> None:
+    """Stop the kernel when the host's pipe closes, and kill it if it does not exit in time."""
     with suppress(OSError):
-        os.read(lifeline.fileno(), 1)
+        os.read(host_pipe.fileno(), 1)
     with suppress(AttributeError):  # The loop has not started yet.
         stop()
     time.sleep(_EXIT_SECONDS)

@@ -1,4 +1,4 @@
-"""Turns Python values into JSON values for a tool call. The host judges what comes out.
+"""Turns Python values into JSON values for a tool call. The host validates the result.
 
 The host copies this file into the `hermes_tools.py` that it writes out, so that a program sends
 what a cell would. It may import only the standard library.
@@ -30,6 +30,7 @@ class _TooDeep(Exception):
 
 
 def encode_arguments(arguments: Mapping[str, Any]) -> Any:
+    """Return the arguments as JSON values, with an `Unsendable` for each that has no JSON form."""
     try:
         return _encode(arguments, 0)
     except _TooDeep:
@@ -71,6 +72,7 @@ def _in_stable_order(items: list[Any]) -> list[Any]:
 
 
 def _simplify(value: Any) -> Any:
+    """Convert a value one step towards JSON, or return an `Unsendable`."""
     kind = type(value)
     if isinstance(value, enum.Enum):
         return value.value

@@ -9,9 +9,12 @@ from hermes_kernel.arguments import encode_arguments
 from hermes_kernel.channel import rpc, tickets
 from hermes_kernel.values import value_of
 
+_MAX_NOTES = 5
+_MAX_NOTE_BYTES = 2000
+
 # A name for the host to resolve, or [server, original name].
 Target = str | list[str]
-# Hears of each call of a batch that has ended, and whether it failed.
+# A callback for each call of a batch that ends. Its argument says whether the call failed.
 Advance = Callable[[bool], None]
 
 
@@ -21,7 +24,7 @@ def _unwatched(name: str, total: int) -> Iterator[Advance]:
 
 
 watch_batch: Callable[[str, int], AbstractContextManager[Advance]] = _unwatched
-"""A notebook's kernel puts a progress bar here."""
+"""Follows the progress of a batch. A notebook's kernel replaces it with a progress bar."""
 
 
 def call(name: str, arguments: Mapping[str, Any] | None = None, /, **more: Any) -> Any:
@@ -61,6 +64,11 @@ def call_many(
     concurrency: int,
     return_exceptions: bool,
 ) -> list[Any]:
+    """Make the calls of a `.map`, and return their values in the order of `items`.
+
+    Unless errors are returned, no call starts after the first failure. That error is raised once
+    the open calls have ended, and carries the results so far.
+    """
     batch = list(items)
     goes_on = return_exceptions or failures.are_returned
     try:
@@ -85,14 +93,18 @@ def call_many(
 def _admit_batch(
     target: Target, name: str, batch: list[Any], concurrency: int, *, stops: bool
 ) -> int | None:
-    """The batch's number, if the host wants to know its calls beforehand."""
+    """Check a batch against the budget, and announce its calls if the host asks for them.
+
+    Returns the number that the host gave to the batch, or None if it was not announced.
+    """
     if not all(isinstance(item, Mapping) for item in batch):
         raise errors.InvalidArguments(f"{name}.map takes one dict of arguments a call.", name)
     if not isinstance(concurrency, int) or concurrency < 1:
         raise errors.InvalidArguments(f"{name}.map needs a concurrency of 1 or more.", name)
     if batch and rpc.host.request("afford", target=target, count=len(batch)):
         calls = [encode_arguments(item) for item in batch]
-        with suppress(errors.InvalidArguments):  # Too large for one request: each is asked alone.
+        # If the batch is too large for one request, each call gets its own approval request.
+        with suppress(errors.InvalidArguments):
             return int(rpc.host.request("announce", target=target, calls=calls, stops=stops))
     return None
 
@@ -110,16 +122,20 @@ def _run_batch(
     *,
     stops: bool,
 ) -> dict[int, Any]:
-    """Each item's value or error, by position, in the order in which they finished."""
+    """Return each item's value or error by position, in the order in which they finished."""
     window = min(concurrency, rpc.MAX_CONCURRENT_CALLS)
     outcomes: dict[int, Any] = {}
     positions: dict[bytes, int] = {}
     sent, stopped = 0, False
     with rpc.host.exchange() as exchange:
-        while (more := sent < len(batch) and not stopped) or positions:
+        while True:
+            has_more = sent < len(batch) and not stopped
+            if not has_more and not positions:
+                break
             try:
-                if more and len(positions) < window:
-                    index, sent = sent, sent + 1
+                if has_more and len(positions) < window:
+                    index = sent
+                    sent += 1
                     place = {} if number is None else {"place": [number, index]}
                     positions[exchange.send("call", _fields(target, batch[index]) | place)] = index
                 else:
@@ -142,10 +158,6 @@ def _value(answer: dict[str, Any]) -> Any:
     return value_of(answer["result"], wrapped=answer["wrapped"])
 
 
-_MAX_NOTES = 5
-_MAX_NOTE_BYTES = 2000
-
-
 class Failures:
     """Whether the running cell's failed calls raise or return, and which failures it has had."""
 
@@ -155,7 +167,7 @@ class Failures:
     def begin(self, ticket: str | None, *, are_returned: bool) -> None:
         self.are_returned = are_returned
         self.notes: list[dict[str, str]] = []
-        """For the result's `tool_errors`: the host does not see what fails in the kernel."""
+        """Entries for the result's `tool_errors`, since the host does not see what fails here."""
         self._ticket = ticket
 
     def note(self, error: errors.ToolError) -> None:

@@ -1,8 +1,10 @@
-"""Gives up rights for good, then becomes another program.
+"""Permanently restricts its own process, and then executes another program in it.
 
 Run as `python -I -S confine.py COMMAND...`, so that only the standard library runs before the
-limits hold. The limits and the command's environment come first on stdin, as a length and then
-JSON. An environment given any earlier, with LD_PRELOAD in it, would act outside the sandbox.
+limits hold. That is also why Landlock, seccomp and mounts are called through ctypes.
+
+The limits and the command's environment come first on stdin, as a length and then JSON. An
+environment given any earlier, with LD_PRELOAD in it, would act outside the sandbox.
 """
 
 import ctypes
@@ -57,11 +59,13 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def encode_settings(environment: dict[str, str], limits: dict[str, Any], cwd: str) -> bytes:
+    """Return what the host must write to this program's stdin."""
     body = json.dumps({"environment": environment, "limits": limits, "cwd": cwd}).encode()
     return len(body).to_bytes(LENGTH_BYTES) + body
 
 
 def landlock_abi() -> int:
+    """Return the version of Landlock that this machine has, or 0 if it has none."""
     if sys.platform != "linux":
         return 0
     return max(int(_libc.syscall(*map(ctypes.c_long, (_CREATE_RULESET, 0, 0, 1)))), 0)
@@ -71,16 +75,17 @@ def main(command: list[str]) -> None:
     settings = json.loads(_read_exactly(int.from_bytes(_read_exactly(LENGTH_BYTES))))
     limits = settings["limits"]
     if os.getpgrp() != os.getpid():
-        os.setpgid(0, 0)  # So that an interrupt can reach the command's children, and only them.
+        # With its own group, an interrupt reaches the command's children and nothing else.
+        os.setpgid(0, 0)
     if limits["memory"] is not None:
         ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
         size = min(limits["memory"], sys.maxsize if ceiling == resource.RLIM_INFINITY else ceiling)
         try:
             resource.setrlimit(resource.RLIMIT_DATA, (size, size))
         except (ValueError, OSError):
-            if sys.platform != "darwin":  # There the host warns that the limit may not hold.
+            if sys.platform != "darwin":  # On macOS the host warns that the limit may not hold.
                 raise
-    _give_way()
+    _lower_priority()
     if limits.get("mounts"):
         _enter_namespaces()
         _mount(limits["mounts"])
@@ -96,10 +101,10 @@ def main(command: list[str]) -> None:
     os.execve(command[0], command, settings["environment"])
 
 
-def _give_way() -> None:
-    """When processors or memory run short, this is to lose before the host and the desktop."""
+def _lower_priority() -> None:
+    """Lower this process's priority for CPU and memory below that of the host and the desktop."""
     os.nice(NICENESS)
-    # A session of its own is scheduled as a group, whose share the first call does not lower.
+    # Linux schedules each process session as an autogroup, whose share `nice` does not lower.
     for name, value in (("oom_score_adj", OOM_SCORE), ("autogroup", NICENESS)):
         try:
             with open(f"/proc/self/{name}", "r+") as file:
@@ -110,7 +115,7 @@ def _give_way() -> None:
 
 
 def _hand_over_a_listener(channel: int) -> None:
-    """It belongs to this network namespace, and the host accepts on it from outside."""
+    """Open the proxy's port in this network namespace, and send the socket to the host."""
     import socket
 
     with socket.socket(fileno=channel) as host, socket.create_server(PROXY, backlog=1024) as own:
@@ -118,7 +123,7 @@ def _hand_over_a_listener(channel: int) -> None:
 
 
 def _read_exactly(size: int) -> bytes:
-    """Unbuffered: what follows on stdin is for the command."""
+    """Read from stdin without a buffer, because what follows is for the command."""
     data = b""
     while len(data) < size:
         data += os.read(0, size - len(data)) or sys.exit("The host has gone.")
@@ -143,10 +148,11 @@ def _enter_namespaces() -> None:
 
 
 def _mount(rules: dict[str, str]) -> None:
-    """Gives each path the access `none`, `read` or `write`. Landlock then forbids any change."""
+    """Give each path the access `none`, `read` or `write`. Landlock then forbids new mounts."""
     # All are copied first, since a mount may cover the paths that follow it.
     copies = {path: _copy_of_mounts(path) for path, access in rules.items() if access != "none"}
-    folders, covered = set(filter(os.path.isdir, rules)), []
+    folders = set(filter(os.path.isdir, rules))
+    covered = []
     for path, access in rules.items():
         if not os.path.exists(path):  # It lies in a folder that has been covered.
             os.makedirs(path if path in folders else os.path.dirname(path), exist_ok=True)
@@ -188,16 +194,22 @@ def _restrict_mount(path: str, attributes: int, flags: int) -> None:
 
 
 def _drop_privileges() -> None:
-    _call(_libc.prctl, _SET_NO_NEW_PRIVS, 1, 0, 0, 0)  # Or root would regain them at exec.
+    # Without this flag, root would regain its capabilities at exec.
+    _call(_libc.prctl, _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _call(_libc.capset, struct.pack("Ii", 0x20080522, 0), bytes(24))
 
 
 def _apply_landlock(abi: int, files: dict[str, list[str]] | None, sockets: list[str]) -> None:
-    """Without `files`, mounts already confine the files, and this adds the rules for sockets."""
+    """Restrict files, sockets and signals, as far as this version of Landlock can.
+
+    `files` is None if mounts already confine the files.
+    """
     handled = 0 if files is None else _REFER - 1
     for right, since in ((_REFER, REFER_ABI), (_TRUNCATE, TRUNCATE_ABI), (_IOCTL_DEV, DEVICE_ABI)):
-        handled |= right if files is not None and abi >= since else 0
-    handled |= _RESOLVE_UNIX | _REFER if abi >= UNIX_SOCKET_ABI else 0
+        if files is not None and abi >= since:
+            handled |= right
+    if abi >= UNIX_SOCKET_ABI:
+        handled |= _RESOLVE_UNIX | _REFER
     scope = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if abi >= SCOPE_ABI else 0
     if not (handled or scope):
         return
@@ -205,7 +217,9 @@ def _apply_landlock(abi: int, files: dict[str, list[str]] | None, sockets: list[
     ruleset = _call(_libc.syscall, _CREATE_RULESET, attributes, len(attributes), 0)
     rules = [(path, _RIGHTS[kind]) for kind, paths in (files or {}).items() for path in paths]
     rules += [(path, _RESOLVE_UNIX) for path in sockets]
-    rules += [("/", _REFER)] if files is None else []  # Any ruleset forbids it unless told.
+    if files is None:
+        # Every ruleset forbids moving a file between folders, unless a rule allows it.
+        rules.append(("/", _REFER))
     for path, rights in rules:
         _allow(ruleset, path, rights & handled)
     _call(_libc.syscall, _RESTRICT_SELF, ruleset, 0)
@@ -227,12 +241,14 @@ def _allow(ruleset: int, path: str, rights: int) -> None:
 
 
 def _filter_system_calls(*, network: bool) -> None:
-    """A seccomp filter, since Landlock's rules for the network leave out most protocols."""
+    """Install a seccomp filter, since Landlock's network rules leave out most protocols."""
     if (numbers := SYSTEM_CALLS.get(os.uname().machine)) is None:
         return
     machine, socket, prlimit, refused = numbers
     families = [_AF_UNIX, _AF_NETLINK, *([_AF_INET, _AF_INET6] if network else [])]
 
+    # The filter is classic BPF: 0x20 loads, 0x15 jumps if equal, 0x35 jumps if at least, and
+    # 0x06 returns.
     def step(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:
         return struct.pack("HBBI", code, if_true, if_false, value)
 
@@ -249,7 +265,7 @@ def _filter_system_calls(*, network: bool) -> None:
         *(load_machine, step(0x15, machine, 1, 0), fail(errno.ENOSYS)),
         *(load_number, step(0x35, 0x40000000, 0, 1), fail(errno.ENOSYS)),
         *(part for number in refused for part in when(number, fail(errno.ENOSYS))),
-        # Lowering the host's limits would be as good as signalling it.
+        # A process may set only its own limits, since lowering the host's could kill the host.
         *when(prlimit, load_first_argument, *when(0, allow), fail(errno.EPERM)),
         *when(
             socket,

@@ -58,6 +58,7 @@ _FIELDS = ("tool", "reason", "may_have_run")
 
 
 def to_wire(error: ToolError) -> dict[str, Any]:
+    """Encode an error for a reply, as the nearest class that both ends know."""
     fields = {name: getattr(error, name) for name in _FIELDS if hasattr(error, name)}
     kind = next(kind for kind in type(error).mro() if kind in _BY_NAME.values())
     return {"kind": kind.__name__, "message": str(error), **fields}

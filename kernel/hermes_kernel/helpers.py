@@ -15,18 +15,18 @@ from hermes_kernel.toolkit import TOOLKIT
 
 
 def search_tools(query: str, limit: int = SEARCH_LIMIT) -> list[dict[str, Any]]:
-    """The tools that best match some words, each with `name`, `summary` and `callable`.
+    """Find the tools that best match some words, each with `name`, `summary` and `callable`.
 
-    One that is withheld has `reason` and `detail` too. A name that ends in `*` stands for a whole
-    server whose tools cannot be seen.
-    The first has `unmatched_words` if no tool has some word of the query.
+    A refused tool also has `reason` and `detail`. A name that ends in `*` stands for a whole server
+    whose tools cannot be seen. The first entry has `unmatched_words` if some word of the query
+    matches no tool.
     """
     check_search(query, limit)
     return list(rpc.host.request("search", query=clean(query), limit=min(limit, 2**31)))
 
 
 def describe(name: str) -> str:
-    """A tool's signature and description, what it has returned, and why it is withheld if it is."""
+    """Return a tool's signature, description, what it has returned, and any reason for refusal."""
     name = getattr(name, "__name__", name)
     if not isinstance(name, str) or len(name) > MAX_QUERY_LENGTH:
         message = 'describe takes a tool or its name, as in describe("server/tool").'
@@ -35,7 +35,7 @@ def describe(name: str) -> str:
 
 
 def budget() -> dict[str, int]:
-    """This cell's calls: `limit`, `used`, `remaining` and `mcp_remaining`."""
+    """Return the counts of this cell's calls: `limit`, `used`, `remaining` and `mcp_remaining`."""
     return dict(rpc.host.request("budget"))
 
 
@@ -46,7 +46,7 @@ def connect(
     label: str | None = None,
     timeout: float | None = None,
 ) -> AbstractContextManager[Any]:
-    """Does nothing in a cell, which has a host already. So a program can run here too."""
+    """Do nothing, since a cell already has a host. It lets a program run unchanged as a cell."""
     return nullcontext(SimpleNamespace(result=None))
 
 

@@ -21,6 +21,7 @@ from hermes_kernel.out_folder import out_folder
 from hermes_kernel.values import Media
 
 NAME = "hermes_tools"
+_SCRIPTS_NAME = "hermes_scripts"
 FIXED: dict[str, Any] = {
     "call": call,
     "tools": Tools(),
@@ -30,8 +31,9 @@ FIXED: dict[str, Any] = {
 
 
 def install() -> None:
+    """Make both modules importable."""
     sys.meta_path.insert(0, _Importer())
-    _install_scripts()
+    sys.meta_path.insert(0, _ScriptImporter())
 
 
 def _public_names() -> list[str]:
@@ -39,6 +41,7 @@ def _public_names() -> list[str]:
 
 
 def _attribute(name: str) -> Any:
+    """Look a name up in `hermes_tools`. This is the module's `__getattr__`."""
     if name == "__all__":
         return _public_names()
     if name == "OUT":
@@ -57,7 +60,7 @@ def _attribute(name: str) -> Any:
 
 
 class _Unreachable(errors.ToolUnavailable, AttributeError):
-    pass
+    """A lookup could not reach the host. It is an AttributeError, so that `hasattr` works."""
 
 
 class _Importer(MetaPathFinder, Loader):
@@ -86,17 +89,9 @@ class _Importer(MetaPathFinder, Loader):
         vars(module).update(FIXED, __getattr__=_attribute, __dir__=_public_names)
 
 
-# The package `hermes_scripts`, whose modules are the saved scripts. The host sends their text.
-
-
-_SCRIPTS_NAME = "hermes_scripts"
-
-
-def _install_scripts() -> None:
-    sys.meta_path.insert(0, _ScriptImporter())
-
-
 class _ScriptImporter(MetaPathFinder, Loader):
+    """Imports the saved scripts as modules of `hermes_scripts`. The host sends their source."""
+
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:

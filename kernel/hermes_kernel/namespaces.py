@@ -12,6 +12,7 @@ class MissingTool(errors.ToolDenied, AttributeError):
 
 
 def look_up(**fields: Any) -> Stub:
+    """Ask the host for a tool's stub. Raises MissingTool if the host refuses."""
     try:
         return stub_for(**rpc.host.request("stub", **fields))
     except errors.ToolDenied as refusal:
@@ -19,14 +20,14 @@ def look_up(**fields: Any) -> Stub:
 
 
 def is_probe(name: str) -> bool:
-    """Whether Python or IPython is testing for a protocol, which is no question for the host."""
+    """Whether Python or IPython is testing for a protocol, so that the host need not be asked."""
     # A tool whose name has no ASCII in it is spelt with underscores alone.
     is_dunder = name[:2] == name[-2:] == "__" and bool(name.strip("_"))
     return is_dunder or name.startswith(("_ipython_", "_repr_"))
 
 
 class ServerTools:
-    """One server's tools. A withheld tool is found too, so that calling it raises `ToolDenied`."""
+    """One server's tools. A refused tool is found too, so that calling it raises `ToolDenied`."""
 
     def __init__(self, server: str) -> None:
         self.__server = server
@@ -41,7 +42,7 @@ class ServerTools:
         return self.__find(name, exact=False)
 
     def __find(self, name: str, *, exact: bool) -> Stub:
-        # Kept for one cell, so that a loop over `tools.git.git_log(...)` asks only once.
+        # A stub is cached for one cell, so that a loop over `tools.git.git_log(...)` asks once.
         ticket = tickets.current.get()
         found = self.__found.get((name, exact))
         if found is None or found[0] != ticket:

@@ -12,7 +12,7 @@ _chosen = os.environ.get(VARIABLE)
 
 
 def out_folder() -> Path:
-    """The folder, which is made if need be. One in $TMPDIR stands in if that fails."""
+    """Return the folder, making it if need be. If that fails, return the temporary folder."""
     if _chosen is not None:
         with suppress(OSError):
             os.makedirs(_chosen, exist_ok=True)
@@ -22,7 +22,10 @@ def out_folder() -> Path:
 
 
 def keep_out_of_git() -> None:
-    """Has git ignore the folder, if it exists. A cell that empties it removes this file too."""
+    """Make git ignore the folder, if it exists.
+
+    This is repeated after each cell, because a cell that empties the folder removes `.gitignore`.
+    """
     if _chosen is not None:
         ignore = f"{_chosen}/.gitignore"
         with suppress(OSError):

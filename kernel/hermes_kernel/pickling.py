@@ -1,4 +1,4 @@
-"""dill, corrected where it would harm a file or bring back something that does not work.
+"""Corrects dill where it would harm a file or restore something that does not work.
 
 Stored snapshots call the functions here by name, so they must keep their names and their module.
 """
@@ -39,6 +39,8 @@ class _TooLarge(Exception):
 
 
 class Capped:
+    """A file that raises an error rather than grow past `limit` bytes."""
+
     def __init__(self, file: IO[bytes], limit: int) -> None:
         self._file = file
         self._limit = limit
@@ -50,6 +52,8 @@ class Capped:
 
 
 class Pickler(dill.Pickler):  # type: ignore[misc]
+    """Pickles variables one after another with a shared memo, so that each can fail alone."""
+
     def __init__(self, file: Capped) -> None:
         super().__init__(file, _PROTOCOL, byref=False, recurse=False)
         self.count = 0
@@ -58,13 +62,18 @@ class Pickler(dill.Pickler):  # type: ignore[misc]
         self._in_two_steps = False
 
     def memoize(self, value: object) -> None:
-        # Numbered outright. The usual implicit numbers would shift if one pickle failed to load.
+        # Entries are numbered explicitly. Implicit numbers would shift if one pickle failed to
+        # load.
         self.write(pickle.LONG_BINPUT + struct.pack("<I", self.count))
         self.memo[id(value)] = self.count, value
         self.count += 1
 
     def dump_variable(self, value: object, rewind: Callable[[], object]) -> None:
-        """dill gives up on a class that is reached again from its own body, as pydantic's are."""
+        """Pickle one variable. `rewind` discards what a failed attempt has written.
+
+        dill gives up on a class that is reached again from its own body, as pydantic's are. The
+        second attempt therefore makes each class empty and then fills it.
+        """
         try:
             self._dump_alone(value)
         except dill.PicklingWarning:
@@ -75,8 +84,9 @@ class Pickler(dill.Pickler):  # type: ignore[misc]
             self._in_two_steps = False
 
     def _dump_alone(self, value: object) -> None:
-        """Leaves in the memo only what a later variable must share with this one."""
-        known, failed = len(self.memo), True
+        """Pickle a value, and leave in the memo only what a later variable must share with it."""
+        known = len(self.memo)
+        failed = True
         try:
             self.dump(value)
             failed = False
@@ -91,8 +101,8 @@ class Pickler(dill.Pickler):  # type: ignore[misc]
         kind = type(value)
         if kind is CodeType:
             self.filenames.add(value.co_filename)
-        elif issubclass(kind, ModuleType) and sys.modules.get(name := value.__name__) is value:
-            return importlib.import_module, (name,)
+        elif issubclass(kind, ModuleType) and sys.modules.get(value.__name__) is value:
+            return importlib.import_module, (value.__name__,)
         elif issubclass(kind, io.IOBase) and kind not in (io.BytesIO, io.StringIO):
             return _reduce_file(value)
         elif issubclass(kind, threading.Thread | subprocess.Popen):
@@ -114,7 +124,7 @@ class Pickler(dill.Pickler):  # type: ignore[misc]
 
 
 def shared_arrays(values: Iterable[Any]) -> set[int]:
-    """The ids of those whose memory several variables use. NumPy would save each as a copy."""
+    """Return the ids of arrays whose memory several variables use, which NumPy would copy."""
     owners = (v if v.base is None else v.base for v in values if _is_array(v))
     fit = (o for o in owners if _is_array(o) and o.flags.forc and not o.dtype.hasobject)
     return {key for key, count in Counter(map(id, fit)).items() if count > 1}
@@ -140,7 +150,10 @@ def _bare_exception(kind: type[BaseException], args: tuple[Any, ...]) -> BaseExc
 
 
 def _needs_no_sharing(value: Any) -> bool:
-    """Pickled again wherever it occurs, so that it ties no variable to another's fate."""
+    """Whether a value can be pickled again wherever it occurs, without changing its meaning.
+
+    Sharing such a value would make one variable fail to load because another did.
+    """
     kind = type(value)
     if kind is str or kind is bytes:
         return len(value) < _SHORT
@@ -151,7 +164,10 @@ def _needs_no_sharing(value: Any) -> bool:
 
 
 def _reduce_file(file: Any) -> Any:
-    """dill would open it again by name, which empties a file that was opened for writing."""
+    """Reduce a standard stream or a closed file, and refuse an open one.
+
+    dill would open the file again by name, which empties one that was opened for writing.
+    """
     for name in _STREAMS:
         if file is getattr(sys, name):
             return getattr, (sys, name)
@@ -166,7 +182,7 @@ def _closed_file() -> io.StringIO:
 
 
 def _reduce_class(kind: Any) -> Any:
-    """First an empty class, so that its body can refer to it."""
+    """Reduce a class to an empty class and a body, so that the body can refer to the class."""
     own = vars(kind)
     shell = {key: own[key] for key in ("__module__", "__slots__", "__orig_bases__") if key in own}
     body = {
@@ -183,7 +199,7 @@ def _fill_class(kind: type, body: dict[str, Any]) -> None:
 
 
 def _reduce_enum(kind: Any) -> Any:
-    """dill can only refer to an enum by name."""
+    """Reduce an enum to its definition, since dill can only refer to one by name."""
     values = {name: member.value for name, member in kind.__members__.items()}
     stock = vars(_make_enum(kind.__name__, kind.__bases__, values))
     own = {key: item for key, item in vars(kind).items() if key not in stock or key == "__doc__"}

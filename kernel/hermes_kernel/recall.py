@@ -15,7 +15,7 @@ _MAX_CELLS = 100
 
 
 def variables() -> list[dict[str, Any]]:
-    """The session's variables, each with `name`, `type` and `size`: a length, a shape or None."""
+    """List the session's variables with `name`, `type` and `size` (a length, a shape or None)."""
     shell = sys.modules["IPython"].get_ipython()
     return [
         {"name": name, "type": type(value).__name__, "size": _size(value)}
@@ -28,7 +28,7 @@ def variables() -> list[dict[str, Any]]:
 
 
 def last_results() -> list[dict[str, Any]]:
-    """What the last earlier cell that called tools had fetched, even if that cell failed.
+    """Return the results of the last earlier cell that called tools, even if that cell failed.
 
     Each has `tool`, `arguments` and `result`, in the order of the calls. Up to 32 MiB are kept.
     """
@@ -38,7 +38,7 @@ def last_results() -> list[dict[str, Any]]:
 def get_history(
     id: str | None = None, text: str | None = None, limit: int = 20
 ) -> list[dict[str, Any]]:
-    """This session's earlier cells, the newest first; or those with `text` in code or label.
+    """List this session's earlier cells, newest first, or those with `text` in code or label.
 
     Each has `id`, `started_at`, `status`, `label` and `preview`. With an `id`, that one cell has
     `code`, `output`, `result` and `error`.
@@ -52,7 +52,7 @@ def get_history(
 
 
 def list_scripts() -> list[dict[str, Any]]:
-    """The saved scripts, each with `name`, `path` and `summary`.
+    """List the saved scripts, each with `name`, `path` and `summary`.
 
     Import one with `from hermes_scripts import NAME`. Save one as .hermes/scripts/NAME.py.
     """
@@ -60,7 +60,7 @@ def list_scripts() -> list[dict[str, Any]]:
 
 
 def _size(value: Any) -> Any:
-    """Not `len`, which for a lazy object would run a query."""
+    """Return a length or a shape, without calling a `__len__` that might run a query."""
     if base := next((kind for kind in _SIZED if issubclass(type(value), kind)), None):
         return base.__len__(value)
     if str(type(value).__module__).partition(".")[0] in _SHAPED:
@@ -70,6 +70,7 @@ def _size(value: Any) -> Any:
 
 
 def _is_ours(value: Any) -> bool:
+    """Whether a value is a stub, a helper or the like, rather than the user's data."""
     maker = value if type(value) in (type, type(_is_ours)) else type(value)
     is_data = issubclass(type(value), Media | BaseException)
     return str(maker.__module__).startswith("hermes_kernel.") and not is_data

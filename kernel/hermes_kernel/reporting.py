@@ -31,7 +31,7 @@ def log(message: str, /, level: str = "info", **fields: Any) -> None:
 
 
 def _filled(slot: re.Match[str], fields: dict[str, Any]) -> str:
-    """Braces that name no field stay, since messages often quote JSON."""
+    """Fill one `{field}`. Braces that name no field stay, since messages often quote JSON."""
     try:
         return slot[0].format_map(fields)
     except (LookupError, ValueError, TypeError):

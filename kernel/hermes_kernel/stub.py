@@ -12,7 +12,7 @@ _stubs: dict[tuple[str, str], "Stub"] = {}
 
 
 def stub_for(server: str, tool: str, name: str, source: str) -> "Stub":
-    """The one stub of a tool, brought up to date with the source that the host generated."""
+    """Return the one stub of a tool, brought up to date with the source that the host generated."""
     stub = _stubs.setdefault((server, tool), Stub(server, tool))
     stub._define(name, source)
     return stub
@@ -26,7 +26,7 @@ class _Omitted:
 
 
 class Stub:
-    """Calls one tool. It holds the tool's identity and no authority."""
+    """Calls one tool. It holds only the tool's name, and the host decides each call."""
 
     __signature__: Signature
 
@@ -39,7 +39,8 @@ class Stub:
     def _define(self, name: str, source: str) -> None:
         if source == self._source:
             return
-        # Types of this module print with no prefix, which would suggest that they can be imported.
+        # Types from `builtins` print without a module prefix. A prefix would wrongly suggest that
+        # they can be imported.
         namespace: dict[str, Any] = {"__name__": "builtins"}
         exec(compile(source, f"<stub {name}>", "exec"), namespace)
         function = namespace["stub"]
@@ -120,7 +121,10 @@ def _item_type(signature: Signature) -> Any:
 
 
 def _bind(method: Callable[..., Any], stub: Stub, signature: Signature) -> MethodType:
-    """A copy of the method, not a wrapper, so that it still pickles and is still a coroutine."""
+    """Bind a copy of the method, with this signature, to the stub.
+
+    Unlike a wrapper, a copy still pickles and is still a coroutine function.
+    """
     copy: Any = FunctionType(method.__code__, method.__globals__, argdefs=method.__defaults__)
     receiver = "self"
     while receiver in signature.parameters:

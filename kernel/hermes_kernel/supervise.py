@@ -1,8 +1,8 @@
 """Runs a background service's command, and lasts as long as any of its processes.
 
-Run as `python -I -S supervise.py COMMAND`, as the leader of a process group. When stdin closes,
-the group gets SIGTERM. The host cannot send that itself: it would hit the sandbox, whose end kills
-all that is inside with no grace.
+Run as `python -I -S supervise.py COMMAND`, as the leader of a process group. When stdin closes, the
+group gets SIGTERM. The host cannot send that signal itself: it would reach the sandbox, and when
+the sandbox ends, everything inside is killed at once.
 """
 
 import ctypes
@@ -19,7 +19,8 @@ _is_stopping = threading.Event()
 
 
 def main(command: str) -> int:
-    if sys.platform == "linux":  # So that a process that detaches itself stays our descendant.
+    """Run the command, wait for all of its processes, and return the shell's exit status."""
+    if sys.platform == "linux":  # As a subreaper, we adopt any process that detaches itself.
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     signal.signal(signal.SIGTERM, lambda *_: _terminate())
     shell = os.posix_spawn(
@@ -34,7 +35,10 @@ def main(command: str) -> int:
     with suppress(ChildProcessError):
         while True:
             pid, status = os.wait()
-            if pid == shell and (code := os.waitstatus_to_exitcode(status)):
+            if pid != shell:
+                continue
+            code = os.waitstatus_to_exitcode(status)
+            if code:
                 code = code if code > 0 else 128 - code
                 _end_after_a_crash(code)
     return code
@@ -52,7 +56,10 @@ def _terminate() -> None:
 
 
 def _end_after_a_crash(code: int) -> None:
-    """Workers that are left must not make a service look alive. The host kills them."""
+    """Exit soon, so that leftover workers do not make the service look alive.
+
+    The host kills those that ignore SIGTERM.
+    """
     if not _is_stopping.is_set():
         _terminate()
         signal.signal(signal.SIGALRM, lambda *_: os._exit(code))

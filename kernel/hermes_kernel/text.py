@@ -1,17 +1,18 @@
-"""Making text safe to send and small enough to keep."""
+"""Makes text safe to send and small enough to keep."""
 
 
 def encode(text: str) -> bytes:
-    """UTF-8, with lone surrogates spelt out: they would break every JSON writer downstream."""
+    """Encode as UTF-8, escaping lone surrogates, which would break every JSON writer downstream."""
     return text.encode(errors="backslashreplace")
 
 
 def clean(text: str) -> str:
+    """Return the text with its lone surrogates escaped."""
     return text if text.isascii() else encode(text).decode()
 
 
 def head_and_tail(start: bytes, end: bytes, keep: int, marker: str) -> str:
-    """`keep` bytes around a marker: 40% from the front of `start`, 60% from the back of `end`."""
+    """Keep `keep` bytes around a marker: 40% from `start`'s front, 60% from `end`'s back."""
     keep = max(keep, 0)
     head = keep * 2 // 5
     tail = end[max(len(end) - (keep - head), 0) :]
@@ -19,7 +20,7 @@ def head_and_tail(start: bytes, end: bytes, keep: int, marker: str) -> str:
 
 
 def clip(text: str, limit: int, advice: str = "") -> str:
-    """Text of at most `limit` bytes (or the marker alone), with any cut marked."""
+    """Cut text to `limit` bytes and mark the cut. A very small limit leaves only the marker."""
     data = encode(text)
     if len(data) <= limit:
         return data.decode()

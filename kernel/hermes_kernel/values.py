@@ -29,7 +29,10 @@ class Media:
 
 
 def value_of(result: dict[str, Any], *, wrapped: bool = False) -> Any:
-    """`wrapped` says that the tool's framework puts every value inside `{"result": ...}`."""
+    """Return a result's structured content, or else the values of its blocks.
+
+    `wrapped` says that the tool's framework puts every value inside `{"result": ...}`.
+    """
     structured = result.get("structuredContent")
     if structured is not None:
         is_wrapper = wrapped and isinstance(structured, dict) and structured.keys() == {"result"}

@@ -1,1 +1,1 @@
-"""Starts, talks to and stops one kernel. Nothing here knows of a cell."""
+"""Starts, talks to and stops kernels. The rules for running a cell are in `cells`."""

@@ -85,11 +85,12 @@ class KernelConnection:
         """`folder` is for the sockets, and is removed by `stop`. Raises LaunchError."""
         descriptors.reserve(self)
         self.execution_count = 0
-        """This includes the cells of earlier kernels whose variables were restored here."""
+        """The number of the last cell, counting those of kernels that this one was restored from.
+        """
         self.cells_run = 0
         self.namespace = Namespace()
         self.info: Reply = {}
-        """Its answer to `kernel_info_request`."""
+        """The kernel's answer to `kernel_info_request`."""
         self._receiver: Receiver = _Nobody()
         self.rpc = RpcServer(folder / "rpc", self._receiver, redactor)
         self.rpc_servers = [self.rpc]
@@ -109,6 +110,7 @@ class KernelConnection:
         self.proxy: NetworkProxy | None = None
 
     async def spawn(self, launcher: Launcher, context: LaunchContext, scratch: Path) -> None:
+        """Launch the kernel's process, without waiting for it to answer."""
         endpoints = {channel: socket.endpoint for channel, socket in self._channels.items()}
         settings = self.SETTINGS | {"gitconfig": await asyncio.to_thread(git_user_config, context)}
         request = LaunchRequest(
@@ -119,6 +121,7 @@ class KernelConnection:
             self.proxy = NetworkProxy(self._launched.proxy)
 
     async def wait_until_started(self) -> None:
+        """Wait for the kernel's first answer. Raises LaunchError with the end of its output."""
         messages.prepare()
         try:
             self.info = await self._ask(self._shell, "kernel_info_request", {}, _START_SECONDS)
@@ -153,6 +156,7 @@ class KernelConnection:
         )
 
     def assign(self, receiver: Receiver) -> None:
+        """Send the kernel's requests and output to `receiver` from now on."""
         self._receiver = receiver
         for server in self.rpc_servers:
             server.handler = receiver
@@ -176,7 +180,11 @@ class KernelConnection:
     def execute(
         self, code: str, tags: Reply, program: Mapping[str, Any] | None = None
     ) -> KernelRequest:
-        """`tags` hold the ticket. A `program`, a script or a command, runs in place of the code."""
+        """Send a cell to the kernel.
+
+        `tags` hold the cell's ticket. A `program`, which is a script or a command, runs in place of
+        the code.
+        """
         self.execution_count += 1
         self.cells_run += 1
         content = {"code": "" if program else code, "allow_stdin": False, "stop_on_error": False}
@@ -187,13 +195,17 @@ class KernelConnection:
     def send_task(self, task: Reply) -> KernelRequest:
         """Have variables saved or loaded. This takes a cell's place in the kernel's queue."""
         # No router admits this ticket, so whatever runs under it can call nothing.
-        metadata = {"hermes_ticket": (ticket := secrets.token_hex(16)), "hermes_snapshot": task}
+        ticket = secrets.token_hex(16)
+        metadata = {"hermes_ticket": ticket, "hermes_snapshot": task}
         content = {"code": "", "silent": True, "stop_on_error": False}
         reply = self._send(self._shell, "execute_request", content, metadata)
         return KernelRequest(self, reply, ticket)
 
     async def interrupt(self, name: str) -> None:
-        """Returns once the signal is on its way, or the kernel seems too stuck to send it."""
+        """Interrupt the named request.
+
+        This returns once the signal is on its way, or the kernel seems too stuck to send it.
+        """
         with suppress(KernelError):
             content = {"hermes_ticket": name}
             await self._ask(self._control, "interrupt_request", content, _INTERRUPT_SECONDS)
@@ -209,12 +221,16 @@ class KernelConnection:
         return False
 
     async def install(self, arguments: Sequence[str]) -> str:
-        """Raises LaunchError."""
+        """Install packages for this kernel, and return the report. Raises LaunchError."""
         if self._launched.install is None:
             raise LaunchError("This launcher cannot install packages. Add them to its interpreter.")
         return await self._launched.install(arguments)
 
     async def write_file(self, path: str, chunks: Iterable[Chunk], remove: list[str]) -> None:
+        """Write a file on the kernel's disk, after deleting those in `remove`.
+
+        Raises KernelError.
+        """
         for number, chunk in enumerate(chunks):
             content = {"path": path, "append": number > 0, "remove": [] if number else remove}
             reply = await self._ask(
@@ -247,6 +263,7 @@ class KernelConnection:
                 raise KernelError(str(reply.get("evalue"))[:200])
 
     def drain_output(self, *, final: bool = False) -> None:
+        """Deliver the output that is waiting. `final` also flushes an incomplete character."""
         self._launched.process.drain_output()
         if final:
             for stream in self._decoders:
@@ -264,6 +281,7 @@ class KernelConnection:
             server.socket.resume()
 
     async def stop(self, grace: float) -> None:
+        """End the process, by force after `grace` seconds, and free the sockets and folder."""
         try:
             if hasattr(self, "_launched"):
                 await self._launched.process.stop(grace)
@@ -304,7 +322,10 @@ class KernelConnection:
     def _post(
         self, socket: LoopSocket, message: Reply, buffers: Sequence[Chunk]
     ) -> asyncio.Future[Reply]:
-        """The reply never comes if the kernel dies, so wait for `exited` too."""
+        """Send a message, and return a future for its reply.
+
+        The reply never comes if the kernel dies, so wait for `exited` too.
+        """
         message_id = message["header"]["msg_id"]
         socket.send([*self._jupyter.serialize(message), *buffers])
         reply = self._replies[message_id] = asyncio.get_running_loop().create_future()

@@ -13,7 +13,7 @@ from hermes_host.errors import LaunchError
 _FOR_CALLS = 160
 """A cell's concurrent calls may open 128 connections, and the host opens files meanwhile."""
 _FOR_A_START = 8
-"""What a kernel takes after its sockets are bound: its process's pipes and its connections."""
+"""A kernel takes this many more after its sockets are bound, for its pipes and connections."""
 
 _starting: WeakSet[object] = WeakSet()
 

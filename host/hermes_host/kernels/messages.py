@@ -13,7 +13,7 @@ from hermes_stubs.spec import ToolId
 
 MAX_VALUES = 2_000_000
 QUICK_VALUES = 10_000
-"""More are worked on in a thread, so that other sessions go on."""
+"""A request with more values is handled on a thread, so that other sessions go on."""
 
 Name = Annotated[str, Field(max_length=4096)]
 
@@ -42,7 +42,7 @@ class CallTool(_AboutATool):
     arguments: Any
     raw: bool = False
     place: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None
-    """The number of the batch that announced it, and its position there."""
+    """For a call of an announced batch, the batch's number and the call's position in it."""
 
 
 class WriteFile(_Request):
@@ -53,11 +53,15 @@ class WriteFile(_Request):
 
 
 class Afford(_AboutATool):
+    """Asks whether the budget covers `count` calls, before a `.map` makes any of them."""
+
     op: Literal["afford"]
     count: Annotated[int, Field(ge=1, lt=2**63)]
 
 
 class Announce(_AboutATool):
+    """Lists the calls of a `.map` in advance, so that one approval request can cover them."""
+
     op: Literal["announce"]
     calls: Annotated[list[Any], Field(min_length=1)]
     stops: bool
@@ -108,6 +112,8 @@ class Show(_Request):
 
 
 class LateOutput(_Request):
+    """Text that was printed by a thread or task whose cell has ended."""
+
     op: Literal["late_output"]
     data: bytes
 
@@ -167,7 +173,7 @@ class GetTable(_Request):
 
 
 class Publish(_Request):
-    """A part of a Jupyter message. This and the next two come on a notebook's own socket."""
+    """A part of a Jupyter message. Like `Write` and `Input`, it comes on a notebook's socket."""
 
     op: Literal["publish"]
     sender: Name
@@ -221,18 +227,22 @@ Request = (
 
 @cache
 def prepare() -> TypeAdapter[Request]:
-    """This takes a while, which is best spent while the first kernel starts."""
+    """Build the validator of requests. This is slow, so it is called while a kernel starts."""
     return TypeAdapter(Annotated[Request, Field(discriminator="op")])
 
 
 def parse(body: memoryview, most: int = MAX_VALUES) -> Request:
-    """Raises BadRequest, and past `most` values its subclass TooManyValues."""
+    """Decode and validate a request.
+
+    Raises BadRequest, or its subclass TooManyValues if the body holds more than `most` values.
+    """
     if len(body) > wire.MAX_REQUEST_BYTES:
         raise BadRequest(f"The request is over the limit of {wire.MAX_REQUEST_BYTES:,} bytes.")
     return check(unpack(body, most))
 
 
 def unpack(body: memoryview, most: int = MAX_VALUES) -> Any:
+    """Decode a request without validating its fields. Raises as `parse` does."""
     try:
         return wire.unpack(body) if len(body) <= min(most, QUICK_VALUES) else _counted(body, most)
     except (ValueError, TypeError, OverflowError, MemoryError) as error:
@@ -242,7 +252,10 @@ def unpack(body: memoryview, most: int = MAX_VALUES) -> Any:
 
 
 def _counted(body: memoryview, most: int) -> Any:
-    """An empty list is one byte here and seventy in memory, so the size alone bounds too little."""
+    """Decode a body, and stop once it has given more than `most` values.
+
+    A limit on bytes is not enough: an empty list takes one byte here and seventy in memory.
+    """
     values = 0
 
     def count(container: Sized) -> Sized:
@@ -257,8 +270,10 @@ def _counted(body: memoryview, most: int) -> Any:
 
 
 def check(fields: object) -> Request:
+    """Validate a decoded request. Raises BadRequest, which never quotes the whole input."""
     if isinstance(fields, dict) and not isinstance(fields.get("op"), str):
-        raise BadRequest("The request is malformed (it has no op).")  # pydantic would print it.
+        # pydantic's error would include the value of `op`, whatever its size.
+        raise BadRequest("The request is malformed (it has no op).")
     try:
         return prepare().validate_python(fields)
     except ValidationError as error:

@@ -1,6 +1,7 @@
-"""A kernel's account of its variables.
+"""What a kernel reports about its variables.
 
-It is used only to diagnose that kernel's own cells, so a false one gains a cell nothing.
+The report is used only to diagnose that kernel's own cells, so a cell gains nothing by falsifying
+it.
 """
 
 import sys
@@ -18,6 +19,8 @@ _KINDS = ("module", "tools", "call", "plain", "other", "own")
 
 @dataclass(frozen=True)
 class Namespace:
+    """The names that are defined in a kernel, and the kind of value that each has."""
+
     names: Mapping[str, Meaning] = field(default_factory=dict)
     altered: bool = False
     """Whether a cell has changed the syntax, or patched `hermes_tools`."""
@@ -35,10 +38,11 @@ class Namespace:
         return replace(self, names={**self.names, **dict.fromkeys(names, "other")})
 
     def updated(self, inspection: object) -> Self:
-        """A kernel sends no survey when nothing has changed."""
-        if not isinstance(inspection, dict) or not isinstance(
-            names := inspection.get("names"), dict
-        ):
+        """Apply a kernel's report. A kernel sends none when nothing has changed."""
+        if not isinstance(inspection, dict):
+            return self
+        names = inspection.get("names")
+        if not isinstance(names, dict):
             return self
         meanings = {
             name: _meaning(kind)

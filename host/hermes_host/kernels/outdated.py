@@ -5,7 +5,7 @@ from hermes_host.sandbox.spec import Confinement
 
 
 async def why_outdated(confinement: Confinement, settings: CodeExecution) -> str | None:
-    """The reason as a clause, or None if the sandbox still covers all that it should."""
+    """Return the reason as a clause, or None if the sandbox still covers all that it should."""
     if confinement.backend == "none":
         return None
     if not set(settings.sandbox.hide) <= set(confinement.hide):

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from hermes_host.kernels.rpc import RpcServer
 from hermes_host.tasks import first_of
 
-# What will not stop is interrupted this often, this far apart, and then its kernel is killed.
+# A request gets this many interrupts, this far apart, before its kernel is killed.
 INTERRUPTS = 3
 INTERRUPT_INTERVAL_SECONDS = 1.0
 
@@ -29,12 +29,12 @@ class Stoppable(Protocol):
 
 
 class KernelRequest:
-    """It has been sent. Call `close` when done with it."""
+    """A request that has been sent to a kernel. Call `close` when done with it."""
 
     def __init__(
         self, kernel: Stoppable, reply: asyncio.Future[Reply], ticket: str, name: str | None = None
     ) -> None:
-        """The kernel knows it by `name`, where several requests share one ticket."""
+        """`name` identifies the request to the kernel when several requests share one ticket."""
         self._kernel = kernel
         self._reply = reply
         self._ticket = ticket
@@ -42,11 +42,11 @@ class KernelRequest:
 
     @property
     def reply(self) -> Reply | None:
-        """None until it comes, and for good if the kernel has died."""
+        """The reply, or None if it has not come. It never comes if the kernel has died."""
         return self._reply.result() if self._reply.done() and not self._reply.cancelled() else None
 
     async def ends_before(self, *others: asyncio.Future[Any], timeout: float | None = None) -> bool:
-        """Whether the reply came, or the kernel ended, before any of these."""
+        """Wait, and return whether the reply came or the kernel ended before any of `others`."""
         await first_of(self._reply, self._kernel.exited, *others, timeout=timeout)
         return self._reply.done() or self._kernel.exited.done()
 
@@ -63,7 +63,7 @@ class KernelRequest:
                 server.release_replies()
 
     async def stop(self) -> None:
-        """Interrupt it, and kill the kernel if that is not enough."""
+        """Interrupt the request, and kill the kernel if that is not enough."""
         for _ in range(INTERRUPTS):
             await self.interrupt()
             if await self.ends_before(timeout=INTERRUPT_INTERVAL_SECONDS):
@@ -73,7 +73,7 @@ class KernelRequest:
         await self.cancel_calls()
 
     async def cancel_calls(self) -> None:
-        """And wait briefly for them, so that their records say how they ended."""
+        """Cancel the open tool calls, and wait briefly so that their records say how they ended."""
         servers = self._kernel.rpc_servers
         if calls := [call for server in servers for call in server.cancel_all(self._ticket)]:
             await asyncio.wait(calls, timeout=INTERRUPT_INTERVAL_SECONDS)

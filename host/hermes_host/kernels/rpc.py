@@ -135,6 +135,7 @@ class RpcServer:
     def _begin(
         self, key: _Key, request: messages.Request, size: int, *, is_large: bool = False
     ) -> None:
+        """Start serving a request, or act on a `Cancel`."""
         if not isinstance(request, messages.Cancel):
             self._check_room(key, size)
             self._open_bytes += size

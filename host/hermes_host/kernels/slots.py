@@ -8,22 +8,24 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
-# A raised limit announces itself to nobody, so a waiting cell looks again this often.
+# Nothing signals that the limit was raised, so a waiting cell checks again this often.
 _RECHECK_SECONDS = 1.0
 # An evicted kernel that is slow to save, or frozen, holds up another session no longer than this.
 _LEAVING_SECONDS = 5.0
 _MANY_DELAYS = 8
-"""Within a minute."""
+"""This many delays within a minute cause a warning."""
 
 logger = logging.getLogger("hermes_host.kernels")
 
 
 class Holder(Protocol):
+    """A session that holds a slot for its kernel, or wants one."""
+
     has_been_evicted: bool
 
     @property
     def idle_since(self) -> float | None:
-        """None while it has a cell to run."""
+        """When the session became idle, or None while it has a cell to run."""
 
     def evict(self, why: str) -> None:
         """Begin to stop the kernel, and release the slot."""
@@ -55,12 +57,14 @@ class EvictionMonitor:
 
 
 class Slots:
+    """Gives out one slot for each running kernel, and evicts idle sessions when none is free."""
+
     def __init__(self, limit: Callable[[], int], evictions: EvictionMonitor) -> None:
         self._evictions = evictions
         self._limit = limit
         self._holders: set[Holder] = set()
         self._changed = asyncio.Event()
-        self._line = asyncio.Lock()
+        self._queue = asyncio.Lock()
 
     async def acquire(self, holder: Holder, patience: float) -> float:
         """Take a free slot, or that of the session idle the longest, or wait for either.
@@ -68,11 +72,13 @@ class Slots:
         Returns how long it waited. Raises TimeoutError. Call `release` afterwards in any case.
         """
         evicted: list[Holder] = []
-        asked_at, has_waited = time.monotonic(), self._line.locked()
-        async with asyncio.timeout(patience), self._line:  # First come, first served.
+        asked_at = time.monotonic()
+        has_waited = self._queue.locked()
+        async with asyncio.timeout(patience), self._queue:  # First come, first served.
             while len(self._holders - {holder}) >= (limit := self._limit()):
                 if idle := [other for other in self._holders if other.idle_since is not None]:
-                    evicted.append(oldest := min(idle, key=lambda other: other.idle_since or 0))
+                    oldest = min(idle, key=lambda other: other.idle_since or 0)
+                    evicted.append(oldest)
                     oldest.evict(
                         f"to make room for another session (max_session_kernels is {limit})"
                     )
@@ -83,7 +89,8 @@ class Slots:
                         async with asyncio.timeout(_RECHECK_SECONDS):
                             await self._changed.wait()
             self._holders.add(holder)
-        # A new session that displaces one which is never used again loses nothing by it.
+        # An eviction counts as a delay only if this session was once evicted itself. Evicting a
+        # session that is never used again costs nothing.
         if has_waited or (evicted and holder.has_been_evicted):
             self._evictions.note_delay(limit)
         with suppress(TimeoutError):
@@ -97,5 +104,5 @@ class Slots:
         self.notify()
 
     def notify(self) -> None:
-        """A holder has left or become idle."""
+        """Wake the waiting cell, because a holder has left or become idle."""
         self._changed.set()

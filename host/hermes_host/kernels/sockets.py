@@ -120,7 +120,7 @@ class LoopSocket:
             self._outbox.clear()
 
     def _possible_work(self) -> int:
-        """Those of the socket's events that there is a reason to act on."""
+        """Return the socket's events that need action now, as a bit mask."""
         if self._socket.closed:
             return 0
         events = self._socket.get(zmq.EVENTS)

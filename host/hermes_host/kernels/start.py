@@ -14,35 +14,42 @@ from hermes_host.launchers.out_folder import must_make_out_first
 from hermes_host.storage.folders import RuntimeFolder, remove_folder
 from hermes_host.tasks import Tasks
 
+# The first refill waits, because many hosts serve one session and never need a second kernel.
+_FIRST_REFILL_SECONDS = 2.0
+# Later refills wait briefly, so that they do not compete with the session's first cell.
+_REFILL_SECONDS = 0.05
+_HEAD_START_SECONDS = 0.3
+
 K = TypeVar("K", bound=KernelConnection)
 
 
 @dataclass(frozen=True)
 class KernelStarter:
-    """Each method raises LaunchError."""
+    """Starts kernels with one launcher. Each method raises LaunchError."""
 
     launcher: Launcher
     runtime: RuntimeFolder
 
     def new_scratch(self) -> Path:
-        """A session's folder, which outlasts its kernels."""
+        """Make a session's scratch folder, which outlasts its kernels."""
         return self._new_folder("s")
 
     async def start(self, kind: type[K], context: LaunchContext, scratch: Path) -> K:
         return await self.finish(await self.spawn(kind, context, scratch))
 
     async def spawn(self, kind: type[K], context: LaunchContext, scratch: Path) -> K:
-        """The first half: its process runs, and is still importing."""
+        """Launch a kernel's process, and return while it is still importing."""
         kernel = kind(self._new_folder("k"), context.redactor)
         async with _stopped_on_failure(kernel):
             await kernel.spawn(self.launcher, context, scratch)
         return kernel
 
     async def finish(self, kernel: K, *, warm_up: bool = False) -> K:
-        """The second half: it answers."""
+        """Wait until a spawned kernel answers."""
         async with _stopped_on_failure(kernel):
             await kernel.wait_until_started()
-            if warm_up:  # It runs nothing, but has IPython compile what a first cell needs.
+            # This request runs no code, but makes IPython compile what a first cell needs.
+            if warm_up:
                 await kernel.consult("is_complete_request", {"code": "pass"})
         return kernel
 
@@ -68,18 +75,15 @@ def _not_started(error: Exception) -> LaunchError:
     return LaunchError(f"The kernel could not be started: {error}")
 
 
-# Many hosts serve one session and end. They should not pay for a second kernel.
-_FIRST_REFILL_SECONDS = 2.0
-# So that the start does not compete with the session's first cell.
-_REFILL_SECONDS = 0.05
-_HEAD_START_SECONDS = 0.3
-
 Started = tuple[KernelConnection, Path]
-"""With the scratch folder that its sandbox shows."""
+"""A started kernel, and the scratch folder that its sandbox shows."""
 
 
 class _Candidate:
-    """A kernel that is starting or has started. A failure is left for a session's own launch."""
+    """A spare kernel that is starting or has started.
+
+    A failure to start is ignored here. The session's own launch will meet it and report it.
+    """
 
     def __init__(self, starter: KernelStarter, context: LaunchContext) -> None:
         self.scratch = starter.new_scratch()
@@ -87,10 +91,15 @@ class _Candidate:
         self.ready = asyncio.create_task(self._finish(starter), name="hermes-spare")
 
     async def kernel_for(self, context: LaunchContext) -> KernelConnection | None:
-        """The disk is compared while the kernel is still importing."""
+        """Return the kernel once it is ready, or None if it does not suit this context.
+
+        The check reads the disk, so it is made while the kernel is still importing.
+        """
         kernel = await asyncio.shield(self.spawned)
-        fits = kernel and await kernel.is_as_if_new(context) and await asyncio.shield(self.ready)
-        return kernel if fits and kernel and kernel.is_alive else None
+        if kernel is None or not await kernel.is_as_if_new(context):
+            return None
+        has_started = await asyncio.shield(self.ready) is not None
+        return kernel if has_started and kernel.is_alive else None
 
     async def discard(self) -> None:
         self.spawned.cancel()
@@ -130,12 +139,16 @@ class Spare:
         self._is_closed = False
 
     def fill(self) -> None:
-        if self._next is None and not self._is_closed and _is_wanted(context := self._context()):
+        """Begin to start a spare kernel, if one is wanted and there is none."""
+        if self._next is not None or self._is_closed:
+            return
+        context = self._context()
+        if _is_wanted(context):
             with suppress(HostError):
                 self._next = _Candidate(self._starter, context)
 
     async def head_start(self) -> None:
-        """Fill, and wait briefly for the process: importing the MCP SDK would hold its start up."""
+        """Call `fill` and wait briefly for the process, which importing the MCP SDK would delay."""
         self.fill()
         if self._next is not None:
             await asyncio.wait([self._next.spawned], timeout=_HEAD_START_SECONDS)
@@ -146,7 +159,7 @@ class Spare:
             await asyncio.wait([self._next.ready])
 
     async def take(self, context: LaunchContext) -> Started | None:
-        """None unless it is just what a launch in this context would give now."""
+        """Return the spare kernel, or None if a launch in this context would give another."""
         options = context.options
         if self._is_closed or options.python or options.metadata or options.dir:
             return None
@@ -179,6 +192,6 @@ class Spare:
 
 def _is_wanted(context: LaunchContext) -> bool:
     settings = context.config.code_execution
-    # On a remote machine it would hold a container or a cluster's share for nobody.
+    # On a remote machine, an unused spare would hold a container or a share of a cluster.
     is_local = settings.launcher.type == "local"
     return settings.spare_kernel and is_local and not must_make_out_first(context)

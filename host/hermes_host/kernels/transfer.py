@@ -23,18 +23,20 @@ SNAPSHOT_SECONDS = 120.0
 _LOOK_SECONDS = 0.5
 _MAX_SKIPPED = 200
 _OPEN_CHUNKS = 3
-# The index, beyond the variables themselves.
+# A snapshot may exceed `max_size` by this much, for its index.
 _INDEX_BYTES = 16 * 1024 * 1024
 
 
 async def save(
     kernel: KernelConnection, folder: QuotaFolder, path: Path, max_size: int, reason: str
 ) -> Header:
-    """Raises HostError, and then leaves any earlier file at `path` as it was."""
+    """Save the kernel's variables as a snapshot at `path`.
+
+    Raises HostError, and then leaves any earlier file at `path` as it was.
+    """
     theirs = f"{kernel.scratch}/.snapshot"
     reply = await _perform(kernel, {"action": "save", "path": theirs, "max_size": max_size})
-    if type(size := reply.get("size")) is not int or not 0 < size <= max_size + _INDEX_BYTES:
-        raise KernelError("the kernel announced a size that cannot be")
+    size = _announced_size(reply, max_size + _INDEX_BYTES)
     header = Header(python_of(kernel), size, _skipped(reply), kernel.execution_count, reason)
     with closing(await asyncio.to_thread(Saving, folder, path, header)) as saving:
         async for chunk in kernel.read_file(theirs, size):
@@ -44,7 +46,10 @@ async def save(
 
 
 async def load(kernel: KernelConnection, saved: Saved) -> dict[str, str]:
-    """Returns the variables that are missing, each with why. Raises HostError with a clause."""
+    """Load a snapshot, and return the variables that are missing, each with the reason.
+
+    Raises HostError, whose message is a clause.
+    """
     check_interpreter(kernel, saved)
     theirs = f"{kernel.scratch}/.snapshot"
     await kernel.write_file(theirs, saved.chunks(), remove=[])
@@ -69,18 +74,20 @@ async def give(kernel: KernelConnection, inputs: codec.Encoded) -> None:
 
 
 async def fetch(kernel: KernelConnection, name: str, max_size: int) -> dict[str, Any]:
-    """The variable by its name, if there is one. Raises HostError with a clause."""
+    """Return `{name: value}` for a variable, if it exists. Raises HostError with a clause."""
     this = {"fetch": secrets.token_hex(8)}
     reply = await _perform(kernel, {"action": "get", "name": name, "max_size": max_size, **this})
-    if type(size := reply.get("size")) is not int or not 0 < size <= max_size:
-        raise KernelError("the kernel announced a size that cannot be")
-    data, end, deadline = codec.allocate(size), 0, time.monotonic() + SNAPSHOT_SECONDS
+    size = _announced_size(reply, max_size)
+    data = codec.allocate(size)
+    end = 0
+    deadline = time.monotonic() + SNAPSHOT_SECONDS
     async with aclosing(_overlapped(kernel.exchange_chunk(this) for _ in count())) as chunks:
-        # The last request finds nothing, and so has the kernel let go of the value.
+        # The last request gets an empty chunk, and makes the kernel release the value.
         while chunk := await anext(chunks):
             if end + len(chunk) > size or time.monotonic() > deadline:
                 raise KernelError("the kernel did not send what it had announced")
-            data[end : (end := end + len(chunk))] = chunk
+            data[end : end + len(chunk)] = chunk
+            end += len(chunk)
     if end < size:  # The rest would be read as zeros.
         raise KernelError("the kernel sent less than it had announced")
     try:
@@ -90,7 +97,7 @@ async def fetch(kernel: KernelConnection, name: str, max_size: int) -> dict[str,
 
 
 async def _overlapped(requests: Iterator[Awaitable[bytes]]) -> AsyncGenerator[bytes]:
-    """The answers in order, with a few requests open, so that both processes copy at once."""
+    """Yield the answers in order, keeping a few requests open so both processes copy at once."""
     waiting = deque(map(asyncio.ensure_future, islice(requests, _OPEN_CHUNKS)))
     try:
         while waiting:
@@ -104,15 +111,18 @@ async def _overlapped(requests: Iterator[Awaitable[bytes]]) -> AsyncGenerator[by
 
 
 def python_of(kernel: KernelConnection) -> str:
+    """Return the major and minor version of the kernel's Python, such as `3.11`."""
     return ".".join(kernel.namespace.python.split(".")[:2])[:20]
 
 
 def check_interpreter(kernel: KernelConnection, saved: Saved) -> None:
+    """Raise HostError if another version of Python made the snapshot."""
     if saved.header.python != (ours := python_of(kernel)):
         raise HostError(f"it was made by Python {saved.header.python}, and cells run on {ours}")
 
 
 async def _perform(kernel: KernelConnection, task: dict[str, Any]) -> Reply:
+    """Run a task in the kernel and return its reply. A frozen kernel is killed."""
     with closing(kernel.send_task(task)) as request:
         deadline = time.monotonic() + SNAPSHOT_SECONDS
         while not await request.ends_before(timeout=min(SNAPSHOT_SECONDS, _LOOK_SECONDS)):
@@ -129,8 +139,16 @@ async def _perform(kernel: KernelConnection, task: dict[str, Any]) -> Reply:
     return reply
 
 
+def _announced_size(reply: Reply, limit: int) -> int:
+    size = reply.get("size")
+    if type(size) is not int or not 0 < size <= limit:
+        raise KernelError("the kernel announced an invalid size")
+    return size
+
+
 def _skipped(reply: Reply) -> dict[str, str]:
-    found = skipped if isinstance(skipped := reply.get("skipped"), dict) else {}
+    skipped = reply.get("skipped")
+    found = skipped if isinstance(skipped, dict) else {}
     named = {clip(k, 100): clip(str(v), 200) for k, v in islice(found.items(), _MAX_SKIPPED)}
     rest = len(found) - len(named)
     return named | ({f"and {rest} more": "not listed"} if rest else {})

@@ -10,7 +10,11 @@ _OVERHEAD = 200
 
 
 class KeptResults:
-    """They are kept as they crossed the RPC, which no later change to a value can touch."""
+    """The successful calls of the running cell, and of the last earlier cell that made any.
+
+    They are kept as the bytes that crossed the RPC, so a cell that changes a value does not change
+    them.
+    """
 
     def __init__(self) -> None:
         self._earlier: list[tuple[int, bytes, bytes]] = []
@@ -19,11 +23,13 @@ class KeptResults:
         self._size = 0
 
     def begin(self, ticket: str | None) -> None:
+        """Start keeping the calls of the cell that has this ticket."""
         if ticket != self._ticket:
             self._earlier, self._calls = self._calls or self._earlier, []
             self._ticket, self._size = ticket, 0
 
     def keep(self, number: int, ticket: str | None, request: bytes, reply: bytes) -> None:
+        """Keep a call of the running cell, unless that would exceed `MAX_BYTES`."""
         size = self._size + len(request) + len(reply) + _OVERHEAD
         if ticket == self._ticket and size <= MAX_BYTES:
             self._size = size
@@ -31,10 +37,11 @@ class KeptResults:
 
     @property
     def count(self) -> int:
-        """Of the running cell's."""
+        """How many calls of the running cell have been kept."""
         return len(self._calls)
 
     def earlier(self) -> list[dict[str, Any]]:
+        """Decode the earlier cell's calls, in the order in which they were made."""
         return [_row(request, reply) for _, request, reply in sorted(self._earlier)]
 
 

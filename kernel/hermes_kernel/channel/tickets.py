@@ -1,7 +1,8 @@
 """Makes a cell's ticket follow the work that the cell starts.
 
-Tasks inherit context variables by themselves. Threads and pools do not, so their entry points are
-wrapped. This stops accidents, not malice: code in this process can read any ticket that it holds.
+A ticket is the token by which the host knows which cell a request belongs to. Tasks inherit it as a
+context variable. Threads and pools do not, so their entry points are wrapped. This prevents
+accidents only: code in this process can read any ticket that the process holds.
 """
 
 import functools
@@ -33,6 +34,7 @@ class _Job:
 
 
 def follow_threads_and_pools() -> None:
+    """Patch threads and pools so that their work runs under the ticket of whoever started it."""
     _wrap_thread_start()
     for executor in (ThreadPoolExecutor, ProcessPoolExecutor):
         _wrap_submission(executor, "submit")
@@ -41,9 +43,12 @@ def follow_threads_and_pools() -> None:
 
 
 def start_workers_by_fork() -> None:
-    """As Linux did until Python 3.14. No other worker has a cell's functions, or the channel."""
+    """Make fork the default start method on Linux, as it was before Python 3.14.
+
+    Only a forked worker has the cell's functions and the channel to the host.
+    """
     if sys.platform == "linux":
-        # Not by `set_start_method`, which a cell could then not call.
+        # `set_start_method` works only once, and a cell may want to call it.
         default: Any = multiprocessing.context._default_context
         default._default_context = multiprocessing.get_context("fork")
         warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded")
@@ -57,7 +62,7 @@ def _wrap_thread_start() -> None:
         job = _Job(self.run)
 
         def run() -> None:
-            vars(self).pop("run", None)  # Or the thread would keep itself alive in a cycle.
+            vars(self).pop("run", None)  # This breaks a cycle that would keep the thread alive.
             job()
 
         vars(self)["run"] = run

@@ -17,7 +17,7 @@ MAX_REQUEST_BYTES = 32 * 1024 * 1024
 CHUNK_BYTES = 4 * 1024 * 1024
 """Files cross in pieces of this size."""
 MAX_PUBLISHED_BYTES = 512 * 1024 * 1024
-"""For one message that a notebook's kernel shows. It crosses in parts."""
+"""The limit for one message that a notebook's kernel shows. Such a message is sent in parts."""
 NOTEBOOK_CHANNEL = "notebook"
 SEARCH_LIMIT = 8
 MAX_QUERY_LENGTH = 600
@@ -27,6 +27,7 @@ _UNSENDABLE = 2
 
 
 def check_search(query: object, limit: object) -> None:
+    """Raise InvalidArguments unless these are valid arguments for `search_tools`."""
     if not isinstance(query, str) or len(query) > MAX_QUERY_LENGTH:
         message = 'search_tools takes a few words in one string, as in search_tools("list files").'
         raise InvalidArguments(message, "search_tools")

@@ -22,7 +22,7 @@ from hermes_kernel.execution.tracebacks import CELL_PREFIX
 
 
 def interruptible(work: Callable[[], Any]) -> Any:
-    """For work of ours that runs the user's code. The caller must catch KeyboardInterrupt."""
+    """Call `work` so that an interrupt can stop it. The caller must catch KeyboardInterrupt."""
     return work()
 
 
@@ -36,6 +36,8 @@ _SIGNAL_SECONDS = 0.2
 
 
 class Interrupts:
+    """Owns the SIGINT handler, which raises KeyboardInterrupt only in the user's code."""
+
     def __init__(self) -> None:
         self.running_ticket: str | None = None
         self._stopped_ticket: str | None = None
@@ -49,12 +51,13 @@ class Interrupts:
 
     @contextmanager
     def cell(self, ticket: str | None) -> Iterator[None]:
+        """Run the body as the cell that has this ticket, so that `stop` can interrupt it."""
         self.listen()  # An earlier cell may have put in a handler of its own.
         self.running_ticket, self._dispatcher = ticket, asyncio.current_task()
         token = tickets.current.set(ticket)
         try:
             if ticket is not None and ticket == self._stopped_ticket:
-                raise KeyboardInterrupt  # The interrupt overtook its cell.
+                raise KeyboardInterrupt  # The interrupt arrived before its cell did.
             yield
         finally:
             tickets.current.reset(token)
@@ -62,6 +65,7 @@ class Interrupts:
 
     @contextmanager
     def awaiting(self, cell: asyncio.Future[Any]) -> Iterator[None]:
+        """Mark the future of a cell with top-level `await`, so that an interrupt cancels it."""
         self._awaited = cell
         try:
             yield
@@ -69,13 +73,14 @@ class Interrupts:
             self._awaited = None
 
     def stop(self, ticket: str | None) -> None:
-        """Interrupt the cell with this ticket, and its child processes. For the control thread."""
+        """Interrupt the cell with this ticket, and its children. The control thread calls this."""
         self._stopped_ticket = ticket
         if ticket != self.running_ticket:
             return
         self._delivered.clear()
         if os.getpgrp() == self._kernel_pid:
-            os.killpg(0, signal.SIGINT)  # Not by number: group 1 would mean every process.
+            # 0 means our own group. Its number may be 1, which would mean every process.
+            os.killpg(0, signal.SIGINT)
         else:
             os.kill(self._kernel_pid, signal.SIGINT)
         # `os.system` ignores SIGINT in the caller while its command runs.
@@ -95,7 +100,7 @@ class Interrupts:
             raise KeyboardInterrupt
 
     def _is_users_task(self, task: asyncio.Task[Any] | None) -> bool:
-        """A task that a cell started has a ticket, wherever its code was defined."""
+        """Whether a cell started this task. Such a task has a ticket, wherever its code is from."""
         is_ours = task in (None, self._dispatcher, self._awaited)
         return not is_ours and tickets.current.get() is not None
 

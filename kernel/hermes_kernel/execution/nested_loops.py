@@ -1,4 +1,4 @@
-"""Lets a cell run a coroutine to its end, as a script does, although the kernel's loop runs."""
+"""Lets a cell call `asyncio.run` and the like, although the kernel's loop is already running."""
 
 import asyncio
 import functools
@@ -8,6 +8,8 @@ from typing import Any
 
 
 def allow_nested_loops(kernel_loop: asyncio.AbstractEventLoop) -> None:
+    """Patch asyncio so that a cell can run a loop of its own, or re-enter the kernel's loop."""
+
     def is_in_a_cell() -> bool:
         return asyncio._get_running_loop() is kernel_loop
 
@@ -17,7 +19,8 @@ def allow_nested_loops(kernel_loop: asyncio.AbstractEventLoop) -> None:
             if not is_in_a_cell() or (arguments and arguments[0] is kernel_loop):
                 return stock(*arguments, **options)
             with _outside_the_task(kernel_loop):
-                asyncio._set_running_loop(None)  # It is blocked meanwhile, so it can step aside.
+                # The kernel's loop is blocked during this call, so another loop can take its place.
+                asyncio._set_running_loop(None)
                 try:
                     return stock(*arguments, **options)
                 finally:
@@ -42,13 +45,16 @@ def allow_nested_loops(kernel_loop: asyncio.AbstractEventLoop) -> None:
         return on_another_loop(self, future)
 
     base.run_until_complete = functools.wraps(on_another_loop)(run_until_complete)
-    vars(kernel_loop)["close"] = lambda: None  # A script closes the loop that it has used.
+    # Scripts close the loop that they have used, and the kernel's loop must survive that.
+    vars(kernel_loop)["close"] = lambda: None
 
 
 def _run_inside(loop: Any, future: asyncio.Future[Any]) -> Any:
-    # The turn of the loop that we are in has counted its callbacks, and will take that many.
+    """Run the kernel's loop from inside one of its own callbacks, until `future` is done."""
+    # The outer turn of the loop has counted its callbacks and will pop that many. The nested turns
+    # use them up, so empty ones are queued in their place at the end.
     counted = len(loop._ready)
-    future.add_done_callback(lambda _: None)  # So that its end wakes the loop.
+    future.add_done_callback(lambda _: None)  # The callback wakes the loop when the future ends.
     try:
         with _outside_the_task(loop):
             while not future.done():

@@ -1,4 +1,4 @@
-"""`%pip`, which the host serves, and the folders of packages that it lays over the interpreter."""
+"""The `%pip` magic, and the folders (layers) into which the host installs packages for it."""
 
 import importlib
 import os
@@ -14,7 +14,7 @@ _SHELL_PIP = re.compile(r"""(get_ipython\(\))\.system\((['"]) *pip3? (?=install 
 
 
 def activate(layers: Sequence[str]) -> None:
-    """Put the folders that hold anything first on the path, for child processes too."""
+    """Put the layers that are not empty first on the path, for child processes too."""
     for folder in reversed(layers):
         if not os.listdir(folder):
             continue
@@ -27,6 +27,7 @@ def activate(layers: Sequence[str]) -> None:
 
 
 def register_pip(shell: Any, layers: Sequence[str]) -> None:
+    """Add `%pip`, and send `!pip install` to it if the host can install packages here."""
     from IPython.core.error import UsageError
 
     from hermes_kernel import errors
@@ -47,19 +48,19 @@ def register_pip(shell: Any, layers: Sequence[str]) -> None:
 
     shell.register_magic_function(pip, "line", "pip")
     if layers:  # Otherwise the host cannot install here, and the real pip is the only way.
-        # Not as one more transformer, which would tell the host's checks that the syntax changed.
+        # Adding a transformer instead would tell the host's checks that the syntax has changed.
         manager = shell.input_transformer_manager
         transform = manager.transform_cell
         manager.transform_cell = lambda cell: _shell_pip_as_magic(transform(cell))
 
 
 def _shell_pip_as_magic(source: str) -> str:
-    """`!pip install` would find no network, or change the interpreter."""
+    """Rewrite `!pip install`, which would find no network or change the interpreter, as `%pip`."""
     return _SHELL_PIP.sub(r"\1.run_line_magic('pip', \2", source)
 
 
 def _with_files_read(arguments: list[str]) -> Iterator[str]:
-    """The host opens no path that a cell names."""
+    """Replace each `-r FILE` by its lines, since the host opens no path that a cell names."""
     words = iter(arguments)
     for word in words:
         if word not in ("-r", "--requirement"):

@@ -31,13 +31,19 @@ class Script:
 
 
 async def run(program: dict[str, Any], namespace: dict[str, Any]) -> Any:
+    """Run a program that the host sent, and return its result.
+
+    A script's phases run in this order: `before`, `prefix`, the script itself, `on_success` or
+    `on_error`, and `suffix`.
+    """
     if "command" in program:
         return _run_command(program["command"], program["interpreter"])
     script = Script(program["name"], program["path"], program["args"])
     sys.argv = [script.path, *script.args]
     sys.path.append(os.path.dirname(script.path))
-    if program["export"]:  # Imported rather than run, so its `__main__` block stays still.
-        namespace = vars(sys.modules.setdefault(name := "__script__", ModuleType(name)))
+    # The script is imported rather than run, so its `__main__` block is skipped.
+    if program["export"]:
+        namespace = vars(sys.modules.setdefault("__script__", ModuleType("__script__")))
     namespace["__file__"] = script.path
 
     async def phase(name: str, where: dict[str, Any]) -> None:
@@ -65,7 +71,10 @@ async def run(program: dict[str, Any], namespace: dict[str, Any]) -> Any:
 
 
 class _Whole:
-    """IPython would show only the first thousand items, and no later cell can ask for the rest."""
+    """Shows a script's result in full.
+
+    IPython would show only the first thousand items, and no later cell can ask for the rest.
+    """
 
     def __init__(self, value: object) -> None:
         self._value = value
@@ -81,6 +90,7 @@ def _exited(code: object) -> Refused:
 
 
 async def _run_script(script: Script, program: dict[str, Any], namespace: dict[str, Any]) -> Any:
+    """Run the script's source, and then its exported function or its `main`, if any."""
     tree = await _execute(program["source"], script.path, namespace)
     if name := program["export"]:
         if not callable(function := namespace.get(name)):
@@ -88,7 +98,7 @@ async def _run_script(script: Script, program: dict[str, Any], namespace: dict[s
             raise Refused(f"{script.name} has no function {name!r}. It has: {', '.join(own)}.")
         takes_a_list = _parameters(function) in (["argv"], ["args"])
         outcome = function(script.args) if takes_a_list else function(*script.args)
-    elif _leaves_main_to_us(tree):
+    elif _has_uncalled_main(tree):
         main = namespace["main"]
         outcome = main(script.args) if _parameters(main) else main()
     else:
@@ -104,7 +114,7 @@ def _parameters(function: Any) -> list[str]:
     return [each.name if each.kind != each.VAR_POSITIONAL else "*" for each in found]
 
 
-def _leaves_main_to_us(tree: ast.Module) -> bool:
+def _has_uncalled_main(tree: ast.Module) -> bool:
     """Whether it defines `main` and does not run itself, in a `__main__` block or otherwise."""
     functions = (ast.FunctionDef, ast.AsyncFunctionDef)
     defines = any(isinstance(node, functions) and node.name == "main" for node in tree.body)
@@ -119,7 +129,7 @@ def _leaves_main_to_us(tree: ast.Module) -> bool:
 
 
 def remember_source(source: str, filename: str) -> None:
-    """For tracebacks: the file itself may lie where the kernel cannot read."""
+    """Make source available to tracebacks, since the kernel may be unable to read its file."""
     linecache.cache[filename] = len(source), None, [f"{s}\n" for s in source.split("\n")], filename
 
 
@@ -136,7 +146,7 @@ def _run_command(command: str, interpreter: str | None) -> None:
     program = shutil.which(interpreter or "bash") or (None if interpreter else "/bin/sh")
     if program is None:
         raise Refused(f"The interpreter {interpreter!r} was not found on the cell's PATH.", 127)
-    # In a file, since any user of the machine can read a command line.
+    # The command goes in a file, since any user of the machine can read a command line.
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="command-") as file:
         file.write(command)
         file.flush()

@@ -16,7 +16,7 @@ _LIBRARY_FOLDERS = (
     *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
     os.path.dirname(errors.__file__) + os.sep,
     "<frozen ",
-    "zmq/backend/",  # As Cython names its frames.
+    "zmq/backend/",  # Cython gives its frames relative paths.
 )
 
 
@@ -29,6 +29,7 @@ class Refused(SystemExit):
 
 
 def format_error(error: BaseException) -> str:
+    """Format an error with only the user's own frames, and clip it to a limit."""
     if isinstance(error, Refused):
         return str(error)
     summary = traceback.TracebackException.from_exception(error, compact=True)
@@ -38,6 +39,7 @@ def format_error(error: BaseException) -> str:
 
 
 def message_of(error: BaseException) -> str:
+    """Return an error's clipped message, or an empty string if its `__str__` fails."""
     try:
         return text.clip(str(error), _MAX_MESSAGE_BYTES)
     except Exception:

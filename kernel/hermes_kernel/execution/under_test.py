@@ -10,6 +10,7 @@ _WARNINGS = ["no-data-collected", "module-not-imported", "module-not-measured", 
 
 
 def enter_project() -> None:
+    """Apply the plugin's settings, if the environment has any."""
     if (text := os.environ.pop(VARIABLE, None)) is None:
         return
     settings = json.loads(text)

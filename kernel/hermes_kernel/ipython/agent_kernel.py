@@ -13,11 +13,13 @@ from ipykernel import ipkernel, kernelbase
 
 from hermes_kernel.ipython.kernel import HermesKernel
 
-# IPython keeps `_i7` and `_7` for ever, and each cell's survey would have to pass them all.
+# IPython keeps `_i7` and `_7` for ever, which would slow the inspection after each cell.
 REMEMBERED_CELLS = 100
 
 
 class _NoThread:
+    """Stands in for ipykernel's shell channel thread, which this kernel does not have."""
+
     parent_thread = threading.main_thread()
 
     def __bool__(self) -> bool:
@@ -25,6 +27,8 @@ class _NoThread:
 
 
 class AgentKernel(HermesKernel):
+    """A kernel without subshells or status messages, which forgets the history of old cells."""
+
     _supports_kernel_subshells = False
 
     def start(self) -> None:
@@ -37,11 +41,12 @@ class AgentKernel(HermesKernel):
         vars(ipkernel)["_accepts_parameters"] = lambda method, names: accepts(method, tuple(names))
 
     async def execute_request(self, stream: Any, ident: Any, parent: Any) -> None:
-        """The reply goes straight to the socket. The stream would queue it, and poll."""
+        """Handle a cell and reply directly on the socket, since the stream would queue and poll."""
         try:
             await super().execute_request(stream.socket, ident, parent)
         finally:
-            stream._rebuild_io_state()  # A send may swallow the signal of a request that waits.
+            # A send can consume the socket's signal that another request is waiting.
+            stream._rebuild_io_state()
 
     async def do_execute(  # type: ignore[override]
         self, *, cell_meta: dict[str, Any] | None = None, **request: Any
@@ -65,7 +70,7 @@ class AgentKernel(HermesKernel):
 
 
 class TextBars(MetaPathFinder, Loader):
-    """Has tqdm draw text. In any ipykernel it would draw a widget, which no agent can see."""
+    """Makes tqdm draw text. In any ipykernel it would draw a widget, which no agent can see."""
 
     def find_spec(self, fullname: str, *_: object, **__: object) -> ModuleSpec | None:
         is_for_widgets = fullname in ("tqdm.autonotebook", "tqdm.notebook")

@@ -15,11 +15,14 @@ from hermes_kernel.ipython.kernel import HermesKernel
 
 
 class HermesApp(IPKernelApp):
+    """The ipykernel application, connected to the host's sockets instead of binding its own."""
+
     kernel_class = Type(AgentKernel, HermesKernel)
     endpoints = Dict()
 
     @classmethod
     def prepare(cls, endpoints: dict[str, str], key: str, profile: str) -> "HermesApp":
+        """Create and initialise the application. `profile` is the folder for IPython's files."""
         config = Config()
         config.Session.key = key.encode()
         config.Session.packer = config.Session.unpacker = "json"
@@ -35,7 +38,7 @@ class HermesApp(IPKernelApp):
         )
         os.environ["IPYTHONDIR"] = profile
         app.initialize([])
-        app.log.setLevel("ERROR")  # Or each debug record is made, and only then dropped.
+        app.log.setLevel("ERROR")  # Otherwise each debug record is built before it is dropped.
         return app
 
     def init_sockets(self) -> None:
@@ -54,7 +57,7 @@ class HermesApp(IPKernelApp):
         return port
 
     def init_iopub(self, context: zmq.Context[Any]) -> None:
-        # As stock, but without the loopback TCP port for forked children's output.
+        # Unlike ipykernel's version, this opens no TCP port for the output of forked children.
         self.iopub_thread = IOPubThread(context.socket(zmq.XPUB), session=self.session)
         self.iopub_thread.start()
         self.iopub_socket = self.iopub_thread.background_socket
@@ -77,5 +80,5 @@ class HermesApp(IPKernelApp):
                 return
 
     def stop(self) -> None:
-        """Safe from any thread."""
+        """Make `serve` return. Any thread may call this."""
         self.kernel.io_loop.add_callback(self.kernel.io_loop.stop)

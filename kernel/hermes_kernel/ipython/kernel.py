@@ -31,6 +31,12 @@ if TYPE_CHECKING:
 
 
 class HermesKernel(IPythonKernel):
+    """What the kernels of agents and notebooks share.
+
+    The host's additions to Jupyter's messages are the fields that start with `hermes_`, and three
+    control requests that move files and values.
+    """
+
     implementation = "hermes"
     shell_class = Type(shell.Shell)
     compiler_class = Type(shell.Compiler)  # type: ignore[assignment]
@@ -64,7 +70,7 @@ class HermesKernel(IPythonKernel):
         task = meta.get("hermes_snapshot")
         self.temp_files.are_saved = task is not None and task["action"] == "save"
         if task:
-            return self._do_snapshot(task, ticket) | self._news()
+            return self._do_snapshot(task, ticket) | self._report_state()
         if program := meta.get("hermes_program"):
             self.shell.program, request["code"] = program, tracebacks.DRIVER
         failures.begin(ticket, are_returned=meta.get("hermes_tool_errors") == "return")
@@ -80,10 +86,13 @@ class HermesKernel(IPythonKernel):
             os._exit(0 if succeeded else 1)  # A forked child has run off the end of the cell.
         edited = self.edited_modules.names(request["code"], has_failed=not succeeded)
         for_hints = {"hermes_edited": edited, "hermes_kept": kept.count}
-        return self._reply(self.shell, succeeded) | self._news() | for_hints
+        return self._reply(self.shell, succeeded) | self._report_state() | for_hints
 
     def _do_snapshot(self, task: dict[str, Any], ticket: str | None) -> dict[str, Any]:
-        """The host knows this ticket only as a name to interrupt by: it buys no call."""
+        """Save or load a snapshot, or set or get variables.
+
+        The ticket serves only as a name to interrupt the task by. It permits no tool call.
+        """
 
         def work() -> dict[str, Any]:
             if task["action"] in ("set", "get"):
@@ -101,7 +110,8 @@ class HermesKernel(IPythonKernel):
             why = tracebacks.message_of(error) or type(error).__name__
             return {"status": "error", "ename": "", "evalue": why, "traceback": []}
 
-    def _news(self) -> dict[str, Any]:
+    def _report_state(self) -> dict[str, Any]:
+        """Return the fields of a reply that tell the host of variables, failures and files."""
         keep_out_of_git()
         before, self._inspection = self._inspection, inspect_namespace(self.shell)
         changed = {} if self._inspection == before else {"hermes_inspection": self._inspection}
@@ -156,7 +166,7 @@ class HermesKernel(IPythonKernel):
             self._answer(stream, ident, parent, {"status": "ok"})
 
     def read_file_request(self, stream: Any, ident: Any, parent: dict[str, Any]) -> None:
-        """One chunk of a file, which is removed once its end has been sent."""
+        """Send one chunk of a file, and delete the file once its end has been read."""
         path = Path(parent["content"]["path"])
         try:
             with path.open("rb") as file:
@@ -170,6 +180,7 @@ class HermesKernel(IPythonKernel):
             self._answer(stream, ident, parent, {"status": "ok"}, chunk)
 
     def value_chunk_request(self, stream: Any, ident: Any, parent: dict[str, Any]) -> None:
+        """Receive or send one chunk of an encoded value."""
         try:
             chunks = self._exchange.chunk(parent["content"], parent["buffers"])
         except (OSError, ValueError) as error:

@@ -24,13 +24,11 @@ from hermes_kernel.channel import rpc
 from hermes_kernel.execution import tracebacks
 from hermes_kernel.ipython.transformer import Transformer
 
-# Sends rich output to the host.
-
-
 MAX_TEXT_BYTES = 4 * 1024 * 1024
 
 
 def send_display(bundle: dict[str, Any], *, is_result: bool) -> None:
+    """Send rich output to the host. If that fails, say so on stderr."""
     data = encode_arguments({kind: _portable(value) for kind, value in bundle.items()})
     try:
         rpc.host.request("display", data=data, is_result=is_result)
@@ -43,6 +41,8 @@ def _portable(value: Any) -> Any:
 
 
 class Publisher(ZMQDisplayPublisher):
+    """Sends what a cell passes to `display` to the host."""
+
     def publish(self, data: Any, *_: Any, **__: Any) -> None:
         self._validate_data(data)
         send_display(data, is_result=False)
@@ -63,7 +63,7 @@ class ResultHook(DisplayHook):
         pass
 
     def finish_displayhook(self) -> None:
-        """The stock one flushes `sys.stdout`, which the cell may have closed."""
+        """End the display without flushing `sys.stdout`, which the cell may have closed."""
         self._is_active = False
 
     def write_format_data(self, format_dict: dict[str, Any], md_dict: object = None) -> None:
@@ -71,10 +71,9 @@ class ResultHook(DisplayHook):
         send_display({**format_dict, "text/plain": plain}, is_result=True)
 
 
-# IPython, set up for a caller who reads plain text and cannot answer a prompt.
-
-
 class Compiler(CachingCompiler):
+    """Names each cell's code `<cell N>`, for tracebacks."""
+
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
         name = f"{tracebacks.CELL_PREFIX}{number}"
         # A magic compiles code of its own, which must not replace a cell's lines in tracebacks.
@@ -84,6 +83,8 @@ class Compiler(CachingCompiler):
 
 
 class Shell(ZMQInteractiveShell):
+    """IPython's shell, set up for a caller who reads plain text and cannot answer a prompt."""
+
     displayhook_class = Type(ResultHook)  # type: ignore[assignment]
     display_pub_class = Type(Publisher)
     input_transformer_manager = Instance(Transformer, ())
@@ -95,7 +96,7 @@ class Shell(ZMQInteractiveShell):
     """The script or command that the running cell stands for."""
 
     transformed: tuple[str, str] | None = None
-    """A cell and its Python, which ipykernel asks for and then IPython does."""
+    """The last cell and its Python source, cached because ipykernel and IPython both ask."""
 
     async def run_program(self) -> Any:
         from hermes_kernel.execution import programs
@@ -104,7 +105,7 @@ class Shell(ZMQInteractiveShell):
         return await programs.run(self.program, self.user_ns)
 
     def transform_cell(self, raw_cell: str) -> str:
-        """IPython drops blank lines at the start, which would shift every line number."""
+        """Turn a cell into Python, keeping leading blank lines so that line numbers stay right."""
         if self.transformed is not None and self.transformed[0] is raw_cell:
             source, self.transformed = self.transformed[1], None
             return source
@@ -122,7 +123,7 @@ class Shell(ZMQInteractiveShell):
 
     def init_user_ns(self) -> None:
         super().init_user_ns()
-        # IPython's own would end the kernel, and the session's variables with it.
+        # IPython's `exit` and `quit` would end the kernel, and lose the session's variables.
         for namespace in (self.user_ns, self.user_ns_hidden):
             namespace.update(exit=sys.exit, quit=sys.exit)
 
@@ -138,7 +139,7 @@ class Shell(ZMQInteractiveShell):
         return {"ename": type(exception).__name__, "evalue": "", "traceback": []}
 
     def _tee(self, channel: str) -> AbstractContextManager[None]:  # type: ignore[override]
-        """IPython would keep a copy of everything ever printed."""
+        """Do nothing. IPython's version keeps a copy of everything ever printed."""
         return nullcontext()
 
     def payloadpage_page(self, strg: Any, *_: Any, **__: Any) -> None:
@@ -151,7 +152,7 @@ class Shell(ZMQInteractiveShell):
 
 
 def register_magics(shell: Any) -> None:
-    """`%tools` and `%calls`. The host makes both tables."""
+    """Add the magics `%tools` and `%calls`. The host makes both tables."""
 
     def tools(line: str) -> None:
         """List the tools, and why each refused one is refused. `%tools WORDS` searches."""

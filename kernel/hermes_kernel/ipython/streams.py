@@ -17,6 +17,8 @@ _LATE_CHUNK_BYTES = 64 * 1024
 
 
 class _Descriptor(io.RawIOBase):
+    """Writes to a descriptor, or over the RPC if the writer's cell has already ended."""
+
     def __init__(self, number: int, name: str, running_ticket: Callable[[], str | None]) -> None:
         self.name = f"<{name}>"
         self._number = number
@@ -50,7 +52,7 @@ class _Descriptor(io.RawIOBase):
 
 
 def are_usable() -> bool:
-    """ipykernel flushes both after a cell, and sends no reply if that fails."""
+    """Whether both streams can be flushed. ipykernel sends no reply to a cell if they cannot."""
     try:
         sys.stdout.flush()
         sys.stderr.flush()
@@ -60,6 +62,8 @@ def are_usable() -> bool:
 
 
 class Streams:
+    """Installs the two streams, and keeps copies of their descriptors to restore them from."""
+
     def __init__(self, running_ticket: Callable[[], str | None]) -> None:
         self._running_ticket = running_ticket
         self._copies = {number: os.dup(number) for number in (1, 2)}

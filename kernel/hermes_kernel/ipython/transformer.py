@@ -17,6 +17,8 @@ _PROMPT = re.compile(r"\s*(>>>|\.{3,}:)|.{0,6}In \[\d+\]: ")
 
 
 class Transformer(stock.TransformerManager):
+    """IPython's transformer, which skips the clean-up steps that a cell does not need."""
+
     def transform_cell(self, cell: str) -> str:
         # Not `splitlines`, which also breaks at characters that a string may hold, such as U+2028.
         lines = io.StringIO(cell if cell.endswith("\n") else f"{cell}\n", newline="").readlines()

@@ -12,6 +12,8 @@ from hermes_kernel.notebook.kernel import NotebookKernel
 
 
 class NotebookApp(HermesApp):
+    """The application for a notebook, with colours, an in-memory history and its own channel."""
+
     kernel_class = Type(NotebookKernel)
 
     def init_iopub(self, context: zmq.Context[Any]) -> None:

@@ -1,7 +1,8 @@
 """Carries to the host what a stock kernel would send on IOPub and stdin.
 
-The host acknowledges each message. So it keeps its place among the prints, which take descriptors
-1 and 2; a flood slows the cell instead of being dropped; and forked children can send too.
+The host acknowledges each message. A message therefore stays in order with the prints, which go
+through descriptors 1 and 2, and a flood slows the cell instead of being dropped. Forked children
+can send too.
 """
 
 import os
@@ -12,7 +13,7 @@ from hermes_kernel.channel import rpc, wire
 
 _PART_BYTES = wire.MAX_REQUEST_BYTES // 2
 
-# Not the client of tool calls, whose sockets may all be waiting for slow tools.
+# This client is separate from that of tool calls, whose sockets may all be waiting for slow tools.
 host = rpc.Client()
 
 

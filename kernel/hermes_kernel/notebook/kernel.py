@@ -27,6 +27,8 @@ _END_OF_INPUT = "\x04"
 
 
 class NotebookKernel(HermesKernel):
+    """The kernel of a notebook, which supports widgets, subshells and `input`."""
+
     shell_class = Type(ZMQInteractiveShell)  # type: ignore[assignment]
     shell: ZMQInteractiveShell
 
@@ -44,7 +46,10 @@ class NotebookKernel(HermesKernel):
     ) -> dict[str, Any]:
         meta = dict(cell_meta or {})
         if "hermes_snapshot" in meta:
-            return self._do_snapshot(meta["hermes_snapshot"], meta["hermes_ticket"]) | self._news()
+            return (
+                self._do_snapshot(meta["hermes_snapshot"], meta["hermes_ticket"])
+                | self._report_state()
+            )
         ticket = meta.pop("hermes_ticket", None)
         failures.begin(ticket, are_returned=meta.pop("hermes_tool_errors", None) == "return")
         is_main = threading.current_thread() is threading.main_thread()
@@ -64,7 +69,7 @@ class NotebookKernel(HermesKernel):
         if os.getpid() != self._pid:  # A forked child has run off the end of the cell.
             os._exit(0 if reply["status"] == "ok" else 1)
         packages = installed_packages() if reply.get("ename") == "NameError" else []
-        return {**reply, **self._news(), "hermes_packages": packages}
+        return {**reply, **self._report_state(), "hermes_packages": packages}
 
     def _failed_outside_the_cell(self, error: BaseException) -> dict[str, Any]:
         lines = [tracebacks.format_error(error)]
@@ -83,6 +88,7 @@ class NotebookKernel(HermesKernel):
     def _on_comm(
         self, handle: Callable[..., None], stream: Any, ident: Any, request: dict[str, Any]
     ) -> None:
+        """Handle a widget's message under its ticket."""
         try:
             with suppress(KeyboardInterrupt), self._working(request["metadata"]["hermes_ticket"]):
                 handle(stream, ident, request)
@@ -95,7 +101,10 @@ class NotebookKernel(HermesKernel):
 
     @contextmanager
     def _working(self, ticket: str | None) -> Iterator[None]:
-        """Callbacks share a ticket, so an interrupt names the request instead."""
+        """Run the body under a ticket, and let an interrupt stop it.
+
+        Callbacks share a ticket, so an interrupt names the request instead.
+        """
         self.shell.remember(ticket)
         with ExitStack() as stack:
             is_main = threading.current_thread() is threading.main_thread()
@@ -105,11 +114,12 @@ class NotebookKernel(HermesKernel):
             yield
 
     def _owner(self) -> str | None:
+        """Return the id of the request that the caller works for, or None for the running cell."""
         request = self.shell.request_id
         return None if request == self._running_cell or os.getpid() != self._pid else request
 
     def _publish_status(self, *_: Any, **__: Any) -> None:
-        """The host alone says when a request begins and ends."""
+        """Do nothing, because the host says when a request begins and ends."""
 
     def _input_request(self, prompt: str, ident: Any, parent: Any, password: bool = False) -> str:
         fields = {"request": self.shell.request_id, "prompt": clean(str(prompt))}

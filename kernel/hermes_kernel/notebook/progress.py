@@ -29,15 +29,17 @@ class _Bar:
 
     def draw(self) -> None:
         text = f"{self._name}: {self.done} of {self.total}"
-        text += f", {self.failed} failed" if self.failed else ""
+        if self.failed:
+            text += f", {self.failed} failed"
         bar = f'<progress value="{self.done}" max="{self.total}"></progress>'
         bundle = {"text/plain": text, "text/html": f"{bar} <code>{html.escape(text)}</code>"}
-        is_shown, self._drawn = self._drawn is not None, time.monotonic()
+        is_shown = self._drawn is not None
+        self._drawn = time.monotonic()
         publish_display_data(bundle, transient={"display_id": self._id}, update=is_shown)
 
 
 class Progress:
-    """A cell gets one bar for each tool, so that a loop of small batches does not fill the page."""
+    """Shows one bar for each tool in a cell, so that many small batches do not fill the page."""
 
     def __init__(self) -> None:
         self._ticket: str | None = None
@@ -45,7 +47,8 @@ class Progress:
 
     @contextmanager
     def watch(self, name: str, total: int) -> Iterator[calling.Advance]:
-        if self._ticket != (ticket := tickets.current.get()):
+        ticket = tickets.current.get()
+        if ticket != self._ticket:
             self._ticket, self._bars = ticket, {}
         bar = self._bars.setdefault(name, _Bar(name))
         bar.total += total

@@ -1,4 +1,4 @@
-"""Stock IPython, but for short refusals and two magics."""
+"""The shell of a notebook: stock IPython, with short tool errors and our two magics."""
 
 import linecache
 import os
@@ -27,6 +27,8 @@ _RED, _PLAIN = "\x1b[31m", "\x1b[0m"
 
 
 class NotebookPublisher(zmqshell.ZMQDisplayPublisher):
+    """Publishes a display under the request that the calling thread works for."""
+
     @property
     def parent_header(self) -> Any:
         assert isinstance(self.shell, ZMQInteractiveShell)
@@ -34,12 +36,12 @@ class NotebookPublisher(zmqshell.ZMQDisplayPublisher):
 
     @parent_header.setter
     def parent_header(self, _: Any) -> None:
-        """The shell keeps it."""
+        """Do nothing, because the shell keeps the header."""
 
 
 class Inspector(oinspect.Inspector):
     def info(self, obj: Any, *arguments: Any, **options: Any) -> Any:
-        """Shift-Tab on a stub is about the tool, not about the class that stands for it."""
+        """Describe an object. For a stub, leave out the facts about the `Stub` class."""
         facts: Any = super().info(obj, *arguments, **options)
         if isinstance(obj, Stub):
             facts.update(dict.fromkeys(_ABOUT_THE_CLASS))
@@ -47,7 +49,7 @@ class Inspector(oinspect.Inspector):
 
 
 class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
-    """Much code tells whether it runs in a notebook by this class's name."""
+    """The notebook's shell. Libraries detect a notebook by this class's name, so it must stay."""
 
     display_pub_class = Type(NotebookPublisher)
     inspector_class = Type(Inspector)
@@ -60,11 +62,11 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         try:
             for descriptor in os.openpty():
                 os.close(descriptor)
-        except OSError:  # `!command` wants one, and Landlock gives none.
+        except OSError:  # `!command` needs a terminal, and Landlock allows none.
             vars(self)["system"] = self._system_without_a_terminal
 
     def remember(self, ticket: str | None) -> None:
-        """Threads that get this ticket will write under the present request."""
+        """Make the output of threads that have this ticket appear under the current request."""
         self._requests[ticket] = self.parent_header
         if len(self._requests) > _REMEMBERED_CELLS:
             del self._requests[next(iter(self._requests))]
@@ -81,7 +83,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
 
     @property
     def request_id(self) -> str | None:
-        """That of the request that the caller works for."""
+        """The id of the request that the caller works for."""
         return self.parent_header.get("header", {}).get("msg_id")  # type: ignore[no-any-return]
 
     def showtraceback(self, exc_tuple: Any = None, *arguments: Any, **options: Any) -> None:
@@ -96,7 +98,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         super().showtraceback(exc_tuple, *arguments, **options)
 
     def _places(self, error: BaseException) -> list[str]:
-        """The line of a cell that is nearest to the call, if there is one."""
+        """Return the line of a cell that is nearest to the failed call, or an empty list."""
         places = [
             (frame.f_code.co_filename, line)
             for frame, line in traceback.walk_tb(error.__traceback__)
@@ -111,12 +113,12 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
         self.user_ns["_exit_code"] = subprocess.call(self.var_expand(cmd, depth=1), shell=True)
 
     def _tee(self, channel: str) -> AbstractContextManager[None]:  # type: ignore[override]
-        """IPython would keep a copy of everything ever printed."""
+        """Do nothing. IPython's version keeps a copy of everything ever printed."""
         return nullcontext()
 
 
 def _refusal_kind(error: BaseException) -> type[BaseException] | None:
-    """The public class of an error whose message says it all."""
+    """Return the public class of an error that needs no traceback, or None for any other."""
     if isinstance(error, ImportError) and error.name == module.NAME:
         return ImportError
     is_ours = isinstance(error, errors.ToolError) and type(error).__module__ != "__main__"
@@ -124,7 +126,10 @@ def _refusal_kind(error: BaseException) -> type[BaseException] | None:
 
 
 def _cut_at_our_code(trace: TracebackType | None) -> None:
-    """An interrupt is raised in our signal handler, often while a stub waits on its socket."""
+    """Remove our own frames from the end of an interrupt's traceback.
+
+    An interrupt is raised in our signal handler, often while a stub waits on its socket.
+    """
     cut = None
     while trace is not None and (inner := trace.tb_next) is not None:
         filename = inner.tb_frame.f_code.co_filename

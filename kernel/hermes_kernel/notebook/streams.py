@@ -16,7 +16,11 @@ Owner = Callable[[], str | None]
 
 
 class _Descriptor(io.RawIOBase):
-    """The host gives what comes by descriptor to the running cell. Other text names its owner."""
+    """Writes the running cell's text to a descriptor, and other text to the notebook's channel.
+
+    The host gives whatever comes by descriptor to the running cell. Text on the channel names the
+    request that it belongs to.
+    """
 
     _last_written = 1
 
@@ -27,9 +31,12 @@ class _Descriptor(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         rest = memoryview(data).cast("B")
-        size, owner = len(rest), self._owner()
-        # The host cannot tell which of two pipes was written first, so a change of stream tells it.
-        is_change, _Descriptor._last_written = self._number != self._last_written, self._number
+        size = len(rest)
+        owner = self._owner()
+        # The host cannot tell which of two pipes was written first. So the first write after a
+        # change of stream takes the channel, which keeps the order.
+        is_change = self._number != self._last_written
+        _Descriptor._last_written = self._number
         while rest:
             if owner is None and not is_change:
                 rest = rest[self._write_some(rest) :]
@@ -56,6 +63,7 @@ class _Descriptor(io.RawIOBase):
 
 
 def install(owner: Owner) -> None:
+    """Replace `sys.stdout` and `sys.stderr`."""
     for number, name in ((1, "stdout"), (2, "stderr")):
         raw = _Descriptor(number, name, owner)
         stream = io.TextIOWrapper(

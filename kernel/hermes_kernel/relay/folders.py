@@ -1,4 +1,4 @@
-"""The far side's temporary folders. A lock on one tells other relays that it is in use."""
+"""Temporary folders on the remote machine. A lock on one tells other relays that it is in use."""
 
 import fcntl
 import os
@@ -8,12 +8,16 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-# A relay's folder is unlocked only while it is unpacked. A session's waits for its next kernel.
+# A relay's folder is unlocked only while it is being unpacked. A session's folder stays unlocked
+# while it waits for the session's next kernel.
 _MAX_AGE_SECONDS = {"relay": 600, "session": 24 * 3600}
 
 
 class Held:
-    """A folder that no other relay will remove. Two kernels of a session may overlap briefly."""
+    """Locks a folder so that no other relay removes it.
+
+    The lock is shared, because two kernels of one session may overlap briefly.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -21,7 +25,7 @@ class Held:
             path.mkdir(mode=0o700, exist_ok=True)
             self._lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             fcntl.flock(self._lock, fcntl.LOCK_SH)
-            if path.exists():  # Or it was removed while we waited.
+            if path.exists():  # Another relay may have removed it while we waited for the lock.
                 return
             os.close(self._lock)
 

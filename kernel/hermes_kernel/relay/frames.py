@@ -20,17 +20,22 @@ READ_BYTES = 64 * 1024
 OUTPUT_WINDOW = 512 * 1024
 """How much output the relay sends before it waits for the host to take some."""
 OUTPUT_LIMIT = 8 * 1024 * 1024
-"""It passes the window to keep a message behind earlier output, but never this."""
+"""The relay may exceed the window to keep a message behind earlier output, but only up to this."""
 OUTPUT_OVERHEAD = 128
-"""Counted for each frame of output, as the host's cost of holding it."""
+"""Each frame of output counts this much extra, for the host's cost of holding it."""
 
 BEATS = 5
-"""An end that has heard nothing for this many of its own heartbeats gives the link up."""
+"""An end closes the stream after hearing nothing for this many of its own heartbeats."""
+
+# Tunnels stop reading above this backlog, so that an interrupt never waits behind much more.
+_CONGESTED_BYTES = 256 * 1024
 
 _HEADER = struct.Struct("!BII")
 
 
 class Kind(IntEnum):
+    """The kinds of frame. Those that name no sender travel in both directions."""
+
     REPORT = 1
     """From the relay: JSON on how a kernel would run there, or on why none can."""
     START = 2
@@ -76,13 +81,13 @@ def encode(kind: Kind, number: int = 0, payload: bytes = b"") -> bytes:
 
 
 class Decoder:
-    """Holds less than one frame between calls."""
+    """Splits a stream into frames. It holds less than one frame between calls."""
 
     def __init__(self) -> None:
         self._unread = bytearray()
 
     def feed(self, data: bytes) -> Iterator[Frame]:
-        """Raises ProtocolError, on a header alone."""
+        """Yield the frames that `data` completes. A bad header raises ProtocolError at once."""
         unread = self._unread
         unread += data
         while len(unread) >= _HEADER.size:
@@ -91,7 +96,8 @@ class Decoder:
                 raise ProtocolError(f"a frame of the unknown kind {code}")
             if length > MAX_PAYLOAD_BYTES:
                 raise ProtocolError(f"a frame of {length:,} bytes")
-            if len(unread) < (end := _HEADER.size + length):
+            end = _HEADER.size + length
+            if len(unread) < end:
                 return
             payload = bytes(unread[_HEADER.size : end])
             del unread[:end]
@@ -99,12 +105,12 @@ class Decoder:
 
 
 class Inlet:
-    """The reading half of a link, which notices when the other end has gone or fallen silent."""
+    """The reading half of a stream, which notices when the other end has gone or fallen silent."""
 
     def __init__(
         self, descriptor: int, on_data: Callable[[bytes], None], on_end: Callable[[], None]
     ) -> None:
-        """Takes the descriptor over."""
+        """The inlet owns the descriptor from now on, and closes it."""
         self._descriptor: int | None = descriptor
         self._on_data = on_data
         self._on_end = on_end
@@ -115,7 +121,8 @@ class Inlet:
         self._loop.add_reader(descriptor, self._read, descriptor)
 
     def expect_beats(self, interval: float, on_silence: Callable[[], None]) -> None:
-        # Counted in turns, not by the clock: a pause at this end is no silence at the other.
+        """Call `on_silence` once `BEATS` intervals in a row have passed with nothing read."""
+        # Counting intervals instead of time keeps a pause at this end from looking like silence.
         self._missed += 1
         if self._missed > BEATS:
             on_silence()
@@ -145,15 +152,11 @@ class Inlet:
             self._on_end()
 
 
-# An interrupt waits behind no more than this.
-_CONGESTED_BYTES = 256 * 1024
-
-
 class Outlet:
     """The writing half of a pipe, which never makes the event loop wait."""
 
     def __init__(self, descriptor: int) -> None:
-        """Takes the descriptor over."""
+        """The outlet owns the descriptor from now on, and closes it."""
         self.on_drained: Callable[[], None] = lambda: None
         self._descriptor = descriptor
         self._loop = asyncio.get_running_loop()
@@ -184,13 +187,14 @@ class Outlet:
                 self._loop.add_writer(self._descriptor, self._on_writable)
 
     def beat_every(self, seconds: float) -> None:
-        """From a thread, so that a program that blocks its event loop keeps its kernels."""
+        """Send heartbeats from a thread, so that they go on while the event loop is blocked."""
 
         def beat() -> None:
             while not self._closed.wait(seconds):
                 with self._lock:
                     if not self._closed.is_set():
-                        self._unsent += b"" if self._unsent else encode(Kind.BEAT)
+                        if not self._unsent:
+                            self._unsent += encode(Kind.BEAT)
                         self._flush()
 
         threading.Thread(target=beat, name="hermes-heartbeat", daemon=True).start()
@@ -204,6 +208,7 @@ class Outlet:
                 os.close(self._descriptor)
 
     def _flush(self) -> bool:
+        """Write what the pipe will take, and return whether nothing is left."""
         try:
             del self._unsent[: os.write(self._descriptor, self._unsent)]
         except BlockingIOError:

@@ -1,4 +1,7 @@
-"""The relay: stands in for the host's sockets beside a kernel, and ends it when the link ends."""
+"""The relay, which runs beside a kernel on the remote machine.
+
+It stands in for the host's sockets, and ends the kernel when the stream from the host ends.
+"""
 
 import asyncio
 import itertools
@@ -17,6 +20,8 @@ from hermes_kernel.relay.tunnels import Tunnels
 
 
 class Process(Protocol):
+    """What the relay needs from the kernel's process."""
+
     @property
     def exited(self) -> asyncio.Future[int]: ...
     def drain_output(self) -> None: ...
@@ -27,12 +32,14 @@ class Process(Protocol):
 
 OnOutput = Callable[[int, bytes], None]
 Start = Callable[[dict[str, Any], Mapping[str, str], OnOutput], Process]
-"""Takes what the host sent with START, and the endpoints. Raises OSError and ValueError."""
+"""Starts the kernel from START's settings and the endpoints. Raises OSError or ValueError."""
 ChangedPath = Callable[[], Awaitable[Path | None]]
-"""Gives a file for whose sake the kernel needs a new sandbox, if there is one."""
+"""Returns a file that has changed so that the kernel needs a new sandbox, if there is one."""
 
 
 class Relay:
+    """Serves one kernel over the stream that is read from `source` and written to `sink`."""
+
     def __init__(
         self, source: int, sink: int, sockets: Path, start: Start, changed_path: ChangedPath
     ) -> None:
@@ -53,7 +60,7 @@ class Relay:
         self._untaken = 0
 
     async def serve(self, report: dict[str, Any], beat_seconds: float) -> None:
-        """Returns once the link has ended, and the kernel with it."""
+        """Send the report, and serve until the stream ends. Then stop the kernel."""
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             self._loop.add_signal_handler(number, self._ended.set)
         self._outlet.write(frames.MARKER)
@@ -111,7 +118,8 @@ class Relay:
 
     def _listen(self, channel: str) -> str:
         path = self._sockets / str(len(self._listeners))
-        self._listeners.append(listener := socket.socket(socket.AF_UNIX))
+        listener = socket.socket(socket.AF_UNIX)
+        self._listeners.append(listener)
         listener.bind(str(path))
         listener.listen(socket.SOMAXCONN)
         listener.setblocking(False)
@@ -124,11 +132,16 @@ class Relay:
             if self._tunnels.is_full:
                 connection.close()
             else:
-                self._outlet.send(Kind.OPEN, number := next(self._numbers), channel.encode())
+                number = next(self._numbers)
+                self._outlet.send(Kind.OPEN, number, channel.encode())
                 self._tunnels.add(number, connection)
 
     def _send_earlier_output(self) -> None:
-        """Draining lets a blocked writer go on. So far behind, the message goes first instead."""
+        """Send what the kernel has printed, so that it arrives before the kernel's next message.
+
+        Draining lets a blocked writer print more. So if the host is far behind, nothing is drained
+        and the message goes first.
+        """
         if self._kernel is not None and self._untaken < frames.OUTPUT_LIMIT // 2:
             self._kernel.drain_output()
 

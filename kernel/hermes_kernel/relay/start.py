@@ -1,6 +1,6 @@
-"""Becomes the kernel on the far side, once it has seen that the interpreter can run one.
+"""Runs the kernel on the remote machine, after checking that the interpreter can run one.
 
-Run as a file, since this package is not installed there.
+This is run as a file, since the package is not installed there.
 """
 
 import re
@@ -14,6 +14,7 @@ NEEDED = {"ipykernel": ((7, 4), (7, 5)), "ipython": ((9, 19), (10,)), "msgpack":
 
 
 def requirements() -> list[str]:
+    """Return `NEEDED` as arguments for pip."""
     return [
         f"{name}>={'.'.join(map(str, first))},<{'.'.join(map(str, end))}"
         for name, (first, end) in NEEDED.items()
@@ -21,6 +22,7 @@ def requirements() -> list[str]:
 
 
 def problem() -> str | None:
+    """Say which packages are missing or unsuitable and how to install them, or return None."""
     faults = []
     for name, (first, end) in NEEDED.items():
         try:
@@ -43,6 +45,6 @@ if __name__ == "__main__":
     if found := problem():
         sys.exit(found)
     ours = Path(__file__).parents[2]
-    # What we brought besides our own package gives way to the interpreter's copy of it.
+    # The interpreter's own packages take precedence over the copies that came in `extra`.
     sys.path[:] = [str(ours), *sys.path, str(ours / "extra")]
     runpy.run_module("hermes_kernel", run_name="__main__", alter_sys=True)

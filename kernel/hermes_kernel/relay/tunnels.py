@@ -1,7 +1,8 @@
-"""Copies bytes between Unix connections and a link. Both ends run this.
+"""Copies bytes between Unix connections and the stream. The host and the relay both run this.
 
 Nothing here reads ZeroMQ's messages, so any kind of socket works. Each connection has a window of
-its own: one that is not being read holds up no other, and the link itself is always read.
+its own, which limits the bytes that are sent but not yet delivered. So a connection that is not
+being read holds up no other, and the stream itself is always read.
 """
 
 import asyncio
@@ -27,6 +28,8 @@ class _Tunnel:
 
 
 class Tunnels:
+    """The open connections of one stream. `before_data` is called before each DATA frame."""
+
     def __init__(self, outlet: Outlet, before_data: Callable[[], None] = lambda: None) -> None:
         self._outlet = outlet
         self._before_data = before_data
@@ -40,7 +43,10 @@ class Tunnels:
 
     @property
     def is_full(self) -> bool:
-        """ZeroMQ connects again after a refusal, and has sent no message before it."""
+        """Whether a new connection must be refused.
+
+        That loses nothing: ZeroMQ has sent no message on it yet, and the kernel connects again.
+        """
         return len(self._open) >= MAX_CONNECTIONS
 
     def add(self, number: int, connection: socket.socket) -> None:
@@ -52,7 +58,7 @@ class Tunnels:
         """Take DATA, CREDIT or CLOSE. Raises ProtocolError."""
         tunnel = self._open.get(frame.number)
         if tunnel is None or tunnel.is_closing:
-            return  # It crossed our CLOSE.
+            return  # The frame was sent before our CLOSE arrived.
         if frame.kind is Kind.DATA:
             tunnel.may_receive -= len(frame.payload)
             if tunnel.may_receive < 0:
@@ -102,11 +108,12 @@ class Tunnels:
             self._loop.add_reader(tunnel.socket.fileno(), self._read, tunnel)
 
     def _deliver(self, tunnel: _Tunnel) -> bool:
+        """Write what the socket takes, send credit for it, and return whether all is written."""
         try:
             del tunnel.undelivered[: tunnel.socket.send(tunnel.undelivered)]
         except BlockingIOError:
             pass
-        except OSError:  # Its last words are still to be read.
+        except OSError:  # The peer has closed, but what it sent must still be read.
             tunnel.undelivered.clear()
         while WINDOW - tunnel.may_receive - len(tunnel.undelivered) >= _CREDIT:
             tunnel.may_receive += _CREDIT

@@ -17,11 +17,20 @@ from hermes_kernel.namespaces import ServerTools, Tools
 from hermes_kernel.stub import Stub
 
 MAX_NAMES = 20_000
+_LIBRARIES = f"{os.sep}site-packages{os.sep}"
+
+_TEMP_FOLDER = "/tmp"
+_MAX_TEMP_FILES = 1000
+
 _SCALARS = frozenset(map(id, (str, bytes, int, float, bool, type(None))))
 
 
 def inspect_namespace(shell: Any) -> dict[str, Any]:
-    """`names` maps each to its kind. `altered` says that code may not mean what it seems to."""
+    """Describe the variables for the host's checks.
+
+    `names` maps each name to the kind of its value. `altered` says that code may not mean what it
+    seems to, because a cell has changed the syntax or patched `hermes_tools`.
+    """
     try:
         return _inspect_namespace(shell)
     except Exception:  # A cell can break anything here, and must still get its reply.
@@ -29,7 +38,7 @@ def inspect_namespace(shell: Any) -> dict[str, Any]:
 
 
 def installed_packages() -> list[str]:
-    """Those of the packages that are known by an alias, such as `np`, that are installed."""
+    """Return which of the packages that are known by an alias, such as `np`, are installed."""
     return [name for name in ("matplotlib", "numpy", "pandas") if PathFinder.find_spec(name)]
 
 
@@ -46,7 +55,7 @@ def _inspect_namespace(shell: Any) -> dict[str, Any]:
 
 
 def _kind(value: object) -> str | list[str]:
-    # By `type` alone, since `isinstance` and `getattr` would run code of a proxy's.
+    # Only `type` is used, since `isinstance` and `getattr` would run a proxy object's code.
     kind = type(value)
     if id(kind) in _SCALARS:
         return "plain"
@@ -86,13 +95,11 @@ def _has_patched_tools() -> bool:
     )
 
 
-_LIBRARIES = f"{os.sep}site-packages{os.sep}"
-
-
 class EditedModules(MetaPathFinder):
     """Notices that a module of the workspace has been edited since its import.
 
-    It finds nothing. It only looks at a file just before an import or a reload reads it.
+    As a finder it never returns a module. It only records a file's time and size just before an
+    import or a reload reads it.
     """
 
     def __init__(self, workspace: str) -> None:
@@ -112,14 +119,19 @@ class EditedModules(MetaPathFinder):
             self._files[fullname] = spec.origin, stamp
 
     def names(self, code: str, *, has_failed: bool) -> list[str]:
-        """Each once for an edit, and again after a cell that may have run its old code."""
+        """Return the edited modules to warn about.
+
+        A module is named once for each edit, and again after a cell that may have run its old code.
+        """
         found = []
         for name, (origin, imported) in list(self._files.items()):
             module = sys.modules.get(name)
             is_loaded = type(module) is ModuleType and vars(module).get("__file__") == origin
-            if is_loaded and (stamp := _stamp(origin)) not in (imported, None):
-                is_news, self._reported[name] = self._reported.get(name) != stamp, stamp
-                if is_news or has_failed or name.partition(".")[0] in code:
+            stamp = _stamp(origin) if is_loaded else None
+            if stamp not in (imported, None):
+                is_new_edit = self._reported.get(name) != stamp
+                self._reported[name] = stamp
+                if is_new_edit or has_failed or name.partition(".")[0] in code:
                     found.append(name)
         return found
 
@@ -138,13 +150,12 @@ def _stamp(path: str) -> object:
 
 
 def _remove(bytecode: str | None) -> None:
-    """Python would believe it after an edit within the same second that keeps the size."""
+    """Delete cached bytecode.
+
+    Python would trust it after an edit within the same second that keeps the size.
+    """
     with suppress(OSError):
         os.unlink(bytecode or "")
-
-
-_TEMP_FOLDER = "/tmp"
-_MAX_TEMP_FILES = 1000
 
 
 class TempFiles:
@@ -156,10 +167,12 @@ class TempFiles:
         self._known: set[str] | None = None
 
     def watch(self) -> None:
+        """Start watching. Files that exist already are not reported."""
         self._known = set()
         self.new()
 
     def new(self) -> list[str]:
+        """Return up to five paths that have appeared since the last call."""
         with suppress(OSError):
             if self._known is not None:
                 with os.scandir(_TEMP_FOLDER) as entries:
@@ -169,7 +182,7 @@ class TempFiles:
         return []
 
     def before_exit(self) -> None:
-        """A saved `TemporaryDirectory` will come back, so its folder must not go."""
+        """Keep the folder of each `TemporaryDirectory`, if the variables have been saved."""
         if self.are_saved and (tempfile := sys.modules.get("tempfile")):
             for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
                 if isinstance((finalizer.peek() or [None])[0], tempfile.TemporaryDirectory):

@@ -25,9 +25,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from types import (
-    ModuleType,
-)
+from types import ModuleType
 from typing import IO, Any
 
 import dill
@@ -37,24 +35,36 @@ from hermes_kernel.pickling import Capped, Pickler, shared_arrays
 from hermes_kernel.state.gc_pause import no_collection
 
 _DEPTH = 4
+_PROTOCOL = 4
+_VALUE_TYPES = {
+    id(kind)
+    for kind in (
+        *(datetime.date, datetime.datetime, datetime.time, datetime.timedelta, datetime.timezone),
+        *(collections.Counter, collections.OrderedDict, collections.deque),
+        *(decimal.Decimal, uuid.UUID, complex, range),
+    )
+}
+
 _INDEX_LENGTH = struct.Struct("<Q")
 
 
 def save(shell: Any, path: str, max_size: int, first_path: list[str]) -> dict[str, Any]:
-    """`skipped` says why each variable that was left out could not be saved."""
+    """Write a snapshot to `path`, and return its `size` and the `skipped` variables with reasons.
+
+    `first_path` is `sys.path` as the kernel started. Only the entries added since are saved.
+    """
     variables = dict(_own_variables(shell))
     skipped = {}
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "wb") as file, warnings.catch_warnings(), no_collection():
-        # Its warning that it falls back on a name means that the variable would not load.
+        # When dill warns that it falls back on a name, the variable would not load.
         warnings.simplefilter("ignore")
         warnings.simplefilter("error", dill.PicklingWarning)
         pickler = Pickler(Capped(file, max_size))
         pickler.shared_arrays = shared_arrays(variables.values())
-        # Half the room, so that large plain data cannot crowd out the rest.
-        plain, pickler.memo = _save_plain_data(
-            file, ordered := _small_first(variables), max_size // 2
-        )
+        # Plain data gets half the room, so that it cannot crowd out the rest.
+        ordered = _small_first(variables)
+        plain, pickler.memo = _save_plain_data(file, ordered, max_size // 2)
         pickler.count = len(pickler.memo)
         entries = [(name, start, 0, 0) for name, start in plain.items()]
         for name, value in (each for each in ordered if each[0] not in plain):
@@ -65,7 +75,7 @@ def save(shell: Any, path: str, max_size: int, first_path: list[str]) -> dict[st
                 entries.append((name, start, first, pickler.count))
             except OSError as error:
                 if error.errno is not None and error.filename is None:
-                    raise  # Our own disk.
+                    raise  # Writing the snapshot failed, which is no fault of the variable.
                 skipped[name] = _why(error)
             except (Exception, SystemExit) as error:
                 skipped[name] = _why(error)
@@ -80,7 +90,8 @@ def save(shell: Any, path: str, max_size: int, first_path: list[str]) -> dict[st
             "cwd": _working_folder(),
             "execution_count": shell.execution_count,
         }
-        file.write((data := json.dumps(index).encode()) + _INDEX_LENGTH.pack(len(data)))
+        data = json.dumps(index).encode()
+        file.write(data + _INDEX_LENGTH.pack(len(data)))
         return {"size": file.tell(), "skipped": skipped}
 
 
@@ -89,7 +100,7 @@ def _cut_at(file: IO[bytes], position: int) -> None:
 
 
 class _Unpickler(pickle._Unpickler):
-    """The one in Python, since the memo of the one in C cannot be edited."""
+    """The unpickler written in Python, since the memo of the one in C cannot be edited."""
 
     memo: dict[int, Any]
 
@@ -100,6 +111,7 @@ class _Unpickler(pickle._Unpickler):
 
 
 def load(shell: Any, path: str) -> dict[str, Any]:
+    """Load the snapshot at `path` and delete it. Return the `skipped` variables with reasons."""
     skipped = {}
     with open(path, "rb") as file, warnings.catch_warnings(), no_collection():
         warnings.simplefilter("ignore")
@@ -109,7 +121,8 @@ def load(shell: Any, path: str) -> dict[str, Any]:
         file.seek(end - length)
         index = json.loads(file.read(length))
         _restore_surroundings(shell, index)
-        unpickler, entries, plain = _Unpickler(file), index["entries"], index.get("plain", 0)
+        unpickler = _Unpickler(file)
+        entries, plain = index["entries"], index.get("plain", 0)
         values, unpickler.memo = _load_plain_data(file, plain)
         shell.user_ns.update(zip((name for name, *_ in entries), values, strict=False))
         for name, start, first, last in entries[plain:]:
@@ -144,13 +157,13 @@ def _own_variables(shell: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _small_first(variables: dict[str, Any]) -> list[tuple[str, Any]]:
-    """So that one large value does not crowd out many. Otherwise in the order of definition."""
+    """Sort variables by size in MiB, so that one large value does not crowd out many small ones."""
 
     return sorted(variables.items(), key=lambda item: _rough_size(item[1], _DEPTH) // 2**20)
 
 
 def _rough_size(value: Any, depth: int) -> int:
-    """By a sample of its parts at each level."""
+    """Estimate a value's size in bytes from a sample of its parts at each level."""
     with suppress(Exception):
         size, kind = sys.getsizeof(value), type(value)
         if issubclass(kind, dict):
@@ -162,14 +175,13 @@ def _rough_size(value: Any, depth: int) -> int:
         else:
             return size
         sample = list(islice(parts, 0, None, count // (2 * depth) + 1)) if depth else []
-        return size + sum(_rough_size(part, depth - 1) for part in sample) * count // (
-            len(sample) or 1
-        )
+        sample_size = sum(_rough_size(part, depth - 1) for part in sample)
+        return size + sample_size * count // (len(sample) or 1)
     return 0
 
 
 def _submodules(values: Any) -> list[str]:
-    """`import xml.dom` binds only `xml`."""
+    """Return the imported submodules of these modules, since `import xml.dom` binds only `xml`."""
     packages = tuple(f"{value.__name__}." for value in values if type(value) is ModuleType)
     return [name for name in list(sys.modules) if name.startswith(packages)]
 
@@ -191,33 +203,23 @@ def _why(error: BaseException) -> str:
     return message[:200] or type(error).__name__
 
 
-# Saves and loads variables of built-in types with the pickler in C, forty times as fast as dill.
-
-
-_PROTOCOL = 4
-_VALUE_TYPES = {
-    id(kind)
-    for kind in (
-        *(datetime.date, datetime.datetime, datetime.time, datetime.timedelta, datetime.timezone),
-        *(collections.Counter, collections.OrderedDict, collections.deque),
-        *(decimal.Decimal, uuid.UUID, complex, range),
-    )
-}
-
-
 class _NotPlain(Exception):
     pass
 
 
 class _Pickler(pickle.Pickler):
+    """The pickler in C, which raises `_NotPlain` for anything but plain data."""
+
     def reducer_override(self, value: Any) -> Any:
-        """It is not asked about the built-in containers, texts and numbers."""
+        """Allow only `_VALUE_TYPES`. Built-in containers, texts and numbers never reach this."""
         if id(type(value)) in _VALUE_TYPES or id(value) in _VALUE_TYPES:
             return NotImplemented
         raise _NotPlain
 
 
 class _Meter:
+    """A file that keeps nothing, and raises `_NotPlain` once its room is used up."""
+
     def __init__(self, room: int) -> None:
         self.room = room
 
@@ -230,7 +232,7 @@ class _Meter:
 def _save_plain_data(
     file: IO[bytes], variables: list[tuple[str, Any]], room: int
 ) -> tuple[dict[str, int], dict[int, Any]]:
-    """Writes those that are plain and fit in `room`. Returns their positions, and the memo."""
+    """Write the variables that are plain and fit in `room`. Return their positions and the memo."""
     pickler, starts = _Pickler(file, _PROTOCOL), {}
     try:
         for name, value in list(_plain(variables, room)):
@@ -243,20 +245,25 @@ def _save_plain_data(
 
 
 def _load_plain_data(file: IO[bytes], count: int) -> tuple[list[Any], dict[int, Any]]:
-    """The first `count` values, and the memo."""
+    """Return the first `count` values, and the memo."""
     file.seek(0)
     unpickler = pickle.Unpickler(file)
     return [unpickler.load() for _ in range(count)], unpickler.memo.copy()
 
 
 def _plain(variables: list[tuple[str, Any]], room: int) -> Iterator[tuple[str, Any]]:
-    """By a trial, since a failure would leave the memo with numbers that no file has."""
-    trial = _Pickler(meter := _Meter(room), _PROTOCOL)
+    """Yield the variables that are plain and fit in `room`, found by a trial that writes nothing.
+
+    A failure in the real pickler would leave numbers in its memo that the file does not have.
+    """
+    meter = _Meter(room)
+    trial = _Pickler(meter, _PROTOCOL)
     for name, value in variables:
         try:
             trial.dump(value)
         except Exception:
-            trial = _Pickler(meter := _Meter(room), _PROTOCOL)
+            meter = _Meter(room)
+            trial = _Pickler(meter, _PROTOCOL)
         else:
             room = meter.room
             yield name, value

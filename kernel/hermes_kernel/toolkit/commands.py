@@ -1,4 +1,4 @@
-"""Running a shell command.
+"""The helper `terminal`, which runs a shell command.
 
 Each command has a process group of its own, so that a timeout ends all that it started. The group
 would then outlive the kernel, so it holds a guard: a shell that kills it when the kernel is gone.
@@ -62,7 +62,7 @@ def terminal(command: str, timeout: float | None = None, workdir: PathName | Non
 
 
 def _collect(process: subprocess.Popen[bytes], deadline: float) -> str:
-    """Output until the shell exits or the deadline passes; background jobs are not waited for."""
+    """Read output until the shell exits or the deadline passes. Background jobs are not awaited."""
     assert process.stdout is not None
     head, tail, total = bytearray(), bytearray(), 0
     with selectors.DefaultSelector() as selector:
@@ -94,6 +94,7 @@ def _discard(pipe: IO[bytes]) -> None:
 
 @contextmanager
 def _process_group() -> Iterator[int]:
+    """Yield the id of a new guarded group. If jobs are left in it afterwards, guard them too."""
     leader = _guard(0)
     try:
         yield leader.pid
@@ -105,5 +106,6 @@ def _process_group() -> Iterator[int]:
 
 
 def _guard(group: int) -> subprocess.Popen[bytes]:
+    """Start a shell that kills `group` when our end of its stdin closes. 0 makes a new group."""
     script = "read line; kill -s KILL 0"
     return subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE, process_group=group)

@@ -21,6 +21,7 @@ class HostsError(Exception):
 
 
 def like_a_tool(helper: Callable[P, Answer]) -> Callable[P, Answer]:
+    """Make a helper fail as a tool does: with a `ToolError`, or with `{"error": ...}`."""
     name = helper.__name__
 
     @functools.wraps(helper)
@@ -38,13 +39,14 @@ def like_a_tool(helper: Callable[P, Answer]) -> Callable[P, Answer]:
         except ValueError as error:  # A NUL in a path or a command, or a lone surrogate.
             failure = errors.InvalidArguments(f"{name}: {error}", name)
         if not failures.are_returned and not is_recorded:
-            failures.note(failure)  # The cell may catch it.
+            failures.note(failure)  # The result lists the failure even if the cell catches it.
         return failures.deliver(failure)
 
     return run
 
 
 def expand(name: str, path: object) -> str:
+    """Check that the argument `name` is a path, and return it with `~` expanded."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise errors.InvalidArguments(f"{name} must be a path, not {path!r:.60}.")
     return os.path.expanduser(os.fsdecode(path))

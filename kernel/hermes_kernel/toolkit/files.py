@@ -1,4 +1,4 @@
-"""Reading, writing and editing one file."""
+"""The helpers that read, write and edit one file."""
 
 import base64
 import difflib
@@ -38,7 +38,8 @@ def read_file(path: PathName, offset: int = 1, limit: int = 2000) -> Answer:
     require_at_least(1, offset=offset, limit=limit)
     shown, total = [], 0
     with _open_regular(expand("path", path)) as file:
-        size, binary = os.fstat(file.fileno()).st_size, is_binary(file)
+        size = os.fstat(file.fileno()).st_size
+        binary = is_binary(file)
         for total, line in () if binary else numbered_lines(file):
             if offset <= total < offset + limit:
                 shown.append(f"{total}|{line}")
@@ -114,7 +115,7 @@ def is_binary(file: BinaryIO) -> bool:
 
 
 def numbered_lines(file: BinaryIO) -> Iterator[tuple[int, str]]:
-    """This closes the file."""
+    """Yield each line with its number and without its line ending, and then close the file."""
     with io.TextIOWrapper(file, "utf-8-sig", "replace", "\n") as text:
         for number, line in enumerate(text, 1):
             yield number, line.removesuffix("\n").removesuffix("\r")
@@ -136,7 +137,7 @@ def _write(name: str, data: bytes, replacing: bytes | None = None) -> Answer:
 
 
 def _write_through_the_host(name: str, data: bytes, replacing: bytes | None) -> Answer:
-    # Not `abspath`, which would remove a `..` before the link in front of it is followed.
+    # `abspath` would remove a `..` before the symbolic link in front of it is followed.
     arguments: Answer = {"path": name if os.path.isabs(name) else os.path.join(os.getcwd(), name)}
     try:
         arguments["content"] = data.decode()

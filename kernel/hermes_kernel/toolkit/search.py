@@ -1,4 +1,4 @@
-"""Finding files by name, and lines by regular expression."""
+"""The helper `search_files`, which finds files by name and lines by regular expression."""
 
 import os
 import re
@@ -44,7 +44,8 @@ def search_files(
     require_one_of(("content", "files_only", "count"), output_mode=output_mode)
     require_one_of(("discovery", "modified"), order=order)
     require_at_least(0, limit=limit, offset=offset, context=context)
-    root, page = expand("path", path), slice(offset, offset + limit)
+    root = expand("path", path)
+    page = slice(offset, offset + limit)
     os.stat(root)  # A wrong path is an error, not a search that found nothing.
     files = [name for name in _walk(root) if not file_glob or _fits(name, root, file_glob)]
     if target == "files":
@@ -70,7 +71,7 @@ def search_files(
 def _search(
     files: list[str], expression: re.Pattern[str], page: range, context: int
 ) -> tuple[Counter[str], list[Answer]]:
-    """The number of matching lines in each file, and the page's lines with their context."""
+    """Return the number of matching lines in each file, and the page's lines with their context."""
     counts: Counter[str] = Counter()
     rows: list[Answer] = []
     seen = 0
@@ -80,7 +81,8 @@ def _search(
         for number, line in _lines(name):
             earlier.append((number, line))
             if expression.search(line):
-                show_until = number + context if seen in page else show_until
+                if seen in page:
+                    show_until = number + context
                 counts[name] += 1
                 seen += 1
             if number <= show_until:
@@ -105,7 +107,10 @@ def _walk(root: str) -> Iterator[str]:
 
 
 def _fits(name: str, root: str, glob: str) -> bool:
-    """A glob with a slash is for the path below `root`; any other is for the file's name."""
+    """Whether a file matches a glob.
+
+    A glob with a slash is matched against the path below `root`, and any other against the name.
+    """
     if braces := re.search(r"\{([^{}]*,[^{}]*)\}", glob):
         start, end = glob[: braces.start()], glob[braces.end() :]
         return any(_fits(name, root, start + choice + end) for choice in braces[1].split(","))

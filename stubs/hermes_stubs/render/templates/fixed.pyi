@@ -69,7 +69,7 @@ def artifact(
     """Store `data`, or else the file `name`. The caller gets a reference, and so do you."""
 
 def budget() -> dict[str, int]:
-    """This cell's calls: `limit`, `used`, `remaining` and `mcp_remaining`."""
+    """Return the counts of this cell's calls: `limit`, `used`, `remaining` and `mcp_remaining`."""
 
 def connect(
     endpoint: str | None = None,
@@ -78,10 +78,10 @@ def connect(
     label: str | None = None,
     timeout: float | None = None,
 ) -> _typing.ContextManager[Any]:
-    """Does nothing in a cell, which has a host already. So a program can run here too."""
+    """Do nothing, since a cell already has a host. It lets a program run unchanged as a cell."""
 
 def describe(name: str | _Tool) -> str:
-    """A tool's signature and description, what it has returned, and why it is withheld if it is."""
+    """Return a tool's signature, description, what it has returned, and any reason for refusal."""
 
 def emit(value: Any) -> None:
     """Send a JSON value to the caller at once. It is in the result's `emits` too."""
@@ -89,7 +89,7 @@ def emit(value: Any) -> None:
 def get_history(
     id: str | None = None, text: str | None = None, limit: int = 20
 ) -> list[dict[str, Any]]:
-    """This session's earlier cells, the newest first; or those with `text` in code or label.
+    """List this session's earlier cells, newest first, or those with `text` in code or label.
 
     Each has `id`, `started_at`, `status`, `label` and `preview`. With an `id`, that one cell has
     `code`, `output`, `result` and `error`.
@@ -99,13 +99,13 @@ def json_parse(text: str) -> Any:
     """Parse JSON, allowing a byte-order mark, and raw tabs and newlines inside strings."""
 
 def last_results() -> list[dict[str, Any]]:
-    """What the last earlier cell that called tools had fetched, even if that cell failed.
+    """Return the results of the last earlier cell that called tools, even if that cell failed.
 
     Each has `tool`, `arguments` and `result`, in the order of the calls. Up to 32 MiB are kept.
     """
 
 def list_scripts() -> list[dict[str, Any]]:
-    """The saved scripts, each with `name`, `path` and `summary`.
+    """List the saved scripts, each with `name`, `path` and `summary`.
 
     Import one with `from hermes_scripts import NAME`. Save one as .hermes/scripts/NAME.py.
     """
@@ -155,11 +155,11 @@ def search_files(
     """
 
 def search_tools(query: str, limit: int = 8) -> list[dict[str, Any]]:
-    """The tools that best match some words, each with `name`, `summary` and `callable`.
+    """Find the tools that best match some words, each with `name`, `summary` and `callable`.
 
-    One that is withheld has `reason` and `detail` too. A name that ends in `*` stands for a whole
-    server whose tools cannot be seen.
-    The first has `unmatched_words` if no tool has some word of the query.
+    A refused tool also has `reason` and `detail`. A name that ends in `*` stands for a whole server
+    whose tools cannot be seen. The first entry has `unmatched_words` if some word of the query
+    matches no tool.
     """
 
 def shell_quote(s: str) -> str:
@@ -175,7 +175,10 @@ def terminal(
     """
 
 def variables() -> list[dict[str, Any]]:
-    """The session's variables, each with `name`, `type` and `size`: a length, a shape or None."""
+    """List the session's variables with `name`, `type` and `size` (a length, a shape or None)."""
 
 def write_file(path: _Path, content: str | bytes, cross_profile: bool = False) -> dict[str, Any]:
-    """Write a file as UTF-8, making its folders. Returns {bytes_written, dirs_created}."""
+    """Write text as UTF-8, or bytes, making its folders. Returns {bytes_written, dirs_created}.
+
+    A file of the workspace that the cell cannot write goes through the host, which may ask first.
+    """
