@@ -21,11 +21,14 @@ from types import (
     FunctionType,
     GetSetDescriptorType,
     MemberDescriptorType,
+    MethodType,
     ModuleType,
 )
 from typing import IO, Any
 
 import dill
+
+from hermes_kernel.stub import Stub
 
 _PROTOCOL = 4
 _SHORT = 256
@@ -101,8 +104,8 @@ class Pickler(dill.Pickler):  # type: ignore[misc]
         kind = type(value)
         if kind is CodeType:
             self.filenames.add(value.co_filename)
-        elif issubclass(kind, ModuleType) and sys.modules.get(value.__name__) is value:
-            return importlib.import_module, (value.__name__,)
+        elif issubclass(kind, ModuleType) and sys.modules.get(name := value.__name__) is value:
+            return importlib.import_module, (name,)
         elif issubclass(kind, io.IOBase) and kind not in (io.BytesIO, io.StringIO):
             return _reduce_file(value)
         elif issubclass(kind, threading.Thread | subprocess.Popen):
@@ -111,6 +114,9 @@ class Pickler(dill.Pickler):  # type: ignore[misc]
             return _reduce_enum(value)
         elif self._in_two_steps and issubclass(kind, type) and value.__module__ == "__main__":
             return _reduce_class(value)
+        elif kind is MethodType and _is_method_of_a_stub(value):
+            # dill would save the method's signature, whose generated types do not load.
+            return getattr, (value.__self__, value.__name__)
         elif kind is _ABC_DATA:  # From 3.14 a class's annotations hold its whole namespace.
             return type(None), ()
         elif self.shared_arrays and _is_array(value) and id(value.base) in self.shared_arrays:
@@ -136,6 +142,10 @@ def _is_array(value: Any) -> bool:
 
 def _view_of(base: Any, shape: Any, dtype: Any, offset: int, strides: Any) -> Any:
     return type(base)(shape, dtype, base, offset, strides)
+
+
+def _is_method_of_a_stub(method: MethodType) -> bool:
+    return type(method.__self__) is Stub and method.__module__ == Stub.__module__
 
 
 def _has_own_arguments(error: BaseException) -> bool:

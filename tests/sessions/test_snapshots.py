@@ -10,7 +10,7 @@ from hermes_host import Host, NotFound, SessionError
 from hermes_host.cells import lifecycle
 from hermes_host.kernels import transfer
 from hermes_host.sessions import runner
-from tests.support import PROGRAM, mentions, until
+from tests.support import PROGRAM, mentions, reading, until
 
 AN_HOURS_WORK = """
 import dataclasses, enum, socket, threading, xml.dom.minidom
@@ -107,6 +107,22 @@ order, pair, lock = Order(lines=[{"count": 1}]), Pair(1), threading.RLock()
         "Shape().area, pair.left, kind(1), kind(''), lock.acquire(blocking=False)",
         timeout=60,
     ) == (True, {"lines": [{"count": 1}]}, {"lines": [{"count": 2}]}, 3, 1, "int", "other", True)
+
+
+async def test_the_methods_of_a_stub_work_afterwards(rig):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    rig.add_server(tools=[reading("f") | {"inputSchema": schema | {"additionalProperties": False}}])
+    before = await rig.value("""
+import inspect
+from hermes_tools import mcp__s__f as f
+many, raw, aio = f.map, f.raw, f.aio
+f(), str(inspect.signature(many))
+""")
+    session = await rig.session()
+    await session.snapshot()
+    assert await session.restore() == {}
+    assert await rig.value("many([{}])[0], str(inspect.signature(many))") == before
+    assert await rig.value("await aio() == f(), raw() == f.raw()") == (True, True)
 
 
 async def test_evicted_sessions_resume_and_leave_no_file_behind(rig):
