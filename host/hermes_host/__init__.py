@@ -1,4 +1,8 @@
-"""Run Python in a persistent kernel whose tool calls this host checks one by one."""
+"""Run Python in a persistent kernel whose tool calls this host checks one by one.
+
+Start with `Host`, or with `BlockingHost` in code that is not async. `Host.session` opens a
+`Session`, and `Session.execute` runs a cell and returns a `CellResult`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -57,7 +61,8 @@ __all__ = [
     "Verdict",
 ]
 
-# Searched in this order on first use. Importing them all takes a second, which `--help` must not.
+# An exported name is looked up in these modules, in order, when it is first used. Importing them
+# all at once takes a second, which is too slow for a command such as `--help`.
 _MODULES = (
     "errors",
     "tools.records",

@@ -1,3 +1,5 @@
+"""Runs the command line for `python -m hermes_host`."""
+
 import os
 import sys
 

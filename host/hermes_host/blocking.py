@@ -1,4 +1,8 @@
-"""The host and its sessions for code that is not async. They run on a loop in the background."""
+"""The host and its sessions for code that is not async.
+
+Each class wraps its async counterpart, which runs on an event loop in a background thread. Most
+methods are made from the async ones, so that they have the same signatures and docstrings.
+"""
 
 import asyncio
 import concurrent.futures
@@ -27,6 +31,8 @@ T = TypeVar("T")
 
 
 class _Background:
+    """An event loop in its own thread, to which other threads hand their work."""
+
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread: int | None = None
@@ -38,13 +44,15 @@ class _Background:
 
     def start(self) -> None:
         portal = self._stack.enter_context(start_blocking_portal(name="hermes-host"))
-        # Held by the loop's thread. Collected at exit, it would wait for that thread for ever.
+        # The portal keeps the stack alive for as long as the loop's thread lives. If the stack were
+        # garbage collected at exit, it would wait for that thread for ever.
         vars(portal)["held"] = self._stack
         self._loop, self._thread = portal.call(
             lambda: (asyncio.get_running_loop(), threading.get_ident())
         )
 
     def wait(self, start: Callable[[], Awaitable[T]]) -> T:
+        """Await `start()` on the loop, and block until it ends. Ctrl-C cancels the work."""
         if self._loop is None:
             raise HostError("The host is not running. Use it inside `with BlockingHost(...)`.")
         if threading.get_ident() == self._thread:
@@ -53,8 +61,10 @@ class _Background:
         async def work() -> T:
             return await start()
 
-        loop, tasks = self._loop, list[asyncio.Task[T]]()
-        # Not a concurrent future: a Ctrl-C can leave its lock held, and the loop waiting for it.
+        loop = self._loop
+        tasks: list[asyncio.Task[T]] = []
+        # A concurrent future would not do here: Ctrl-C can leave its lock held, and the loop would
+        # then wait for that lock for ever.
         ended: SimpleQueue[asyncio.Task[T]] = SimpleQueue()
 
         def begin() -> None:
@@ -64,7 +74,8 @@ class _Background:
         task = None
         try:
             loop.call_soon_threadsafe(begin)
-            while task is None:  # Python misses a signal that comes just as it goes to sleep.
+            # Python misses a signal that arrives just as it goes to sleep, so wake up regularly.
+            while task is None:
                 with suppress(Empty):
                     task = ended.get(timeout=_SIGNAL_SECONDS)
                 if task is None and loop.is_closed():
@@ -92,30 +103,30 @@ class _Background:
 def _blocking(
     method: Callable[Concatenate[Any, P], Awaitable[T]],
 ) -> Callable[Concatenate[Any, P], T]:
-    """The twin of an async method, with its signature and its help."""
+    """Make a blocking method from an async one, keeping its signature and docstring."""
 
     @wraps(method)
-    def twin(self: Any, /, *args: P.args, **options: P.kwargs) -> T:
+    def wrapper(self: Any, /, *args: P.args, **options: P.kwargs) -> T:
         bound: Callable[P, Awaitable[T]] = getattr(self._async, method.__name__)
         background: _Background = self._background
         return background.wait(lambda: bound(*args, **options))
 
-    return twin
+    return wrapper
 
 
 def _on_the_loop(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], T]:
-    """The same for a plain method."""
+    """Wrap a plain method so that it runs on the host's loop, keeping its signature."""
 
     @wraps(method)
-    def twin(self: Any, /, *args: P.args, **options: P.kwargs) -> T:
+    def wrapper(self: Any, /, *args: P.args, **options: P.kwargs) -> T:
         background: _Background = self._background
         return background.call(lambda: method(self._async, *args, **options))
 
-    return twin
+    return wrapper
 
 
 class BlockingCellHandle:
-    """`CellHandle`, with methods that block."""
+    """A submitted cell, like `CellHandle` but with methods that block."""
 
     def __init__(self, handle: CellHandle, background: _Background) -> None:
         self.id = handle.id
@@ -124,12 +135,14 @@ class BlockingCellHandle:
 
     @property
     def state(self) -> str:
+        """The cell's state: `queued`, `preparing`, `running`, `stopping` or `ended`."""
         return self._async.state
 
     result = _blocking(CellHandle.result)
     wait = _blocking(CellHandle.wait)
 
     def stop(self) -> None:
+        """Stop the cell, whose status becomes `interrupted`. A queued cell never runs."""
         self._background.call(self._async.stop)
 
 
@@ -146,6 +159,8 @@ class _BlockingToolMethods:
     warnings = _on_the_loop(ToolMethods.warnings)
 
     def tool(self: Any, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+        """Register a function as a tool. This is a decorator, with the options of `Host.tool`."""
+
         def register(function: Callable[..., Any]) -> Any:
             return self._background.call(lambda: self._async.tool(function, **options))
 
@@ -153,7 +168,7 @@ class _BlockingToolMethods:
 
 
 class BlockingSession(_BlockingToolMethods):
-    """`Session`, with methods that block."""
+    """A session, like `Session` but with methods that block. `BlockingHost.session` makes one."""
 
     def __init__(self, session: Session, background: _Background) -> None:
         self.name, self.id, self.identity = session.name, session.id, session.identity
@@ -162,10 +177,12 @@ class BlockingSession(_BlockingToolMethods):
 
     @property
     def state(self) -> str:
+        """`busy` or `idle`, or, when the session has no kernel, `saved` or `empty`."""
         return self._async.state
 
     @property
     def workspace(self) -> Path:
+        """The folder that the session's cells run in."""
         return self._background.call(lambda: self._async.workspace)
 
     execute = _blocking(Session.execute)
@@ -175,26 +192,33 @@ class BlockingSession(_BlockingToolMethods):
     restore = _blocking(Session.restore)
 
     def submit(self, code: str, **options: Any) -> BlockingCellHandle:
+        """Queue a cell and return its handle at once. The options are those of `execute`."""
         handle = self._background.call(lambda: self._async.submit(code, **options))
         return BlockingCellHandle(handle, self._background)
 
     def stream(self, code: str, **options: Any) -> Iterator[Event]:
+        """Run a cell like `execute`, and yield its events. The last is an `End` with the result."""
+
         async def start() -> tuple[CellHandle, AsyncGenerator[Event, None]]:
-            return (cell := self._async.submit(code, **options)), cell.events()
+            cell = self._async.submit(code, **options)
+            return cell, cell.events()
 
         cell, events = self._background.wait(start)
         try:
             while (event := self._background.wait(lambda: anext(events, None))) is not None:
                 yield event
-        finally:  # Also after a Ctrl-C that came between two events, and so cancelled nothing.
+        finally:
+            # Stop the cell here too, because a Ctrl-C between two events has no wait to cancel.
             if self._background.is_running:
                 self._background.wait(cell.__aexit__)
 
     def fork(self, name: str | None = None) -> "BlockingSession":
-        twin = self._background.wait(lambda: self._async.fork(name))
-        return BlockingSession(twin, self._background)
+        """Return a new session that starts with a copy of this session's variables."""
+        forked = self._background.wait(lambda: self._async.fork(name))
+        return BlockingSession(forked, self._background)
 
     def close(self, *, discard: bool = False) -> None:
+        """Stop the cells and the kernel. A named session saves its variables, unless `discard`."""
         if self._background.is_running:
             self._background.wait(lambda: self._async.close(discard=discard))
 
@@ -206,7 +230,11 @@ class BlockingSession(_BlockingToolMethods):
 
 
 class BlockingHost(_BlockingToolMethods):
-    """`Host`, with methods that block. Safe to use from several threads."""
+    """A host for code that is not async, like `Host` but with methods that block.
+
+    Use it as `with BlockingHost(config) as host`. It takes the same arguments as `Host`, and is
+    safe to use from several threads.
+    """
 
     def __init__(self, config: ConfigLike = None, **options: Any) -> None:
         self.async_host = Host(config, **options)
@@ -218,9 +246,11 @@ class BlockingHost(_BlockingToolMethods):
 
     @classmethod
     def from_env(cls, **options: Any) -> Self:
+        """Make a host with the config that the environment points to. See `Host.from_env`."""
         return cls(find_config(), **options)
 
     def start(self) -> None:
+        """Start the host and its background thread. `with` calls this for you."""
         if self._background.is_running:
             raise HostError("A host can be started only once.")
         self._background.start()
@@ -231,6 +261,7 @@ class BlockingHost(_BlockingToolMethods):
             raise
 
     def close(self) -> None:
+        """Close every session, and stop every kernel and server and the background thread."""
         try:
             if self._background.is_running:
                 self._background.wait(self.async_host.close)
@@ -245,10 +276,12 @@ class BlockingHost(_BlockingToolMethods):
         self.close()
 
     def session(self, name: str | None = None, **options: Any) -> BlockingSession:
+        """Open a session, or return the one with this name. See `Host.session` for the options."""
         session = self._background.wait(lambda: self.async_host.session(name, **options))
         return BlockingSession(session, self._background)
 
     def serve_stdio(self, **options: Any) -> None:
+        """Serve MCP on stdin and stdout until the client disconnects. See `Host.serve_stdio`."""
         with ExitStack() as stack:
             if not self._background.is_running:
                 self._background.start()

@@ -1,8 +1,24 @@
-"""What the host's API raises. A cell's own failures come back in its result instead."""
+"""The errors that the host's API raises. A cell that fails reports that in its result instead.
+
+    HostError *
+        ConfigError *
+        NotFound *
+        SessionError *
+            NameIsClosing    storage/names.py
+        LaunchError
+            InstallsAreOff
+        CheckerError         checks/mypy_runner.py
+        KernelError          kernels/connection.py
+        ServiceError         services/service.py
+        TooLarge             serving/http/exchange.py
+
+`hermes_host` exports those with a star. An error that belongs to one part of the host is defined
+in the file beside its name. The errors that a cell's own code sees are in `hermes_kernel.errors`.
+"""
 
 
 class HostError(Exception):
-    """The host cannot do what was asked."""
+    """The host cannot do what was asked. This is the base class of the host's errors."""
 
 
 class ConfigError(HostError):
@@ -22,4 +38,4 @@ class InstallsAreOff(LaunchError):
 
 
 class NotFound(HostError):
-    """There is no such script, artifact, session or record."""
+    """The script, artifact, session, variable or record that was asked for does not exist."""

@@ -27,14 +27,21 @@ if TYPE_CHECKING:  # These are imported later, while the first kernel starts.
 
 
 class Host(HostView):
-    """Runs cells in kernels, and decides each of their tool calls.
+    """Runs cells in sandboxed kernels, and decides each of their tool calls.
+
+    Use it as `async with Host(config) as host`, and open a session with `await host.session()`.
 
     `config` is a path, a dict, a `Config`, or None for the defaults. A file is read again whenever
-    it changes. `read_only=True` holds whatever the config says. `approve` is asked about the calls
-    that need a yes; without it they are refused, or wait in the inbox if that is on. With `lazy`,
-    no server or kernel is started until it is needed. `for_a_person` gives cells the defaults of a
-    notebook in place of an agent's: they can write the workspace and read its `.env` files.
-    Raises ConfigError.
+    it changes. `read_only=True` makes the host read-only, whatever the config says.
+
+    `approve` is the function that answers approval requests. Without it, a call that needs approval
+    is refused, or waits in the inbox if `approval_inbox` is on.
+
+    With `lazy`, no server or kernel starts until it is needed. `for_a_person` gives cells the
+    defaults of a notebook instead of an agent's: they can write the workspace and read its `.env`
+    files.
+
+    Raises ConfigError if the config cannot be read or is not valid.
     """
 
     def __init__(
@@ -56,11 +63,18 @@ class Host(HostView):
 
     @classmethod
     def from_env(cls, **options: Any) -> Self:
-        """With the file in HERMES_KERNEL_CONFIG, else the user's `config.yaml`, else defaults."""
+        """Make a host with the config that the environment points to.
+
+        That is the file named in HERMES_KERNEL_CONFIG, or else the user's `config.yaml`, or else
+        the defaults. `options` are the keywords of `Host`.
+        """
         return cls(find_config(), **options)
 
     async def start(self) -> None:
-        """Begin connecting to the exposed servers, without waiting for them."""
+        """Start the host, and begin connecting to the exposed servers without waiting for them.
+
+        `async with` calls this for you. Raises HostError if the host was started or closed before.
+        """
         if self.has_started or self._closing is not None:
             raise HostError("A host can be started only once.")
         from hermes_host.cells.context import HostContext, SharedResources
@@ -82,7 +96,7 @@ class Host(HostView):
             raise
 
     async def close(self) -> None:
-        """End every kernel and server."""
+        """Close every session, and stop every kernel and server. A second call does no harm."""
         if self._running is not None:
             self._running.is_closing = True
         self._closing = self._closing or asyncio.create_task(self._close())
@@ -102,7 +116,7 @@ class Host(HostView):
         client: str | None = None,
         yield_after: float | None = None,
     ) -> None:
-        """Be an MCP server on stdin and stdout, until the client leaves.
+        """Serve MCP on stdin and stdout until the client disconnects.
 
         From then on, what the program prints goes to stderr. A host that has not been started is
         started, and closed at the end. The keywords are as for `hermes-kernel serve`.
@@ -125,11 +139,12 @@ class Host(HostView):
         tools: Collection[str] = ("execute_code",),
         origins: Collection[str] = (),
     ) -> ASGIApp:
-        """MCP at /mcp and the API at /v1, for the users of an application.
+        """Return an ASGI app that serves MCP at /mcp and the HTTP API at /v1.
 
-        `authenticate` maps a Starlette `Request` to an identity, to `(identity, policy)`, to a dict
-        of `session`'s keywords, or to None. `tools` are those offered over MCP. `origins` are
-        those of other sites whose pages may call it.
+        `authenticate` receives a Starlette `Request` and says who the user is. It returns an
+        identity, `(identity, policy)`, a dict of the keywords of `session`, or None to refuse the
+        request. `tools` names the tools that are offered over MCP. `origins` lists the other sites
+        whose pages may call the app.
         """
         from hermes_host.serving.http.embedded import EmbeddedApp
 
@@ -141,7 +156,7 @@ class Host(HostView):
 
     @asynccontextmanager
     async def _started_if_need_be(self) -> AsyncIterator[None]:
-        """Starts the host and closes it again, unless the application has started it."""
+        """Start the host and close it afterwards, unless the application has started it."""
         if self.has_started:
             yield
         else:
@@ -170,6 +185,7 @@ class Host(HostView):
 
 
 async def _confine_server(*arguments: Any) -> ConfinedProcess:
+    """Call `confine_server`, which is imported only once a server needs a sandbox."""
     from hermes_host.launchers.servers.confined import confine_server
 
     return await confine_server(*arguments)

@@ -39,6 +39,7 @@ if TYPE_CHECKING:  # These are imported later, while the first kernel starts.
 _NAME_SECONDS = 35
 
 ANYONE: Any = object()
+"""The default for `identity` where None already means the user who has no identity."""
 Steps = Sequence[Mapping[str, Any]]
 
 
@@ -69,12 +70,19 @@ class HostView(ToolMethods):
         mcp_servers: Mapping[str, Any] | None = None,
         approve: Approver | None = None,
     ) -> Session:
-        """A new session, or `identity`'s of this name, which an earlier host may have saved.
+        """Open a session, or return the session that `identity` already has under this name.
 
-        `context` is for registered functions; `policy` holds keys of `code_execution`, and can only
-        narrow. Of a session that is open, each that is given replaces what it had.
+        A named session resumes with its saved variables, even if an earlier host saved them.
+        `workspace` is the folder that its cells run in. Registered functions receive `context` as
+        `ToolContext.value`. `policy` holds keys of `code_execution`, and can only narrow what the
+        config allows. `mcp_servers` adds servers for this session alone, and `approve` answers its
+        approval requests.
+
+        If the session is already open, each of `context`, `policy`, `mcp_servers` and `approve`
+        that is given replaces the earlier value.
         """
-        scope, deadline = new_scope(identity, workspace), time.monotonic() + _NAME_SECONDS
+        scope = new_scope(identity, workspace)
+        deadline = time.monotonic() + _NAME_SECONDS
         while True:
             try:
                 if (found := await self.pool.find(name, scope)) is not None:
@@ -95,7 +103,12 @@ class HostView(ToolMethods):
         parallel: bool = False,
         **options: Unpack[RunOptions],
     ) -> CellResult:
-        """Run code in a fresh kernel, or several steps, each in its own, on one budget."""
+        """Run code in a fresh kernel, which is stopped afterwards.
+
+        Give either `code` or `steps`. Each step is a dict with `code` or `command`, and gets its
+        own kernel. The steps share one budget of tool calls. They run in order until one fails, or
+        all at once with `parallel`.
+        """
         return await self.runs.run("code", code, steps, parallel, **options)
 
     async def run_command(
@@ -106,7 +119,7 @@ class HostView(ToolMethods):
         parallel: bool = False,
         **options: Unpack[RunOptions],
     ) -> CellResult:
-        """Like `run_python`, for the shell."""
+        """Run a shell command in a fresh sandbox. The other arguments are as for `run_python`."""
         return await self.runs.run("command", command, steps, parallel, **options)
 
     async def run_script(
@@ -121,15 +134,17 @@ class HostView(ToolMethods):
         return await self.runs.run_script(name, args, export, by_user=True, **options)
 
     async def scripts(self) -> list[ScriptInfo]:
+        """List the saved scripts, which `run_script` can run by name."""
         return await asyncio.to_thread((await self.context.scripts()).listing)
 
     async def history(
         self, /, id: str | None = None, *, limit: int = 20, whole: bool = False, **filters: Any
     ) -> list[dict[str, Any]]:
-        """Recorded cells, the newest first. With an `id` or `whole`, with code, output and calls.
+        """Return up to `limit` recorded cells, the newest first.
 
-        The filters are session, source, folder, status, text, tool, since (a Unix time), calls
-        (`refused` or `written`) and identity. With no identity, it shows everyone's.
+        With an `id` or with `whole`, each entry includes its code, output and calls. The filters
+        are session, source, folder, status, text, tool, since (a Unix time), calls (`refused` or
+        `written`) and identity. Without the identity filter, everyone's cells are returned.
         """
         if "identity" in filters:
             filters["identity"] = filters["identity"] or NOBODY
@@ -138,9 +153,9 @@ class HostView(ToolMethods):
         return await asyncio.to_thread(find, folder, wanted, limit, whole=whole or id is not None)
 
     async def artifact(self, id: str, *, identity: str | None = ANYONE) -> tuple[Artifact, Path]:
-        """An artifact's reference and its file, by id or by URI. Raises NotFound.
+        """Look up an artifact by its id or URI, and return it with the path of its file.
 
-        With no `identity`, it may be anyone's.
+        Without `identity`, everyone's artifacts are searched. Raises NotFound.
         """
         self._check_open()
         config = self.catalog.usable_config()
@@ -156,35 +171,37 @@ class HostView(ToolMethods):
         return await self.running.apps.start(path, command, port)
 
     async def stop_service(self, path: str | Path) -> bool:
-        """Whether there was one to stop."""
+        """Stop the app in the folder `path`, and return whether there was one to stop."""
         return await self.running.apps.stop(path)
 
     async def service_logs(self, path: str | Path) -> str:
+        """Return the end of the output of the latest app in `path`, even if it has ended."""
         return self.running.apps.logs(path)
 
     async def tools(self) -> list[ToolStatus]:
-        """Every tool, callable or not. This starts the servers that are not exposed, too."""
+        """List every tool, callable or not. This also starts the servers that are not exposed."""
         self._check_open()
         return await self._discovery.statuses()
 
     async def why(self, tool: str, arguments: Mapping[str, Any] | None = None) -> Verdict:
-        """What the gate would do with this call in a new cell. Nothing is sent, and nobody asked.
+        """Return what the gate would decide about this call in a new cell.
 
-        With no `arguments` at all, the schema's required ones are not missed.
+        The call is not sent, and no approval is requested. If `arguments` is left out, the tool's
+        required arguments are not reported as missing.
         """
         given = None if arguments is None else encoding.encode_arguments(arguments)
         return await self.context.broker.why(target_named(tool), given)
 
     async def approvals(self) -> list[ApprovalRequest]:
-        """The questions in the inbox, the oldest first. It needs `approval_inbox: true`."""
+        """List the approval requests in the inbox, oldest first. Needs `approval_inbox: true`."""
         return [pending.request for pending in self.context.shared.approvals.inbox()]
 
     async def answer(self, id: str, choice: Approval = "call") -> None:
-        """Answer one of `approvals()`. Raises NotFound if it no longer waits."""
+        """Answer a request from `approvals()`. Raises NotFound if it is no longer waiting."""
         self.context.shared.approvals.answer_in_inbox(id, choice)
 
     async def stubs(self) -> dict[str, str]:
-        """The text of `hermes_tools.py` and `hermes_tools.pyi`, by file name."""
+        """Return the text of `hermes_tools.py` and `hermes_tools.pyi`, by file name."""
         from hermes_host.tools import templates
         from hermes_stubs.render.standalone import standalone_module
         from hermes_stubs.render.typed_module import module_interface
@@ -204,9 +221,10 @@ class HostView(ToolMethods):
         return await run_cpu_bound(write)
 
     async def sandbox(self) -> Confinement:
-        """The `backend` that the next kernel gets, with `warnings` on what it does not enforce.
+        """Describe the sandbox that the next kernel would get.
 
-        Raises HostError if no kernel could be started.
+        The result names its `backend`, and has `warnings` about what that does not enforce. Raises
+        HostError if no kernel could be started.
         """
         context = self.context
         return await context.shared.launcher.confinement(context.launch_context())
@@ -228,7 +246,10 @@ class HostView(ToolMethods):
 
     @property
     def running(self) -> Running:
-        """This and the properties below raise HostError unless the host is running."""
+        """The parts that exist only while the host runs.
+
+        This property and those below raise HostError unless the host is running.
+        """
         self._check_open()
         assert self._running is not None
         return self._running
@@ -248,7 +269,7 @@ class HostView(ToolMethods):
         return self.running.runs(self.context)
 
     def view_for(self, context: HostContext) -> HostView:
-        """The view of the same host that is limited to a context from `context.for_session`."""
+        """Return a view of this host that is limited to a context from `context.for_session`."""
         return HostView(context.catalog, self.running, context)
 
     def _check_open(self) -> None:

@@ -1,4 +1,7 @@
-"""What a host holds while it runs. It is imported only once the first kernel is starting."""
+"""The parts of a host that exist only while it runs.
+
+This module is slow to import, so the host imports it while the first kernel is starting.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -12,11 +15,14 @@ from hermes_host.sessions.pool import Pool
 from hermes_host.sessions.runs import Runs
 from hermes_host.telemetry import Telemetry
 
-# Calls read the config themselves. This only keeps the description and the servers in step.
+# How often the config is checked for changes, to keep the tool's description and the servers up to
+# date. The gate does not depend on this, because each call reads the config itself.
 _FOLLOW_SECONDS = 0.5
 
 
 class Running:
+    """Holds a running host's sessions, its background services and its server for `attach`."""
+
     def __init__(self, context: HostContext, reaper: Reaper) -> None:
         self.context = context
         self.is_closing = False
@@ -24,14 +30,15 @@ class Running:
         self.pool = pool = Pool(context)
         self.loop = asyncio.get_running_loop()
         self.closers: list[Callable[[], Awaitable[None]]] = []
-        """Of the frontends that last as long as the host."""
+        """What to await when the host closes, such as the shutdown of a frontend."""
         self.apps = BackgroundServices(context.launch_context, context.shared.runtime, reaper)
         self._attach_server = AttachServer(context, lambda: pool.sessions)
         self._follower: asyncio.Task[None] | None = None
 
     async def open(self, *, follow: bool) -> None:
+        """Start the background work. With `follow`, also watch the config for changes."""
         await self._attach_server.open()
-        # A killed host leaves its unnamed sessions' variables behind.
+        # A host that was killed leaves its unnamed sessions' variables on disk, so remove them.
         folder = self.context.snapshots().quota_folder(self.context.catalog.usable_config())
         self.closers.append(partial(asyncio.shield, self.loop.run_in_executor(None, folder.sweep)))
         if follow:

@@ -79,17 +79,18 @@ async def run_cpu_bound(work: Callable[..., T], *arguments: Any) -> T:
 
 
 async def invoke(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-    """Calls the embedding program's functions, which may be plain or async."""
+    """Call a plain or async function of the embedding program, without blocking the loop."""
     if inspect.iscoroutinefunction(function):
         return await function(*args, **keywords)
-    # A thread of its own: a pool's queue would be a wait between the gate and the call.
+    # Each call gets its own thread. In a pool, a call could wait in the queue after the gate has
+    # allowed it, and the gate's decision could be out of date by the time it ran.
     outcome: Future[Any] = Future()
     outcome.set_running_or_notify_cancel()
 
     def work() -> None:
         try:
             outcome.set_result(function(*args, **keywords))
-        except StopIteration as error:  # A future cannot carry this one.
+        except StopIteration as error:  # A future cannot carry a StopIteration.
             outcome.set_exception(RuntimeError(repr(error)))
         except BaseException as error:
             outcome.set_exception(error)

@@ -1,4 +1,8 @@
-"""One cell: its ticket, its clock, and all that it has produced so far."""
+"""The state of one cell: its ticket, its clock, and all that it has produced so far.
+
+The ticket is the secret that the cell sends with each tool call. The gate refuses every call once
+the ticket has been retired. `cells.lifecycle` describes the states that a cell goes through.
+"""
 
 import asyncio
 import base64
@@ -28,7 +32,7 @@ from hermes_host.tools.records import CallRecord, ToolContext, preview
 MAX_UNSENT_RECORDS = 1000
 MAX_IMAGES = 20
 MAX_IMAGE_BYTES = 16 * 1024 * 1024
-"""For all of a cell's images together."""
+"""The limit for all of a cell's images together."""
 
 _MAX_WARNINGS = 10
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -38,7 +42,7 @@ Listener = Callable[[Event], None]
 
 
 class Cell:
-    """Only `cells.lifecycle` makes, runs and ends one."""
+    """A cell that has left the queue. Only `cells.lifecycle` makes, runs and ends one."""
 
     def __init__(
         self,
@@ -53,7 +57,7 @@ class Cell:
         self.state: State = "preparing"
         self.listener = listener
         self.context_variables = contextvars.copy_context()
-        """Those of whoever asked for the cell. Registered functions and approvers run in them."""
+        """The caller's context variables, in which registered functions and approvers run."""
         self.ticket = Ticket(spending=request.spending)
         self.timeout = min(request.timeout or math.inf, settings.timeout)
         self.clock = Clock(lambda: self.stop("timeout"))
@@ -69,20 +73,20 @@ class Cell:
         self.output = OutputBuffer(cap, context.redactor, reply_limit.lines)
         self.deliverables = Deliverables(self.tell)
         self.record: CellRecord | None = None
-        """Its row in the history."""
+        """The cell's record in the history, if it has one."""
         self.result: str | None = None
         self.connections: list[ProxiedConnection] = []
         self.images: list[Image] = []
         self.warnings: dict[str, None] = {}
-        """An ordered set."""
+        """The warnings for the result. The dict serves as an ordered set."""
         self.was_refused_an_install = False
-        self.withheld_functions: set[str] = set()
-        """Those that it has tried to import."""
+        self.refused_functions: set[str] = set()
+        """The registered functions that the cell tried to import and was refused."""
         self.started_at = time.monotonic()
         self.stopped_at: float | None = None
         self.stop_asked: asyncio.Future[Stop] = loop.create_future()
         self.next_interrupt: asyncio.Future[None] = loop.create_future()
-        """For an interrupt that does not kill. Each one puts a new future here."""
+        """Is resolved, and then replaced, by each interrupt that does not kill the kernel."""
         self._context = context
         self._streams: dict[StreamName, RedactedStream] = {
             "stdout": RedactedStream(context.redactor),
@@ -90,34 +94,33 @@ class Cell:
         }
         self._calls: dict[CallRecord, None] = {}
         self._unsent_records = 0
-        self._on_record: set[CallRecord] = set()
+        self._recorded_before_sending: set[CallRecord] = set()
 
     @property
     def calls(self) -> list[CallRecord]:
         return list(self._calls)
 
     def retire(self) -> None:
-        """No call is dispatched from this moment, and no question is asked."""
+        """Retire the ticket. From now on, no call is sent and no approval is requested."""
         self.ticket.live = False
         self.state = "ended" if self.state == "ended" else "stopping"
         self.approvals.close()
         self.deliverables.close()
 
     def stop(self, why: Stop) -> None:
-        """Takes the cell's authority at once, although the kernel takes a while to stop."""
+        """Ask for the cell to stop. Its calls are refused at once, before the kernel stops."""
         self.retire()
         if not self.stop_asked.done():
             self.stop_asked.set_result(why)
 
     def interrupt(self) -> None:
+        """Interrupt the cell. Its request says whether a kernel that ignores this is killed."""
         if self.request.interrupt_kills or self.state == "preparing":
             self.stop("interrupted")
         else:
             self.retire()
-            asked, self.next_interrupt = (
-                self.next_interrupt,
-                self.stop_asked.get_loop().create_future(),
-            )
+            asked = self.next_interrupt
+            self.next_interrupt = self.stop_asked.get_loop().create_future()
             asked.set_result(None)
 
     def begin_record(self) -> None:
@@ -128,6 +131,7 @@ class Cell:
         )
 
     def tell(self, event: Event) -> None:
+        """Pass an event to the host's observers and to the cell's listener."""
         self._context.shared.observers.tell(self.id, event)
         if self.listener is not None:
             self.listener(event)
@@ -137,12 +141,13 @@ class Cell:
             self.warnings[warning] = None
 
     def alert(self, warning: str) -> None:
-        """A warning that the history keeps too."""
+        """Add a warning to the result, and keep it in the history too."""
         self.warn(warning)
         if self.record is not None:
             self.record.add_warning(warning)
 
     def note_connection(self, connection: ProxiedConnection) -> None:
+        """Record a network connection that the cell asked the proxy for."""
         if len(self.connections) < MAX_CONNECTIONS:
             self.connections.append(connection)
             if self.request.recorded == "at_first_call" and self.record is None:
@@ -154,11 +159,11 @@ class Cell:
         return self._context.catalog.config()
 
     def may_connect(self) -> bool:
-        """None is made that the history could not show."""
+        """Return whether the cell is live, and the history has room for another connection."""
         return self.ticket.live and len(self.connections) < MAX_CONNECTIONS
 
     def warn_of_call(self, warning: str) -> None:
-        """A loop could make any number of these."""
+        """Add a warning about one call, up to a limit, since a loop could cause any number."""
         if len(self.warnings) < _MAX_WARNINGS:
             self.warn(warning)
 
@@ -171,18 +176,25 @@ class Cell:
             self.record.begin_call(record)
 
     async def before_writing(self, record: CallRecord, arguments: dict[str, Any]) -> None:
+        """Record a call that may write before it is sent. Raises ToolUnavailable if that fails."""
         if self.record is not None:
-            self._on_record.add(record)
+            self._recorded_before_sending.add(record)
             await self.record.before_writing(record, arguments)
 
     def end_call(self, record: CallRecord, given: Any = None) -> None:
-        """`given` are the arguments as the cell passed them, for the history of a refusal."""
-        # The budget bounds the calls that are sent, but refusals are free.
+        """Record that a call has ended or was refused.
+
+        `given` holds the arguments as the cell passed them, which the history keeps for a refusal.
+        """
+        # The budget limits the calls that are sent. Refusals cost nothing, so they need a limit
+        # here.
         self._unsent_records += not record.sent
         keep = record.sent or self._unsent_records <= MAX_UNSENT_RECORDS
         if self.record is not None:
-            self.record.end_call(record, given, keep=keep or record in self._on_record)
-            self._on_record.discard(record)
+            self.record.end_call(
+                record, given, keep=keep or record in self._recorded_before_sending
+            )
+            self._recorded_before_sending.discard(record)
         if keep:
             record.unsent_preview = "" if record.sent else preview(given)
             self.tell(Call(record))
@@ -195,8 +207,8 @@ class Cell:
         self._add_output(stream, self._streams[stream].feed(text))
 
     def show(self, display: Display, *, is_shown_already: bool = False) -> None:
-        """What a frontend has shown already has no place among the result's images and text."""
-        self._release_output()
+        """Add rich output. If a frontend has shown it already, the images and output omit it."""
+        self._flush_output()
         display = Display(self._context.redactor.value(display.data), display.is_result)
         if display.is_result:
             self.result = display.text
@@ -205,17 +217,20 @@ class Cell:
         self.tell(display)
 
     def end_output(self) -> None:
-        self._release_output()
+        self._flush_output()
         self.output.finish()
 
     def release(self) -> None:
-        """Once it has ended. The collector counts objects, not bytes, so it would come too late."""
+        """Free the large values of a cell that has ended.
+
+        The garbage collector counts objects rather than bytes, so it would free them too late.
+        """
         self.listener = None  # Calls that were sent may outlast the cell.
         self._calls = {call: None for call in self._calls if call.outcome == "running"}
         self.request, self.images = replace(self.request, inputs=None), []
         self.deliverables.release()
 
-    def _release_output(self) -> None:
+    def _flush_output(self) -> None:
         for name, stream in self._streams.items():
             self._add_output(name, stream.flush())
 
@@ -248,7 +263,7 @@ class Cell:
 
 
 class Clock:
-    """A cell's clock, which stands still while a person is being asked."""
+    """Measures a cell's time against its timeout. It is paused while an approval is awaited."""
 
     def __init__(self, on_timeout: Callable[[], None]) -> None:
         self._loop = asyncio.get_running_loop()

@@ -26,7 +26,7 @@ from hermes_kernel.errors import BudgetExceeded
 from hermes_kernel.text import clean
 from hermes_stubs.check.findings import Finding, report
 
-# The longest that a check waits for listings. A quarter of the cell's timeout, if that is less.
+# A check waits this long for listings, or a quarter of the cell's timeout if that is less.
 _LISTING_SECONDS = 3.0
 _MAX_LOST_NAMES = 20_000
 _MAX_MODULES = 5
@@ -36,30 +36,37 @@ _RUNS_A_COMMAND = re.compile(r"^[ \t]*(!|%s[xc]\b|%system\b)", re.MULTILINE)
 
 
 class CellChecks:
+    """Checks the cells of one session, and remembers the names that it lost with its kernels."""
+
     def __init__(self, context: HostContext) -> None:
         self._context = context
         self._checker = Checker(context.catalog, context.shared.runtime)
         self.protected_files = ProtectedFileWatch(context)
         self._namespace = Namespace()
         self._lost_names: dict[str, None] = {}
-        """An ordered set, the latest first."""
-        self._held_back: Sequence[Finding] = ()
+        """The names that earlier kernels had, the latest first. The dict is an ordered set."""
+        self._deferred_findings: Sequence[Finding] = ()
+        """What the check found, to be shown only if the cell then fails."""
 
     async def check(self, cell: Cell, namespace: Namespace) -> CellOutcome | None:
-        """How the cell ends, if it is not to run. Returns early if the cell is stopped."""
+        """Check a cell before it runs. Return its outcome if it must not run, or else None.
+
+        This returns early if the cell is stopped.
+        """
         settings = self._context.settings()
-        self._held_back = ()
+        self._deferred_findings = ()
         await self.protected_files.before_cell()
         if not cell.request.is_checked or cell.stop_asked.done():
             return None
-        patience = min(_LISTING_SECONDS, cell.timeout / 4)
-        work = self._checker.check(cell.request.code, settings.check, namespace, patience)
-        if not (findings := await unless(cell.stop_asked, work)):
+        timeout = min(_LISTING_SECONDS, cell.timeout / 4)
+        work = self._checker.check(cell.request.code, settings.check, namespace, timeout)
+        findings = await unless(cell.stop_asked, work)
+        if not findings:
             return None
         if settings.check_on_error == "warn":
-            cell.warn(_found(findings))
+            cell.warn(_findings_warning(findings))
         elif settings.check_on_error == "run":
-            self._held_back = findings
+            self._deferred_findings = findings
         else:
             failures = (self._failure(f.message, namespace) for f in findings if f.kind == "type")
             hints = (
@@ -73,21 +80,25 @@ class CellChecks:
         return None
 
     def follow(self, namespace: Namespace) -> None:
-        """Call when a kernel is ready for a cell. A name that has gone, went with a kernel."""
+        """Note the namespace of the kernel that will run the next cell.
+
+        If that is a new kernel, the names of the previous one are remembered as lost.
+        """
         if namespace is not self._namespace:
             lost = dict.fromkeys(self._namespace.names) | self._lost_names
             self._lost_names = dict.fromkeys(islice(lost, _MAX_LOST_NAMES))
             self._namespace = namespace
 
     def review(self, outcome: CellOutcome, cell: Cell, kernel: KernelConnection) -> CellOutcome:
-        """Call when a cell has run."""
+        """Add hints to the outcome of a cell that has run, and add warnings to the cell."""
         self._namespace = namespace = kernel.namespace
-        for name in self._lost_names.keys() & namespace.names.keys() if self._lost_names else ():
-            del self._lost_names[name]
-        if outcome.status != "success" and self._held_back:
-            cell.warn(_found(self._held_back))
+        if self._lost_names:
+            for name in self._lost_names.keys() & namespace.names.keys():
+                del self._lost_names[name]
+        if outcome.status != "success" and self._deferred_findings:
+            cell.warn(_findings_warning(self._deferred_findings))
         if temp_files := items_of(outcome.reply or {}, "hermes_temp_files"):
-            cell.warn(_in_the_sandboxes_tmp(temp_files))
+            cell.warn(_temp_files_warning(temp_files))
         if outcome.status not in ("success", "error") or outcome.hint is not None:
             return outcome
         hint = None
@@ -110,7 +121,7 @@ class CellChecks:
                 streams.insert(0, cell.output.tail("stdout"))
             complaints = "\n".join(streams)
             hint = sandbox_hint(complaints, kernel.confinement)
-        hints = list(filter(None, [hint, *_from_the_kernels_news(outcome, cell)]))
+        hints = list(filter(None, [hint, *_hints_from_reply(outcome, cell)]))
         return replace(outcome, hint=combined(hints)) if hints else outcome
 
     def _failure(self, error: str, namespace: Namespace) -> Failure:
@@ -123,25 +134,28 @@ class CellChecks:
         )
 
 
-def _from_the_kernels_news(outcome: CellOutcome, cell: Cell) -> Iterator[Hint]:
+def _hints_from_reply(outcome: CellOutcome, cell: Cell) -> Iterator[Hint]:
+    """Yield hints about the edited modules and the kept results that the kernel reported."""
     if outcome.reply is None or not cell.request.has_next_cell:
         return
     edited = [name for name in items_of(outcome.reply, "hermes_edited") if isinstance(name, str)]
-    if edited := [name for name in edited[:_MAX_MODULES] if _MODULE_NAME.fullmatch(name)]:
+    edited = [name for name in edited[:_MAX_MODULES] if _MODULE_NAME.fullmatch(name)]
+    if edited:
         yield edited_modules_hint(edited)
-    if outcome.exception is not None and type(count := outcome.reply.get("hermes_kept")) is int:
+    count = outcome.reply.get("hermes_kept")
+    if outcome.exception is not None and type(count) is int:
         is_budget = outcome.exception[0] == BudgetExceeded.__name__
         if count >= (1 if is_budget else _RESULTS_WORTH_A_HINT):
             yield kept_results_hint(count)
 
 
-def _in_the_sandboxes_tmp(paths: list[object]) -> str:
+def _temp_files_warning(paths: list[object]) -> str:
     names = ", ".join(repr(str(path)[:200]) for path in paths[:5])
     return (
-        f"Written to the sandbox's own /tmp, which no other program sees and which ends with the "
-        f"session's variables: {names}. To keep a file, save it in hermes_tools.OUT."
+        f"These files are in the sandbox's own /tmp: {names}. No other program sees them, and they "
+        "last only as long as the session's variables. To keep a file, save it in hermes_tools.OUT."
     )
 
 
-def _found(findings: Sequence[Finding]) -> str:
+def _findings_warning(findings: Sequence[Finding]) -> str:
     return f"The check before the run found:\n{report(findings)}"

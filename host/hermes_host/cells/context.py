@@ -51,14 +51,14 @@ class SharedResources:
     watches: MutableMapping[Path, FolderWatch] = field(default_factory=WeakValueDictionary)
     """The watch for protected files in each writable folder."""
     snapshot_stores: dict[Path, SnapshotStore] = field(default_factory=dict)
-    """One for each identity, by its part of the state folder."""
+    """The store of each identity, by that identity's folder within the state folder."""
 
     @property
     def starter(self) -> KernelStarter:
         return KernelStarter(self.launcher, self.runtime)
 
     async def close(self) -> None:
-        """Call this once the sessions have closed."""
+        """Close the snapshot stores and the history. Call this once the sessions have closed."""
         for store in self.snapshot_stores.values():
             store.close()
         await self.history.close()
@@ -80,7 +80,7 @@ class HostContext:
     def for_session(
         self, scope: SessionScope, value: object = None, approve: Approver | None = None
     ) -> "SessionContext":
-        """A context below this one. Raises HostError."""
+        """Make a context below this one, for a session or a user. Raises HostError."""
         return SessionContext(self, scope, value, approve)
 
     @property
@@ -106,6 +106,7 @@ class HostContext:
         return self.catalog.usable_config().code_execution
 
     def launch_context(self, options: KernelOptions | None = None) -> LaunchContext:
+        """Return all that a launcher needs to start a kernel for this scope."""
         config, source = self.catalog.usable_config(), self.catalog.source
         workspace, _ = self.workspace()
         return LaunchContext(
@@ -160,7 +161,9 @@ class SessionContext(HostContext):
         super().__init__(parent.shared, ScopedCatalog(parent.catalog, scope), approve)
         self._parent = parent
         self.assign(value, approve)
-        if self.redactor is parent.redactor:  # It has no identity, workspace or server of its own.
+        # A scope shares its parent's redactor only if it has no identity, workspace or server of
+        # its own. Only then does the parent's spare kernel suit it.
+        if self.redactor is parent.redactor:
             self.spare = parent.spare
         if scope.identity or scope.workspace:
             self._prepare_workspace(is_ours=scope.workspace is None)
@@ -180,12 +183,13 @@ class SessionContext(HostContext):
     def change(
         self, policy: Any, mcp_servers: Any, value: object, approve: Approver | None
     ) -> None:
-        """Replaces each part that is not None. Raises HostError, and then nothing has changed."""
+        """Replace each part that is not None. If this raises HostError, nothing has changed."""
         checked_approver(approve)
         self.rescope(self.scope.having(policy, mcp_servers))
         self.assign(self._value if value is None else value, approve or self._approve)
 
     def assign(self, value: object, approve: Approver | None) -> None:
+        """Set the application's object and the approver. None means that the parent's is used."""
         self._value, self._approve = value, checked_approver(approve)
         self.catalog.has_private_results |= value is not None
 
@@ -195,16 +199,17 @@ class SessionContext(HostContext):
             self.catalog.usable_config()
 
     def copy(self) -> "SessionContext":
-        twin = SessionContext(self._parent, self.scope, self._value, self._approve)
+        """Return a context with the same parent, scope and functions, for a forked session."""
+        copied = SessionContext(self._parent, self.scope, self._value, self._approve)
         for tool in self.catalog.own_functions.values():
-            twin.catalog.register(tool)
-        return twin
+            copied.catalog.register(tool)
+        return copied
 
     def sandbox_policy(self) -> object:
-        """The parts of its policies that only a new kernel would obey."""
+        """Return the policy settings that take effect only in a new kernel, for comparison."""
         above = self._parent.sandbox_policy() if isinstance(self._parent, SessionContext) else None
-        said = (item for policy in self.scope.policies for item in policy.items())
-        return above, {(k, v) for k, v in said if k.startswith(("sandbox.", "read_only"))}
+        settings = (item for policy in self.scope.policies for item in policy.items())
+        return above, {(k, v) for k, v in settings if k.startswith(("sandbox.", "read_only"))}
 
     async def close(self) -> None:
         await self.catalog.close()
@@ -226,11 +231,12 @@ class SessionContext(HostContext):
 
 
 class NewWarnings:
-    """Tells each standing note once, and again if it goes away and comes back."""
+    """Reports a lasting warning once, and again only if it goes away and comes back."""
 
     def __init__(self) -> None:
         self._told: set[str] = set()
 
     def fresh(self, warnings: list[str]) -> list[str]:
+        """Return those of the current warnings that were not there at the previous call."""
         told, self._told = self._told, set(warnings)
-        return [note for note in warnings if note not in told]
+        return [warning for warning in warnings if warning not in told]

@@ -1,4 +1,4 @@
-"""What a cell sends with `emit`, `log` and `artifact`: checked, redacted and kept within bounds."""
+"""Checks, redacts and limits what a cell sends with `emit`, `log` and `artifact`."""
 
 import asyncio
 import secrets
@@ -18,10 +18,10 @@ from hermes_kernel.text import clean, clip
 
 MAX_EMITS = 100_000
 MAX_EMIT_BYTES = 16 * 1024 * 1024
-"""For all of a cell's emits together."""
+"""The limit for all of a cell's emitted values together."""
 MAX_LOGS = 1000
 MAX_LOG_BYTES = 16 * 1024
-"""For a record's message, and for its fields."""
+"""The limit for a log record's message, and separately for its fields."""
 MAX_ARTIFACTS = 1000
 MAX_OPEN_UPLOADS = 32
 
@@ -30,21 +30,24 @@ Delivery = messages.WriteLog | messages.EmitValue | messages.BeginUpload | messa
 
 
 class Deliverables:
+    """Holds the values, log records and artifacts that one cell has sent."""
+
     def __init__(self, tell: Callable[[Event], None]) -> None:
         self.emits: list[str] = []
-        """As JSON, which takes a fraction of the memory."""
+        """The emitted values as JSON text, which takes far less memory than objects do."""
         self.logs: deque[Log] = deque(maxlen=MAX_LOGS)
         self.logs_total = 0
         self.artifacts: list[Artifact] = []
         self._tell = tell
         self._emit_bytes = 0
         self._uploads: dict[str, Upload] = {}
-        """Those that wait for a chunk."""
+        """The uploads that are waiting for their next chunk, by handle."""
         self._begun = self._open = 0
         self._is_closed = False
 
     def emit(self, value: Any) -> None:
-        size = len((text := clean(to_json(value))).encode())
+        text = clean(to_json(value))
+        size = len(text.encode())
         if len(self.emits) >= MAX_EMITS or self._emit_bytes + size > MAX_EMIT_BYTES:
             limits = f"{MAX_EMITS:,} values or {MAX_EMIT_BYTES:,} bytes"
             raise ToolFailed(f"A cell may emit {limits}. Store more with artifact().", "emit")
@@ -58,6 +61,7 @@ class Deliverables:
         self._tell(record)
 
     async def begin_upload(self, store: ArtifactStore, name: str, mime_type: str, size: int) -> str:
+        """Begin to store an artifact, and return the handle that `add_chunk` takes."""
         if self._begun >= MAX_ARTIFACTS or self._open >= MAX_OPEN_UPLOADS:
             limits = f"{MAX_ARTIFACTS:,} artifacts, {MAX_OPEN_UPLOADS} at a time"
             raise ToolFailed(f"A cell may store {limits}. Put them in an archive.", "artifact")
@@ -68,10 +72,12 @@ class Deliverables:
         except BaseException:
             self._open -= 1
             raise
-        self._await_chunk(handle := secrets.token_hex(8), upload)
+        handle = secrets.token_hex(8)
+        self._await_chunk(handle, upload)
         return handle
 
     async def add_chunk(self, handle: str, data: bytes) -> Artifact | None:
+        """Write a chunk of an upload, and return the artifact if it is now complete."""
         if (upload := self._uploads.pop(handle, None)) is None:
             raise ToolFailed("No such artifact is being stored.", "artifact")
         try:
@@ -89,12 +95,13 @@ class Deliverables:
         return stored
 
     def close(self) -> None:
+        """Abandon the uploads that are not complete."""
         self._is_closed = True
         while self._uploads:
             self._uploads.popitem()[1].close()
 
     def release(self) -> None:
-        """The result has them now."""
+        """Free the emitted values and the log records, once the result holds them."""
         self.emits = []
         self.logs.clear()
 
@@ -105,6 +112,7 @@ class Deliverables:
 
 
 async def deliver(to: Deliverables, request: Delivery, context: HostContext) -> Any:
+    """Serve a request from `emit`, `log` or `artifact`, with secrets redacted. Raises ToolError."""
     redactor = context.redactor
     match request:
         case messages.EmitValue():
@@ -133,7 +141,10 @@ def _as_json(arguments: Any, helper: str) -> dict[str, Any]:
 
 
 async def _on_disk(work: Callable[[], T], undo: Callable[[T], None]) -> T:
-    """A thread cannot be cancelled, so a caller who gives up waits for it, and undoes its work."""
+    """Run `work` in a thread.
+
+    A thread cannot be cancelled. If the caller is, this waits for the work and then calls `undo`.
+    """
     task = asyncio.ensure_future(asyncio.to_thread(work))
     try:
         return await asyncio.shield(task)

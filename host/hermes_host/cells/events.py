@@ -15,28 +15,36 @@ from hermes_host.launchers.base import StreamName
 from hermes_host.storage.artifacts import Artifact
 from hermes_host.tools.records import CallRecord
 
+logger = logging.getLogger(__name__)
+
+# A consumer has fallen behind once its unread events take about this many bytes.
+_MAX_BACKLOG = 1024 * 1024
+_EVENT_OVERHEAD = 200
+
 
 @dataclass(frozen=True)
 class Start:
-    """The first event of every cell. Only observers hear it."""
+    """The first event of every cell, with its session's config. Only observers receive it."""
 
     request: CellRequest
     owner: Owner
     config: Config = field(repr=False)
     redactor: Redactor = field(repr=False)
-    """Both are its session's."""
 
 
 @dataclass(frozen=True)
 class CallStart:
-    """A tool call has arrived. Only observers hear it, and later a `Call` with the same record."""
+    """A tool call has arrived. Only observers receive this. A `Call` with its record follows."""
 
     record: CallRecord
 
 
 @dataclass(frozen=True)
 class Output:
-    """Text that the cell wrote: uncut, and in pieces that need not be lines."""
+    """Text that the cell wrote to stdout or stderr.
+
+    It is never truncated, and arrives in pieces that need not be whole lines.
+    """
 
     stream: StreamName
     text: str
@@ -44,14 +52,15 @@ class Output:
 
 @dataclass(frozen=True)
 class Display:
-    """Rich output, by MIME type, with binary data in base64."""
+    """Rich output that the cell displayed. `data` holds it by MIME type, with binary in base64."""
 
     data: dict[str, Any] = field(repr=False)
     is_result: bool = False
-    """Whether it is the cell's last expression."""
+    """Whether this is the value of the cell's last expression."""
 
     @property
     def text(self) -> str:
+        """The plain text form of the output, or an empty string if it has none."""
         plain = self.data.get("text/plain")
         return plain if isinstance(plain, str) else ""
 
@@ -72,17 +81,13 @@ class Emit:
 
 @dataclass(frozen=True)
 class End:
-    """The last event of every cell."""
+    """The last event of every cell, which carries its result."""
 
     result: CellResult
 
 
 Event = Output | Display | Call | Emit | Log | Artifact | End
-"""Later releases add kinds, so pass over any that you do not know."""
-
-
-_HIGH_WATER = 1024 * 1024
-_EVENT_OVERHEAD = 200
+"""Anything that a cell's stream yields. Later releases add kinds, so ignore unknown ones."""
 
 
 class EventQueue:
@@ -90,9 +95,9 @@ class EventQueue:
 
     def __init__(self) -> None:
         self.throttle: Callable[[bool], None] | None = None
-        """Told True when the consumer has fallen behind, and False when it has caught up."""
+        """Is called with True when the consumer falls behind, and False when it catches up."""
         self.is_open = False
-        """While it is not, nobody reads, and events are dropped."""
+        """Whether there is a consumer. Without one, events are dropped."""
         self._events: deque[Event] = deque()
         self._changed = asyncio.Event()
         self._backlog = 0
@@ -100,7 +105,7 @@ class EventQueue:
 
     @property
     def is_behind(self) -> bool:
-        return self._backlog > _HIGH_WATER
+        return self._backlog > _MAX_BACKLOG
 
     def open(self) -> None:
         self.is_open = True
@@ -108,7 +113,7 @@ class EventQueue:
     def put(self, event: Event) -> None:
         if self.is_open:
             self._events.append(event)
-            self._change_backlog(_weight(event))
+            self._change_backlog(_estimated_size(event))
             self._changed.set()
 
     def end(self) -> None:
@@ -116,13 +121,14 @@ class EventQueue:
         self._changed.set()
 
     async def get(self) -> Event | None:
-        """None after the last."""
+        """Wait for the next event. Return None once there will be no more."""
         while not (self._events or self._has_ended):
             self._changed.clear()
             await self._changed.wait()
         if not self._events:
             return None
-        self._change_backlog(-_weight(event := self._events.popleft()))
+        event = self._events.popleft()
+        self._change_backlog(-_estimated_size(event))
         return event
 
     def close(self) -> None:
@@ -137,7 +143,7 @@ class EventQueue:
             self.throttle(not was_behind)
 
 
-def _weight(event: Event) -> int:
+def _estimated_size(event: Event) -> int:
     if isinstance(event, Display):
         return _EVENT_OVERHEAD + sum(len(str(value)) for value in event.data.values())
     if isinstance(event, Emit | Log):
@@ -146,16 +152,15 @@ def _weight(event: Event) -> int:
 
 
 Observer = Callable[[str, Event | Start | CallStart], object]
-"""Takes a cell's id and an event, on the host's loop. Nothing waits for it, so it is not async.
+"""A function that is called on the host's loop with a cell's id and an event.
 
-A call that outlasts its cell has its `Call` after the `End`.
+Nothing waits for an observer, so it is not async. If a tool call outlasts its cell, its `Call`
+comes after the `End`.
 """
-
-logger = logging.getLogger(__name__)
 
 
 class Observers:
-    """Passes each event of every cell of a host to whoever watches them all."""
+    """Passes the events of all of a host's cells to each observer."""
 
     def __init__(self) -> None:
         self._observers: tuple[Observer, ...] = ()
@@ -167,5 +172,5 @@ class Observers:
         for observer in self._observers:
             try:
                 observer(cell_id, event)
-            except Exception as error:  # Its text may quote a secret.
+            except Exception as error:  # The message may quote a secret, so it is not logged.
                 logger.error("The observer %r failed (%s).", observer, type(error).__name__)

@@ -1,4 +1,4 @@
-"""A cell whose code runs in somebody else's program. It has a ticket, and no kernel."""
+"""A guest cell, whose code runs in another program. It has a ticket but no kernel."""
 
 import asyncio
 from typing import Any
@@ -49,11 +49,12 @@ class _Program:
 
 
 def guest_request(code: str, **fields: Any) -> CellRequest:
+    """Make the request for a guest cell, whose code is not checked and has no next cell."""
     return CellRequest(code, is_checked=False, has_next_cell=False, **fields)
 
 
 class GuestCell:
-    """It ends by `close`, or when its time is up."""
+    """Lets another program call tools as one cell, until `close` is called or its time is up."""
 
     def __init__(self, context: HostContext, request: CellRequest) -> None:
         request.validate()
@@ -67,7 +68,7 @@ class GuestCell:
         return self._cell.ticket.token
 
     async def handle(self, fields: dict[str, Any]) -> Any:
-        """Serve what a kernel would send over the RPC. Raises ToolError."""
+        """Serve one request, in the form that a kernel sends over the RPC. Raises ToolError."""
         if fields.get("op") not in _ALLOWED:
             raise BadRequest(f"op must be one of {', '.join(_ALLOWED)}.")
         if len(self._program.requests) >= MAX_OPEN_REQUESTS:
@@ -84,9 +85,11 @@ class GuestCell:
         return task.result()
 
     def note_redaction(self, fields: dict[str, Any]) -> None:
+        """Warn the cell that a secret was redacted from the answer to this request."""
         self._router.on_redacted(messages.check(fields | {"ticket": self.ticket}))
 
     async def close(self, error: str | None = None) -> CellResult:
+        """End the cell and return its result. `error` is the program's failure, if it had one."""
         self._cell.retire()
         self._program.end(error)
         return await asyncio.shield(self.ended)

@@ -25,13 +25,15 @@ _MAX_NAME_BYTES = 1000
 _MAX_ARGUMENT_BYTES = 100_000
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 _SHOWN = json.JSONEncoder()
-_ROWS_A_PIECE = 2000
+_ITEMS_PER_PIECE = 2000
 
-_Facts = tuple[str | None, str | None]
+_StoredArguments = tuple[str | None, str | None]
 """The digest of a call's arguments, and their text if that is kept."""
 
 
 class HistoryRecorder:
+    """Begins the records of one host's cells, and keeps a writer for each state folder."""
+
     def __init__(self) -> None:
         self._writers: dict[Path, Writer] = {}
 
@@ -44,7 +46,7 @@ class HistoryRecorder:
         owner: Owner,
         folder: Path,
     ) -> "CellRecord | None":
-        """None if history is off."""
+        """Record that a cell has begun, and return its record, or None if the history is off."""
         if not (limits := config.code_execution.history).enabled:
             return None
         if (state_folder := config.state_folder) not in self._writers:
@@ -75,14 +77,14 @@ class HistoryRecorder:
 
 
 class CellRecord:
-    """One cell's record."""
+    """Writes one cell's row in the history, and a row for each of its calls."""
 
     def __init__(self, id: str, writer: Writer, redactor: Redactor, facts: dict[str, Any]) -> None:
         self.id = id
         self._writer = writer
         self._redactor = redactor
         self._positions: dict[CallRecord, int] = {}
-        self._prepared: dict[CallRecord, tuple[Any, _Facts]] = {}
+        self._prepared: dict[CallRecord, tuple[Any, _StoredArguments]] = {}
         self._count = 0
         unknown = ("exit_code", "duration_seconds", "error_kind", "output", "result", "error")
         self._row = facts | dict.fromkeys((*unknown, "artifacts", "warning", "connections"))
@@ -116,9 +118,9 @@ class CellRecord:
         self._writer.put(self.id, None, self._row)
 
     async def prepare(self, record: CallRecord, arguments: Any) -> None:
-        """For large arguments: work out their record now, off the loop."""
+        """Hash and redact large arguments now, in a thread, to spare the loop that work later."""
         mode = self._writer.limits.arguments
-        facts = await run_cpu_bound(partial(self._facts_of, arguments, mode, is_checked=False))
+        facts = await run_cpu_bound(partial(self._stored_form, arguments, mode, is_checked=False))
         self._prepared[record] = arguments, facts
 
     def begin_call(self, record: CallRecord) -> None:
@@ -133,16 +135,17 @@ class CellRecord:
             raise ToolUnavailable(f"The call to {record.name!r} did not run: {why}", record.name)
 
     def end_call(self, record: CallRecord, given: Any, *, keep: bool) -> None:
+        """Write the row of a call that has ended, unless `keep` is false."""
         position = self._positions.pop(record)
         if keep:
             arguments = record.arguments if record.sent else given
-            # A turn later, when the cell has its answer and is busy with it.
+            # Write the row in the loop's next turn, so that the cell gets its answer first.
             put = partial(self._put_call, record, position, arguments, sent=record.sent)
             asyncio.get_running_loop().call_soon(put)
         if record in self._prepared:
             asyncio.get_running_loop().call_soon(self._prepared.pop, record)
 
-    def _facts_of(self, arguments: Any, mode: str, *, is_checked: bool) -> _Facts:
+    def _stored_form(self, arguments: Any, mode: str, *, is_checked: bool) -> _StoredArguments:
         if arguments is None or mode == "none" or (not is_checked and json_problem(arguments)):
             return None, None
         digest, shown = hashlib.sha256(), None
@@ -160,7 +163,7 @@ class CellRecord:
         known, facts = self._prepared.get(record, (None, (None, None)))
         if known is not arguments:
             mode = self._writer.limits.arguments
-            facts = self._facts_of(arguments, mode, is_checked=sent is not False)
+            facts = self._stored_form(arguments, mode, is_checked=sent is not False)
         digest, shown = facts
         row = {
             "cell": self.id,
@@ -183,15 +186,20 @@ class CellRecord:
 
 
 def _canonical_pieces(arguments: dict[str, Any]) -> Iterator[str]:
-    """In parts, since the encoder lets no other thread run."""
-    if not any(type(value) is list and len(value) > _ROWS_A_PIECE for value in arguments.values()):
+    """Yield the arguments as canonical JSON, with long lists split into pieces.
+
+    No other thread can run during a call of the encoder, so each call has to be short.
+    """
+    if not any(
+        type(value) is list and len(value) > _ITEMS_PER_PIECE for value in arguments.values()
+    ):
         yield _canonical(arguments)
         return
     for number, (key, value) in enumerate(sorted(arguments.items())):
         yield f"{',' if number else '{'}{_canonical(key)}:"
         if type(value) is list and value:
-            for at in range(0, len(value), _ROWS_A_PIECE):
-                yield ("," if at else "[") + _canonical(value[at : at + _ROWS_A_PIECE])[1:-1]
+            for at in range(0, len(value), _ITEMS_PER_PIECE):
+                yield ("," if at else "[") + _canonical(value[at : at + _ITEMS_PER_PIECE])[1:-1]
             yield "]"
         else:
             yield _canonical(value)

@@ -1,13 +1,13 @@
 """Makes, runs and ends every cell, and builds its result with secrets redacted.
 
-A state moves only downwards, and any state may skip to `ended`.
+A cell goes through these states in order, and may skip from any of them to `ended`.
 
     State      What happens                                                            Calls are
     queued     The request is valid, and has an id, which is never the ticket.         refused
     preparing  `open_cell` makes the ticket and the history row, and tells `Start`.    refused
-               Then come the kernel and the check.
+               Then the kernel is made ready and the code is checked.
     running    `run_cell` admits the ticket, sends the code and starts the clock.      gated
-               A question pauses the clock.
+               An approval request pauses the clock.
     stopping   The ticket is retired first. Then the kernel is interrupted, and        refused
                killed if need be.
     ended      `close_cell` retires the ticket, drains the output, makes the result,   refused
@@ -58,7 +58,7 @@ def open_cell(
     listener: Listener | None = None,
     cell_id: str | None = None,
 ) -> Cell:
-    """Call `close_cell` afterwards, whatever happens."""
+    """Make a cell in the state `preparing`. Call `close_cell` afterwards, whatever happens."""
     context = router.context
     cell = Cell(cell_id or new_cell_id(), request, router.owner, context, listener)
     if request.recorded == "at_start":
@@ -76,7 +76,11 @@ async def run_cell(
     *,
     is_saved: bool = False,
 ) -> CellOutcome:
-    """`send` takes the metadata that carries the ticket. `is_saved`: a checkpoint exists."""
+    """Run a cell until it replies, is stopped or loses its kernel, and return how it ended.
+
+    `send` starts the code, and takes the metadata that carries the ticket. `is_saved` says whether
+    a checkpoint of the variables exists.
+    """
     request, stop = cell.request, None
     if cell.state == "preparing":
         cell.state, cell.started_at = "running", time.monotonic()
@@ -115,7 +119,11 @@ def close_cell(
     rest_is_in: str | None = None,
     **paths: str | None,
 ) -> CellResult:
-    """`rest_is_in` says where output that has to be cut will be found, and `paths` lead there."""
+    """End a cell, record it, and return its result.
+
+    If the output has to be cut, `rest_is_in` tells the reader where to find all of it. `paths` are
+    the spill paths that `result_of` takes.
+    """
     assert cell.state != "ended"
     _end_work(router, cell)
     cell.state = "ended"
@@ -130,7 +138,7 @@ def close_cell(
 
 
 def _end_work(router: RequestRouter, cell: Cell) -> None:
-    """What the kernel writes from now on is not this cell's."""
+    """Retire the ticket and finish the output. Later output does not belong to this cell."""
     if cell.stopped_at is None:
         cell.stopped_at = time.monotonic()
         cell.retire()
@@ -148,7 +156,7 @@ def result_of(
     stdout_spill_path: str | None = None,
     emits_spill_path: str | None = None,
 ) -> CellResult:
-    """Turns all that a cell has produced into its result, with secrets redacted."""
+    """Turn all that a cell has produced into its result, with secrets redacted."""
 
     def safe(text: str | None) -> str | None:
         return text and redactor.text(strip_ansi(clean(text)))

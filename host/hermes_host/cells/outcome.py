@@ -1,4 +1,4 @@
-"""How a cell ended, from its kernel's reply or from the lack of one."""
+"""Works out how a cell ended, from its kernel's reply or from the lack of one."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -28,21 +28,24 @@ _SAVED = (
 
 @dataclass(frozen=True)
 class CellOutcome:
+    """How a cell ended. `cells.lifecycle` combines this with its output to make the result."""
+
     status: Status
     exit_code: int
     error: str | None = None
     error_kind: ErrorKind | None = None
     hint: Hint | None = None
     exception: tuple[str, str] | None = None
-    """Its type and message."""
+    """The type and the message of the exception that ended the cell."""
     packages: tuple[str, ...] = ()
     """After a NameError, the popular packages that the kernel has."""
     kernel_errors: tuple[dict[str, str], ...] = ()
     reply: Reply | None = None
-    """None if no code was sent, or the kernel ended before it answered."""
+    """The kernel's reply, or None if no code was sent or the kernel ended before it replied."""
 
 
 def not_started(why: str, status: Status = "error") -> CellOutcome:
+    """Return the outcome of a cell whose code was never sent to a kernel."""
     return CellOutcome(status, -1, why.strip(), "not_started", _NOT_RUN)
 
 
@@ -58,7 +61,11 @@ def outcome_of(
     exit_status: int | None,
     is_saved: bool,
 ) -> CellOutcome:
-    """`stop` is why the host stopped it, if it did. `is_saved` says that a checkpoint exists."""
+    """Return the outcome of a cell whose code was sent.
+
+    `stop` is why the host stopped the cell, if it did. `is_saved` says whether a checkpoint of the
+    variables exists.
+    """
     fate, advice = _SAVED if is_saved else _GONE
     lost = Hint.for_both("kernel_died", advice)
     kind: ErrorKind | None = "timeout" if stop == "timeout" else None
@@ -71,7 +78,8 @@ def outcome_of(
         why = f"{what} and would not stop, so its kernel was killed. {fate}"
         hint = lost if request.has_next_cell else None
         return CellOutcome(stop, -1, why, kind or "kernel_died", hint)
-    # Where an interrupt does not kill, the code decides whether it ends the cell.
+    # When interrupts do not kill, the code may catch one and go on. The cell then counts as
+    # interrupted only if KeyboardInterrupt ended it.
     if stop is None and not request.interrupt_kills and reply.get("ename") == "KeyboardInterrupt":
         stop = "interrupted"
     if stop is None:
@@ -83,7 +91,9 @@ def outcome_of(
 
 
 def items_of(reply: Reply, key: str) -> list[Any]:
-    return items if isinstance(items := reply.get(key), list) else []
+    """Return the list under `key`. A cell can forge its reply, so anything else counts as empty."""
+    items = reply.get(key)
+    return items if isinstance(items, list) else []
 
 
 def _finished(reply: Reply) -> CellOutcome:
@@ -102,9 +112,9 @@ def _finished(reply: Reply) -> CellOutcome:
 
 def _failures(reply: Reply) -> tuple[dict[str, str], ...]:
     return tuple(
-        {key: _field(note, key) for key in ("tool", "reason", "error")}
-        for note in items_of(reply, "hermes_failures")[:MAX_TOOL_ERRORS]
-        if isinstance(note, dict)
+        {key: _field(failure, key) for key in ("tool", "reason", "error")}
+        for failure in items_of(reply, "hermes_failures")[:MAX_TOOL_ERRORS]
+        if isinstance(failure, dict)
     )
 
 

@@ -1,4 +1,9 @@
-"""Collects a cell's text in bounded memory. What does not fit goes to a file, to be fetched."""
+"""Collects a cell's output in bounded memory.
+
+The start and the end of each stream stay in memory, since a reply shows no more than those. The
+rest spills to a temporary file, from which the whole output can be fetched. Terminal escape codes
+are removed, and secrets are redacted.
+"""
 
 import math
 import re
@@ -14,7 +19,7 @@ from hermes_host.launchers.base import StreamName
 from hermes_kernel.text import encode, head_and_tail
 
 MAX_SPILL_BYTES = 100 * 1024 * 1024
-"""For each of the two streams."""
+"""The most that is kept of each of stdout and stderr."""
 
 _SEPARATOR = b"--- stderr ---\n"
 _CHUNK_BYTES = 4 * 1024 * 1024
@@ -22,9 +27,11 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])?")
 _UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*|\][^\x07\x1b\n]*\x1b?|[ -/]*)\Z")
 _LONGEST_ESCAPE = 2048
+_LONGEST_HELD = 4096
 
 
 def printable(text: str) -> str:
+    """Remove escape codes and control characters, apart from tabs and line endings."""
     return _CONTROLS.sub("", strip_ansi(text))
 
 
@@ -49,17 +56,18 @@ class _Ends:
 
 
 class _Capture(_Ends):
-    """One stream: its ends, and a file once there is more than that."""
+    """Captures one stream: its two ends in memory, and in a file what follows the first end."""
 
     def __init__(self, cap: int, redactor: Redactor) -> None:
         super().__init__(cap)
         self.kept = 0
-        """How much of the stream's start can be had from `chunks`."""
+        """How many bytes from the start of the stream `chunks` can return."""
         self.unread: _Ends = self
         self._file: IO[bytes] | None = None
         self._held = ""
         self.redraws = Redraws()
-        # Again here: a secret that a colour code had split is whole once the code is removed.
+        # The text is redacted a second time here, because a secret that a colour code had split is
+        # whole once that code is removed.
         self._redacted = RedactedStream(redactor)
 
     def write(self, text: str) -> None:
@@ -86,7 +94,7 @@ class _Capture(_Ends):
 
     def _spill(self, data: bytes) -> None:
         with suppress(OSError):  # On a full disk `kept` falls behind, which ends the spilling.
-            # Nameless, so that no cell can replace it and no crash can leave it behind.
+            # The file has no name, so that no cell can replace it and no crash leaves it behind.
             self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             self.kept += self._file.write(data)
 
@@ -106,12 +114,16 @@ class _Capture(_Ends):
 
 @dataclass(frozen=True)
 class Rendered:
+    """Output as a reply shows it, with the size that it had before any cut."""
+
     text: str
     total_bytes: int
     is_cut: bool
 
 
 class OutputBuffer:
+    """Holds a cell's stdout and stderr, and renders them within `cap` bytes and `max_lines`."""
+
     def __init__(self, cap: int, redactor: Redactor, max_lines: float = math.inf) -> None:
         self.cap = cap
         self._max_lines = max_lines
@@ -129,14 +141,15 @@ class OutputBuffer:
         return capture.tail.decode(errors="ignore") + capture.redraws.held
 
     def render(self, place: str | None) -> Rendered:
-        """stdout, then stderr under a separator; over the cap, a head, a marker and a tail.
+        """Return stdout, followed by stderr under a separator.
 
-        `place` says where the whole will be found.
+        Output that is over the limit loses its middle to a marker, which names `place` as where the
+        whole can be found.
         """
         return self._render(self._stdout, self._stderr, place)
 
     def take_unread(self, place: str | None) -> Rendered:
-        """The same, for what has come since this was last called."""
+        """Like `render`, but return only the output since the previous call of this method."""
         self._stdout.release_line()
         self._stderr.release_line()
         unread = self._stdout.unread, self._stderr.unread
@@ -147,25 +160,29 @@ class OutputBuffer:
         separator = _separator(out, err)
         total = out.size + len(separator) + err.size
         start = (out.head + separator + err.head)[: self.cap]
-        if total <= self.cap and self._fits(text := start.decode()):
-            return Rendered(text, total, is_cut=False)
+        if total <= self.cap:
+            text = start.decode()
+            if self._fits(text):
+                return Rendered(text, total, is_cut=False)
 
         whole = all(each.kept == each.size for each in (self._stdout, self._stderr))
         where = f"; {'all' if whole else 'the start'} is in {place}" if place else ""
         marker = f"\n... [cut: {total:,} bytes in all{where}] ...\n"
         end = bytes(out.tail + separator + err.tail)
         keep = min(self.cap, total) - len(marker)
-        while not self._fits(text := head_and_tail(start, end, keep, marker)) and keep > 0:
+        text = head_and_tail(start, end, keep, marker)
+        while not self._fits(text) and keep > 0:
             keep = keep * 9 // 10
+            text = head_and_tail(start, end, keep, marker)
         return Rendered(text, total, is_cut=True)
 
     def _fits(self, text: str) -> bool:
-        # JSON's escapes count too, or the reply as a whole would not be bounded.
+        # The size as JSON is limited too, because escapes could make the reply far larger.
         json_cap = self.cap + max(self.cap // 2 - 500, 2)
         return json_size(text) <= json_cap and text.count("\n") <= self._max_lines
 
     def chunks(self) -> Iterator[bytes]:
-        """The output before any cut."""
+        """Yield all the output that was kept, without the cut that `render` makes."""
         yield from self._stdout.chunks()
         yield _separator(self._stdout, self._stderr)
         yield from self._stderr.chunks()
@@ -181,11 +198,8 @@ def _separator(out: _Ends, err: _Ends) -> bytes:
     return _SEPARATOR if not out.size or out.tail.endswith(b"\n") else b"\n" + _SEPARATOR
 
 
-_LONGEST_HELD = 4096
-
-
 class Redraws:
-    """Keeps of a line that is drawn again and again, as a progress bar is, only its last state."""
+    """Keeps only the last state of a line that is redrawn, as a progress bar is."""
 
     def __init__(self) -> None:
         self.held = ""
@@ -197,19 +211,25 @@ class Redraws:
         if "\r" in text:
             lines = text.split("\n")
             if self._is_mid_line and "\r" in lines[0].rstrip("\r"):
-                lines.insert(0, "")  # What it would draw over has been passed on.
+                # The text to be drawn over was already passed on, so start a new line.
+                lines.insert(0, "")
             text = "\n".join(map(_last_drawn, lines))
         end = text.rfind("\n") + 1
-        self.held, self._is_mid_line = text[end:], self._is_mid_line and not end
+        self.held = text[end:]
+        self._is_mid_line = self._is_mid_line and not end
         return text[:end] + (self.flush() if len(self.held) > _LONGEST_HELD else "")
 
     def flush(self) -> str:
         line = self.held.removesuffix("\r")
-        self.held, self._is_mid_line = self.held[len(line) :], self._is_mid_line or bool(line)
+        self.held = self.held[len(line) :]
+        self._is_mid_line = self._is_mid_line or bool(line)
         return line
 
 
 def _last_drawn(line: str) -> str:
-    """A return at its end stays: a line feed or the next drawing may follow."""
+    """Return the last text that was drawn on a line.
+
+    A carriage return at the end stays, because a line feed or another drawing may follow it.
+    """
     drawn = line.rstrip("\r")
     return drawn.rpartition("\r")[2] + line[len(drawn) : len(drawn) + 1]

@@ -1,4 +1,8 @@
-"""Tells of files that a cell has left, and that a program outside the sandbox would obey."""
+"""Warns when a cell creates or changes a protected file.
+
+A protected file is one that a program outside the sandbox would run or take commands from, such as
+a git hook. The writable folders are compared after each cell with how they were before.
+"""
 
 import asyncio
 import os
@@ -16,7 +20,10 @@ _MAX_NAMED = 10
 
 
 class ProtectedFileWatch:
-    """For one session. A change between two cells counts too, since a thread may have made it."""
+    """Watches the folders that one session can write.
+
+    A change between two cells is reported too, since a thread in the kernel may have made it.
+    """
 
     def __init__(self, context: HostContext) -> None:
         self._context = context
@@ -25,42 +32,53 @@ class ProtectedFileWatch:
         self._began_at = 0
 
     async def before_cell(self) -> None:
+        """Note when the cell begins, and choose the folders again if the config has changed."""
         context = self._context
         if (config := context.catalog.source.last_valid) is not self._config:
-            is_here = config.code_execution.launcher.type in ("local", "container")
-            tops = opened_by(config, context.workspace()[0]).writable() if is_here else []
+            is_local = config.code_execution.launcher.type in ("local", "container")
+            tops = opened_by(config, context.workspace()[0]).writable() if is_local else []
             watches = [context.shared.watches.setdefault(top, FolderWatch(top)) for top in tops]
             self._seen = {w: self._seen.get(w) or await _look(w) for w in watches}
             self._config = config
         self._began_at = time.time_ns() - TIMESTAMP_GRAIN_NS
 
     async def after_cell(self, cell: Cell, confinement: Confinement) -> None:
+        """Warn the cell of each protected file that has changed since the last look."""
         changed = []
         for watch, (before, overflows) in list(self._seen.items()):
-            now, _ = self._seen[watch] = await _look(watch)
-            if self._seen[watch][1] > overflows:
-                cell.alert("Too many new folders were made to look in all for obeyed files.")
+            now, overflows_now = await _look(watch)
+            self._seen[watch] = now, overflows_now
+            if overflows_now > overflows:
+                cell.alert(
+                    "Too many new folders were made, so some were not checked for protected files."
+                )
+            if now is before:
+                continue
             changed += [
                 path
-                for path, stamp in ({} if now is before else now).items()
-                # What a client does to its own guarded files between cells is no news.
+                for path, stamp in now.items()
+                # A file that changed between cells, and that the sandbox cannot write, was changed
+                # by another program, such as the client. That needs no warning.
                 if before.get(path) != stamp
                 and (stamp[0] >= self._began_at or confinement.can_write(Path(path)))
             ]
         if changed:
-            cell.alert(_in_words(sorted(changed), self._context.workspace()[0]))
+            cell.alert(_warning_about(sorted(changed), self._context.workspace()[0]))
 
 
 async def _look(watch: FolderWatch) -> tuple[Stamps, int]:
+    """Return the stamps of the protected files, and how often the watch has overflowed."""
     found = watch.quick_look()
-    return await asyncio.to_thread(watch.look) if found is None else found, watch.overflows
+    if found is None:
+        found = await asyncio.to_thread(watch.look)
+    return found, watch.overflows
 
 
-def _in_words(paths: list[str], workspace: Path) -> str:
+def _warning_about(paths: list[str], workspace: Path) -> str:
     top = f"{os.path.realpath(workspace)}/"
     names = ", ".join(repr(path.removeprefix(top)[:200]) for path in paths[:_MAX_NAMED])
     more = f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else ""
     return (
-        f"Created or changed: {names}{more}. git, clients, editors or shells obey such a file, and "
-        "may run its commands outside the sandbox. The user should read it before they do."
+        f"Created or changed: {names}{more}. git, clients, editors or shells may run commands from "
+        "such a file outside the sandbox. The user should read it before that happens."
     )

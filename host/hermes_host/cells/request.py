@@ -16,23 +16,23 @@ MAX_CODE_BYTES = 4 * 1024 * 1024
 
 @dataclass(frozen=True)
 class Origin:
-    """Who asked for a cell."""
+    """Says who asked for a cell. The history records it."""
 
     source: str = "python"
-    """python, cli, mcp, http, notebook, attach or pytest."""
+    """How the cell arrived: python, cli, mcp, http, notebook, attach or pytest."""
     client: str | None = None
-    """As the client names itself."""
+    """The name that the client gives itself."""
 
 
 class ReplyLimit(NamedTuple):
-    """The largest reply that a caller passes on whole."""
+    """The size of the largest reply that a client passes on without cutting it."""
 
     bytes: int = sys.maxsize
     lines: int = sys.maxsize
 
     @property
     def for_output(self) -> "ReplyLimit":
-        """The rest is for an error, a hint and warnings."""
+        """The limit for the output alone, which leaves room for an error, a hint and warnings."""
         return ReplyLimit(self.bytes - 3000, self.lines - 100)
 
 
@@ -41,7 +41,7 @@ ANY_SIZE = ReplyLimit()
 
 @dataclass(frozen=True)
 class CellRequest:
-    """The defaults are those of a session's cell."""
+    """A cell's code and how to run it. The defaults are those of a session's cell."""
 
     code: str
     timeout: float | None = None
@@ -52,30 +52,33 @@ class CellRequest:
     inputs: Encoded | None = field(default=None, repr=False)
     """Variables to set before the code runs."""
     program: Mapping[str, Any] | None = None
-    """For `hermes_kernel.execution.programs`, if the code is a script or a command."""
+    """What `hermes_kernel.execution.programs` needs, if the code is a script or a command."""
     spending: Spending = field(default_factory=Spending)
-    """Cells that share one budget share this."""
+    """The count of calls made. Cells that share one budget share this object."""
     share: int = 1
-    """The number of steps among which one reply's room is divided."""
+    """The number of steps that share the size limit of one reply."""
     reply_limit: ReplyLimit = ANY_SIZE
     may_be_killed: bool = False
-    """Whether its named session must be saved after it, as the client's exit gives no time."""
+    """Whether the client may kill the host, so a named session must be saved after this cell."""
 
     is_checked: bool = True
     has_clock: bool = True
     interrupt_kills: bool = True
-    """If not, the cell may be saving its work, and a person decides whether to restart."""
+    """Whether a kernel that ignores an interrupt is killed.
+
+    If not, the cell may be saving its work, and a person decides whether to restart.
+    """
     ends_with_reply: bool = True
-    """If not, its ticket stays live for more requests, until the cell is closed."""
+    """Whether the kernel's reply retires the ticket. If not, it is live until the cell closes."""
     recorded: Literal["at_start", "at_first_call", "never"] = "at_start"
     has_next_cell: bool = True
-    """Whether a hint may speak of one."""
+    """Whether another cell can follow, so that a hint may suggest one."""
     is_for_a_person: bool = False
     takes_warnings: bool = True
-    """Whether its result tells what has happened to the session, which is told only once."""
+    """Whether the result carries the session's pending warnings, which are given only once."""
 
     def validate(self) -> None:
-        """Raises SessionError."""
+        """Raise SessionError if the code, the timeout or the label is not valid."""
         timeout: Any = self.timeout
         if not isinstance(self.code, str):
             raise SessionError(f"code must be a string, not {type(self.code).__name__}.")
@@ -100,7 +103,7 @@ class Owner:
     """The session, notebook or program that a cell belongs to."""
 
     id: str = field(default_factory=lambda: secrets.token_hex(4))
-    """As the history knows it."""
+    """The id under which the history records the owner's cells."""
     name: str | None = None
 
 

@@ -12,15 +12,19 @@ from hermes_host.tools.records import CallRecord
 from hermes_kernel.text import clip, encode
 
 Status = Literal["success", "error", "timeout", "interrupted", "running"]
-"""Only a caller that asks for it gets `running`."""
+"""How a cell ended. Only a caller that passes `yield_after` ever gets `running`."""
 ErrorKind = Literal["exception", "timeout", "kernel_died", "not_started", "check"]
 
 MAX_TOOL_ERRORS = 5
 _MAX_TOOL_ERROR_BYTES = 600
 _SMALLEST_TEXT_BYTES = 40
-# The keys that give way when a reply is too large, and how to get the rest of each.
-_ELASTIC = {"result": "; the value is in _", "error": "", "hint": "", "warning": ""}
-_FIRST_TO_GO = (
+# These texts are shortened when a reply is too large. Each maps to what its cut marker adds.
+_SHORTENED_KEYS = {"result": "; the value is in _", "error": "", "hint": "", "warning": ""}
+_NOTHING = "(no output)"
+# A traceback and a call's record cut an error differently, so only its start is compared.
+_OPENING_LENGTH = 100
+# These keys are dropped, in order, if the reply is still too large with the shortest texts.
+_DROPPED_KEYS = (
     *("logs", "logs_total", "tool_errors", "hint", "warning", "result"),
     *("emits", "emits_spill_path", "artifacts_total", "emits_total", "writes_sent"),
 )
@@ -28,10 +32,15 @@ _FIRST_TO_GO = (
 
 @dataclass(frozen=True)
 class KernelState:
+    """Describes the kernel that ran a cell, and what became of the session's variables."""
+
     reused: bool
+    """Whether the kernel had already run an earlier cell."""
     execution_count: int
     state_reset: bool
+    """Whether variables were lost or reset since the previous result."""
     sandbox: str
+    """The name of the sandbox backend, or `none`."""
     restored: bool = False
     """Whether this cell's kernel got its variables from a snapshot."""
 
@@ -41,13 +50,15 @@ class KernelState:
 
 @dataclass(frozen=True)
 class Image:
+    """An image that a cell displayed. `data` holds its bytes, not base64."""
+
     data: bytes = field(repr=False)
     mime_type: str
 
 
 @dataclass(frozen=True)
 class Log:
-    """What the cell passed to `log`."""
+    """A record that the cell made with `log`."""
 
     level: str
     message: str
@@ -62,45 +73,59 @@ class Log:
 
 @dataclass(frozen=True)
 class CellResult:
+    """All that a cell produced, and how it ended, with secrets redacted.
+
+    A cell that fails raises nothing in the caller, so check `status`. To pass the result to a
+    model, use `to_text` or `to_dict`, which keep within a size limit.
+    """
+
     status: Status
     output: str
+    """What the cell printed: stdout, then stderr. Long output loses its middle."""
     exit_code: int
     tool_calls_made: int
     duration_seconds: float
     kernel: KernelState
     result: str | None = None
+    """The value of the cell's last expression, as text."""
     error: str | None = None
+    """The traceback, or another account of why the cell did not succeed."""
     error_kind: ErrorKind | None = None
     hint: str | None = None
+    """Advice on what to do next."""
     stdout_truncated: bool = False
     stdout_bytes_total: int = 0
     stdout_spill_path: str | None = None
+    """If `output` was cut, a file from which the session's next cell can read all of it."""
     session: str | None = None
     label: str | None = None
     warning: str | None = None
+    """The warnings that come with this result, joined by newlines."""
     calls: tuple[CallRecord, ...] = ()
     """Every call that the cell attempted, in the order of their arrival."""
     images: tuple[Image, ...] = ()
     logs: tuple[Log, ...] = ()
-    """The latest, out of `logs_total`."""
+    """The latest log records. `logs_total` says how many the cell made."""
     logs_total: int = 0
     artifacts: tuple[Artifact, ...] = ()
     emits_spill_path: str | None = None
+    """If the emitted values do not fit in a reply, a file with one of them on each line."""
     steps: tuple["CellResult", ...] = ()
-    """Of a run in several steps, those that began."""
+    """For a run with several steps, the results of the steps that began."""
     id: str | None = None
-    """Of its record in the history."""
+    """The id of the cell's record in the history, if it has one."""
     max_reply_bytes: int = field(default=100_000, repr=False)
     emits_as_json: tuple[str, ...] = field(default=(), repr=False)
     kernel_errors: tuple[dict[str, str], ...] = field(default=(), repr=False)
-    """Failures as the kernel tells them. It alone knows those of helpers."""
+    """The tool failures that the kernel reported. Only the kernel sees a helper fail."""
     exception: tuple[str, str] | None = field(default=None, repr=False)
-    """The type and the message of the one that ended the cell."""
+    """The type and the message of the exception that ended the cell."""
     cell: str | None = None
-    """While it is running, the id to wait for."""
+    """While the status is `running`, the id of the cell to wait for."""
 
     @property
     def emits(self) -> list[Any]:
+        """The values that the cell passed to `emit`, in order."""
         return [json.loads(text) for text in self.emits_as_json]
 
     @property
@@ -128,7 +153,7 @@ class CellResult:
         return {name: dict(outcomes) for name, outcomes in counts.items()}
 
     def to_dict(self) -> dict[str, Any]:
-        """The reply of `execute_code`. As JSON it is smaller than `max_reply_bytes`."""
+        """Return the reply of `execute_code`. As JSON it is smaller than `max_reply_bytes`."""
         optional = {
             "cell": self.cell,
             "result": self.result,
@@ -168,7 +193,7 @@ class CellResult:
                 | self._lists(size)
                 | {
                     key: clip(whole[key], size, advice)
-                    for key, advice in _ELASTIC.items()
+                    for key, advice in _SHORTENED_KEYS.items()
                     if key in whole
                 }
             )
@@ -182,13 +207,16 @@ class CellResult:
             if json_size(reply) < limit:
                 return reply
             size = size * 3 // 4
-        for key in _FIRST_TO_GO:  # Only under a tiny limit.
+        for key in _DROPPED_KEYS:  # Only a very small limit gets this far.
             if json_size(reply) >= limit:
                 reply.pop(key, None)
         return reply
 
     def _lists(self, size: int) -> dict[str, Any]:
-        """Whole items only. A list that lacks some has its full length beside it."""
+        """Return as many whole emits, logs and artifacts as fit in `size` bytes for each list.
+
+        A list that had to be shortened gets a `*_total` key with its full length.
+        """
         newest_first = (record.to_dict() for record in reversed(self.logs))
         lists = {
             "emits": (_leading(map(json.loads, self.emits_as_json), size), len(self.emits_as_json)),
@@ -202,16 +230,16 @@ class CellResult:
         return shown | {f"{key}_total": n for key, (items, n) in lists.items() if len(items) < n}
 
     def to_json(self) -> str:
+        """Return `to_dict()` as compact JSON."""
         return to_json(self.to_dict())
 
     def to_text(self) -> str:
-        """The same reply in the form that costs a model the least to read."""
-
+        """Return the reply as plain text, which takes a model the fewest tokens to read."""
         return plain_text(self)
 
 
 def writes_in_words(writes_sent: Mapping[str, Mapping[str, int]]) -> str:
-    """For a person whose cell has failed."""
+    """Describe `CellResult.writes_sent` in a sentence, for the reader of a failed cell."""
     tools = (
         f"{name} ({', '.join(f'{count} {outcome}' for outcome, count in outcomes.items())})"
         for name, outcomes in writes_sent.items()
@@ -220,7 +248,7 @@ def writes_in_words(writes_sent: Mapping[str, Mapping[str, int]]) -> str:
 
 
 def to_json(value: object) -> str:
-    # Escaped, text outside ASCII would swell to three times the size that was budgeted for it.
+    # Escaping would make text outside ASCII up to three times the size that was allowed for it.
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
@@ -229,23 +257,20 @@ def json_size(value: object) -> int:
 
 
 def _leading(items: Iterable[Any], size: int) -> list[Any]:
+    """Return as many of the first items as fit in `size` bytes of JSON."""
     kept = []
     for item in items:
-        if (size := size - json_size(item) - 1) < 0:
+        size -= json_size(item) + 1
+        if size < 0:
             break
         kept.append(item)
     return kept
 
 
-_NOTHING = "(no output)"
-# Enough of an error to know it by, although a traceback and a record cut it differently.
-_OPENING_LENGTH = 100
-
-
 def plain_text(
     result: CellResult, reply_limit: ReplyLimit = ANY_SIZE, *, names_session: bool = False
 ) -> str:
-    """A cell's result as plain text: the output as it was printed, then only what needs saying."""
+    """Return a result as plain text: the output as printed, then the fields that say something."""
     if result.steps:
         share = ReplyLimit(
             reply_limit.bytes // len(result.steps) - 100, reply_limit.lines // len(result.steps) - 2
@@ -261,11 +286,13 @@ def plain_text(
     )
     most = min(left.bytes, result.max_reply_bytes)
     fields = replace(result, output="", max_reply_bytes=most).to_dict()
-    warnings = _joined(*_warnings(fields), f"session: {result.session}" if names_session else None)
-    return _joined(output, _fitted(warnings, left)) or _NOTHING
+    rest = _joined(
+        *_lines_after_output(fields), f"session: {result.session}" if names_session else None
+    )
+    return _joined(output, _fitted(rest, left)) or _NOTHING
 
 
-def _warnings(fields: dict[str, Any]) -> Iterator[str | None]:
+def _lines_after_output(fields: dict[str, Any]) -> Iterator[str | None]:
     status, error, kernel = fields["status"], fields.get("error", ""), fields["kernel"]
     yield fields.get("result")
     yield from (f"emit: {to_json(value)}" for value in fields.get("emits", ()))
@@ -286,7 +313,8 @@ def _warnings(fields: dict[str, Any]) -> Iterator[str | None]:
         yield writes_in_words(fields["writes_sent"])
     if "hint" in fields:
         yield f"hint: {fields['hint']}"
-    yield from (f"warning: {fields[key]}" for key in ("warning",) if key in fields)
+    if "warning" in fields:
+        yield f"warning: {fields['warning']}"
     if kernel.get("restored"):
         yield "(variables restored)"
     elif kernel["state_reset"]:

@@ -1,4 +1,8 @@
-"""Routes all that a kernel sends to the cell that it belongs to, and answers its requests."""
+"""Routes all that a kernel sends to the cell that it belongs to, and answers its requests.
+
+A request names its cell by a ticket, which counts only between `admit` and `dismiss`. Output that
+arrives while no cell is admitted is called late, and becomes a warning in the next result.
+"""
 
 import asyncio
 import os
@@ -28,9 +32,13 @@ from hermes_kernel.errors import BadRequest, ToolError, ToolFailed
 from hermes_stubs.spec import HOST
 
 _LATE_CHARACTERS = 1000
+# The fields of a history entry that a cell may read.
+_CELL_KEYS = ("id", "started_at", "status", "label", "preview", "code", "output", "result", "error")
 
 
 class RequestRouter:
+    """Serves the requests and the output of one session, notebook or guest program."""
+
     def __init__(
         self, context: HostContext, owner: Owner, options: KernelOptions | None = None
     ) -> None:
@@ -44,36 +52,40 @@ class RequestRouter:
         self._late_length = 0
 
     def admit(self, cell: Cell, kernel: KernelConnection | None) -> None:
-        """Honour a cell's ticket. A kernel with subshells or widgets holds several at once."""
+        """Begin to accept a cell's ticket. With subshells or widgets, several are live at once."""
         self._drain(kernel)
         self._admitted[cell.ticket.token] = cell, kernel
         if kernel is not None and kernel.proxy is not None:
             kernel.proxy.admit(cell)
 
     def dismiss(self, cell: Cell) -> None:
+        """Collect the cell's remaining output, and stop accepting its ticket."""
         if cell.ticket.token in self._admitted:
-            self._drain(kernel := self._admitted[cell.ticket.token][1], but=cell)
+            _, kernel = self._admitted[cell.ticket.token]
+            self._drain(kernel, but=cell)
             if kernel is not None and kernel.proxy is not None:
                 kernel.proxy.dismiss(cell)
             del self._admitted[cell.ticket.token]
 
     def context_of(self, ticket: str | None) -> Context | None:
+        """Return the context variables in which to serve a request with this ticket."""
         cell = self._cell(ticket)
         return cell.context_variables.copy() if cell else None
 
     def on_redacted(self, request: messages.Request) -> None:
+        """Warn the cell that a secret was redacted from the result of its call."""
         if isinstance(request, messages.CallTool) and (cell := self._cell(request.ticket)):
             cell.warn_of_call(redacted_result(str(request.tool)))
 
     def on_output(self, stream: StreamName, text: str) -> None:
-        """For a kernel that runs one cell at a time."""
+        """Give output to the admitted cell. This is for a kernel that runs one cell at a time."""
         if self._admitted:
             next(iter(self._admitted.values()))[0].write(stream, text)
         else:
             self._add_late(text)
 
     def take_late_output(self) -> str | None:
-        """A note of what earlier cells' threads, tasks and children have printed since."""
+        """Return a warning with what earlier cells' threads, tasks and processes have printed."""
         text, length = (self._late_text + self._late.flush()).strip(), self._late_length
         self._late_text, self._late_length = "", 0
         if not text:
@@ -82,6 +94,7 @@ class RequestRouter:
         return f"Work left by an earlier cell printed{part}: {text}"
 
     async def handle(self, request: messages.Request) -> Any:
+        """Answer one request from the kernel. Raises ToolError."""
         discovery = self.context.discovery
         match request:
             case messages.CallTool():
@@ -130,7 +143,10 @@ class RequestRouter:
         raise BadRequest(f"A {request.op!r} request has no place on this socket.")
 
     def _drain(self, kernel: KernelConnection | None, but: Cell | None = None) -> None:
-        """Half a character is given up on, unless a cell that could finish it is left."""
+        """Read the kernel's pending output.
+
+        An incomplete character is held back only if another cell remains that could complete it.
+        """
         if kernel is not None:
             others = (cell for cell, _ in self._admitted.values() if cell is not but)
             kernel.drain_output(final=not any(cell.request.ends_with_reply for cell in others))
@@ -139,6 +155,7 @@ class RequestRouter:
         return self._admitted[ticket][0] if ticket in self._admitted else None
 
     def _live(self, ticket: str | None, name: str) -> tuple[Cell, KernelConnection | None]:
+        """Return a ticket's cell and kernel, or refuse the request `name` unless it is live."""
         cell = self._cell(ticket)
         enforce(gate.check_ticket(cell.ticket if cell else None, name), name)
         return self._admitted[str(ticket)]
@@ -147,7 +164,7 @@ class RequestRouter:
         name = request.op if request.op in ("log", "emit") else "artifact"
         cell, kernel = self._live(request.ticket, name)
         if kernel is not None:
-            kernel.drain_output()  # So that the events keep the order in which they were made.
+            kernel.drain_output()  # This keeps the events in the order in which they were made.
         return await deliver(cell.deliverables, request, self.context)
 
     async def _install(self, request: messages.Install) -> str:
@@ -166,9 +183,11 @@ class RequestRouter:
         except WithheldTool as refusal:
             # A function is called by its bare name, so a cell meets its refusal here.
             cell = self._cell(request.ticket) if refusal.id.server == HOST else None
-            if cell and refusal.tool not in cell.withheld_functions:  # An import asks twice.
-                cell.withheld_functions.add(refusal.tool)
-                cell.begin_call(record := self.context.broker.note_refusal(refusal))
+            # An import asks for the stub twice, but only one refusal is recorded.
+            if cell and refusal.tool not in cell.refused_functions:
+                cell.refused_functions.add(refusal.tool)
+                record = self.context.broker.note_refusal(refusal)
+                cell.begin_call(record)
                 cell.end_call(record)
             raise
 
@@ -241,13 +260,10 @@ class RequestRouter:
             self._add_late(f"{display.text}\n")
 
     def _add_late(self, text: str) -> None:
-        # Redacted before it is cut, since half a secret would not be recognised.
+        # The text is redacted before it is cut, since half a secret would not be recognised.
         safe = self._late.feed(strip_ansi(text))
         self._late_text = (self._late_text + safe)[-_LATE_CHARACTERS:]
         self._late_length += len(text)
-
-
-_CELL_KEYS = ("id", "started_at", "status", "label", "preview", "code", "output", "result", "error")
 
 
 class StoredForCells:
@@ -259,7 +275,8 @@ class StoredForCells:
     def __init__(self, context: HostContext, options: KernelOptions | None) -> None:
         self._context = context
         self._options = options
-        self._turn = asyncio.Lock()  # Or one cell could take all of the host's threads.
+        # Requests take turns, so that one cell cannot occupy all of the host's threads.
+        self._turn = asyncio.Lock()
 
     async def script(self, name: str) -> dict[str, str]:
         try:
@@ -284,7 +301,10 @@ class StoredForCells:
         return [{"name": s.name, "path": str(s.path), "summary": s.summary} for s in found]
 
     async def history(self, request: messages.GetHistory, cell: Cell) -> list[dict[str, Any]]:
-        """Never another session's, whose files and variables are not this one's to see either."""
+        """Return earlier cells of this session.
+
+        Other sessions' cells are never shown, just as their files and variables are not.
+        """
         context, config = self._context, self._context.catalog.usable_config()
         here = str(context.workspace()[0])
         whose = config.identity or NOBODY

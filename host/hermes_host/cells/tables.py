@@ -1,4 +1,4 @@
-"""What `%tools` and `%calls` show. Every word from a server or a cell is escaped."""
+"""Builds the tables that `%tools` and `%calls` show. Text from a server or a cell is escaped."""
 
 from collections.abc import Sequence
 from html import escape
@@ -32,23 +32,25 @@ _SEARCH_BOX = (
 
 
 class Tables:
+    """Makes the tables for one session, and remembers the calls of its last cell."""
+
     def __init__(self, context: HostContext) -> None:
         self._context = context
         self._last: tuple[str, list[CallRecord], Ticket] | None = None
-        self._looking_back: WeakSet[Cell] = WeakSet()
+        self._showed_calls: WeakSet[Cell] = WeakSet()
 
     def remember(self, cell: Cell, title: str = "The last cell") -> None:
-        """Call when a cell has ended. One that only showed `%calls` does not count."""
-        if cell.calls or cell not in self._looking_back:
+        """Keep an ended cell's calls for `%calls`, unless it made none and only showed `%calls`."""
+        if cell.calls or cell not in self._showed_calls:
             self._last = title, cell.calls, cell.ticket
 
     async def make(self, kind: str, query: str, cell: Cell | None) -> Bundle:
-        """`cell` is the one that asks."""
+        """Return the `tools` or the `calls` table by MIME type. `cell` is the cell that asks."""
         if kind == "tools":
             return await tools_table(self._context, query)
         shown = self._last
         if cell is not None:
-            self._looking_back.add(cell)
+            self._showed_calls.add(cell)
             shown = ("This cell", cell.calls, cell.ticket) if cell.calls else shown
         if shown is None:
             return {"text/plain": "No cell has run yet."}
@@ -105,7 +107,7 @@ def _tool_row(row: ToolStatus) -> list[str]:
 
 
 def _as_called(row: ToolStatus | CallRecord) -> str:
-    """`tools.shop.get_order`, unless only the stub's own name tells it from another."""
+    """Return a name like `tools.shop.get_order`, or the stub's name if that would be ambiguous."""
     if row.server in (None, HOST) or row.tool is None:
         return row.name
     tool = ToolId(str(row.server), row.tool)

@@ -30,11 +30,13 @@ _USE_OUT = "Save the file in hermes_tools.OUT, which cells can write."
 
 
 class WorkspaceFiles:
+    """Inspects calls of `write_file` for the gate, which then decides on the change."""
+
     def __init__(self, launch_context: Callable[[], LaunchContext]) -> None:
         self._launch_context = launch_context
 
     async def inspect(self, arguments: dict[str, Any], is_from_a_cell: bool) -> FileChange:
-        """What this call would change. Raises ToolError for what no rule or approval can allow."""
+        """Return what this call would change. Raises ToolError if it can never be allowed."""
         try:
             context = self._launch_context()
             return await asyncio.to_thread(_inspect, context, arguments, is_from_a_cell)
@@ -85,6 +87,7 @@ def _content_of(content: str | dict[str, str]) -> bytes:
 
 
 def _on_the_host(context: LaunchContext, given: str, is_from_a_cell: bool) -> Path:
+    """Return the host's path for the given one, which may be a path inside a container."""
     if not given.startswith("/") or "\0" in given or len(given) > _MAX_PATH_LENGTH:
         why = f"path must be absolute, with no NUL and at most {_MAX_PATH_LENGTH} characters."
         raise _refused(why, "invalid_arguments")
@@ -105,7 +108,7 @@ def _on_the_host(context: LaunchContext, given: str, is_from_a_cell: bool) -> Pa
 
 
 def _never_written(real: Path, workspace: Path, spec: SandboxSpec, plan: Plan) -> str | None:
-    """The kind of file, in the plural. It need not exist yet."""
+    """If this file may never be written, return its kind in the plural. It need not exist yet."""
     folders = (folder for folder in real.parents if folder.is_relative_to(workspace))
     if ".git" in _names(real.relative_to(workspace)) or any(map(protected.is_repository, folders)):
         return "the files of a git repository"
@@ -121,7 +124,10 @@ def _never_written(real: Path, workspace: Path, spec: SandboxSpec, plan: Plan) -
 
 
 def _protected_as(route: TracedPath, workspace: Path, spec: SandboxSpec, plan: Plan) -> str | None:
-    """Also by the links on the way, since a program that opens one of those gets this file."""
+    """If this is a protected file, return its kind in the plural.
+
+    The symbolic links on the way count too, since a program that opens one of them gets this file.
+    """
     real = route.real
     for path in (real, *route.links):
         names = _names(path.relative_to(workspace)) if workspace in path.parents else []
@@ -133,7 +139,8 @@ def _protected_as(route: TracedPath, workspace: Path, spec: SandboxSpec, plan: P
         return "files that hold settings or secrets"
     if real.name == "HEAD":
         return "files that make git take a folder for a repository"
-    # The plan has only what exists, and a server or git would obey a missing file once it is made.
+    # The plan lists only files that exist, but a server or git would also use a file that is made
+    # later. So the paths that they would read are added.
     named = [*plan.protected.items(), *plan.protected_links.items(), *spec.protected]
     named += [(path, "the cells' env files") for path in spec.anchored(spec.env_files)]
     for folder in (each for each in real.parents if each.is_relative_to(workspace)):
@@ -145,7 +152,7 @@ def _protected_as(route: TracedPath, workspace: Path, spec: SandboxSpec, plan: P
 
 
 def _is_among(real: Path, paths: Iterable[Path], workspace: Path) -> bool:
-    """Whether it is one of them or lies in one. Those that hold the workspace do not count."""
+    """Return whether `real` is or lies in one of the paths, ignoring the workspace's parents."""
     names = _names(real)
     reals = (trace(path).real for path in paths)
     others = (_names(each) for each in reals if each not in workspace.parents)
@@ -157,7 +164,7 @@ def _names(path: Path) -> list[str]:
 
 
 def _folded(name: str) -> str:
-    """Some file systems ignore letter case, the Unicode form and invisible characters."""
+    """Normalise a name, as some file systems ignore case, Unicode form and invisible characters."""
     visible = "".join(c for c in name if unicodedata.category(c) != "Cf")
     return unicodedata.normalize("NFC", visible).casefold()
 

@@ -1,1 +1,1 @@
-"""What is found wrong with a cell before it runs, and what is advised after it has failed."""
+"""Finds faults in a cell before it runs, and gives hints after it has failed."""

@@ -1,4 +1,8 @@
-"""The checks that `code_execution.check` asks for: syntax, then the scan, then types."""
+"""Runs the checks that `code_execution.check` asks for.
+
+There are three, in order: the syntax, a scan for tools that the code is certain to use wrongly, and
+the types.
+"""
 
 import time
 from collections.abc import Callable
@@ -20,6 +24,7 @@ Level = Literal["off", "syntax", "types", "strict"]
 T = TypeVar("T")
 
 _QUICK_CHARACTERS = 5000
+"""Code up to this length is checked on the loop, and longer code in a thread."""
 
 
 class Checker:
@@ -28,16 +33,17 @@ class Checker:
         self._types = TypeCheck(catalog, runtime)
 
     async def check(
-        self, code: str, level: Level, namespace: Namespace, patience: float, *, whole: bool = False
+        self, code: str, level: Level, namespace: Namespace, timeout: float, *, whole: bool = False
     ) -> list[Finding]:
-        """Waits up to `patience` seconds for servers that the code names, and for no others.
+        """Return what is wrong with the code.
 
-        The scan's findings spare a cell the wait for mypy, unless `whole` asks for all.
+        This waits up to `timeout` seconds for the servers that the code names. If the scan finds a
+        fault, the slower type check is skipped, unless `whole` is set.
         """
         if level == "off":
             return []
         try:
-            source = await _by_size(code, pause_gc_if_owned()(read_cell), code)
+            source = await _in_thread_if_long(code, pause_gc_if_owned()(read_cell), code)
         except SyntaxError as error:
             is_certain = namespace.has_our_syntax and not namespace.altered
             return [findings.syntax_error(error)] if is_certain else []
@@ -47,17 +53,19 @@ class Checker:
         found: list[Finding] = []
         if not namespace.altered:
             helpers = tool_uses.helper_names(self._catalog)
-            uses = await _by_size(code, certain_uses, source.tree, namespace.names, helpers)
-            found = await tool_uses.judge(self._catalog, uses, patience) if uses else []
+            uses = await _in_thread_if_long(
+                code, certain_uses, source.tree, namespace.names, helpers
+            )
+            found = await tool_uses.judge(self._catalog, uses, timeout) if uses else []
         if level == "syntax" or (found and not whole):
             return found
-        patience -= time.monotonic() - began
-        typed = await self._types.check(source, namespace, patience, strict=level == "strict")
-        told = {finding.line for finding in found}
-        found += [finding for finding in typed if finding.line not in told]
+        timeout -= time.monotonic() - began
+        typed = await self._types.check(source, namespace, timeout, strict=level == "strict")
+        reported_lines = {finding.line for finding in found}
+        found += [finding for finding in typed if finding.line not in reported_lines]
         return sorted(found, key=lambda finding: finding.line or 0)
 
 
-async def _by_size(code: str, work: Callable[..., T], *arguments: Any) -> T:
+async def _in_thread_if_long(code: str, work: Callable[..., T], *arguments: Any) -> T:
     is_quick = len(code) <= _QUICK_CHARACTERS
     return work(*arguments) if is_quick else await run_cpu_bound(work, *arguments)

@@ -1,4 +1,7 @@
-"""Checks a file that is not about to run, so there is time for servers and for types."""
+"""Checks a file without running it.
+
+No cell is waiting, so this takes the time to list the servers and to check types.
+"""
 
 import math
 from dataclasses import dataclass
@@ -15,13 +18,15 @@ from hermes_stubs.check.scope import MODULE
 
 @dataclass(frozen=True)
 class CheckReport:
+    """The level at which a file was checked, the faults found, and what could not be checked."""
+
     level: Level
     findings: list[Finding]
     warnings: list[str]
 
 
 async def check_file(code: str, catalog: Catalog, runtime: RuntimeFolder) -> CheckReport:
-    """Raises CheckerError if there can be no verdict."""
+    """Check the code of a file. Raises CheckerError if it cannot be checked."""
     try:
         source = read_cell(code, automagic=False)
     except SyntaxError as error:
@@ -31,7 +36,8 @@ async def check_file(code: str, catalog: Catalog, runtime: RuntimeFolder) -> Che
             "The file cannot be checked: it starts with a cell magic, is nested too deeply, "
             f"or has more than {MAX_CHARACTERS:,} characters."
         )
-    level, warnings = catalog.usable_config().code_execution.check, []
+    level = catalog.usable_config().code_execution.check
+    warnings = []
     if level in ("off", "syntax"):
         level = "types" if mypy_runner.is_installed() else "syntax"
         warnings = [] if level == "types" else [mypy_runner.MISSING]

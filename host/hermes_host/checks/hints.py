@@ -1,4 +1,4 @@
-"""Advice on common failures. `RULES` is tried in order, and the first to give advice wins.
+"""Hints about common failures. `RULES` is tried in order, and the first to give a hint wins.
 
 Whatever a hint puts between backticks is code that runs on a fresh kernel.
 """
@@ -15,7 +15,11 @@ from hermes_stubs.spec import ToolId
 
 @dataclass(frozen=True)
 class Hint:
-    """An agent must ask its user to change a setting. In a notebook, the reader is that user."""
+    """Advice on a failure, worded once for an agent and once for a person.
+
+    An agent has to ask its user to change a setting, whereas a notebook's reader is that user. A
+    wording of None means that this reader gets no hint.
+    """
 
     kind: str
     for_agent: str | None
@@ -31,26 +35,28 @@ class Hint:
 
 @dataclass(frozen=True)
 class Failure:
+    """What the rules know about a cell that failed."""
+
     error: str
-    """As in `NameError: name 'x' is not defined`."""
+    """The exception's type and message, as in `NameError: name 'x' is not defined`."""
     tools: Mapping[ToolId, str]
-    """The stub names of those that can be called."""
+    """The stub name of each tool that can be called."""
     lost_names: Collection[str] = ()
-    """Those that ended with an earlier kernel."""
+    """The names that were lost with an earlier kernel."""
     packages: Collection[str] = ()
-    """The popular ones that the kernel has."""
+    """The popular packages that the kernel has."""
     budget_key: str | None = None
     """The config key that set the cell's tightest budget."""
     installs_are_off: bool = False
-    """Whether the cell asked for packages, and none is allowed."""
+    """Whether the cell asked for packages although the config allows none."""
     can_install: bool = False
     folders: tuple[Path, Path] | None = None
-    """The workspace, and where the host was started: for a notebook, beside it."""
+    """The workspace, and the folder where the host started, which for a notebook is its own."""
 
 
 Advice = Hint | Callable[[re.Match[str], Failure], Hint | None]
 
-# Not the whole standard library: `code`, `token` and `queue` are more often variables.
+# These are only some standard modules, since names like `code` and `queue` are usually variables.
 _MODULES = (
     "ast asyncio base64 collections csv datetime difflib functools glob hashlib hermes_tools io "
     "itertools json logging math os pathlib random re shlex shutil sqlite3 statistics string "
@@ -122,17 +128,20 @@ def _missing_package(match: re.Match[str], failure: Failure) -> Hint:
 
 
 def _file_beside_the_notebook(_: re.Match[str], failure: Failure) -> Hint | None:
-    if failure.folders is None or (workspace := failure.folders[0]) == failure.folders[1]:
+    if failure.folders is None:
+        return None
+    workspace, started_in = failure.folders
+    if workspace == started_in:
         return None
     return Hint(
         "workspace",
         None,
         f"Cells run in the workspace, {workspace}, and not beside the notebook. To change that, "
-        f"set code_execution.notebook.workspace to {failure.folders[1]} and restart the kernel.",
+        f"set code_execution.notebook.workspace to {started_in} and restart the kernel.",
     )
 
 
-# An agent has what it needs in these two errors themselves.
+# These two hints are only for a person. The errors themselves tell an agent what it needs.
 _LARGER_BUDGET = Hint(
     "budget",
     None,
@@ -183,10 +192,13 @@ RULES: tuple[tuple[str, Advice], ...] = (
 
 
 def hint_for(failure: Failure) -> Hint | None:
+    """Return the hint of the first rule that has one for this failure."""
     for pattern, advice in RULES:
-        if (match := re.match(pattern, failure.error)) and (
-            hint := advice if isinstance(advice, Hint) else advice(match, failure)
-        ):
+        match = re.match(pattern, failure.error)
+        if match is None:
+            continue
+        hint = advice if isinstance(advice, Hint) else advice(match, failure)
+        if hint is not None:
             return hint
     return None
 
@@ -210,6 +222,8 @@ def edited_modules_hint(names: Sequence[str]) -> Hint:
 
 
 def combined(hints: Sequence[Hint]) -> Hint:
+    """Join several hints into one, which has the kind of the first."""
+
     def text(is_for_a_person: bool) -> str | None:
         return "\n".join(filter(None, (hint.text(is_for_a_person) for hint in hints))) or None
 

@@ -1,4 +1,4 @@
-"""Runs mypy in a private folder, where it meets nothing that a cell could have written."""
+"""Runs mypy in a private folder, so that it reads no config or plugin that a cell has written."""
 
 import asyncio
 import itertools
@@ -31,7 +31,7 @@ _OPTIONS = (
 
 
 class CheckerError(HostError):
-    """The type checker gave no verdict."""
+    """The code could not be checked, so nothing is known about its faults."""
 
 
 def is_installed() -> bool:
@@ -39,7 +39,7 @@ def is_installed() -> bool:
 
 
 class Mypy:
-    """One for each host, so that all sessions share its cache."""
+    """Runs mypy, one check at a time. A host has one, so that all its sessions share the cache."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -50,7 +50,10 @@ class Mypy:
     async def errors(
         self, module: str, interface: str | None, options: Sequence[str]
     ) -> list[tuple[int, str, str]]:
-        """Each error's line, code and text. `interface` is that of `hermes_tools`."""
+        """Check a module, and return each error's line, code and text. Raises CheckerError.
+
+        `interface` is the text of `hermes_tools.pyi`, if the module needs it.
+        """
         if not is_installed():
             raise CheckerError(MISSING)
         try:
@@ -77,7 +80,8 @@ class Mypy:
         if self._written.get(name) != text:
             path = self._folder / name
             path.write_text(text, encoding="utf-8", errors="backslashreplace")
-            # mypy takes a file of the same size and second for unchanged.
+            # mypy assumes that a file is unchanged if its size and its time in seconds are the
+            # same, so each version gets a new time.
             os.utime(path, (0, next(self._clock)))
             self._written[name] = text
 

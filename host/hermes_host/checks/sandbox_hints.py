@@ -25,7 +25,7 @@ _READ_ONLY = re.compile(
     r"|unable to open database file"
 )
 _REFUSED = re.compile(rf"Permission denied|{_MISSING}|{_READ_ONLY.pattern}")
-# Such an error names no path, so the line of code above it has to tell.
+# An error from a Unix socket names no path, so it is recognised by the line of code above it.
 _SOCKET = re.compile(
     r"(connect|open_unix_connection)\(.*\n(.*\n){0,3}?.*\[Errno (1|2|13)\] [\w ]+$", re.MULTILINE
 )
@@ -45,7 +45,7 @@ _LAST_CHARACTERS = 4000
 
 
 def sandbox_hint(text: str, confinement: Confinement) -> Hint | None:
-    """`text` is a traceback, or what the cell wrote to stderr."""
+    """Return a hint if the sandbox may have caused the error in `text`, a traceback or stderr."""
     text = text[-_LAST_CHARACTERS:]
     if confinement.memory is not None and _MEMORY.search(text):
         limit = f"{confinement.memory:,} bytes"
@@ -90,6 +90,7 @@ def sandbox_hint(text: str, confinement: Confinement) -> Hint | None:
 
 
 def refused_connections_hint(refused: list[ProxiedConnection]) -> Hint:
+    """Return a hint that says why the proxy refused these connections, or which hosts to allow."""
     unlisted = dict.fromkeys(entry_for(c.address) for c in refused if c.outcome == "not_listed")
     if not unlisted:
         return Hint.for_both("network", f"A connection was refused: {refused[-1].why}.")
@@ -97,19 +98,21 @@ def refused_connections_hint(refused: list[ProxiedConnection]) -> Hint:
     opening, edit = "The sandbox refused a connection.", f"add {hosts} to code_execution"
     return Hint(
         "network",
-        f"{opening} Ask the user to {edit}.sandbox.network, which holds at once.",
-        f"{opening} To allow it, {edit}.sandbox.network, which holds at once.",
+        f"{opening} Ask the user to {edit}.sandbox.network, which takes effect at once.",
+        f"{opening} To allow it, {edit}.sandbox.network, which takes effect at once.",
     )
 
 
 def _file_hint(line: str, confinement: Confinement) -> Hint | None:
     named = [found[found.lastgroup or 0] for found in _PATH.finditer(line)]
-    # Judged by the plan alone: a look at the disk would tell the cell what exists out there.
+    # Only the sandbox's plan is consulted. Looking at the disk would reveal to the cell which files
+    # exist outside the sandbox.
     paths = [Path(os.path.normpath(n)) for n in named if not n.startswith(("/proc", "/dev"))]
     is_write = bool(_READ_ONLY.search(line))
     is_refusal = is_write or _MISSING not in line
-    # An error that names no path is most often about the working folder.
-    kept = [confinement.kept_as(path) for path in paths or [Path()] * is_write]
+    # A failed write that names no path is most often about the working folder.
+    suspects = [Path()] if is_write and not paths else paths
+    kept = [confinement.kept_as(path) for path in suspects]
     if is_refusal and any(kept):
         # A line may quote a branch's name beside the file, and that looks like a path too.
         return _guarded_file_hint(
@@ -118,7 +121,7 @@ def _file_hint(line: str, confinement: Confinement) -> Hint | None:
     if is_refusal and any(map(confinement.is_in_a_fixed_folder, paths)):
         return Hint.for_both(
             "write",
-            "Under Landlock, a cell cannot add a file beside one that is guarded, and can read a "
+            "Under Landlock, a cell cannot add a file beside a protected file, and can read a "
             f"new one there only from the next cell on. {_OUT}. {_WRITE_FILE}",
         )
     if not all(map(confinement.can_read, paths)):
@@ -175,8 +178,9 @@ def _guarded_file_hint(what: str) -> Hint:
 
 
 def _with_edit(kind: str, opening: str, edit: str) -> Hint:
+    """Return a hint that ends with an edit of the config, which an agent must ask its user for."""
     return Hint(
         kind,
-        f"{opening} ask the user to {edit} An edit holds from the next kernel: send reset=true.",
+        f"{opening} ask the user to {edit} An edit needs a new kernel: send reset=true.",
         f"{opening} {edit} After an edit, restart the kernel.",
     )

@@ -1,4 +1,4 @@
-"""Holds the tools that a cell is certain to use against the servers' listings."""
+"""Compares the tools that a cell is certain to use with the servers' listings."""
 
 import asyncio
 import math
@@ -26,30 +26,36 @@ def helper_names(catalog: Catalog) -> set[str]:
     return {name for name in (*fixed.NAMES, *fixed.HELPERS) if ToolId(HOST, name) not in tools}
 
 
-async def judge(catalog: Catalog, uses: Sequence[Use], patience: float) -> list[Finding]:
-    """Any listing will do to pass a cell, but only a new one to find fault with it."""
+async def judge(catalog: Catalog, uses: Sequence[Use], timeout: float) -> list[Finding]:
+    """Return the faults in these uses of tools.
+
+    An old listing is enough to pass a cell. Before a fault is reported, the listing is refreshed,
+    since the server's tools may have changed.
+    """
     began = time.monotonic()
     named = {name for tool in {use.tool for use in uses} for name in _servers_of(catalog, tool)}
     servers = [server for server in catalog.exposed_servers() if server.name in named]
-    await list_within([server for server in servers if server.tools is None], began, patience)
+    await list_within([server for server in servers if server.tools is None], began, timeout)
     if not (found := _findings(catalog, uses, doubtful=set())):
         return []
     if any(finding.kind == "unknown_tool" for finding in found):
         for server in catalog.exposed_servers():
-            if server.tools is None:  # It may have the nearest name, if it has only just started.
-                await list_within([server], min(server.started_at or began, began), patience)
-    late = await list_within([s for s in servers if not s.is_current(began)], began, patience)
+            # A server that has only just started may have the name to suggest, so wait for it.
+            if server.tools is None:
+                await list_within([server], min(server.started_at or began, began), timeout)
+    late = await list_within([s for s in servers if not s.is_current(began)], began, timeout)
     return _findings(catalog, uses, doubtful=late)
 
 
-async def list_within(servers: Sequence[Server], began: float, patience: float) -> set[str]:
-    """List these servers, and name those for which that did not succeed in time.
+async def list_within(servers: Sequence[Server], began: float, timeout: float) -> set[str]:
+    """Refresh these servers' listings, and return the names of those that failed or were late.
 
-    It gives up before a listing does, so that the cell's own call joins the same attempt.
+    This stops waiting before a listing times out, so that the cell's own call can join the same
+    attempt.
     """
     listings = {server: server.refresh() for server in servers if not server.failure}
     for server, listing in listings.items():
-        deadline = began + min(patience, server.config.connect_timeout / 2)
+        deadline = began + min(timeout, server.config.connect_timeout / 2)
         await asyncio.wait([listing], timeout=max(deadline - time.monotonic(), 0))
     return {
         server.name
@@ -59,6 +65,10 @@ async def list_within(servers: Sequence[Server], began: float, patience: float) 
 
 
 def _findings(catalog: Catalog, uses: Sequence[Use], doubtful: set[str]) -> list[Finding]:
+    """Judge the uses in order, up to the first whose outcome cannot be known.
+
+    `doubtful` names the servers whose listings may be out of date.
+    """
     try:
         config = catalog.config()
     except ConfigError:
@@ -95,7 +105,10 @@ def _findings(catalog: Catalog, uses: Sequence[Use], doubtful: set[str]) -> list
 
 
 def _forbidden(tool: Tool, unknown: list[str]) -> list[str]:
-    """The gate holds a broken schema only to its required names, so it has the last word."""
+    """Return the unknown arguments if the gate would refuse them, and otherwise none.
+
+    The gate has to be asked, because it checks only the required names if a schema is broken.
+    """
     if not unknown:
         return []
     required = [p.name for p in parameters(tool.spec.input_schema) if p.required]

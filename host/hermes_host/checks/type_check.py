@@ -26,7 +26,7 @@ from hermes_stubs.render.typed_module import in_public_names, module_interface
 from hermes_stubs.spec import ToolId
 
 _UNTYPED_INTERFACE = "from typing import Any\ndef __getattr__(name: str) -> Any: ...\n"
-# Faults in a module, but the usual thing in a cell.
+# These mypy errors are faults in a module, but are normal in a cell.
 _USUAL_IN_CELLS = frozenset(
     {"top-level-await", "await-not-async", "no-redef", "used-before-def", "unused-ignore"}
 )
@@ -37,13 +37,16 @@ _interfaces: WeakKeyDictionary[Inventory, str] = WeakKeyDictionary()
 
 
 class TypeCheck:
+    """Runs mypy on a cell, as a module that also declares the names from earlier cells."""
+
     def __init__(self, catalog: Catalog, runtime: RuntimeFolder) -> None:
         self._catalog = catalog
         self._runtime = runtime
 
     async def check(
-        self, source: Source, namespace: Namespace, patience: float, *, strict: bool
+        self, source: Source, namespace: Namespace, timeout: float, *, strict: bool
     ) -> list[Finding]:
+        """Return the type errors. If mypy fails, return one finding of the kind `checker`."""
         names = {node.id for node in ast.walk(source.tree) if isinstance(node, ast.Name)}
         meanings = [namespace.names[name] for name in names & namespace.names.keys()]
         held = [meaning for meaning in meanings if isinstance(meaning, ToolRef)]
@@ -53,7 +56,7 @@ class TypeCheck:
             servers = self._catalog.usable_config().mcp_servers
             named = {name for name in servers if may_name(source.text, name, namespace.names)}
             named |= {tool.server for tool in held if tool.server in servers}
-            if not namespace.altered and await self._are_listed(named, patience):
+            if not namespace.altered and await self._are_listed(named, timeout):
                 inventory = self._catalog.inventory()
                 interface, stubs = await _interface(inventory), _stub_names(inventory, held)
 
@@ -71,12 +74,12 @@ class TypeCheck:
             if line > PRELUDE_LINES and code not in ignored and not is_due_to_async(message, source)
         ]
 
-    async def _are_listed(self, named: set[str], patience: float) -> bool:
+    async def _are_listed(self, named: set[str], timeout: float) -> bool:
         """Whether each of these servers has a current listing, after waiting for one."""
         config, began = self._catalog.usable_config(), time.monotonic()
         servers = [server for server in self._catalog.exposed_servers() if server.name in named]
         since = began - config.code_execution.catalog_max_age
-        late = await list_within([s for s in servers if not s.is_current(since)], began, patience)
+        late = await list_within([s for s in servers if not s.is_current(since)], began, timeout)
         return not late and len(servers) == len(named)
 
     def _mypy(self) -> Mypy:
@@ -92,7 +95,7 @@ def _stub_names(inventory: Inventory, held: list[ToolRef]) -> dict[ToolRef, str]
 
 
 async def _interface(inventory: Inventory) -> str:
-    """With the withheld tools too: refusing those is the gate's work."""
+    """Return `hermes_tools.pyi`. It includes refused tools, since refusing is the gate's job."""
     if inventory not in _interfaces:
         specs = {name: inventory.tools[tool].spec for tool, name in inventory.table.names.items()}
         if inventory.config.code_execution.tool_errors == "return":  # Any result may be an error.

@@ -1,4 +1,9 @@
-"""Where one session's variables wait while it has no kernel."""
+"""The file that holds a session's variables while the session has no kernel.
+
+Once a cell runs without being saved, the file is out of date and must not pass for the latest
+state. A named session's file is then renamed to `.earlier`. If the host ends without saving again,
+the next host loads that file, and warns that the later work is missing.
+"""
 
 import asyncio
 import os
@@ -15,6 +20,8 @@ from hermes_host.storage.snapshots import Header, Saved
 
 
 class Checkpoint:
+    """Saves and loads one session's variables, and knows whether the saved ones are current."""
+
     def __init__(self, context: HostContext, lock: NameLock | None) -> None:
         """A session with a name has a lock, and a file that outlasts the host."""
         self._context = context
@@ -26,16 +33,17 @@ class Checkpoint:
         self.was_abandoned = lock is not None and lock.has_unsaved_work
         """Whether an earlier host ended with work in this session that it had not saved."""
         self.is_outdated = False
-        """Whether the file is from before that work."""
+        """Whether the saved variables date from before that unsaved work."""
         self._earlier = self._path and self._path.with_suffix(".earlier")
         if self._path and self._earlier and self.was_abandoned and not os.path.exists(self._path):
             self.is_outdated = os.path.exists(self._earlier)
         self.is_saved = self.is_outdated or bool(self._path and os.path.exists(self._path))
 
     async def save(self, kernel: KernelConnection, reason: str, *, again: bool = False) -> Header:
-        """Raises HostError, and then holds none: older variables must not pass for the latest.
+        """Save the kernel's variables. Raises HostError.
 
-        With `again`, no cell has run since the last save, which therefore stays.
+        After a failure the previous save no longer counts, so that older variables cannot pass for
+        the latest. The exception is `again`, which says that no cell has run since that save.
         """
         try:
             config = self._context.catalog.usable_config()
@@ -56,7 +64,10 @@ class Checkpoint:
         return await transfer.save(kernel, self._store.quota_folder(config), path, max_size, reason)
 
     async def load(self, kernel: KernelConnection) -> tuple[Header, dict[str, str]]:
-        """The header and the missing variables. Raises HostError with a clause."""
+        """Load the variables into a kernel, and return the header and those that are missing.
+
+        Raises HostError with a message that can follow "because".
+        """
         path = self._earlier if self.is_outdated else self._path
         assert path is not None
         try:
@@ -64,12 +75,14 @@ class Checkpoint:
                 return saved.header, await transfer.load(kernel, saved)
         except HostError as error:
             self.is_saved, kept = False, ""
-            with suppress(OSError):  # It may yet open under the right interpreter or release.
+            # Keep the file, since it may still open with another interpreter or release.
+            with suppress(OSError):
                 aside = path.rename(self._store.new_path())
                 kept = f". It is kept as the snapshot {aside.name}"
             raise HostError(f"{error}{kept}") from None
 
     def mark(self, *, unsaved: bool) -> None:
+        """Record for the next host whether a named session has work that is not saved."""
         if self._lock is not None:
             self._lock.has_unsaved_work = unsaved
 
@@ -78,7 +91,10 @@ class Checkpoint:
             self._lock.announce_closing()
 
     def outdate(self) -> None:
-        """A named session's file is kept, for the next host should this one never save."""
+        """Stop treating the saved variables as current.
+
+        A named session's file is set aside for the next host, in case this host never saves again.
+        """
         if self._path and self._earlier:
             with suppress(OSError):
                 self._path.replace(self._earlier)
@@ -103,4 +119,5 @@ class Checkpoint:
 
 
 def name_skipped(skipped: dict[str, str]) -> str:
+    """List variables for a message, each with the reason why it was left out."""
     return "; ".join(f"{name} ({why})" for name, why in skipped.items())

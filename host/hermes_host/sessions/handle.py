@@ -1,4 +1,4 @@
-"""A cell that a session has accepted, from the side of whoever asked for it."""
+"""The caller's handle on a cell that a session has accepted."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -13,10 +13,15 @@ from hermes_host.errors import SessionError
 from hermes_host.tasks import first_of
 
 SPILL_PLACE = "stdout_spill_path"
+"""The field of the result that the marker in cut output points to."""
 
 
 class CellHandle:
-    """The cell runs whether or not anyone waits for it. Leaving an `async with` stops it."""
+    """A cell that was queued with `Session.submit`. Use it to wait for, watch or stop the cell.
+
+    The cell runs whether or not anyone waits for it. If the handle is used in `async with`, leaving
+    the block stops the cell.
+    """
 
     def __init__(
         self, request: CellRequest, so_far: Callable[["CellHandle"], Awaitable[CellResult]]
@@ -25,37 +30,43 @@ class CellHandle:
         self.request = request
         self.queue = EventQueue()
         self.cell: Cell | None = None
-        """Set when its turn comes."""
+        """The cell itself, once it has left the queue."""
         self.task: asyncio.Task[CellResult]
         self.is_stopped = False
         self.is_abandoned = False
         self.has_yielded = False
+        """Whether `wait` has returned a result with the status `running`."""
         self.is_heard = False
-        """Whether its result has reached whoever asked."""
+        """Whether the final result has reached the caller."""
         self._so_far = so_far
 
     @property
     def state(self) -> str:
-        """`queued`, `preparing`, `running`, `stopping` or `ended`."""
+        """The cell's state: `queued`, `preparing`, `running`, `stopping` or `ended`."""
         return self.cell.state if self.cell else "queued"
 
     def events(self) -> AsyncGenerator[Event, None]:
-        """Those from now on, and last an `End`. A slow reader slows the cell, until it leaves."""
+        """Yield the cell's events from now on. The last is an `End` with the result.
+
+        A slow reader slows the cell down, until it stops reading and closes the generator. Raises
+        SessionError if the events already have a reader.
+        """
         if self.queue.is_open:
             raise SessionError("The cell's events have a reader already.")
         self.queue.open()
         return self._read()
 
     async def result(self) -> CellResult:
-        """The whole result, once the cell has ended. Cancelling this does not stop the cell."""
+        """Wait for the cell to end, and return its result. Cancelling this does not stop it."""
         result = await asyncio.shield(self.task)
         self.is_heard = True
         return result
 
     async def wait(self, yield_after: float | None = None) -> CellResult:
-        """Like `result`, but with only the output that no earlier `wait` gave.
+        """Like `result`, but leave out the output that an earlier `wait` returned.
 
-        After `yield_after` seconds it gives the output so far, with the status `running`.
+        If the cell has not ended after `yield_after` seconds, return its output so far, with the
+        status `running`.
         """
         if yield_after is not None:
             if type(yield_after) not in (int, float) or not yield_after >= 0:
@@ -69,12 +80,13 @@ class CellHandle:
         return replace(result, output=rest.text)
 
     def stop(self) -> None:
-        """Its status becomes `interrupted`. One that is still queued never runs."""
+        """Stop the cell, whose status becomes `interrupted`. A queued cell never runs."""
         self.is_stopped = True
         if self.cell is not None:
             self.cell.interrupt()
 
     def abandon(self) -> None:
+        """Stop the cell because its caller has gone, and so will not read the result."""
         self.is_abandoned = True
         self.stop()
 
@@ -87,7 +99,10 @@ class CellHandle:
 
     async def _read(self) -> AsyncGenerator[Event, None]:
         try:
-            while not isinstance(event := await self.queue.get(), End | None):
+            while True:
+                event = await self.queue.get()
+                if event is None or isinstance(event, End):
+                    break
                 yield event
         finally:
             self.queue.close()

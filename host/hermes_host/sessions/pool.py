@@ -14,35 +14,40 @@ from hermes_host.sessions.session import Session
 from hermes_host.storage.names import NameLock
 
 MAX_SESSIONS = 512
-"""For each identity, so that no user can take all."""
+"""The limit for each identity, so that one user cannot use up the sessions of all."""
 MAX_NAME_LENGTH = 128
 
 
 class Pool:
+    """Opens, finds and closes sessions, including the temporary session of each one-shot run."""
+
     def __init__(self, context: HostContext) -> None:
         self._context = context
         self._slots = Slots(
             lambda: context.settings().max_session_kernels, context.shared.evictions
         )
-        # Apart, so that a run never evicts the session that an agent is working in.
+        # Runs have their own slots, so that a run never evicts the kernel of an agent's session.
         self._run_slots = Slots(
             lambda: context.settings().max_session_kernels, context.shared.evictions
         )
         self._sessions: dict[str | None, dict[Session, bool]] = {}
-        """By identity. True for those of runs."""
+        """Each identity's sessions, each with whether it belongs to a run."""
         self._is_closed = False
 
     @property
     def sessions(self) -> list[Session]:
-        """Everyone's."""
+        """The sessions of all identities, without those of runs."""
         return [s for own in self._sessions.values() for s, is_run in own.items() if not is_run]
 
     def of(self, identity: str | None) -> list[Session]:
-        """With those of runs."""
+        """Return the sessions of one identity, including those of its runs."""
         return list(self._sessions.get(identity, ()))
 
     async def find(self, name: str | None, scope: SessionScope) -> Session | None:
-        """The open one of that name. One that is closing is waited for, as it is being saved."""
+        """Return the open session with this name, if any.
+
+        If it is closing, wait until it has saved its variables and gone.
+        """
         while (found := self._named(name, scope.identity)) is not None and found.is_closing:
             await found.close()
         if found and scope.workspace and scope.workspace.resolve() != found.workspace.resolve():
@@ -61,6 +66,7 @@ class Pool:
         return self._add(self._runner(None, options, context, is_run=True))
 
     def new_like(self, model: Session, name: str | None) -> Session:
+        """Open an empty session with the settings of `model`, under a name that is not in use."""
         if not self._named(name, model.identity):
             runner = self._runner(name, model.options, model.context.copy())
             if not runner.supervisor.checkpoint.is_saved:
@@ -97,7 +103,8 @@ class Pool:
         *,
         is_run: bool = False,
     ) -> Runner:
-        context, lock = context or self._context.for_session(SessionScope()), None
+        context = context or self._context.for_session(SessionScope())
+        lock = None
         if self._is_closed:
             raise SessionError("The host is closing.")
         if len(self._sessions.get(context.identity, ())) >= MAX_SESSIONS:

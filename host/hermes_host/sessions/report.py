@@ -1,4 +1,11 @@
-"""Completes a cell's result: adds the session's warnings, and stores what the reply must cut."""
+"""Completes a cell's result: adds the session's warnings, and stores what the reply must cut.
+
+A session's warnings are given once. If the result that carried them never reaches its caller, they
+go into the next result.
+
+Output or emitted values that do not fit in the reply are stored whole. A session gets a spill file,
+which its next cell can read. A run has no next cell, so it gets an artifact.
+"""
 
 import asyncio
 import secrets
@@ -24,20 +31,21 @@ _OUTPUT_NAME, _EMITS_NAME = "output.txt", "emits.jsonl"
 _KERNEL_ENDED = "The previous cell ended its kernel"
 
 
-# Puts the whole of what a reply had to cut where the caller can fetch it.
-
-
 MAX_SPILL_FILES = 10
-"""For each session. The oldest is removed first."""
+"""The limit for each session. The oldest file is removed first."""
 
 
 class Content(Protocol):
+    """Data to be stored in a spill file or an artifact."""
+
     def chunks(self) -> Iterator[bytes]: ...
 
     def close(self) -> None: ...
 
 
 class Lines:
+    """A `Content` that is made of lines of text."""
+
     def __init__(self, lines: Iterable[str]) -> None:
         self._data = "".join(f"{line}\n" for line in lines).encode()
 
@@ -49,7 +57,7 @@ class Lines:
 
 
 class Spills:
-    """Files that the session's next cell can read."""
+    """Writes one session's spill files into its kernel's scratch folder."""
 
     def __init__(self) -> None:
         self._waiting: deque[tuple[str, Content]] = deque()
@@ -65,7 +73,7 @@ class Spills:
             self._waiting.popleft()[1].close()
 
     async def deliver(self, kernel: KernelConnection, warn: Callable[[str], None]) -> None:
-        """Send the waiting files. A dead kernel's successor gets them."""
+        """Send the waiting files to the kernel. If it has died, they wait for the next one."""
         while self._waiting and kernel.is_alive:
             path, content = self._waiting.popleft()
             outdated = [self._written.popleft()] if len(self._written) >= MAX_SPILL_FILES else []
@@ -73,7 +81,7 @@ class Spills:
             try:
                 await kernel.write_file(path, content.chunks(), remove=outdated)
             except KernelError as error:
-                warn(f"The whole could not be saved to {path}: {error}")
+                warn(f"The full text could not be saved to {path}: {error}")
             finally:
                 content.close()
 
@@ -83,7 +91,7 @@ class Spills:
 
 
 async def as_artifact(store: ArtifactStore, name: str, content: Content) -> Artifact:
-    """For a run, which leaves no session to read a file in. Raises HostError."""
+    """Store the content as a text artifact, and close it. Raises HostError."""
 
     def work() -> Artifact:
         with closing(content):
@@ -96,14 +104,12 @@ async def as_artifact(store: ArtifactStore, name: str, content: Content) -> Arti
     return await asyncio.to_thread(work)
 
 
-# Ends a session's cell: adds the session's news, and keeps what the reply has to cut.
-
-
 class ResultBuilder:
+    """Ends each cell of one session, and builds its result."""
+
     def __init__(
         self, router: RequestRouter, supervisor: KernelSupervisor, *, is_run: bool
     ) -> None:
-        """What a run has to cut becomes an artifact, since no next cell could read a file."""
         self.spills = Spills()
         self._router = router
         self._context = router.context
@@ -111,30 +117,32 @@ class ResultBuilder:
         self._is_run = is_run
         self._sandbox_warnings: list[str] = []
         self._warnings = NewWarnings()
-        self._told: tuple[CellHandle, KernelState, list[str]] | None = None
-        """The latest cell to carry news, and that news."""
+        self._last_warned: tuple[CellHandle, KernelState, list[str]] | None = None
+        """The latest cell whose result carried the session's warnings, and what it reported."""
 
     async def close(
         self, handle: CellHandle, kernel: KernelConnection | None, outcome: CellOutcome
     ) -> CellResult:
-        cell, supervisor, is_heard = handle.cell, self._supervisor, not handle.is_abandoned
+        cell, supervisor = handle.cell, self._supervisor
+        has_caller = not handle.is_abandoned
         assert cell is not None
-        self._take_back_unheard_warnings()
-        untold: list[str] = []
+        self._requeue_undelivered_warnings()
+        death_warnings: list[str] = []
         if kernel is None:
             count, reused, sandbox = 0, False, await self._context.backend()
         else:
             count, sandbox = kernel.execution_count, kernel.confinement.backend
             reused = kernel.cells_run > (0 if outcome.error_kind == "check" else 1)
             self._sandbox_warnings = kernel.confinement.warnings
-            # The death of one that had replied is for the next result, which says why.
+            # If a kernel died after it had replied, the next result reports that, with the cause.
             if outcome.reply is None and not kernel.is_alive:
-                supervisor.discard(None if is_heard else _KERNEL_ENDED)
-                untold.append(f"{_KERNEL_ENDED}.")
+                supervisor.discard(None if has_caller else _KERNEL_ENDED)
+                death_warnings.append(f"{_KERNEL_ENDED}.")
         state = KernelState(reused, count, supervisor.lost, sandbox, supervisor.restored)
-        # The news is for the session's owner, and must keep unless the owner hears this result.
-        if is_heard and cell.request.takes_warnings:
-            self._told = handle, state, [*supervisor.pending_warnings, *untold]
+        # The warnings are for the session's owner, so they wait unless this result goes to the
+        # owner.
+        if has_caller and cell.request.takes_warnings:
+            self._last_warned = handle, state, [*supervisor.pending_warnings, *death_warnings]
             self._add_warnings(cell)
         if kernel is None:
             return close_cell(self._router, cell, outcome, state)
@@ -144,7 +152,7 @@ class ResultBuilder:
             paths["stdout_spill_path"] = await self._keep(_OUTPUT_NAME, cell.output, cell, kernel)
         if emits := cell.deliverables.emits:
             draft = result_of(cell, outcome, state, self._context.redactor, place)
-            # Judged with room left for the path, and for a warning that saving it might bring.
+            # Test with a smaller limit, to leave room for the path and for a warning about saving.
             tight = replace(draft, max_reply_bytes=draft.max_reply_bytes * 3 // 4)
             if "emits_total" in tight.to_dict():
                 paths["emits_spill_path"] = await self._keep(
@@ -155,8 +163,10 @@ class ResultBuilder:
     async def _keep(
         self, name: str, content: Content, cell: Cell, kernel: KernelConnection
     ) -> str | None:
+        """Store the content, and return its spill file's path, or None for a run."""
         if not self._is_run:
-            self.spills.add(path := self.spills.new_path(kernel, name), content)
+            path = self.spills.new_path(kernel, name)
+            self.spills.add(path, content)
             await self.spills.deliver(kernel, cell.warn)
             return path
         try:
@@ -166,10 +176,14 @@ class ResultBuilder:
             cell.warn(f"The artifact {name} could not be stored. {error}")
         return None
 
-    def _take_back_unheard_warnings(self) -> None:
-        """A caller may leave just as its result is ready, or never fetch a parked cell's."""
-        if self._told is not None:
-            (handle, state, pending_warnings), self._told = self._told, None
+    def _requeue_undelivered_warnings(self) -> None:
+        """Make the previous result's warnings pending again if its caller never got it.
+
+        A caller may leave just as its result is ready, or never come back for a parked cell.
+        """
+        if self._last_warned is not None:
+            handle, state, pending_warnings = self._last_warned
+            self._last_warned = None
             if not handle.is_heard and (handle.is_abandoned or handle.has_yielded):
                 self._supervisor.lost |= state.state_reset
                 self._supervisor.restored |= state.restored
@@ -178,10 +192,7 @@ class ResultBuilder:
     def _add_warnings(self, cell: Cell) -> None:
         supervisor = self._supervisor
         warnings = self._warnings.fresh([*self._sandbox_warnings, *self._context.warnings()])
-        for pending_warnings in (
-            *supervisor.pending_warnings,
-            self._router.take_late_output(),
-            *warnings,
-        ):
-            cell.warn(pending_warnings)
-        supervisor.lost, supervisor.restored, supervisor.pending_warnings = False, False, []
+        for warning in (*supervisor.pending_warnings, self._router.take_late_output(), *warnings):
+            cell.warn(warning)
+        supervisor.lost = supervisor.restored = False
+        supervisor.pending_warnings = []

@@ -28,6 +28,8 @@ from hermes_kernel.text import clean
 
 
 class Runner:
+    """Runs a session's cells one at a time: gets a kernel, checks, executes and reports."""
+
     def __init__(
         self,
         context: SessionContext,
@@ -38,7 +40,7 @@ class Runner:
         *,
         is_run: bool,
     ) -> None:
-        """A session with a name has a `lock`. One that `is_run` ends with its run."""
+        """A named session has a `lock`. `is_run` marks the temporary session of a one-shot run."""
         self.context, self.owner, self.options, self.is_run = context, owner, options, is_run
         self._router = router = RequestRouter(context, owner, options)
         checkpoint = Checkpoint(context, lock)
@@ -60,7 +62,8 @@ class Runner:
                 await self.supervisor.save_checkpoint(cell.request.may_be_killed)
             return await self._results.close(handle, kernel, outcome)
         finally:
-            if request.inputs is not None:  # A handle may be kept long after its cell.
+            # Free the inputs, because the caller may keep the handle long after the cell.
+            if request.inputs is not None:
                 handle.request = replace(request, inputs=None)
             if cell.state != "ended":
                 close_cell(self._router, cell, CellOutcome("error", -1, "The host failed."))
@@ -92,7 +95,10 @@ class Runner:
         return kernel, await self._execute(kernel, cell, queue)
 
     async def _prepare(self, cell: Cell) -> tuple[KernelConnection | None, CellOutcome | None]:
-        """The kernel, and an outcome if the check refuses the cell. Returns early on a stop."""
+        """Return the kernel, and an outcome if the check refuses the cell.
+
+        This returns early if the cell is stopped.
+        """
         self.context.catalog.follow_changes()
         # A refused cell must not cost the variables, so a reset comes after the check. Otherwise
         # the kernel comes first, so that it starts while the servers do.
@@ -109,7 +115,7 @@ class Runner:
         return await self._ready_kernel(cell), None
 
     async def _ready_kernel(self, cell: Cell) -> KernelConnection | None:
-        """None if the cell is stopped while it waits."""
+        """Return a kernel with an up-to-date sandbox, or None if the cell is stopped meanwhile."""
         if cell.stop_asked.done():
             return None
         if (policy := self.context.sandbox_policy()) != self._sandbox_policy:
@@ -118,12 +124,15 @@ class Runner:
         await unless(cell.stop_asked, self.supervisor.replace_outdated_sandbox())
         if cell.stop_asked.done():
             return None
-        if (kernel := self.supervisor.kernel) is None or not kernel.is_alive:
+        kernel = self.supervisor.kernel
+        if kernel is None or not kernel.is_alive:
             kernel = await unless(cell.stop_asked, self.supervisor.ready_kernel(cell.timeout))
             if kernel is None:
                 return None
-            if self.is_run and (waited := self.supervisor.waited_for_slot):
-                cell.timeout = max(round(cell.timeout - waited, 3), 0.001)  # It is the run's time.
+            waited = self.supervisor.waited_for_slot
+            if self.is_run and waited:
+                # The wait for a slot counts against a run's timeout.
+                cell.timeout = max(round(cell.timeout - waited, 3), 0.001)
             await self._results.spills.deliver(kernel, cell.warn)
         self._checks.follow(kernel.namespace)
         return kernel
@@ -146,7 +155,9 @@ class Runner:
             if queue.is_behind:
                 kernel.resume()
         if outcome.reply is not None and not kernel.is_alive:
-            checkpoint.discard()  # Its result will not say that it is undone.
+            # The kernel died after it replied, so the result will not say that the cell was undone.
+            # The variables from before the cell must therefore not come back.
+            checkpoint.discard()
         self._router.tables.remember(cell)
         await self._checks.protected_files.after_cell(cell, kernel.confinement)
         return self._checks.review(outcome, cell, kernel)

@@ -1,4 +1,8 @@
-"""One-shot runs: code, commands and scripts, each in a fresh kernel."""
+"""One-shot runs: code, commands and scripts, each in a fresh kernel.
+
+A run is planned as a list of steps. Each step gets a temporary session of its own, except that the
+cells of a notebook share one.
+"""
 
 import asyncio
 import os
@@ -26,17 +30,19 @@ from hermes_kernel.text import clip
 MAX_STEPS = 32
 
 Listener = Callable[[Event, int], Awaitable[None]]
-"""Hears each event with the number of its step, from 0. A slow one slows the step."""
+"""Receives each event with the number of its step, from 0. A slow listener slows the step."""
 _Ended = tuple[CellResult, float]
-"""A step's result, and the seconds that it leaves to the run."""
+"""A step's result, and the seconds of the run's timeout that are left after it."""
 
 
 class RunOptions(TypedDict, total=False):
+    """The keywords that `run_python`, `run_command` and `run_script` share."""
+
     label: str | None
     dir: str | None
     interpreter: str | None
     timeout: float | None
-    """For the whole run."""
+    """The limit in seconds for the whole run."""
     approve: Approver | None
     origin: Origin | None
     on_event: Listener | None
@@ -47,9 +53,9 @@ class _Step:
     request: CellRequest
     kernel: KernelOptions
     cell: CodeCell | None = None
-    """If it comes from a notebook."""
+    """The notebook cell that the step comes from, if any."""
 
-    def having(self, **fields: Any) -> "_Step":
+    def with_request(self, **fields: Any) -> "_Step":
         return replace(self, request=replace(self.request, **fields))
 
     def has_failed(self, result: CellResult) -> bool:
@@ -59,6 +65,8 @@ class _Step:
 
 
 class Runs:
+    """Plans and executes one-shot runs within one context."""
+
     def __init__(self, context: HostContext, pool: Pool) -> None:
         self._context = context
         self._pool = pool
@@ -71,7 +79,7 @@ class Runs:
         parallel: bool,
         **options: Unpack[RunOptions],
     ) -> CellResult:
-        """`kind` is `code` or `command`, and says what `text` is."""
+        """Run `text` or `steps`. `kind` is `code` or `command`, and says what `text` is."""
         _check_options(options)
         if (text is None) == (steps is None):
             raise SessionError(f"Give either {kind} or steps.")
@@ -79,16 +87,18 @@ class Runs:
             step = _plan({kind: text}, options, Spending(), "")
             return (await self._run_step(step, 0, options))[0]
         if not isinstance(steps, list | tuple) or not 0 < len(steps) <= MAX_STEPS:
-            raise SessionError(f"steps must be a list of 1 to {MAX_STEPS}.")
+            raise SessionError(f"steps must be a list of 1 to {MAX_STEPS} steps.")
         spending = Spending()
         plans = [_plan(step, options, spending, f"steps[{n}]: ") for n, step in enumerate(steps)]
-        plans = [plan.having(share=len(plans)) for plan in plans]
+        plans = [plan.with_request(share=len(plans)) for plan in plans]
         started = time.monotonic()
         if parallel:
-            ended = await _together([self._run_step(p, n, options) for n, p in enumerate(plans)])
+            ended = await _run_in_parallel(
+                [self._run_step(p, n, options) for n, p in enumerate(plans)]
+            )
             results = [result for result, _ in ended]
         else:
-            results = await self._in_turn(plans, options, self._run_step)
+            results = await self._run_in_order(plans, options, self._run_step)
         whole = _combined(plans, results, time.monotonic() - started, "Step")
         return replace(whole, steps=tuple(results), label=options.get("label"))
 
@@ -101,9 +111,12 @@ class Runs:
         by_user: bool,
         **options: Unpack[RunOptions],
     ) -> CellResult:
-        """Unless `by_user`, a path must lie in the sandbox, and a notebook gets one budget."""
+        """Run a script or a notebook.
+
+        Without `by_user`, a path must lie in the sandbox, and a notebook's cells share one budget.
+        """
         _check_options(options)
-        # A `Path` drops its "./", and must not then pass for the name of a saved script.
+        # A `Path` drops a leading "./", and could then be mistaken for a saved script's name.
         name = os.path.join(".", name) if isinstance(name, os.PathLike) else name
         if not isinstance(name, str) or not name or "\0" in name:
             raise SessionError("name must be the name or the path of a script.")
@@ -128,20 +141,22 @@ class Runs:
             "phases": phases.model_dump(),
         }
         # A `prefix` phase may define or change any name that a script uses.
-        step = step.having(program=program, is_checked=not phases.prefix)
+        step = step.with_request(program=program, is_checked=not phases.prefix)
         return (await self._run_step(step, 0, options))[0]
 
     async def _run_notebook(
         self, cells: list[CodeCell], own_budgets: bool, options: RunOptions
     ) -> CellResult:
-        shared, started, plans = Spending(), time.monotonic(), []
+        shared = Spending()
+        started = time.monotonic()
+        plans = []
         for cell in cells:
             plan = _plan({"code": cell.source}, options, Spending() if own_budgets else shared, "")
             plans.append(replace(plan, cell=cell))
         metadata = next(filter(None, (plan.kernel.metadata for plan in plans)), None)
         kernel = replace(plans[0].kernel, metadata=metadata)
         async with self._pool.for_run(kernel, self._context) as session:
-            results = await self._in_turn(plans, options, partial(_drive, session))
+            results = await self._run_in_order(plans, options, partial(_run_in_session, session))
         whole, last = _combined(plans, results, time.monotonic() - started, "Cell"), results[-1]
         output = "".join(result.output for result in results)
         return replace(
@@ -158,18 +173,19 @@ class Runs:
             emits_as_json=tuple(text for result in results for text in result.emits_as_json),
         )
 
-    async def _in_turn(
+    async def _run_in_order(
         self,
         plans: list[_Step],
         options: RunOptions,
         run: Callable[[_Step, int, RunOptions], Awaitable[_Ended]],
     ) -> list[CellResult]:
-        """Up to the first that fails. They share the time as they share the budget."""
+        """Run the steps until one fails. They share one timeout."""
         limit = self._context.settings().timeout
-        left, results = min(options.get("timeout") or limit, limit), []
+        left = min(options.get("timeout") or limit, limit)
+        results = []
         for number, plan in enumerate(plans):
             result, left = await run(
-                plan.having(timeout=max(round(left, 3), 0.001)), number, options
+                plan.with_request(timeout=max(round(left, 3), 0.001)), number, options
             )
             results.append(result)
             if plan.has_failed(result):
@@ -178,10 +194,12 @@ class Runs:
 
     async def _run_step(self, step: _Step, number: int, options: RunOptions) -> _Ended:
         async with self._pool.for_run(step.kernel, self._context) as session:
-            return await _drive(session, step, number, options)
+            return await _run_in_session(session, step, number, options)
 
 
-async def _drive(session: Session, step: _Step, number: int, options: RunOptions) -> _Ended:
+async def _run_in_session(
+    session: Session, step: _Step, number: int, options: RunOptions
+) -> _Ended:
     async with session.accept(step.request) as handle:
         if (listener := options.get("on_event")) is not None:
             async with aclosing(handle.events()) as events:
@@ -192,7 +210,7 @@ async def _drive(session: Session, step: _Step, number: int, options: RunOptions
     return result, handle.cell.timeout - result.duration_seconds
 
 
-async def _together(work: list[Awaitable[_Ended]]) -> list[_Ended]:
+async def _run_in_parallel(work: list[Awaitable[_Ended]]) -> list[_Ended]:
     tasks = list(map(asyncio.ensure_future, work))
     try:
         return await asyncio.gather(*tasks)
@@ -208,6 +226,7 @@ def _check_options(options: RunOptions) -> None:
 
 
 def _plan(step: Any, options: RunOptions, spending: Spending, place: str) -> _Step:
+    """Validate one step and plan it. `place` begins each error message, to say which step it is."""
     keys = ("code", "command", "interpreter", "dir", "label")
     if not isinstance(step, Mapping) or step.keys() - keys:
         raise SessionError(f"{place}a step may have only {', '.join(keys)}.")
@@ -246,10 +265,11 @@ def _plan(step: Any, options: RunOptions, spending: Spending, place: str) -> _St
 def _combined(
     plans: list[_Step], results: list[CellResult], seconds: float, noun: str
 ) -> CellResult:
-    """The run as a whole, which fares as the first of its parts to fail."""
+    """Return the result of the whole run, whose status is that of the first step that failed."""
     failed = ((n, r) for n, r in enumerate(results, 1) if plans[n - 1].has_failed(r))
     passed = replace(results[-1], status="success", exit_code=0, error_kind=None)
-    (number, decisive), planned = next(failed, (0, passed)), len(plans)
+    number, decisive = next(failed, (0, passed))
+    planned = len(plans)
     unrun = f" The {planned - len(results)} after it did not run." if len(results) < planned else ""
     return CellResult(
         decisive.status,

@@ -31,18 +31,25 @@ T = TypeVar("T")
 
 
 class Registry(Protocol):
+    """What a session needs from the `Pool`, which it cannot import without a cycle."""
+
     def new_like(self, model: "Session", name: str | None) -> "Session": ...
 
     def forget(self, session: "Session") -> None: ...
 
 
 class Session(ToolMethods):
-    """Made by `Host.session`. Its kernel starts with the first cell."""
+    """Runs cells one at a time, and keeps their variables from one cell to the next.
+
+    Get one from `Host.session`. Its kernel starts with the first cell. Close it with `close`, or
+    use it in `async with`. A named session saves its variables when it closes, and has them again
+    when it is next opened.
+    """
 
     def __init__(self, runner: Runner, registry: Registry) -> None:
         self.name = runner.owner.name
         self.id = runner.owner.id
-        """Its name, or else a short tag. The history knows it by this."""
+        """The id under which the history records the session: its name, or else a random tag."""
         self.identity = runner.context.identity
         self.context = runner.context
         self._catalog, self._discovery = runner.context.catalog, runner.context.discovery
@@ -56,14 +63,16 @@ class Session(ToolMethods):
 
     @property
     def state(self) -> str:
-        """`busy`, `idle`, or without a kernel `saved` or `empty`."""
-        if self._queued or self._supervisor.kernel:
-            return "busy" if self._queued else "idle"
+        """`busy` or `idle`, or, when the session has no kernel, `saved` or `empty`."""
+        if self._queued:
+            return "busy"
+        if self._supervisor.kernel:
+            return "idle"
         return "saved" if self._supervisor.checkpoint.is_saved else "empty"
 
     @property
     def workspace(self) -> Path:
-        """The folder that its cells run in."""
+        """The folder that the session's cells run in."""
         return self.context.workspace()[0]
 
     @property
@@ -73,7 +82,7 @@ class Session(ToolMethods):
 
     @property
     def execution_count(self) -> int | None:
-        """None without a kernel."""
+        """The kernel's execution count, or None while the session has no kernel."""
         kernel = self._supervisor.kernel
         return kernel.execution_count if kernel else None
 
@@ -88,7 +97,10 @@ class Session(ToolMethods):
         origin: Origin | None = None,
         inputs: Mapping[str, Any] | None = None,
     ) -> CellHandle:
-        """Like `execute`, but returns at once, and the cell runs whether or not anyone waits."""
+        """Queue a cell and return its handle at once. The arguments are those of `execute`.
+
+        The cell runs whether or not anyone waits for it.
+        """
         encoded = snapshots.encode_inputs(inputs, self.context)
         return self.accept(CellRequest(code, timeout, reset, label, approve, origin, encoded))
 
@@ -111,11 +123,18 @@ class Session(ToolMethods):
         origin: Origin | None = None,
         inputs: Mapping[str, Any] | None = None,
     ) -> CellResult:
-        """Run a cell after those queued before it. Cancelling this stops the cell.
+        """Run a cell after those queued before it, and return its result.
 
-        `timeout` may shorten the configured one; `reset` starts a new kernel first; `approve`
-        answers this cell's questions in place of the host's; `origin` is for the history;
-        `inputs` become variables before the code runs.
+        A cell that fails raises nothing here, so check the result's `status`. Cancelling this call
+        stops the cell.
+
+        `timeout` is in seconds, and can only shorten the configured one. `reset` drops the
+        variables and starts a new kernel first. `inputs` become variables before the code runs.
+        `approve` answers this cell's approval requests instead of the session's or the host's
+        approver. `label` and `origin` are recorded in the history.
+
+        Raises SessionError if an argument is not valid, or if the session is closed or its queue is
+        full.
         """
         encoded = snapshots.encode_inputs(inputs, self.context)
         request = CellRequest(code, timeout, reset, label, approve, origin, encoded)
@@ -133,7 +152,7 @@ class Session(ToolMethods):
         origin: Origin | None = None,
         inputs: Mapping[str, Any] | None = None,
     ) -> AsyncGenerator[Event, None]:
-        """Like `execute`, but yields events as they happen, and last an `End` with the result."""
+        """Run a cell like `execute`, and yield its events. The last is an `End` with the result."""
         encoded = snapshots.encode_inputs(inputs, self.context)
         request = CellRequest(code, timeout, reset, label, approve, origin, encoded)
         async with self.accept(request) as cell, aclosing(cell.events()) as events:
@@ -141,9 +160,10 @@ class Session(ToolMethods):
                 yield event
 
     async def get(self, name: str) -> Any:
-        """A copy of a variable, as it is once the queued cells have run.
+        """Return a copy of a variable, as it is once the queued cells have run.
 
-        Raises NotFound if there is none, and SessionError if its type or size cannot be encoded.
+        Raises NotFound if there is no such variable, and SessionError if its type is not supported
+        or it is too large.
         """
         return await self._in_turn(lambda: snapshots.get_variable(self._runner, name))
 
@@ -154,28 +174,29 @@ class Session(ToolMethods):
                 handle.stop()
 
     async def snapshot(self) -> Snapshot:
-        """Save the variables as they are once the queued cells have run."""
+        """Save the variables once the queued cells have run, and return the snapshot."""
         return await self._in_turn(lambda: snapshots.snapshot(self._runner))
 
     async def restore(self, snapshot: Snapshot | str | None = None) -> dict[str, str]:
-        """Go back to a snapshot, by default this session's latest. If that fails, nothing changes.
+        """Replace the variables with those of a snapshot, by default this session's latest.
 
-        Returns the variables that could not be restored, each with why.
+        Returns the variables that could not be restored, each with the reason. If the snapshot
+        cannot be loaded at all, this raises and nothing changes.
         """
         key = snapshot.id if isinstance(snapshot, Snapshot) else snapshot
         return await self._in_turn(lambda: snapshots.restore(self._runner, key))
 
     async def fork(self, name: str | None = None) -> "Session":
-        """A new session that starts with a copy of these variables."""
-        twin = self._registry.new_like(self, name)
+        """Return a new session that starts with a copy of this session's variables."""
+        forked = self._registry.new_like(self, name)
         try:
-            await twin._in_turn(
-                lambda: self._in_turn(lambda: snapshots.copy(self._runner, twin._runner))
+            await forked._in_turn(
+                lambda: self._in_turn(lambda: snapshots.copy(self._runner, forked._runner))
             )
         except BaseException:
-            await twin.close(discard=True)
+            await forked.close(discard=True)
             raise
-        return twin
+        return forked
 
     async def close(self, *, discard: bool = False) -> None:
         """Stop the cells and the kernel. A named session saves its variables, unless `discard`."""
@@ -195,13 +216,17 @@ class Session(ToolMethods):
         return bool(kernel.namespace.names or kernel.namespace.altered)
 
     def has_past(self) -> bool:
-        """Whether an earlier host left a snapshot under its name, or the news of a loss."""
+        """Return whether an earlier host left a snapshot or unsaved work under this name."""
         checkpoint, store = self._supervisor.checkpoint, self._runner.context.snapshots()
         return checkpoint.was_abandoned or bool(store.latest(checkpoint.key))
 
     async def consult(self, kind: str, content: dict[str, Any]) -> dict[str, Any] | None:
-        """A completion or the like. None unless there is an idle kernel, and it answers."""
-        if (kernel := self._supervisor.kernel) is not None and not self._queued:
+        """Send the kernel a request such as a completion, and return its reply.
+
+        Returns None if there is no idle kernel, or if the kernel does not answer.
+        """
+        kernel = self._supervisor.kernel
+        if kernel is not None and not self._queued:
             with suppress(KernelError):
                 reply = await kernel.consult(kind, content)
                 return dict(self._runner.context.redactor.value(reply))
@@ -228,6 +253,7 @@ class Session(ToolMethods):
             raise SessionError("The session is closed. Get another from host.session().")
 
     async def _in_turn(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Queue work other than a cell, and wait for it. Cancelling the wait does not stop it."""
         return await asyncio.shield(self._enqueue(work, None))
 
     def _enqueue(
@@ -247,7 +273,7 @@ class Session(ToolMethods):
                 if not self._queued:
                     self._supervisor.mark_idle()
 
-        # A task of its own, so that the cell is stopped properly even after its caller has gone.
+        # The work has its own task, so that a cell ends properly even after its caller has gone.
         task = asyncio.create_task(take_turn(), name="hermes-cell")
         self._queued[task] = handle
         return task
@@ -256,9 +282,9 @@ class Session(ToolMethods):
 async def interim_result(
     handle: CellHandle, first: CellHandle | None, kernel: KernelConnection | None, host: HostContext
 ) -> CellResult:
-    """The reply for a cell that has not ended: its output so far, and what it waits for.
+    """Return the reply for a cell that has not ended: its output so far, and what it waits for.
 
-    `first` is the cell whose turn it is.
+    `first` is the cell at the head of the queue, if that is another cell.
     """
     sandbox = kernel.confinement.backend if kernel else await host.backend()
     count, cells_run = (kernel.execution_count, kernel.cells_run) if kernel else (0, 0)
@@ -268,24 +294,26 @@ async def interim_result(
         if handle.is_stopped:
             stopped = replace(result, status="interrupted", cell=None)
             return replace(stopped, error=STOPPED_EARLY.error, error_kind="not_started")
-        ahead = f" behind the cell {first.id}. {_question_of(first, host) or ''}" if first else "."
+        ahead = (
+            f" behind the cell {first.id}. {_approval_hint(first, host) or ''}" if first else "."
+        )
         return replace(result, hint=f"It is queued{ahead}".strip())
     return replace(
         result,
         output=cell.output.take_unread(f"{SPILL_PLACE}, once the cell has ended").text,
         tool_calls_made=cell.ticket.used,
         duration_seconds=round(time.monotonic() - cell.started_at, 3),
-        hint=_question_of(handle, host),
+        hint=_approval_hint(handle, host),
         session=cell.owner.name,
         label=cell.request.label,
         max_reply_bytes=2 * cell.output.cap,
     )
 
 
-def _question_of(handle: CellHandle, host: HostContext) -> str | None:
-    if (
-        pending := next((p for p in host.shared.approvals if p.cell_id == handle.id), None)
-    ) is None:
+def _approval_hint(handle: CellHandle, host: HostContext) -> str | None:
+    """Return a hint about the approval request that the cell is waiting for, if any."""
+    pending = next((p for p in host.shared.approvals if p.cell_id == handle.id), None)
+    if pending is None:
         return None
     count, name = len(pending.request.batch), pending.request.name
     calls = f"{count} calls to {name} wait" if count > 1 else f"A call to {name} waits"
@@ -296,8 +324,10 @@ def _where_to_answer(pending: PendingApproval, host: HostContext) -> str:
     if not pending.is_in_inbox:
         return "The user is asked in this client, while you wait."
     source = host.catalog.source
-    is_found = source.path is None or source.last_valid.state_folder == Config().state_folder
-    flag = "" if is_found else f" --config {shlex.quote(str(source.path))}"
+    is_default_folder = (
+        source.path is None or source.last_valid.state_folder == Config().state_folder
+    )
+    flag = "" if is_default_folder else f" --config {shlex.quote(str(source.path))}"
     return (
         f"Tell the user to answer in a terminal of their own, with `hermes-kernel ui{flag}` or "
         f"`hermes-kernel approvals{flag}`. Do not answer for them."

@@ -1,4 +1,8 @@
-"""Moves variables into and out of a session on request, as snapshots or as single values."""
+"""Moves variables into and out of a session on request, as snapshots or as single values.
+
+A function that takes a `Runner` must be called from the session's queue, so that no cell runs at
+the same time.
+"""
 
 import asyncio
 import keyword
@@ -18,7 +22,7 @@ from hermes_stubs.names import nearest
 
 
 async def snapshot(runner: Runner) -> Snapshot:
-    with explained(runner, "No snapshot was saved"):
+    with _as_session_error(runner, "No snapshot was saved"):
         path = runner.context.snapshots().new_path(runner.supervisor.checkpoint.key)
         header = await runner.supervisor.checkpoint.save_to(
             path, await kernel_with_variables(runner), "on request"
@@ -27,10 +31,17 @@ async def snapshot(runner: Runner) -> Snapshot:
 
 
 async def restore(runner: Runner, snapshot_id: str | None) -> dict[str, str]:
+    """Load a snapshot into a new kernel, which replaces the running one only if that succeeds.
+
+    Returns the variables that could not be restored, each with the reason.
+    """
     supervisor, store = runner.supervisor, runner.context.snapshots()
-    if (snapshot_id := snapshot_id or store.latest(supervisor.checkpoint.key)) is None:
+    snapshot_id = snapshot_id or store.latest(supervisor.checkpoint.key)
+    if snapshot_id is None:
         raise SessionError("This session has no snapshot. Make one first, or give one's id.")
-    with explained(runner, "The snapshot was not restored, and the variables are as they were"):
+    with _as_session_error(
+        runner, "The snapshot was not restored, and the variables are as they were"
+    ):
         path = store.of_id(snapshot_id)
         with closing(await asyncio.to_thread(Saved, path)) as saved:
             await supervisor.hold_slot(runner.context.settings().timeout)
@@ -46,7 +57,8 @@ async def restore(runner: Runner, snapshot_id: str | None) -> dict[str, str]:
 
 
 async def copy(source: Runner, target: Runner) -> None:
-    with explained(source, "The session was not forked"):
+    """Give a new session the variables and the installed packages of another."""
+    with _as_session_error(source, "The session was not forked"):
         await target.supervisor.checkpoint.save(
             await kernel_with_variables(source), "when the session was forked"
         )
@@ -54,16 +66,20 @@ async def copy(source: Runner, target: Runner) -> None:
 
 
 async def kernel_with_variables(runner: Runner) -> KernelConnection:
+    """Return the session's kernel, started if need be. Raises HostError if variables were lost."""
     supervisor = runner.supervisor
     kernel = await supervisor.ready_kernel(runner.context.settings().timeout)
-    if supervisor.lost:  # The caller takes this kernel's empty namespace for its variables.
+    # The caller has not yet been warned of the loss, and would mistake this kernel's empty
+    # namespace for the session's variables.
+    if supervisor.lost:
         why = " ".join(supervisor.pending_warnings) or "earlier variables are gone."
         raise HostError(f"{why} Run a cell first")
     return kernel
 
 
 @contextmanager
-def explained(runner: Runner, outcome: str) -> Iterator[None]:
+def _as_session_error(runner: Runner, outcome: str) -> Iterator[None]:
+    """Turn any HostError except NotFound into a SessionError that begins with `outcome`."""
     try:
         yield
     except NotFound:
@@ -73,11 +89,8 @@ def explained(runner: Runner, outcome: str) -> Iterator[None]:
         raise SessionError(f"{outcome}: {why}.") from None
 
 
-# Values that an application gives to a session's cells, and takes from them.
-
-
 def encode_inputs(inputs: Mapping[str, Any] | None, context: HostContext) -> codec.Encoded | None:
-    """Raises SessionError."""
+    """Encode the values that an application passes to a cell. Raises SessionError."""
     if inputs is None:
         return None
     if not isinstance(inputs, Mapping):
@@ -91,9 +104,9 @@ def encode_inputs(inputs: Mapping[str, Any] | None, context: HostContext) -> cod
 
 
 async def get_variable(runner: Runner, name: str) -> Any:
-    """In the session's turn."""
+    """Return a copy of one variable. Raises NotFound or SessionError."""
     _check_name(name)
-    with explained(runner, f"{name!r} was not fetched"):
+    with _as_session_error(runner, f"{name!r} was not fetched"):
         kernel = await kernel_with_variables(runner)
         found = await transfer.fetch(kernel, name, runner.context.settings().max_value_size)
     if name not in found:

@@ -1,4 +1,9 @@
-"""Keeps one session supplied with a kernel, and its variables alive from one kernel to the next."""
+"""Keeps one session supplied with a kernel, and its variables alive from one kernel to the next.
+
+A host runs a limited number of kernels, so each needs a slot. A kernel is evicted when it has been
+idle too long, when another session needs its slot, or when its sandbox is out of date. Its
+variables are then saved to the checkpoint, from which the session's next kernel loads them.
+"""
 
 import asyncio
 import shutil
@@ -21,12 +26,14 @@ from hermes_host.storage import kept_files
 from hermes_host.storage.folders import remove_folder
 from hermes_host.tasks import Tasks
 
-# For a kernel to flush the files that cells left open.
+# A kernel that is stopped gets this long to flush the files that cells left open.
 _EXIT_SECONDS = 2.0
 _CHECKPOINT = "after a cell"
 
 
 class KernelSupervisor:
+    """Starts, evicts and replaces the kernel of one session."""
+
     def __init__(
         self,
         context: HostContext,
@@ -40,8 +47,8 @@ class KernelSupervisor:
         self.idle_since: float | None = None
         self.has_been_evicted = False
         self.waited_for_slot = 0.0
-        """In seconds, for its latest kernel."""
-        # These three are news for the next result, which clears them.
+        """How many seconds the latest kernel waited for its slot."""
+        # The next result reports these three, and then clears them.
         self.lost = False
         self.restored = False
         self.pending_warnings: list[str] = []
@@ -54,35 +61,40 @@ class KernelSupervisor:
         self._leaving = Tasks()
         self._left_out: set[str] = set()
         if checkpoint.was_abandoned:
-            self._note_end("The host that last held this session ended without saving it")
+            self._report_kernel_end("The host that last held this session ended without saving it")
 
-    async def ready_kernel(self, patience: float) -> KernelConnection:
-        """The running kernel or a new one, waiting this long for a slot. Raises LaunchError."""
+    async def ready_kernel(self, timeout: float) -> KernelConnection:
+        """Return the running kernel, or start one with the saved variables. Raises LaunchError.
+
+        `timeout` limits the wait for a slot.
+        """
         self.notice_death()
         if self.kernel is not None:
             return self.kernel
         try:
-            await self.hold_slot(patience)
+            await self.hold_slot(timeout)
             self.kernel = await self._start_with_variables()
         finally:
             if self.kernel is None:
                 self._slots.release(self)
         return self.kernel
 
-    async def hold_slot(self, patience: float) -> None:
-        await self.stopped()  # It may still be saving, or flushing a file that the cell reads.
+    async def hold_slot(self, timeout: float) -> None:
+        """Make sure that the session has a slot. Raises LaunchError if none is free in time."""
+        # The previous kernel may still be saving, or flushing a file that the next cell reads.
+        await self.stopped()
         if self.kernel is not None:
             return
         try:
-            self.waited_for_slot = await self._slots.acquire(self, patience)
+            self.waited_for_slot = await self._slots.acquire(self, timeout)
         except TimeoutError:
             raise LaunchError(
-                f"All kernels were busy for {patience:g} s. Try again, or raise "
+                f"All kernels were busy for {timeout:g} s. Try again, or raise "
                 "code_execution.max_session_kernels."
             ) from None
 
     async def new_kernel(self) -> KernelConnection:
-        """One that is not yet the session's: pass it to `adopt` or `dismiss`."""
+        """Start a kernel that is not yet the session's. Pass it to `adopt` or `dismiss`."""
         starter, context = self._context.shared.starter, self._context.launch_context(self._options)
         context, warnings = await asyncio.to_thread(with_workspace_prepared, context)
         self.pending_warnings += warnings
@@ -98,7 +110,7 @@ class KernelSupervisor:
         return kernel
 
     async def take_packages_of(self, other: "KernelSupervisor") -> None:
-        """Before the first kernel. Raises HostError."""
+        """Copy another session's packages before the first kernel starts. Raises HostError."""
         try:
             if other.scratch and (layers := await asyncio.to_thread(pip_layers, other.scratch)):
                 self.scratch = self._context.shared.starter.new_scratch()
@@ -112,11 +124,14 @@ class KernelSupervisor:
         """Take a restored kernel in place of the running one, in the same slot."""
         if self.kernel is not None:
             self.dismiss(self.kernel, _EXIT_SECONDS)
-        self.kernel, self.lost, self.restored, self.pending_warnings = kernel, False, True, []
+        self.kernel = kernel
+        self.lost, self.restored = False, True
+        self.pending_warnings = []
         self.checkpoint.discard()
         self.checkpoint.mark(unsaved=True)
 
     def dismiss(self, kernel: KernelConnection, grace: float = 0) -> None:
+        """Stop a kernel in the background, and give it `grace` seconds to exit."""
         self._leaving.start(kernel.stop(grace))
 
     def _saves_every_cell(self, may_be_killed: bool) -> bool:
@@ -124,12 +139,13 @@ class KernelSupervisor:
         return when == "every_cell" or (may_be_killed and when == "on_stop")
 
     def before_cell(self, may_be_killed: bool) -> None:
+        """Record that the variables are about to differ from the saved ones."""
         self.checkpoint.mark(unsaved=True)
         if not self._saves_every_cell(may_be_killed) and self.checkpoint.is_saved:
             self.checkpoint.outdate()
 
     async def save_checkpoint(self, may_be_killed: bool = False) -> None:
-        """Call when a cell has run."""
+        """Save the variables after a cell, if the settings ask for that. A failure is a warning."""
         kernel = self.kernel
         if kernel and kernel.is_alive:
             if not self._saves_every_cell(may_be_killed):
@@ -140,12 +156,13 @@ class KernelSupervisor:
                 skipped = (await self.checkpoint.save(kernel, _CHECKPOINT)).skipped
             except HostError as error:
                 self.pending_warnings.append(
-                    f"No checkpoint was saved, so a crash would lose all: {error}"
+                    f"No checkpoint was saved, so a crash would lose all variables: {error}"
                 )
                 return
-            if new := {name: why for name, why in skipped.items() if name not in self._left_out}:
+            new = {name: why for name, why in skipped.items() if name not in self._left_out}
+            if new:
                 self.pending_warnings.append(
-                    f"These would not survive a crash: {name_skipped(new)}."
+                    f"These variables would not survive a crash: {name_skipped(new)}."
                 )
             self._left_out = set(skipped)
 
@@ -154,15 +171,19 @@ class KernelSupervisor:
             self.discard(f"The previous kernel {describe_exit(self.kernel.exited.result())}")
 
     def discard(self, why: str | None) -> None:
-        """Stop the kernel, saving nothing. `why` starts a sentence; None if the result tells it."""
+        """Stop the kernel without saving its variables.
+
+        `why` begins the warning about it. Pass None if the cell's own result gives the reason.
+        """
         if (kernel := self.kernel) is not None:
             self.kernel = None
             if kernel.execution_count:
-                self._note_end(why)
+                self._report_kernel_end(why)
             self.dismiss(kernel, _EXIT_SECONDS)
         self._slots.release(self)
 
     async def reset(self) -> None:
+        """Stop the kernel, and drop the session's variables and its files in /tmp."""
         await self.stopped()
         self.lost |= self.checkpoint.is_saved
         self.restored = False
@@ -181,7 +202,7 @@ class KernelSupervisor:
         self._slots.release(self)
 
     async def replace_outdated_sandbox(self) -> None:
-        """Call before a cell. If its sandbox no longer covers a file, the kernel is evicted."""
+        """Before a cell, evict the kernel if its sandbox no longer covers a file that it should."""
         kernel = self.kernel
         why = await why_outdated(kernel.confinement, self._context.settings()) if kernel else None
         if why is not None and self.kernel is kernel:
@@ -203,7 +224,7 @@ class KernelSupervisor:
         self._slots.notify()
 
     async def stopped(self) -> None:
-        """Wait until the kernels that are leaving are gone."""
+        """Wait until the kernels that are being stopped have exited."""
         await self._leaving.wait()
 
     async def close(self, *, save: bool) -> None:
@@ -236,25 +257,27 @@ class KernelSupervisor:
         try:
             header, missing = await self.checkpoint.load(kernel)
         except BaseException as error:
-            self.dismiss(kernel)  # It may hold some of them, or be dead.
+            self.dismiss(kernel)  # It may hold only some of the variables, or have died.
             if not isinstance(error, HostError):
                 raise
             self.lost = True
             self.pending_warnings.append(
-                f"Earlier variables are gone: their snapshot is of no use, as {error}."
+                f"The session's saved variables could not be loaded, because {error}. "
+                "This kernel starts empty, so run the imports and definitions again."
             )
             return await self.new_kernel()
         self.restored = True
         if missing:
             self.pending_warnings.append(
-                f"Variables were restored as they were saved {header.reason}, but for: "
+                f"Variables were restored as they were saved {header.reason}, except for: "
                 f"{name_skipped(missing)}."
             )
         return kernel
 
     async def _bring_files_back(self) -> None:
         config, key = self._context.catalog.usable_config(), self.checkpoint.key
-        if kept_files.has_any(config, key):  # Then it does without the spare.
+        # The files need the session's own scratch folder, so the spare kernel is not used.
+        if kept_files.has_any(config, key):
             self.scratch = self._context.shared.starter.new_scratch()
             if not await asyncio.to_thread(
                 kept_files.bring_back, config, key, own_tmp(self.scratch)
@@ -269,19 +292,23 @@ class KernelSupervisor:
                 return
             if self._context.settings().checkpoint == "off":
                 self.checkpoint.discard()
-                self.checkpoint.mark(unsaved=True)  # So that whoever resumes it is told.
-                self._note_end(f"The previous kernel was stopped {why}")
+                # The mark makes sure that whoever resumes the session is warned of the loss.
+                self.checkpoint.mark(unsaved=True)
+                self._report_kernel_end(f"The previous kernel was stopped {why}")
             elif kernel.namespace.names or kernel.namespace.altered:
                 await self.checkpoint.save(kernel, why, again=self.checkpoint.is_saved)
             else:
                 self.checkpoint.discard()
                 self.checkpoint.mark(unsaved=False)
         except HostError as error:
-            self._note_end(f"The previous kernel was stopped {why}, and saving failed ({error})")
+            self._report_kernel_end(
+                f"The previous kernel was stopped {why}, and saving failed ({error})"
+            )
         finally:
             await kernel.stop(_EXIT_SECONDS)
 
-    def _note_end(self, why: str | None) -> None:
+    def _report_kernel_end(self, why: str | None) -> None:
+        """Note whether variables were lost, and add a warning that begins with `why`, if given."""
         self.lost |= not self.checkpoint.is_saved or self.checkpoint.is_outdated
         if why is not None:
             fate = "earlier variables are gone"
