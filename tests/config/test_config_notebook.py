@@ -58,6 +58,11 @@ def test_deny_and_ask_add_to_the_outer_lists_unless_they_are_empty():
     }
 
 
+def test_a_notebook_hides_what_the_outer_list_does_too():
+    _, notebook = settings({"sandbox": {"hide": "a"}, "notebook": {"sandbox": {"hide": ["b"]}}})
+    assert notebook.sandbox.hide == ("a", "b")
+
+
 def test_flags_win_over_the_section():
     flags = {"max_tool_calls": 9, "dependencies": {"allow": True}, "sandbox": None}
     _, notebook = settings({"notebook": {"max_tool_calls": 1, "sandbox": {"network": True}}}, flags)

@@ -31,7 +31,7 @@ _HERMES_ONLY_KEYS = ("mode", "kernel_mode")
 _NOTEBOOK = "code_execution.notebook"
 # The notebook section adds to these lists instead of replacing them. A user who denies one more
 # tool in notebooks does not mean to allow those that were denied before.
-_ADDING = (("grants", "deny"), ("grants", "ask"))
+_ADDING = (("grants", "deny"), ("grants", "ask"), ("sandbox", "hide"))
 
 
 @dataclass(frozen=True)
