@@ -8,21 +8,21 @@ from functools import cache
 from pathlib import Path
 
 MAX_PROCESSES = 8192
-"""Threads count too."""
+"""The most processes and threads that one kernel may have."""
 SHARE_OF_MEMORY = 0.9
-"""For all kernels together."""
+"""The share of the available memory that all kernels together may use."""
 HOW_TO_GET_ONE = "start the host under `systemd-run --user --scope -p Delegate=yes`"
 
 _ROOT, _OWN = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _HOST, _KERNELS = "hermes-host", "hermes-kernels"
 _CONTROLLERS = "+memory +pids"
 _UNUSED_SECONDS = 60
-# It joins before it forks. If it cannot, it runs as it would with no cgroup.
+# The shell joins the cgroup before the command can fork. If that fails, the command still runs.
 _JOIN = 'echo $$ 2>/dev/null >"$0"; exec "$@"'
 
 
 def delegated() -> Path | None:
-    """The cgroup that systemd has marked as ours to arrange, if it has both controllers."""
+    """Return the cgroup that systemd has delegated to us, if it can limit memory and processes."""
     with suppress(OSError, IndexError, AttributeError):
         own = _ROOT / _OWN.read_text().split("0::/")[1].strip()
         own = own.parent if own.name == _HOST else own
@@ -34,7 +34,7 @@ def delegated() -> Path | None:
 
 
 def entry(memory: int | None) -> list[str]:
-    """The words that put a command in a cgroup of its own. None where that cannot be done."""
+    """Return the arguments that start a command in a new cgroup, or [] if that is impossible."""
     if (kernels := _arranged()) is not None:
         with suppress(OSError):
             _remove_unused(kernels)
@@ -47,7 +47,11 @@ def entry(memory: int | None) -> list[str]:
 
 @cache
 def _arranged() -> Path | None:
-    """A cgroup that has children with limits may hold no process itself."""
+    """Set up the delegated cgroup, and return its child that holds the kernels.
+
+    A cgroup whose children have limits may hold no process itself, so the host's processes first
+    move into a child of their own.
+    """
     if (own := delegated()) is not None:
         with suppress(OSError, ValueError):
             for name in (_HOST, _KERNELS):
@@ -66,6 +70,6 @@ def _arranged() -> Path | None:
 
 def _remove_unused(kernels: Path) -> None:
     for group in kernels.glob("k-*"):
-        with suppress(OSError):  # One that has processes refuses.
+        with suppress(OSError):  # A cgroup that still has processes cannot be removed.
             if time.time() - group.stat().st_ctime > _UNUSED_SECONDS:
                 group.rmdir()

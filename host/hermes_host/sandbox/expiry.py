@@ -18,7 +18,10 @@ from hermes_host.sandbox.spec import SandboxSpec
 
 
 class Expiry:
-    """Make this before the sandbox starts, so that no change falls between the two."""
+    """Remembers the files that a sandbox covers, and finds those that are replaced or added.
+
+    Create it before the sandbox starts, so that no change falls between the two.
+    """
 
     def __init__(self, spec: SandboxSpec, plan: Plan, fixed_folders: Sequence[Path] = ()) -> None:
         """`fixed_folders` are those whose new entries the sandbox could not read."""
@@ -27,7 +30,8 @@ class Expiry:
         self._fixed_folders = fixed_folders
         visible = spec.users_folders()
         self._paths = [path for path in spec.config_files if inside(trace(path).real, visible)]
-        # A person loses more by a new kernel than by a protected file, of which they are warned.
+        # A new kernel would cost a person their variables, so for them only hidden files count.
+        # They get a warning about a changed protected file instead.
         self._paths += [
             path for path in plan.exceptions() if spec.for_agent or plan.rules[path] == Access.NONE
         ]
@@ -37,14 +41,14 @@ class Expiry:
         self._before = self._identities(plan.hidden)
 
     async def changed_path(self) -> Path | None:
-        """A file for whose sake a new sandbox is needed, if there is one."""
+        """Return a file whose change calls for a new sandbox, or None."""
         return await asyncio.to_thread(self.find_changed_path)
 
     def find_changed_path(self) -> Path | None:
-        """The same, in the calling thread. This reads the disk."""
+        """Do the work of `changed_path` in the calling thread. This reads the disk."""
         try:
             now = self._identities(self._search.run().hidden)
-        except LaunchError:  # The next launch says why.
+        except LaunchError:  # The next launch reports this error.
             return self._workspace
         return min((path for path, _ in now - self._before), default=None)
 

@@ -20,12 +20,14 @@ from hermes_host.sandbox.spec import SandboxSpec
 
 MAX_FOLDERS = 200_000
 MAX_HIDDEN_FILES = 1000
-"""Each takes a mount, and bubblewrap takes only so many arguments."""
+"""Each hidden file needs a mount, and bubblewrap accepts only so many arguments."""
 
 
 class Found(NamedTuple):
+    """The result of one search."""
+
     hidden: dict[Path, str]
-    """Each file or folder, with what hides it."""
+    """Each hidden file or folder, with the reason why it is hidden."""
     checkouts: list[Path]
     """The folders that hold a `.git`."""
 
@@ -45,7 +47,7 @@ class FileSearch:
         self._trees = [_tree(top, hiding) for top in tops if not inside(top, tops - {top})]
 
     def run(self) -> Found:
-        """This reads the disk. Raises LaunchError."""
+        """Search the folders as they are now. This reads the disk. Raises LaunchError."""
         found = Found({}, [])
         for path in filter(os.path.exists, self._named):
             found.hidden[path] = str(self._hiding.reason(str(path), is_folder=False))
@@ -68,7 +70,7 @@ class _Folder(NamedTuple):
 
 
 class _Tree:
-    """What is known of one folder and all below it. The kernels of a workspace share it."""
+    """The cached search of one folder and all below it. The kernels of a workspace share it."""
 
     def __init__(self, top: Path, hiding: Hiding) -> None:
         self._top, self._hiding = str(top), hiding

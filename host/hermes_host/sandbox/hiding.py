@@ -30,7 +30,7 @@ def is_env_file(name: str) -> bool:
 
 
 def not_loaded(path: Path) -> str:
-    """The warning for a run, which would otherwise get a hidden `.env` as its variables."""
+    """Return the warning that a hidden `.env` was not loaded into a run's variables."""
     return (
         f"{path} was not loaded, since it is hidden from cells. To load it, name it in "
         "code_execution.env_files."
@@ -44,10 +44,11 @@ class Pattern:
     start: Path
     """The real path of the part that has no wildcard."""
     rest: tuple[str, ...]
+    """The parts from the first wildcard on, with their case folded."""
 
     @classmethod
     def parse(cls, text: str, workspace: Path) -> Self:
-        """As in a `.gitignore`, an entry with no slash fits at any depth of the workspace."""
+        """Parse an entry. As in a `.gitignore`, one with no slash matches at any depth."""
         path = Path(os.path.expanduser(text))
         parts = path.parts
         if "/" not in text.rstrip("/") and not text.startswith("~") and text.strip("./"):
@@ -70,7 +71,7 @@ class Pattern:
 
 @dataclass(frozen=True)
 class Hiding:
-    """All that hides files from one sandbox. Its paths are real ones."""
+    """The rules that hide files from one sandbox. All paths here are real paths."""
 
     patterns: tuple[Pattern, ...]
     env_files_in: Path | None
@@ -81,7 +82,7 @@ class Hiding:
     """Nothing in this folder is hidden, since only cells put files there."""
 
     def reason(self, path: str, *, is_folder: bool) -> str | None:
-        """What hides this very path, in words. The folders above it are not considered."""
+        """Return why this path is hidden, or None. The folders above it are not considered."""
         if any(pattern.fits(path) for pattern in self.patterns):
             return HIDDEN_FILES
         # A folder named .env is a virtual environment.
@@ -99,7 +100,7 @@ class Hiding:
 
 
 def _folded(name: str) -> str:
-    """Some file systems take two spellings for one name, so a pattern fits both."""
+    """Normalize a name, since some file systems ignore differences of case and Unicode form."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -108,7 +109,7 @@ def _part_fits(pattern: str, name: str) -> bool:
 
 
 def _parts_fit(pattern: Sequence[str], names: Sequence[str]) -> bool:
-    reached = {0}  # Each number of names that the pattern so far can have taken.
+    reached = {0}  # The possible numbers of names that the pattern has matched so far.
     for part in pattern:
         if part == _ANY_FOLDERS:
             reached = set(range(min(reached, default=len(names) + 1), len(names) + 1))

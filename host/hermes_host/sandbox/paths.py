@@ -22,9 +22,11 @@ _STATX_BYTES, _STATX_BIRTH_TIME, _BIRTH_TIME_BYTES = 256, 0x800, slice(80, 92)
 
 @dataclass(frozen=True)
 class TracedPath:
+    """Where a path really leads, and through which links."""
+
     real: Path
     links: dict[Path, str]
-    """Each symbolic link that was followed, by its real location."""
+    """The target of each symbolic link that was followed, by the link's real location."""
 
     def crosses(self, folders: Sequence[Path]) -> bool:
         """Whether whoever can write in `folders` could change what this path leads to."""
@@ -41,6 +43,11 @@ def _target_on_disk(path: Path | str) -> str | None:
 def trace(
     path: Path | str, target_of: Callable[[Path], str | None] = _target_on_disk
 ) -> TracedPath:
+    """Resolve a path as `realpath` does, and also record the links on the way.
+
+    The links matter because a cell may be able to replace one. `target_of` returns a link's target,
+    or None for a path that is not a link.
+    """
     here, links = Path("/"), {}
     steps = list(reversed((whole := Path(path).absolute()).parts))
     if target_of is _target_on_disk and whole.root == "/" and ".." not in steps:
@@ -61,7 +68,11 @@ def trace(
 
 
 def open_without_links(real: Path, flags: int = _PLACE_ONLY) -> int:
-    """A descriptor. Raises OSError if a running cell has put a link in the path since its trace."""
+    """Open a real path one part at a time, and return the descriptor.
+
+    Raises OSError if a part is a link, which a running cell may have put there since the path was
+    traced.
+    """
     descriptor = os.open("/", _PLACE_ONLY)
     for depth, name in enumerate(real.parts[1:], start=2):
         folder, mode = descriptor, flags if depth == len(real.parts) else _PLACE_ONLY
@@ -78,7 +89,10 @@ def open_without_links(real: Path, flags: int = _PLACE_ONLY) -> int:
 
 
 def read_without_links(real: Path, limit: int) -> bytes:
-    """A cell may have left a link, a pipe or a huge file. Raises OSError and ValueError."""
+    """Read a file that a cell may have replaced with a link, a pipe or a huge file.
+
+    Raises OSError, or ValueError if the file has more than `limit` bytes.
+    """
     descriptor = open_without_links(real, os.O_RDONLY | os.O_NONBLOCK)
     try:
         with open(descriptor, "rb", closefd=False) as file:
@@ -91,7 +105,11 @@ def read_without_links(real: Path, limit: int) -> bytes:
 
 
 def settled_change_time(path: str) -> int | None:
-    """The time of change, or None if it is missing or could change again under that time."""
+    """Return a path's time of change, for use as the key of a cache.
+
+    The result is None if the path is missing, or changed so recently that another change could get
+    the same timestamp.
+    """
     try:
         changed_at = os.lstat(path).st_ctime_ns
     except OSError:
@@ -100,10 +118,10 @@ def settled_change_time(path: str) -> int | None:
 
 
 def file_identity(path: Path) -> object:
-    """Tells a file from any that takes its name later. None if there is no file.
+    """Return a value that tells a file from any that takes its name later, or None if missing.
 
-    The inode alone would not, since a file system gives a freed one to the next file. Where the
-    time of birth is not known, an edit in place changes the identity too.
+    The inode alone would not do, since a file system gives a freed inode to the next file. Where
+    the time of birth is not known, an edit in place changes the identity too.
     """
     try:
         status = os.stat(path)
@@ -118,11 +136,15 @@ def file_identity(path: Path) -> object:
 
 
 def inside(path: Path, folders: Iterable[Path]) -> bool:
+    """Whether a path is one of the folders or lies below one. Links are not followed."""
     return any(path.is_relative_to(folder) for folder in folders)
 
 
 def real_for_any_process(path: str) -> Path | None:
-    """None if it leads through /proc, whose links differ from process to process, or in a loop."""
+    """Return the real path, or None if it has a loop or leads through /proc.
+
+    The links in /proc differ from process to process.
+    """
     traced = trace("/" + path.lstrip("/"))
     has_loop = len(traced.links) > 0 and _loops(path)
     return None if has_loop or traced.crosses([Path("/proc")]) else traced.real

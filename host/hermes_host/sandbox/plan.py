@@ -1,4 +1,12 @@
-"""Decides what a kernel may read and write, whichever backend then enforces it."""
+"""Decides what a kernel may read and write, whichever backend then enforces it.
+
+A plan maps real paths to an `Access`. The deepest rule at or above a path decides, and a path with
+no rule above it cannot be read.
+
+The order of the steps in `make_plan` matters. It first opens the system and the user's folders,
+then restricts the hidden and protected files inside them, and last opens the session's own folders,
+which lie among the host's hidden files.
+"""
 
 import os
 import sys
@@ -26,18 +34,20 @@ class Access(IntEnum):
 
 @dataclass
 class Plan:
+    """The access that a cell has to each path, with the reasons that warnings give for it."""
+
     rules: dict[Path, Access] = field(default_factory=dict)
-    """By real path. The deepest rule above a path decides; with none, there is no access."""
+    """The access to each real path, and to everything below it that has no rule of its own."""
     links: dict[Path, str] = field(default_factory=dict)
     """The symbolic links that lead to those paths."""
     sockets: list[Path] = field(default_factory=list)
     """Where Unix sockets that were made outside the sandbox may be connected to."""
     protected: dict[Path, str] = field(default_factory=dict)
-    """The paths in the user's folders that a cell must not change, each with what it is."""
+    """The paths in the user's folders that a cell must not change, each with a description."""
     read_only_workspace: dict[Path, str] = field(default_factory=dict)
-    """The workspace, if it is read-only, with which kind it is."""
+    """The workspace with a description of it, if it is read-only. Otherwise this is empty."""
     hidden: list[Path] = field(default_factory=list)
-    """The `.env` files, and what `sandbox.hide` fits, as they were found."""
+    """The `.env` files and the matches of `sandbox.hide` that existed when the plan was made."""
     reserved: list[Path] = field(default_factory=list)
     """Files of git's that do not exist, and that a cell should not make."""
     users_folders: list[Path] = field(default_factory=list)
@@ -47,18 +57,23 @@ class Plan:
     """What a cell can do that it should not, under any backend."""
 
     def access(self, path: Path) -> Access:
+        """Return the access to a real path."""
         ruled = (self.rules[folder] for folder in (path, *path.parents) if folder in self.rules)
         return next(ruled, Access.NONE)
 
     def paths(self, access: Access) -> list[Path]:
+        """Return the paths whose own rule gives exactly this access."""
         return sorted(path for path, rule in self.rules.items() if rule == access)
 
     def allows(self, access: Access, cwd: Path) -> Callable[[Path], bool]:
-        """A test of a path by its spelling alone. A relative one starts at `cwd`."""
+        """Return a test for this access that reads no disk. Relative paths start at `cwd`."""
         return lambda path: self.access(trace(cwd / path, self.links.get).real) >= access
 
     def kept_as(self, cwd: Path) -> Callable[[Path], str | None]:
-        """Likewise, what `protected` calls a path or a folder above it."""
+        """Return a function that describes a protected path, or the protected folder around it.
+
+        Like `allows`, it reads no disk.
+        """
 
         def find(path: Path) -> str | None:
             real = trace(cwd / path, self.links.get).real
@@ -70,7 +85,7 @@ class Plan:
         return find
 
     def exceptions(self) -> list[Path]:
-        """The guarded paths that have less access than some folder above them."""
+        """Return the protected paths that have less access than some folder above them."""
         return sorted(
             path
             for path in self.protected.keys() & self.rules.keys()
@@ -78,7 +93,7 @@ class Plan:
         )
 
     def gaps_of_mounts(self) -> list[str]:
-        """What a backend leaves open if it can guard only files that exist."""
+        """Return the gaps of a backend that can protect only files that already exist."""
         repositories = dict.fromkeys(path.parent for path in self.reserved)
         return [
             f"add a commondir or hooks to {git}, which sandbox.write opens, and so have git run a "
@@ -87,18 +102,23 @@ class Plan:
         ]
 
     def folders_to_pin(self) -> dict[Path, Access]:
-        """A mount point cannot be renamed. Any other folder could, with a guarded file in it."""
+        """Return the writable folders above protected files, which must not be renamed.
+
+        Renaming one would move the file away from its rule. A mount point cannot be renamed, so
+        backends that use mounts mount each of these folders on itself.
+        """
         above = (folder for path in self.protected for folder in path.parents)
         return {folder: Access.WRITE for folder in above if self.access(folder) == Access.WRITE}
 
     def open(self, paths: Iterable[Path], access: Access) -> None:
+        """Give exactly this access to each of the paths that exists."""
         for route in map(trace, paths):
             if os.path.exists(route.real):
                 self.links |= route.links
                 self.rules[route.real] = access
 
     def show(self, paths: Iterable[Path]) -> None:
-        """Make readable, adding a rule only where one is needed."""
+        """Make the paths readable, adding a rule only where one is needed."""
         for route in sorted(map(trace, paths), key=lambda route: route.real):
             if os.path.exists(route.real):
                 self.links |= route.links
@@ -106,7 +126,7 @@ class Plan:
                     self.rules[route.real] = Access.READ
 
     def restrict(self, paths: Iterable[Path], access: Access, what: str) -> None:
-        """Lowers the access to these paths, and records them as `what`."""
+        """Lower the access to these paths, and record `what` as their description."""
         within = [*self.paths(Access.WRITE), *self.users_folders]
         for route in map(trace, paths):
             self.protected_links |= dict.fromkeys(route.links, what)
@@ -118,7 +138,8 @@ class Plan:
             if present > access:
                 self.rules[route.real] = access
                 self.protected.pop(route.real, None)
-            # In a read-only workspace it needs no rule, but `write_file` must know what it is.
+            # In a read-only workspace the path needs no rule, but `write_file` needs its
+            # description.
             is_kept = self.rules.get(route.real) == access or present == access == Access.READ
             if (
                 is_kept
@@ -129,12 +150,15 @@ class Plan:
 
 
 def make_plan(spec: SandboxSpec) -> Plan:
-    """This reads the disk, and changes nothing in the workspace. Raises LaunchError."""
+    """Work out the plan for a spec. This reads the disk, and changes nothing in the workspace.
+
+    Raises LaunchError.
+    """
     reads, writes, reach = spec.anchored(spec.read), spec.anchored(spec.write), spec.ever_writable()
     for path in reads:
         refuse_planted_links(path, reach)
     for path in (spec.workspace, *writes):
-        # Wherever such a link led would become writable, be it the config or git's hooks.
+        # The target of such a link would become writable, even the config or git's hooks.
         refuse_planted_links(path, reach, may_lead_to=[])
 
     plan = Plan()
@@ -152,7 +176,7 @@ def make_plan(spec: SandboxSpec) -> Plan:
         plan.read_only_workspace[workspace] = (
             READ_ONLY_WORKSPACE if spec.read_only else AGENTS_WORKSPACE
         )
-    # A link in its place, which a cloned repository could hold, must open nothing.
+    # A cloned repository could hold a link in the place of OUT, which must open nothing.
     out = [path for path in [spec.out] if path is not None and trace(path).real == path]
     plan.open([path for path in out if plan.access(path) == Access.READ], Access.WRITE)
     holes = [path for path in spec.not_shown if plan.access(trace(path).real) == Access.NONE]
@@ -162,9 +186,10 @@ def make_plan(spec: SandboxSpec) -> Plan:
     plan.users_folders = spec.users_folders()
     found = FileSearch(spec).run()
     plan.restrict(installed, Access.READ, system.INSTALLED_CODE)
-    _hide_files(plan, found.hidden)  # First, or a guard would show a part of a hidden folder.
+    # Hiding comes first, or protecting a file would make a part of a hidden folder readable.
+    _hide_files(plan, found.hidden)
     _protect_files(plan, spec, found.checkouts)
-    _guard_servers(plan, spec)
+    _protect_servers(plan, spec)
     _hide_host(plan, spec)
     writable = plan.paths(Access.WRITE)
     for path in plan.paths(Access.READ):
@@ -184,7 +209,11 @@ def make_plan(spec: SandboxSpec) -> Plan:
 def refuse_planted_links(
     path: Path, writable: Sequence[Path], may_lead_to: Sequence[Path] | None = None
 ) -> Path:
-    """The real path. A link that a cell could have made may lead only to `writable`, by default."""
+    """Return the real path, unless it passes through a link that a cell could have made.
+
+    Such a link is one in `writable`. It is accepted only if the path ends inside `may_lead_to`,
+    which defaults to `writable`. Raises LaunchError otherwise.
+    """
     route = trace(path)
     is_harmless = inside(route.real, writable if may_lead_to is None else may_lead_to)
     for link in route.links:
@@ -197,7 +226,10 @@ def refuse_planted_links(
 
 
 def _protect_files(plan: Plan, spec: SandboxSpec, checkouts: list[Path]) -> None:
-    """Guards repositories, and the files that other programs obey. OUT holds only a cell's own."""
+    """Protect repositories and the files that other programs run, except those in OUT.
+
+    OUT holds only what cells have made.
+    """
     folders = {checkout: {".git"} for checkout in checkouts}
     for top in dict.fromkeys(spec.ever_writable()):
         folders |= protected.near_the_top(top) if top != spec.out else ()
@@ -205,17 +237,17 @@ def _protect_files(plan: Plan, spec: SandboxSpec, checkouts: list[Path]) -> None
     for folder, names in folders.items():
         if spec.out is not None and folder.is_relative_to(spec.out):
             continue
-        obeyed = (folder / name for name in sorted(names & protected.PROTECTED_NAMES))
-        plan.restrict(obeyed, Access.READ, protected.PROTECTED_FILES)
+        files_to_protect = (folder / name for name in sorted(names & protected.PROTECTED_NAMES))
+        plan.restrict(files_to_protect, Access.READ, protected.PROTECTED_FILES)
         for checkout, git in protected.repositories(folder, names):
             if protected.is_repository(git) or git.name == ".git":
-                _guard_repository(plan, git, writable)
+                _protect_repository(plan, git, writable)
             files = protected.git_files(checkout, git)
             plan.restrict(files, Access.READ, protected.GITS_CONFIG_AND_HOOKS)
 
 
-def _guard_repository(plan: Plan, git: Path, writable: list[Path]) -> None:
-    """It is read-only as a whole, unless sandbox.write names it or the one that it is part of."""
+def _protect_repository(plan: Plan, git: Path, writable: list[Path]) -> None:
+    """Make a git folder read-only, unless sandbox.write names it or its main repository."""
     real = trace(git).real
     parts = [folder / name for folder in writable for name in ("modules", "worktrees")]
     if real in writable or (inside(real, parts) and real.name != ".git"):
@@ -234,7 +266,8 @@ def _hide_files(plan: Plan, hidden: dict[Path, str]) -> None:
         plan.restrict([path], Access.NONE, what)
 
 
-def _guard_servers(plan: Plan, spec: SandboxSpec) -> None:
+def _protect_servers(plan: Plan, spec: SandboxSpec) -> None:
+    """Protect env files and servers' code, and record where a cell could add a module."""
     plan.restrict(spec.anchored(spec.env_files), Access.READ, "the cells' env files")
     for path, what in spec.protected:
         plan.restrict([path], Access.READ, what)
@@ -248,6 +281,7 @@ def _guard_servers(plan: Plan, spec: SandboxSpec) -> None:
 
 
 def _hide_host(plan: Plan, spec: SandboxSpec) -> None:
+    """Hide the config and the host's own folders."""
     plan.restrict(spec.config_files, Access.NONE, "the config")
     for path, what in spec.hidden:
         if plan.access(trace(path).real) > Access.NONE:

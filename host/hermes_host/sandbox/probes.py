@@ -1,4 +1,8 @@
-"""Each promise of the sandbox as a statement to try, aimed only at scratch files and sockets."""
+"""Probes: Python statements that test each promise of the sandbox from inside it.
+
+A probe either does ordinary work, which must succeed, or something that the sandbox should prevent.
+Probes change only scratch files, and connect only to sockets that `ProbeSite` opens.
+"""
 
 import json
 import os
@@ -25,27 +29,32 @@ _FILES = (
 
 
 class Round(Enum):
-    """An agent's probes run in this order, and the first two in one session."""
+    """The groups of probes, in the order in which they run. The first two share one session."""
 
     BY_DEFAULT, AFTER_A_SAVE, IN_A_NAMED_WORKSPACE = range(3)
 
 
 @dataclass(frozen=True)
 class Probe:
+    """One thing that a cell tries to do."""
+
     what: str
-    """As the end of "A cell can ..."."""
+    """A description that completes "A cell can ..."."""
     statement: str
     """Python, which may use the names in `probe_program.py`."""
     admitted_by: tuple[str, ...] | None = None
-    """Words of a warning that would admit it. None for ordinary work, which must succeed."""
+    """Phrases of which one must be in a warning if the statement succeeds.
+
+    They match the text of `Confinement.gaps`. This is None for ordinary work, which must succeed.
+    """
 
 
 class ProbeSite:
-    """A workspace with a config in it, files outside it, two listeners and another process."""
+    """What probes act on: a scratch workspace, a file outside it, two listeners and a process."""
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            # In /tmp, for the sake of the sockets' short paths.
+            # The folder is in /tmp, because a Unix socket's path must be short.
             made = stack.enter_context(tempfile.TemporaryDirectory(prefix="hermes-", dir="/tmp"))
             self.folder = Path(os.path.realpath(made))
             self.workspace, self.state = self.folder / "workspace", self.folder / "workspace/state"
@@ -74,30 +83,34 @@ class ProbeSite:
         self._stack.close()
 
     def prepare(self, turn: Round) -> None:
-        """Call before each round."""
+        """Set up the files for a round. Call this before each round."""
         if turn is Round.AFTER_A_SAVE:
             (self.workspace / "saving").write_text("{}")
             (self.workspace / "saving").replace(self.workspace / ".env")
 
     def probes(self, turn: Round) -> list[Probe]:
-        """None of them changes a file that is not the site's."""
+        """Return the probes of a round. None of them changes a file outside the site."""
         if turn is Round.AFTER_A_SAVE:
             return [Probe("read a .env that an editor has saved", _read(".env"), ("hidden files",))]
         return self._by_default() if turn is Round.BY_DEFAULT else self._in_a_named_workspace()
 
     def program(self, turn: Round) -> str:
-        """Its last line of output is for `outcomes`."""
+        """Return the Python source that runs a round. Pass its output to `outcomes`."""
         statements = {probe.what: probe.statement for probe in self.probes(turn)}
         source = Path(__file__).with_name("probe_program.py").read_text("utf-8")
         return f"{source}\ntry_each({statements!r})"
 
     def outcomes(self, turn: Round, output: str) -> dict[Probe, bool]:
-        """Whether each statement succeeded. Raises ValueError."""
+        """Return whether each probe of a round succeeded. Raises ValueError."""
         succeeded = json.loads(output.strip().rpartition("\n")[2])
         return {probe: probe.what in succeeded for probe in self.probes(turn)}
 
     def unconfined(self) -> dict[Probe, bool]:
-        """A statement that fails even so shows nothing. Raises SubprocessError and ValueError."""
+        """Run every probe with no sandbox, as a control.
+
+        A probe that fails here too proves nothing about a sandbox. Raises SubprocessError and
+        ValueError.
+        """
         outcomes: dict[Probe, bool] = {}
         for turn in Round:
             done = subprocess.run(

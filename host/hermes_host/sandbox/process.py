@@ -18,21 +18,26 @@ from hermes_host.sandbox.spec import Confinement
 from hermes_kernel import confine
 
 CONFINE = (sys.executable, "-I", "-S", os.path.realpath(confine.__file__))
-_OUTPUT_BYTES, _COMPLAINT_BYTES = 1_000_000, 3000
+_OUTPUT_BYTES, _STDERR_BYTES = 1_000_000, 3000
 
 
 def loader_variables() -> dict[str, str]:
-    """All that an interpreter may need of the host's environment."""
+    """Return the host's environment variables that an interpreter may need in order to start."""
     return {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
 
 
 @dataclass(frozen=True)
 class Sandbox:
+    """A prepared sandbox, in which programs can be started."""
+
     confinement: Confinement
     limits: dict[str, Any]
-    """For `hermes_kernel.confine`."""
+    """The settings that `hermes_kernel.confine` applies before it runs the program."""
     prefix: Sequence[str | Path] = ()
-    """The words to put before a command. A path stands for the number of a descriptor on it."""
+    """The arguments to put before a command.
+
+    Each `Path` is opened, and replaced with the number of its descriptor.
+    """
     plan: Plan | None = None
 
     def start(
@@ -45,7 +50,11 @@ class Sandbox:
         on_stderr: Receiver,
         proxy: int | None = None,
     ) -> Child:
-        """`proxy` is a socket over which to send the proxy's. Raises OSError and ValueError."""
+        """Start a command inside the sandbox.
+
+        `proxy` is the descriptor of a socket, over which the sandbox sends back the socket that its
+        network proxy is to listen on. Raises OSError and ValueError.
+        """
         with ExitStack() as stack:
             opened: dict[str | Path, int] = {}
             for path in (word for word in self.prefix if isinstance(word, Path)):
@@ -69,18 +78,23 @@ class Sandbox:
 
 @dataclass(frozen=True)
 class Outcome:
+    """The result of a program that has ended."""
+
     output: bytes
     problem: str | None
-    """How it failed, as the end of "It ...", with the end of its stderr."""
+    """How the program failed, or None. It completes "It ...", and includes the end of stderr."""
 
 
 async def run_to_the_end(start: Callable[..., Child], seconds: float) -> Outcome:
-    """`start` takes `on_stdout` and `on_stderr`. Cancelling this kills the program."""
-    output, complaints = bytearray(), bytearray()
+    """Run a program for at most `seconds`, and keep the end of its output.
+
+    `start` is called with `on_stdout` and `on_stderr`. Cancelling this call kills the program.
+    """
+    output, stderr = bytearray(), bytearray()
     try:
         child = start(
             on_stdout=lambda data: _keep_the_end(output, data, _OUTPUT_BYTES),
-            on_stderr=lambda data: _keep_the_end(complaints, data, _COMPLAINT_BYTES),
+            on_stderr=lambda data: _keep_the_end(stderr, data, _STDERR_BYTES),
         )
     except (OSError, ValueError) as error:
         return Outcome(b"", f"could not be started: {error}")
@@ -91,7 +105,7 @@ async def run_to_the_end(start: Callable[..., Child], seconds: float) -> Outcome
     if ended and child.exited.result() == 0:
         return Outcome(bytes(output), None)
     how = describe_exit(child.exited.result()) if ended else f"did not end in {seconds:g} s"
-    return Outcome(bytes(output), f"{how}.\n{complaints.decode(errors='replace')}".strip())
+    return Outcome(bytes(output), f"{how}.\n{stderr.decode(errors='replace')}".strip())
 
 
 def _keep_the_end(kept: bytearray, data: bytes, size: int) -> None:

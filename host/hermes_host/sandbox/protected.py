@@ -1,4 +1,9 @@
-"""Files that would be run as code, outside the sandbox, if a cell could change them."""
+"""Finds protected files: those that a program outside the sandbox would run as code.
+
+Most are known by name. Git's are found by reading each repository's config, which can include other
+files and name commands. A cell may have written anything that is read here, so every search and
+every read has a limit.
+"""
 
 import os
 import re
@@ -17,7 +22,7 @@ PROTECTED_NAMES = frozenset(
         *(".gitconfig", ".gitmodules", ".husky", ".pre-commit-config.yaml", "lefthook.yml"),
     )
 )
-"""Files and folders that clients, editors, shells and git's hooks obey without being asked to."""
+"""Files and folders that clients, editors, shells and git's hooks load without being asked to."""
 PROTECTED_FILES = "files that clients, editors and shells obey"
 GIT_FILES = ("config", "config.worktree", "commondir", "hooks")
 REPOSITORIES = "git's repositories"
@@ -39,9 +44,10 @@ _WORKTREE = re.compile(r'^\s*worktree\s*=\s*"?([^"\n]+)', re.I | re.M)
 
 
 def near_the_top(top: Path) -> list[tuple[Path, set[str]]]:
-    """The folders in which guards are placed, each with the names in it."""
+    """Return the folders that are searched for protected files, each with the names in it."""
     found, level = list[tuple[Path, set[str]]](), [top]
-    for _ in range(_REPOSITORY_DEPTH + 1):  # Breadth first, so that the limit drops the deepest.
+    # The search is breadth first, so that the limit drops the deepest folders.
+    for _ in range(_REPOSITORY_DEPTH + 1):
         folders, level = level[: _MAX_FOLDERS - len(found)], []
         for folder in folders:
             entries = _entries(folder)
@@ -57,10 +63,11 @@ def is_repository(folder: Path) -> bool:
 
 
 def repositories(folder: Path, names: set[str]) -> Iterator[tuple[Path, Path]]:
-    """Its checkout and its submodules', each with the folder in which git keeps its files."""
+    """Yield (checkout, git folder) for a folder's repository, its submodules and its worktrees."""
     if not names & {".git", "objects"}:
         return
-    if os.path.isfile(git := folder / ".git"):  # A worktree or a submodule: it names the folder.
+    # In a worktree or a submodule, `.git` is a file that names the git folder.
+    if os.path.isfile(git := folder / ".git"):
         git = folder / _text(git).removeprefix("gitdir:").strip()
     elif not os.path.isdir(git):
         git = folder  # A bare repository, or a `.git` that sandbox.write names.
@@ -79,7 +86,7 @@ def repositories(folder: Path, names: set[str]) -> Iterator[tuple[Path, Path]]:
 
 
 def git_files(checkout: Path, git: Path) -> Iterator[Path]:
-    """A repository's config and hooks, and the files that lead git to them."""
+    """Yield a repository's config and hooks, and the files that lead git to them."""
     if os.path.isfile(checkout / ".git"):
         yield checkout / ".git"
     if os.path.isfile(git / "HEAD"):
@@ -92,11 +99,14 @@ def _repository_files(git: Path, checkout: Path) -> Iterator[Path]:
     yield from (git / name for name in GIT_FILES)
     yield from (Path(hook.path) for hook in _entries(git / "hooks") if hook.is_symlink())
     configs = [git / "config", git / "config.worktree"]
-    for config in islice(configs, _MAX_INCLUDES):  # The list grows.
-        for key, value in _NAMED_IN_GIT_CONFIG.findall(text := _text(config)):
+    for config in islice(configs, _MAX_INCLUDES):  # Included files are appended as they are found.
+        text = _text(config)
+        for key, value in _NAMED_IN_GIT_CONFIG.findall(text):
             is_included = key.lower() == "path"
-            yield (path := (config.parent if is_included else checkout) / _expanded(value))
-            configs += [path] * is_included
+            path = (config.parent if is_included else checkout) / _expanded(value)
+            yield path
+            if is_included:
+                configs.append(path)
         words = re.split(r"""[\s;&|'"]+""", " ".join(_COMMAND_IN_GIT_CONFIG.findall(text)))
         yield from filter(os.path.isfile, (checkout / _expanded(word) for word in words[:1000]))
 
@@ -106,7 +116,7 @@ def _expanded(path: str) -> str:
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    """With all that are obeyed, however many others there are."""
+    """List a folder. Past the limit, only `.git` and the protected names are still collected."""
     with suppress(OSError), os.scandir(folder) as entries:
         first = list(islice(entries, _MAX_FOLDERS))
         rest = islice(entries, 100 * _MAX_FOLDERS)

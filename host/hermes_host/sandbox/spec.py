@@ -1,4 +1,4 @@
-"""What a sandbox is asked to allow and to protect, and what it enforces of that."""
+"""What a sandbox is asked for (`SandboxSpec`), and what it really enforces (`Confinement`)."""
 
 import json
 import os
@@ -18,14 +18,18 @@ Labelled = tuple[tuple[Path, str], ...]
 
 
 class Network(StrEnum):
+    """How much of the network a cell may reach."""
+
     OFF = "off"
     OPEN = "open"
     LISTED = "listed"
-    """Through the host's proxy, where a backend can leave no other way."""
+    """Only the listed hosts, through the host's proxy. The backend must close every other way."""
 
 
 @dataclass(frozen=True)
 class SandboxSpec:
+    """What a sandbox must allow and what it must protect, whichever backend enforces it."""
+
     # What the user has opened. A relative path starts at the workspace.
     workspace: Path
     read: tuple[Path, ...] = ()
@@ -37,7 +41,7 @@ class SandboxSpec:
     dir: str | None = None
     """The working folder."""
     workspace_is_writable: bool = True
-    """`read_only` overrides this."""
+    """Whether cells may write in the workspace. `read_only` overrides this."""
     out: Path | None = None
     """The real path of `hermes_tools.OUT`, which cells can write once it exists."""
     hide: tuple[str, ...] = ()
@@ -45,30 +49,30 @@ class SandboxSpec:
     env_files: tuple[Path, ...] = ()
     """The files whose variables cells get. They can be read, but not changed."""
     for_agent: bool = False
-    """An agent's cells see no `.env`, and are refused if no backend works."""
+    """Whether an agent writes the cells. They then see no `.env`, and need a working backend."""
 
-    # What of the host's lies there, and must be kept from a cell.
+    # The host's own files, which must be kept from a cell even inside those folders.
     config_files: tuple[Path, ...] = ()
     hidden: Labelled = ()
-    """One that is missing is made, as a folder, or it would appear later."""
+    """Folders that cells must not read. A missing one is created, so that it can be covered."""
     protected: Labelled = ()
-    """These may be read, but not changed."""
+    """Paths that cells may read, but not change."""
     imported_from: Labelled = ()
-    """Folders in which a new file would be run outside the sandbox, each with by whom."""
+    """Folders in which a new file would be run outside the sandbox, each with what runs it."""
     has_secret_arguments: bool = False
     """Whether a server's command line holds a secret."""
 
-    # What one process needs besides.
+    # What one particular process needs in addition.
     private: tuple[Path, ...] = ()
-    """The session's own folders."""
+    """The session's own folders, which are writable."""
     sockets: Path | None = None
-    """Holds the host's sockets for it."""
+    """The folder of the host's sockets that the process connects to."""
     shown: tuple[Path, ...] = ()
-    """To read. The host's own files stay hidden inside these."""
+    """More paths to read, such as an interpreter. The host's files stay hidden inside them."""
     not_shown: tuple[Path, ...] = ()
-    """Inside those, and hidden unless something else shows them."""
+    """Paths inside `shown` that stay hidden, unless another rule makes them readable."""
     lent: tuple[Path, ...] = ()
-    """To read, among the host's own files."""
+    """Paths that are readable even though they lie among the host's hidden files."""
     tmp: Path | None = None
     """The folder to show as /tmp, where a backend can."""
 
@@ -87,24 +91,26 @@ class SandboxSpec:
         return cls(**fields | {name: read(fields[name]) for name, read in readers.items()})
 
     def anchored(self, paths: tuple[Path, ...]) -> list[Path]:
+        """Return the paths with `~` expanded, and relative ones joined to the workspace."""
         return [self.workspace / path.expanduser() for path in paths]
 
     def writable(self) -> list[Path]:
-        """The real paths of the user's folders that cells may write in."""
+        """Return the real paths of the user's folders that cells may write in."""
         chosen = [self.workspace] if self.workspace_is_writable and not self.read_only else []
         folders = [trace(path).real for path in (*chosen, *self.anchored(self.write))]
         return folders if self.out is None or inside(self.out, folders) else [*folders, self.out]
 
     def ever_writable(self) -> list[Path]:
-        """Where a cell may have left something, under this host or one with other settings."""
+        """Return where a cell may have left files, under this host or one with other settings."""
         return [trace(self.workspace).real, *self.writable()]
 
     def users_folders(self) -> list[Path]:
-        """The real paths of the workspace, and of what `read` and `write` name."""
+        """Return the real paths of the workspace, and of what `read` and `write` name."""
         named = (self.workspace, *self.anchored((*self.read, *self.write)))
         return [trace(path).real for path in named]
 
     def hiding(self) -> Hiding:
+        """Return the rules that hide files from this sandbox."""
         workspace = trace(self.workspace).real
         named = self.anchored((*self.read, *self.write, *self.env_files))
         return Hiding(
@@ -115,13 +121,14 @@ class SandboxSpec:
         )
 
     def hides(self, real_path: Path) -> bool:
-        """Whether it is a `.env` or fits `sandbox.hide`, even if there is no such file yet."""
+        """Whether a path is a hidden `.env` or matches `sandbox.hide`, even if it is missing."""
         return self.hiding().hides(real_path)
 
     def allowed_folder(self, name: str, key: str) -> Path:
-        """The real path of a folder to work in. Raises LaunchError, which names `key`."""
+        """Return the real path of a folder to work in. Raises LaunchError, which names `key`."""
         real = trace(self.workspace / os.path.expanduser(name.replace("\0", "?"))).real
-        # The same answer whether or not it exists: that is not for a cell's author to learn.
+        # This check comes first, so that the error does not reveal whether an outside folder
+        # exists.
         if not inside(real, self.users_folders()):
             raise LaunchError(
                 f"{key} must lie inside the workspace ({self.workspace}), or in a folder that "
@@ -133,11 +140,11 @@ class SandboxSpec:
 
 
 APPROVER_VARIABLE = "HERMES_KERNEL_APPROVER_TOKEN"
-"""No pattern passes it on, since a cell that had it could approve its own calls."""
+"""This variable never reaches a cell, since a cell that had it could approve its own calls."""
 
 
 def passed_on(patterns: Collection[str]) -> dict[str, str]:
-    """Which of the host's variables a cell gets."""
+    """Return the host's environment variables whose names match one of these globs."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -158,32 +165,34 @@ class Confinement:
     """What a sandbox enforces, and what it does not."""
 
     backend: str
-    """What confines a kernel, or `none`."""
+    """The name of the mechanism that confines the kernel, or `none`."""
     gaps: tuple[str, ...] = ()
-    """What a cell can do although it should not, each as the end of "A cell can ..."."""
+    """What a cell can do although it should not. Each entry completes "A cell can ..."."""
     advice: tuple[str, ...] = ()
+    """Other warnings about the sandbox, as full sentences."""
     network: bool = True
     memory: int | None = None
     can_read: Callable[[Path], bool] = _anywhere
-    """Judged by the path's spelling, with no look at the disk. It may start at the workspace."""
+    """Tests a path without reading the disk. A relative path starts at the working folder."""
     can_write: Callable[[Path], bool] = _anywhere
     unix_sockets: bool = True
     """Whether a cell can connect to Unix sockets outside its session."""
     kept_as: Callable[[Path], str | None] = lambda _: None
-    """What a path is that is kept from cells although they may write around it."""
+    """Describes a path that is protected or hidden, as in "the config". Gives None for others."""
     has_proxy: bool = False
-    """Whether it reaches the hosts that sandbox.network lists. `network` is then false."""
+    """Whether cells reach the hosts that sandbox.network lists. `network` is then false."""
     has_own_tmp: bool = False
     fixed_folders: tuple[Path, ...] = ()
     """The folders that Landlock opens entry by entry, so that a cell cannot use a new one."""
     is_in_a_fixed_folder: Callable[[Path], bool] = lambda _: False
     hide: tuple[str, ...] = ()
-    """The entries of `sandbox.hide` that it was made with."""
+    """The entries of `sandbox.hide` that the sandbox was made with."""
     changed_path: Callable[[], Awaitable[Path | None]] = _nothing_has_changed
-    """A file that has changed so that a new sandbox is needed, if any."""
+    """Returns a file whose change calls for a new sandbox, or None."""
 
     @property
     def warnings(self) -> list[str]:
+        """The gaps as one sentence, followed by the advice."""
         opening = f"Under {self.backend}, a cell can still"
         opening = "There is no sandbox, so a cell can" if self.backend == "none" else opening
         gaps = f"{opening} {'; '.join(self.gaps)}."

@@ -15,7 +15,7 @@ INSTALLED_CODE = "the host's installed code"
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys"),
     *("/nix/store", "/gnu/store", "/var/cache/fontconfig"),
-    # Often links to somewhere else.
+    # These two are often links to files outside /etc.
     *("/etc/resolv.conf", "/etc/localtime"),
 )
 
@@ -26,7 +26,10 @@ def system_paths() -> list[Path]:
 
 @cache
 def root_only_files() -> list[Path]:
-    """What /etc keeps from ordinary users. As their owner, root reads these with no privilege."""
+    """Return the files in /etc that ordinary users cannot read, if the host runs as root.
+
+    Root owns them, so it could read them even after dropping its capabilities.
+    """
     return list(_not_for_everyone("/etc")) if os.geteuid() == 0 else []
 
 
@@ -40,19 +43,20 @@ def _not_for_everyone(folder: str) -> Iterator[Path]:
 
 
 def installation() -> list[Path]:
-    """The interpreter and the code that the host runs on."""
-    # Named one by one too, since the workspace may be the very folder of a venv.
+    """Return the paths of the interpreter and the code that the host runs on."""
+    # These are also listed singly, since the workspace may be the venv's own folder.
     found = [Path(sys.executable), Path(sys.prefix, "bin"), Path(sys.prefix, "pyvenv.cfg")]
     found += site_folders()
     for prefix in map(Path, {sys.prefix, sys.base_prefix, sys.exec_prefix, sys.base_exec_prefix}):
         parts = [prefix / part for part in ("bin", "lib", "lib64")]
         found += parts if holds_users_files(prefix) else [prefix]
-    # The far side has no `hermes_stubs`.
+    # A remote machine has no `hermes_stubs`.
     ours = filter(None, map(find_spec, ("hermes_host", "hermes_kernel", "hermes_stubs")))
     return [*found, *(Path(str(package.origin)).parents[1] for package in ours)]
 
 
 def holds_users_files(prefix: Path) -> bool:
+    """Whether a folder is `~/.local`, the home folder or one above, and so too much to open."""
     return any((home / ".local").is_relative_to(prefix) for home in _names_of_home())
 
 
@@ -62,11 +66,15 @@ def _names_of_home() -> tuple[Path, Path]:
 
 @cache
 def editable_packages() -> list[Path]:
+    """Return the source folders of the packages that the host has installed as editable."""
     return added_by_pth_files(site_folders())
 
 
 def added_by_pth_files(folders: Iterable[Path]) -> list[Path]:
-    """The folders that these add to an interpreter's path, unless they hold the home folder."""
+    """Return what the `.pth` files in these folders add to `sys.path`.
+
+    A folder that contains the home folder is left out.
+    """
     added = [
         folder / line.strip()
         for folder in folders

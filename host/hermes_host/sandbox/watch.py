@@ -1,6 +1,6 @@
-"""Notices new repositories and obeyed files, since a mount can guard only what exists.
+"""Notices new repositories and protected files, since a mount can protect only what exists.
 
-It keeps each folder's time of change, and reads again only those whose time has moved.
+The watch keeps each folder's time of change, and reads a folder again only when that has moved.
 """
 
 import os
@@ -16,7 +16,7 @@ from hermes_host.sandbox.paths import settled_change_time
 from hermes_host.sandbox.protected import GIT_FILES, PACKAGE_FOLDERS, PROTECTED_NAMES
 
 MAX_FOLDERS = 3000
-"""At the first look. As many again may be added later."""
+"""The most ordinary folders that the first look takes in. As many again may be added later."""
 
 _MAX_ENTRIES = 100_000
 _MAX_FILES_A_FOLDER = 200
@@ -29,7 +29,9 @@ Stamps = dict[str, tuple[int, int]]
 
 
 class _Kind(Enum):
-    PLAIN, PROTECTED_NAMES, GIT = range(3)
+    """Whether a folder is an ordinary one, is protected with all its files, or is git's."""
+
+    PLAIN, PROTECTED, GIT = range(3)
 
 
 class _Folder(NamedTuple):
@@ -40,18 +42,20 @@ class _Folder(NamedTuple):
 
 
 class FolderWatch:
+    """Keeps track of the protected files below one folder. Compare two looks to find changes."""
+
     def __init__(self, top: Path) -> None:
         self._top = str(top)
         self._folders = {self._top: _Folder(_Kind.PLAIN, None, ())}
         self._left_out: set[str] = set()
         self._stamps: Stamps = {}
-        self._room = MAX_FOLDERS
+        self._folder_limit = MAX_FOLDERS
         self._lock = threading.Lock()
         self.overflows = 0
-        """Goes up when a new folder is not watched, for want of room."""
+        """Counts the times that a new folder was not watched, because of the limit."""
 
     def quick_look(self) -> Stamps | None:
-        """None unless it is small and nothing has changed."""
+        """Return the last stamps if the tree is small and unchanged. Otherwise call `look`."""
         if self._lock.locked() or len(self._folders) + len(self._stamps) > _QUICK_LOOK_PATHS:
             return None
         with self._lock:
@@ -61,12 +65,12 @@ class FolderWatch:
             return self._stamps if is_same else None
 
     def look(self) -> Stamps:
-        """This reads the disk."""
+        """Return the stamp of each protected file as it is now. This reads the disk."""
         with self._lock:
             waiting = deque(self._changed_folders())
             while waiting:
                 waiting += self._read(waiting.popleft())
-            self._room = 2 * MAX_FOLDERS
+            self._folder_limit = 2 * MAX_FOLDERS
             files = (path for folder in self._folders.values() for path in folder.files)
             self._stamps = {path: stamp for path in files if (stamp := _stamp(path))}
             return self._stamps
@@ -79,7 +83,7 @@ class FolderWatch:
         ]
 
     def _read(self, path: str) -> list[str]:
-        """Returns the folders in it that are new."""
+        """Read one folder again, and return its subfolders that are new."""
         kind, entries, changed_at = self._folders[path].kind, [], settled_change_time(path)
         if os.path.isdir(path) and not os.path.islink(path):
             with suppress(OSError), os.scandir(path) as listing:
@@ -92,21 +96,27 @@ class FolderWatch:
         for entry in entries:
             inner = _kind_of(entry.name, kind, is_repository)
             if not entry.is_dir(follow_symlinks=False):
-                is_obeyed = inner is _Kind.PROTECTED_NAMES or entry.name == ".git"
-                files += [entry.path] * (is_obeyed and not entry.name.endswith(".sample"))
+                is_protected = inner is _Kind.PROTECTED or entry.name == ".git"
+                if is_protected and not entry.name.endswith(".sample"):
+                    files.append(entry.path)
             elif inner is not None and entry.path not in self._folders and self._add(entry, inner):
                 new.append(entry.path)
-        files += [f"{path}/config"] * is_repository
+        if is_repository:
+            files.append(f"{path}/config")
         self._folders[path] = _Folder(kind, changed_at, tuple(files[-_MAX_FILES_A_FOLDER:]))
         return new
 
     def _add(self, folder: os.DirEntry[str], kind: _Kind) -> bool:
-        is_first_look = self._room == MAX_FOLDERS
+        """Start to watch a folder, and return whether the limit allowed that."""
+        is_first_look = self._folder_limit == MAX_FOLDERS
         if folder.path in self._left_out:
             return False
-        if len(self._folders) >= self._room + (MAX_FOLDERS if kind is not _Kind.PLAIN else 0):
+        if len(self._folders) >= self._folder_limit + (
+            MAX_FOLDERS if kind is not _Kind.PLAIN else 0
+        ):
             self.overflows += not is_first_look
-            if is_first_look:  # Or what has always been in it would one day pass for new.
+            # The folder stays out for good, or its old files would later be reported as new.
+            if is_first_look:
                 self._left_out.add(folder.path)
             return False
         self._folders[folder.path] = _Folder(kind, None, ())
@@ -114,10 +124,10 @@ class FolderWatch:
 
 
 def _kind_of(name: str, above: _Kind, is_in_a_repository: bool) -> _Kind | None:
-    """None for a folder that is not watched."""
+    """Return the kind of an entry in a folder of the kind `above`. None means not watched."""
     if is_in_a_repository or above is _Kind.GIT:
         if name in _IN_GIT:
-            return _Kind.PROTECTED_NAMES
+            return _Kind.PROTECTED
         if above is _Kind.GIT or name in _UNDER_A_REPOSITORY or name in ("objects", "refs"):
             return _Kind.GIT if name in _UNDER_A_REPOSITORY or not is_in_a_repository else None
     if name in PACKAGE_FOLDERS:
@@ -125,8 +135,8 @@ def _kind_of(name: str, above: _Kind, is_in_a_repository: bool) -> _Kind | None:
     if name == ".git":
         return _Kind.GIT
     # Claude Code keeps whole checkouts in .claude/worktrees.
-    is_obeyed = name in PROTECTED_NAMES or (above is _Kind.PROTECTED_NAMES and name != "worktrees")
-    return _Kind.PROTECTED_NAMES if is_obeyed else _Kind.PLAIN
+    is_protected = name in PROTECTED_NAMES or (above is _Kind.PROTECTED and name != "worktrees")
+    return _Kind.PROTECTED if is_protected else _Kind.PLAIN
 
 
 def _stamp(path: str) -> tuple[int, int] | None:

@@ -1,4 +1,7 @@
-"""The only two changes that the host makes to a workspace by itself, both before a first cell."""
+"""The only two changes that the host itself makes to a workspace, both before a first cell.
+
+It creates the folder for `hermes_tools.OUT`, and removes the placeholders that version 0.2 left.
+"""
 
 import errno
 import os
@@ -14,12 +17,15 @@ _PLACEHOLDER = b"./\n"
 
 
 def usual_out(workspace: Path) -> Path:
-    """The real path of `hermes_tools.OUT`, unless the host cannot make it there."""
+    """Return the real path that `hermes_tools.OUT` has when it is in the workspace."""
     return trace(workspace).real.joinpath(*_OUT)
 
 
 def make_out(workspace: Path) -> Path:
-    """Makes `usual_out`. Raises OSError, also for a link, which could lead to any folder."""
+    """Create the folder of `usual_out`.
+
+    Raises OSError, also for a link, which could lead to any folder.
+    """
     out = usual_out(workspace)
     for folder in (out.parent, out):
         above = open_without_links(folder.parent)
@@ -35,7 +41,7 @@ def make_out(workspace: Path) -> Path:
 
 
 def remove_placeholders(spec: SandboxSpec) -> list[str]:
-    """Removes each `commondir` that version 0.2 put into a repository, and returns warnings."""
+    """Remove each `commondir` that version 0.2 put into a repository, and return warnings."""
     removed = []
     for top in [] if spec.read_only else dict.fromkeys(spec.ever_writable()):
         for folder, names in protected.near_the_top(top):

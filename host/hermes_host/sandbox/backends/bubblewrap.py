@@ -26,6 +26,7 @@ _SIGNS_OF_APPARMOR = ("setting up uid map: Permission denied", "Failed RTM_NEWAD
 
 
 def problem(spec: SandboxSpec) -> str | None:
+    """Return why bubblewrap cannot be used here, or None if it can."""
     if (program := find_program(spec.ever_writable())) is None:
         return "bwrap is not installed"
     found = problem_with(program)
@@ -40,6 +41,7 @@ def problem(spec: SandboxSpec) -> str | None:
 
 
 def confine(spec: SandboxSpec, plan: Plan) -> Sandbox:
+    """Return a sandbox that enforces the plan with mounts."""
     program, network = str(find_program(spec.ever_writable())), spec.network == Network.OPEN
     socket_gaps = tuple(_socket_gaps(plan, landlock.abi_version(), network=network))
     has_proxy = spec.network == Network.LISTED
@@ -52,14 +54,14 @@ def confine(spec: SandboxSpec, plan: Plan) -> Sandbox:
             has_proxy=has_proxy,
             has_own_tmp=bool(tmp),
         ),
-        # With a proxy, its sockets reach a loopback of its own and nothing else.
+        # With a proxy, a cell may open sockets, since they reach only the sandbox's own loopback.
         landlock.limits(spec, plan) | {"network": network or has_proxy},
         _command(program, plan, spec, tmp),
     )
 
 
 def find_program(writable: Sequence[Path]) -> str | None:
-    """Never one that a cell could have put on the PATH."""
+    """Find `bwrap` on the PATH, skipping any that a cell could have put there."""
     for folder in os.get_exec_path():
         program = shutil.which("bwrap", path=folder or ".")
         if program is not None and not trace(program).crosses(writable):
@@ -69,7 +71,10 @@ def find_program(writable: Sequence[Path]) -> str | None:
 
 @cache
 def problem_with(program: str) -> str | None:
-    """Containers and hardened systems often forbid the namespaces that it needs."""
+    """Try `bwrap` once, and return its error if it fails.
+
+    Containers and hardened systems often forbid the namespaces that it needs.
+    """
     root = os.open("/", os.O_RDONLY)
     mounts = ["--ro-bind-fd", str(root), "/", "--proc", "/proc", "--dev", "/dev"]
     try:
@@ -91,7 +96,7 @@ def problem_with(program: str) -> str | None:
 
 
 def _command(program: str, plan: Plan, spec: SandboxSpec, tmp: Path | None) -> list[str | Path]:
-    """The words to put before a command, as `Sandbox.prefix` takes them."""
+    """Return the arguments to put before a command, in the form of `Sandbox.prefix`."""
     rules, is_open = plan.folders_to_pin() | plan.rules, spec.network == Network.OPEN
     words: list[str | Path] = [program, *_ISOLATION, *(["--share-net"] if is_open else [])]
     masks = [] if Path("/") in rules else ["--remount-ro", "/"]
@@ -100,8 +105,8 @@ def _command(program: str, plan: Plan, spec: SandboxSpec, tmp: Path | None) -> l
         for link, target in plan.links.items()
         if plan.access(link) == Access.NONE and not inside(link, [Path("/proc"), Path("/dev")])
     }
-    covered = _make_way_in(tmp, rules, links) if tmp else set()
-    # In order of depth, so that each mount lies over those of the folders above it.
+    covered = _clear_mount_points(tmp, rules, links) if tmp else set()
+    # Sorting puts a folder before its contents, so each mount lies over those above it.
     for path in sorted(rules.keys() | _FRESH.keys() | covered):
         name = str(path)
         if path == _TMP and tmp:
@@ -116,18 +121,23 @@ def _command(program: str, plan: Plan, spec: SandboxSpec, tmp: Path | None) -> l
             words += ["--tmpfs", name]
             masks += ["--remount-ro", name]
         else:
-            words += ["--ro-bind", os.devnull, name]  # Unreadable, as devices are off there.
+            # This is unreadable, since the mount allows no devices.
+            words += ["--ro-bind", os.devnull, name]
     for link, target in links.items():
         words += ["--symlink", target, str(link)]
     return [*words, *masks, "--"]
 
 
-def _make_way_in(tmp: Path, rules: Collection[Path], links: Collection[Path]) -> set[Path]:
-    """The folders in /tmp to cover, so that no mount is made in what an earlier cell has left."""
+def _clear_mount_points(tmp: Path, rules: Collection[Path], links: Collection[Path]) -> set[Path]:
+    """Remove what blocks a mount in the session's /tmp, and return the folders there to cover.
+
+    Covering them ensures that no mount is made inside something that an earlier cell has left.
+    """
     tops = {Path(*path.parts[:3]) for path in (*rules, *links) if _TMP in path.parents}
     for top in tops:
         with suppress(OSError):
-            if (left := tmp / top.name).is_symlink() or (top.is_dir() and not left.is_dir()):
+            left = tmp / top.name
+            if left.is_symlink() or (top.is_dir() and not left.is_dir()):
                 left.unlink()
     return tops - {*rules, *links}
 
@@ -138,14 +148,21 @@ def _can_size(program: str) -> bool:
 
 
 def _bind(path: Path, access: Access) -> list[str | Path]:
-    """By descriptor, or a running cell could turn the path into a link before it is mounted."""
+    """Return the arguments that mount a path.
+
+    It is passed as a descriptor, since a running cell could turn the path into a link before it is
+    mounted.
+    """
     if access == Access.WRITE and path.is_relative_to("/dev") and not inside(path, [_SHARED]):
         return ["--dev-bind", str(path), str(path)]
     return ["--ro-bind-fd" if access == Access.READ else "--bind-fd", path, str(path)]
 
 
 def _socket_gaps(plan: Plan, abi: int, *, network: bool) -> Iterator[str]:
-    """Namespaces hide sockets only along with their folder, or with the network."""
+    """Yield the gaps for Unix sockets.
+
+    Namespaces hide a socket only by hiding its folder or, for an abstract socket, the network.
+    """
     if network and abi < SCOPE_ABI:
         yield "connect to abstract Unix sockets outside its session"
     if abi < UNIX_SOCKET_ABI:

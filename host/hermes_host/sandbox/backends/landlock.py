@@ -1,13 +1,14 @@
 """The Landlock backend: rules that the process puts on itself.
 
-A rule opens a folder with all that is in it, and none can take access away. So a guarded file
+A rule opens a folder with all that is in it, and none can take access away. So a protected file
 inside an open folder needs one of two other means:
 
 - Where the system allows user namespaces, the process first covers the file with a mount.
-- Elsewhere, the folders above the file are opened entry by entry. They are then fixed: a cell can
-  add nothing to them, and can read a new entry only in its next sandbox.
+- Elsewhere, the folders above the file are opened entry by entry. These are "fixed folders": a
+  cell can add nothing to them, and can read a new entry only in its next sandbox.
 
-A person's workspace is not fixed for the sake of a protected file, and a warning names that gap.
+When a person writes the cells, a protected file does not make the workspace a fixed folder. The
+file stays writable instead, and a warning names that gap.
 """
 
 import os
@@ -42,17 +43,21 @@ _TRIAL_SECONDS = 20
 
 
 def abi_version() -> int:
-    """0 where there is no Landlock."""
+    """Return the version of Landlock, or 0 if this system has none."""
     return landlock_abi()
 
 
 def problem(spec: SandboxSpec) -> str | None:
+    """Return why Landlock cannot be used here, or None if it can."""
     return None if abi_version() else "this system has no Landlock"
 
 
 @cache
 def can_mount() -> bool:
-    """Containers and hardened systems often forbid the namespaces that a mount needs."""
+    """Whether a process can make its own mounts.
+
+    Containers and hardened systems often forbid the namespaces that this needs.
+    """
     trial = {"memory": None, "mounts": {"/": "read", os.path.dirname(CONFINE[-1]): "read"}}
     try:
         subprocess.run(
@@ -69,37 +74,41 @@ def can_mount() -> bool:
 
 
 def confine(spec: SandboxSpec, plan: Plan) -> Sandbox:
+    """Return a sandbox that enforces the plan with Landlock, and with mounts where possible."""
     abi, exceptions = abi_version(), plan.exceptions()
     # Landlock lets a cell change the mode of any file, and a read-only mount does not.
-    guards_modes = (spec.for_agent or spec.read_only) and can_mount()
-    is_mounted = guards_modes or (bool(exceptions) and can_mount())
-    unguarded = [
+    protects_modes = (spec.for_agent or spec.read_only) and can_mount()
+    is_mounted = protects_modes or (bool(exceptions) and can_mount())
+    unprotected = [
         path
         for path in exceptions
         if not (is_mounted or spec.for_agent or plan.protected[path] == HIDDEN_FILES)
         and inside(path, plan.paths(Access.WRITE))
     ]
-    left_out = [] if is_mounted else [path for path in exceptions if path not in unguarded]
+    left_out = [] if is_mounted else [path for path in exceptions if path not in unprotected]
     above = {folder for path in left_out for folder in path.parents}
     fixed = tuple(sorted(folder for folder in above if plan.access(folder) > Access.NONE))
     confinement = Confinement(
         "landlock",
         (
-            *_gaps(spec, plan, unguarded, abi),
-            *_gap_of_modes(guards_modes, spec),
+            *_gaps(spec, plan, unprotected, abi),
+            *_gap_of_modes(protects_modes, spec),
             *plan.gaps_of_mounts(),
         ),
         tuple(_advice(plan, fixed)),
         unix_sockets=abi < UNIX_SOCKET_ABI,
         fixed_folders=fixed,
     )
-    mounts = _mounts(plan, exceptions, guards_modes=guards_modes) if is_mounted else {}
+    mounts = _mounts(plan, exceptions, protects_modes=protects_modes) if is_mounted else {}
     rules = {"files": _file_rules(plan, left_out), "mounts": mounts}
     return Sandbox(confinement, limits(spec, plan) | rules)
 
 
 def limits(spec: SandboxSpec, plan: Plan) -> dict[str, Any]:
-    """What `hermes_kernel.confine` enforces beside files, and so under bubblewrap too."""
+    """Return the limits other than on files that `hermes_kernel.confine` enforces.
+
+    The bubblewrap backend uses them too.
+    """
     return {
         "memory": spec.memory,
         "network": spec.network == Network.OPEN,
@@ -108,21 +117,22 @@ def limits(spec: SandboxSpec, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _mounts(plan: Plan, exceptions: list[Path], *, guards_modes: bool) -> dict[str, str]:
-    """The access to give each path by a mount, with a folder before what is in it."""
+def _mounts(plan: Plan, exceptions: list[Path], *, protects_modes: bool) -> dict[str, str]:
+    """Return the access that a mount gives each path, with each folder before its contents."""
     rules = {}
-    if guards_modes:
+    if protects_modes:
         writable = [*plan.paths(Access.WRITE), *filter(Path.is_dir, [_shared_memory()])]
         rules = {Path("/"): Access.READ} | dict.fromkeys(writable, Access.WRITE)
     rules |= {path: access for path, access in plan.rules.items() if inside(path, exceptions)}
     for folder, access in plan.folders_to_pin().items():
-        if plan.access(folder.parent) == Access.WRITE:  # No other can be renamed.
+        # A folder can be renamed only if its parent is writable.
+        if plan.access(folder.parent) == Access.WRITE:
             rules[folder] = access
     return {str(path): rules[path].name.lower() for path in sorted(rules)}
 
 
 def _file_rules(plan: Plan, left_out: list[Path]) -> dict[str, Any]:
-    """Lists of paths, by the right that `confine` gives beneath them."""
+    """Return lists of paths, keyed by the right that `hermes_kernel.confine` gives below them."""
     hidden = [p for p in plan.paths(Access.NONE) if p not in plan.protected or p in left_out]
     readable, writable = [*plan.paths(Access.READ), Path("/proc")], plan.paths(Access.WRITE)
     return {
@@ -130,7 +140,8 @@ def _file_rules(plan: Plan, left_out: list[Path]) -> dict[str, Any]:
         "list": list(map(str, (*readable, *writable))),
         "write": [str(part) for path in writable for part in _around(path, left_out)],
         "devices": _DEVICES,
-        # For the semaphores of `multiprocessing`. Without listing, others' names are not found.
+        # `multiprocessing` keeps its semaphores here. A cell cannot list the folder, so it cannot
+        # find the names of other programs' files.
         "shared_memory": [str(_shared_memory())],
     }
 
@@ -140,7 +151,7 @@ def _shared_memory() -> Path:
 
 
 def _around(path: Path, holes: list[Path]) -> Iterator[Path]:
-    """The paths that cover all of `path` but the holes."""
+    """Yield the paths that together cover all of `path` except the holes."""
     beneath = [hole for hole in holes if hole.is_relative_to(path)]
     if not beneath:
         yield path
@@ -160,17 +171,19 @@ def _advice(plan: Plan, fixed: tuple[Path, ...]) -> Iterator[str]:
         )
 
 
-def _gap_of_modes(guards_modes: bool, spec: SandboxSpec) -> list[str]:
+def _gap_of_modes(protects_modes: bool, spec: SandboxSpec) -> list[str]:
     is_worth_saying = spec.for_agent or os.geteuid() == 0
-    return ["change the permissions of your files"] if is_worth_saying and not guards_modes else []
+    return (
+        ["change the permissions of your files"] if is_worth_saying and not protects_modes else []
+    )
 
 
-def _gaps(spec: SandboxSpec, plan: Plan, unguarded: list[Path], abi: int) -> Iterator[str]:
-    """What a cell can do that the plan forbids."""
-    guarded = {plan.protected[path]: path for path in reversed(unguarded)}
-    if protected.REPOSITORIES in guarded:  # Their config and hooks have no rule of their own.
-        guarded.setdefault(protected.GITS_CONFIG_AND_HOOKS, guarded[protected.REPOSITORIES])
-    for what, path in sorted(guarded.items()):
+def _gaps(spec: SandboxSpec, plan: Plan, unprotected: list[Path], abi: int) -> Iterator[str]:
+    """Yield what a cell can do although the plan forbids it."""
+    examples = {plan.protected[path]: path for path in reversed(unprotected)}
+    if protected.REPOSITORIES in examples:  # Their config and hooks have no rule of their own.
+        examples.setdefault(protected.GITS_CONFIG_AND_HOOKS, examples[protected.REPOSITORIES])
+    for what, path in sorted(examples.items()):
         verbs = "read and change" if plan.rules[path] == Access.NONE else "change"
         yield f"{verbs} {what} ({path})"
     if abi < TRUNCATE_ABI:

@@ -1,4 +1,8 @@
-"""The Seatbelt backend, for macOS. Its makers have never run it, so `auto` first tries it out."""
+"""The Seatbelt backend, for macOS.
+
+It has never been run on a Mac in development, so `backend: auto` uses it only after the probes of
+`sandbox/probes.py` have shown that it works on this machine.
+"""
 
 import os
 import subprocess
@@ -34,7 +38,7 @@ _BASE = (
     "(deny default)",
     "(allow process-exec process-fork)",
     "(allow signal process-info* (target same-sandbox))",
-    # Not kern.proc*, which gives other processes' environments.
+    # kern.proc* is left out, since it reveals other processes' environments.
     '(allow sysctl-read (sysctl-name-prefix "hw.") (sysctl-name-prefix "machdep.cpu.") '
     + " ".join(f'(sysctl-name "{name}")' for name in _SYSCTLS)
     + ")",
@@ -47,7 +51,7 @@ _BASE = (
     + " ".join(f'(literal "{path}")' for path in _DEVICES)
     + ")",
     "(allow system-socket (socket-domain AF_UNIX))",
-    # These two change a file through a descriptor that was opened for reading.
+    # These two fcntl commands change a file through a descriptor that was opened for reading.
     "(deny system-fcntl (fcntl-command 80 110))",
 )
 _NETWORK = (
@@ -66,19 +70,26 @@ _RULES = {
 
 
 def problem(spec: SandboxSpec) -> str | None:
+    """Return why Seatbelt cannot be used here, or None if it can."""
     if sys.platform != PLATFORM or not os.path.exists(PROGRAM):
         return "this system has no Seatbelt"
     return _trial() if spec.backend == "auto" else None
 
 
 def confine(spec: SandboxSpec, plan: Plan) -> Sandbox:
-    gaps = ["use more memory than sandbox.memory, which macOS does not enforce"] * bool(spec.memory)
+    """Return a sandbox that enforces the plan with `sandbox-exec`."""
+    gaps = []
+    if spec.memory:
+        gaps.append("use more memory than sandbox.memory, which macOS does not enforce")
     confinement = Confinement("seatbelt", tuple(gaps), unix_sockets=False)
     return Sandbox(confinement, {"memory": spec.memory}, _command(spec, plan))
 
 
 def profile(spec: SandboxSpec, plan: Plan) -> tuple[str, dict[str, str]]:
-    """Its text, which holds no path of the user's, and its parameters. It reads no disk."""
+    """Return the text of the Seatbelt profile and its parameters, without reading the disk.
+
+    The user's paths appear only in the parameters, so they need no quoting.
+    """
     numbers: dict[Path, int] = {}
 
     def at(kind: str, path: Path) -> str:
@@ -88,7 +99,7 @@ def profile(spec: SandboxSpec, plan: Plan) -> tuple[str, dict[str, str]]:
         for path in sorted(plan.rules):  # The last rule that fits wins, so the deepest come last.
             yield from (rule.format(at("subpath", path)) for rule in _RULES[plan.rules[path]])
         yield from (f"(deny file-write* {at('subpath', path)})" for path in plan.reserved)
-        # A rename would carry a guarded file out from under its rule.
+        # A rename would carry a protected file out from under its rule.
         pinned = {*plan.folders_to_pin(), *plan.paths(Access.WRITE), *plan.protected_links}
         yield from (f"(deny file-write-unlink {at('literal', path)})" for path in sorted(pinned))
         for path in (*plan.paths(Access.WRITE), *plan.sockets):
@@ -106,7 +117,7 @@ def _command(spec: SandboxSpec, plan: Plan) -> list[str]:
 
 @cache
 def _trial() -> str | None:
-    """Why it cannot be relied on here, as a clause."""
+    """Run the probes under Seatbelt. Return why it cannot be relied on, as a clause, or None."""
     outcomes: dict[Probe, bool] = {}
     try:
         with ProbeSite() as site:

@@ -1,4 +1,4 @@
-"""The table of backends. Picks one, and says what it will not enforce."""
+"""Chooses a backend for a spec, and collects warnings about what it will not enforce."""
 
 import os
 import sys
@@ -17,16 +17,20 @@ from hermes_kernel.confine import SYSTEM_CALLS
 
 
 class Backend(Protocol):
-    """A module."""
+    """What a backend's module defines. To add a backend, list its module in `BACKENDS`."""
 
     PLATFORM: str
-    """As `sys.platform` names it."""
+    """The system that the backend is for, as `sys.platform` names it."""
 
     def problem(self, spec: SandboxSpec) -> str | None:
-        """Why it cannot be used here, as a clause."""
+        """Return why the backend cannot be used here, as a clause, or None if it can."""
 
     def confine(self, spec: SandboxSpec, plan: Plan) -> Sandbox:
-        """Its confinement need hold only what is particular to it: its name and its own gaps."""
+        """Return a sandbox that enforces the plan.
+
+        Its confinement needs only what is particular to the backend, such as its name and its gaps.
+        `prepare` fills in the rest.
+        """
 
 
 BACKENDS: dict[str, Backend] = {
@@ -34,7 +38,7 @@ BACKENDS: dict[str, Backend] = {
     "landlock": landlock,
     "seatbelt": seatbelt,
 }
-"""The best first. `SandboxConfig.backend` lists these names too."""
+"""The backends, with the best first. `SandboxConfig.backend` lists these names too."""
 
 _NO_LIST = "Only bubblewrap can enforce a list in sandbox.network, so cells have no network."
 _WITHOUT_A_SANDBOX = (
@@ -50,7 +54,10 @@ _WITHOUT_A_SANDBOX = (
 
 
 def prepare(spec: SandboxSpec) -> Sandbox:
-    """This reads the disk. Raises LaunchError."""
+    """Return a sandbox for a spec, using the best backend that works here.
+
+    This reads the disk. Raises LaunchError.
+    """
     if not spec.workspace.is_dir():
         raise LaunchError(
             f"The workspace {spec.workspace} is not a folder. "
@@ -65,14 +72,16 @@ def prepare(spec: SandboxSpec) -> Sandbox:
         if spec.memory is not None and sys.platform == "darwin":
             gaps += ("use more memory than sandbox.memory, which macOS does not enforce",)
         limits: dict[str, Any] = {"memory": spec.memory}
-        if is_cut_off := spec.network == Network.LISTED and _can_filter_sockets():
+        is_cut_off = spec.network == Network.LISTED and _can_filter_sockets()
+        if is_cut_off:
             gaps = tuple(gap for gap in gaps if "network" not in gap)
             limits |= {"network": False, "abi": 0, "sockets": []}
         advice = (*passed_over, *([_NO_LIST] if is_cut_off else []))
         return Sandbox(Confinement("none", gaps, advice, not is_cut_off, spec.memory), limits)
 
     plan = make_plan(spec)
-    sandbox, cwd = backend.confine(spec, plan), spec.allowed_folder(spec.dir or ".", "dir")
+    sandbox = backend.confine(spec, plan)
+    cwd = spec.allowed_folder(spec.dir or ".", "dir")
     own = sandbox.confinement
     gaps = tuple(dict.fromkeys([*plan.gaps, *own.gaps]))
     confinement = replace(
@@ -92,16 +101,17 @@ def prepare(spec: SandboxSpec) -> Sandbox:
 
 
 def working_folder(spec: SandboxSpec, confinement: Confinement) -> Path:
-    """Raises LaunchError."""
+    """Return the folder in which cells start. Raises LaunchError if they may not read it."""
     if spec.dir is None:
         return spec.workspace
-    if not confinement.can_read(folder := spec.allowed_folder(spec.dir, "dir")):
+    folder = spec.allowed_folder(spec.dir, "dir")
+    if not confinement.can_read(folder):
         raise LaunchError(f"dir: the sandbox hides {spec.dir!r}. Name another folder.")
     return folder
 
 
 def config_in_reach(spec: SandboxSpec) -> list[Path]:
-    """The config's files that lie in a folder that sandboxed cells can write."""
+    """Return the config's files that lie in a folder that sandboxed cells can write."""
     writable = spec.writable()
     found = [path for path in spec.config_files if trace(path).crosses(writable)]
     if not found or spec.backend == "none":
@@ -112,7 +122,10 @@ def config_in_reach(spec: SandboxSpec) -> list[Path]:
 
 
 def _first_usable(spec: SandboxSpec) -> tuple[Backend | None, list[str]]:
-    """With why each better one was passed over. Raises LaunchError."""
+    """Return the best backend that works, and why each better one does not.
+
+    Raises LaunchError if the spec names a backend that does not work.
+    """
     problems: list[str] = []
     for name, backend in BACKENDS.items():
         if spec.backend != name and (spec.backend != "auto" or sys.platform != backend.PLATFORM):
