@@ -1,4 +1,4 @@
-"""The seam between a session and the place where its kernel runs."""
+"""The interface between a session and the place where its kernel runs."""
 
 import asyncio
 import socket
@@ -19,7 +19,7 @@ class KernelOptions:
     """What one session asks of its kernels, within what the config allows."""
 
     python: str | None = None
-    """An interpreter, in place of the one that would be found."""
+    """An interpreter to use in place of the one that would be found."""
     dir: str | None = None
     """The working folder. A relative one starts at the workspace."""
     metadata: str | None = None
@@ -30,32 +30,35 @@ class KernelOptions:
 
 @dataclass(frozen=True)
 class LaunchContext:
-    """Where a kernel is to work, and what it must be kept from."""
+    """Where a kernel is to work, and what it must not reach."""
 
     config: Config
     config_files: Sequence[Path]
     workspace: Path
     started_in: Path
-    """The host's working folder, and so that of its servers."""
+    """The host's working folder, which is also the default for its servers."""
     runtime_base: Path
     """Holds the sockets and scratch files of all this user's hosts."""
     redactor: Redactor
     options: KernelOptions = KernelOptions()
     current_config: Callable[[], Config] | None = None
-    """For what is decided after the launch. Raises ConfigError while the file is not valid."""
+    """Returns the latest config. Raises ConfigError while the file is not valid."""
     hidden: Labelled = ()
-    """More that this kernel must not read."""
+    """More folders that this kernel must not read."""
     keeps_packages: bool = False
     """Whether what `%pip` installs stays with the workspace, as it does for a notebook."""
     out: Path | None = None
     """The folder for `hermes_tools.OUT`, once it has been chosen for a cell."""
 
     def config_now(self) -> Config:
+        """Return the latest config, for decisions after the launch. Raises ConfigError."""
         return self.config if self.current_config is None else self.current_config()
 
 
 @dataclass(frozen=True)
 class LaunchRequest:
+    """All that a launcher needs in order to start one kernel."""
+
     context: LaunchContext
     sockets: Path
     """The folder that holds the `endpoints`."""
@@ -72,6 +75,8 @@ class LaunchRequest:
 
 
 class KernelProcess(Protocol):
+    """A running kernel, as its session controls it."""
+
     @property
     def exited(self) -> asyncio.Future[int]:
         """The exit status, negative for a signal, once all output has been delivered."""
@@ -79,9 +84,11 @@ class KernelProcess(Protocol):
     def drain_output(self) -> None:
         """Deliver the output that the kernel wrote before its latest message."""
 
-    def pause_output(self) -> None: ...
+    def pause_output(self) -> None:
+        """Stop delivering output until `resume_output` is called."""
 
-    def resume_output(self) -> None: ...
+    def resume_output(self) -> None:
+        """Deliver output again."""
 
     async def stop(self, grace: float) -> None:
         """End the kernel and all that it started, by force after `grace` seconds."""
@@ -89,6 +96,8 @@ class KernelProcess(Protocol):
 
 @dataclass(frozen=True)
 class Launched:
+    """A kernel that has been started, with what its launcher offers for it."""
+
     process: KernelProcess
     confinement: Confinement
     scratch: str
@@ -96,14 +105,24 @@ class Launched:
     install: Callable[[Sequence[str]], Awaitable[str]] | None = None
     """Serves `%pip` with its arguments, and returns what to print. Raises LaunchError."""
     is_current: Callable[[LaunchContext], bool] | None = None
-    """Whether a launch in a context would give the same now. It reads the disk."""
+    """Whether a launch in the given context would now give the same kernel. It reads the disk."""
     proxy: socket.socket | None = None
-    """Over this comes the socket that its network proxy is to listen on."""
+    """The sandbox sends, over this socket, the socket that its network proxy is to listen on."""
 
 
 class Launcher(Protocol):
+    """Starts kernels in one kind of place.
+
+    `LocalLauncher` in `local.py` is the smallest implementation. It starts `hermes_kernel`, writes
+    the request's endpoints, key and options to its stdin as a line of JSON, and returns the
+    process.
+
+    A new place rarely needs a launcher of its own. If a command can run Python there, write a
+    `Route` (see `remote/route.py`), and `RemoteLauncher` does the rest.
+    """
+
     async def confinement(self, context: LaunchContext) -> Confinement:
-        """How a kernel would be confined, without starting one. Raises LaunchError."""
+        """Return how a kernel would be confined, without starting one. Raises LaunchError."""
 
     async def launch(self, request: LaunchRequest) -> Launched:
         """Start a kernel, without waiting for it to be ready. Raises LaunchError."""

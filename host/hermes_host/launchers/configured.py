@@ -18,9 +18,12 @@ _ROUTES = {
     "command": "commands:CommandRoute",
     "ray": "cluster:RayRoute",
 }
+"""The class in `remote/` for each `launcher.type` other than `local`."""
 
 
 class ConfiguredLauncher:
+    """The `Launcher` that a host uses. It creates each remote launcher when first needed."""
+
     def __init__(self, reaper: Reaper) -> None:
         self._reaper = reaper
         self._local = LocalLauncher(reaper)
@@ -33,14 +36,15 @@ class ConfiguredLauncher:
         return await self._for(request.context).launch(request)
 
     async def close(self) -> None:
-        """Called once every kernel has stopped."""
+        """Close the remote launchers. Call this once every kernel has stopped."""
         await asyncio.gather(*(launcher.close() for launcher in self._remote.values()))
 
     def _for(self, context: LaunchContext) -> Launcher:
-        if (kind := context.config.code_execution.launcher.type) == "local":
+        kind = context.config.code_execution.launcher.type
+        if kind == "local":
             return self._local
         if kind not in self._remote:
-            # Late, so that a host with local kernels starts no slower for them.
+            # This is imported late, so that a host with only local kernels starts faster.
             from hermes_host.launchers.remote.launcher import RemoteLauncher
 
             route = pkgutil.resolve_name(f"{__package__}.remote.{_ROUTES[kind]}")

@@ -1,4 +1,8 @@
-"""The environment variables that a cell gets. The host's own may hold secrets."""
+"""Builds the environment variables that a cell gets.
+
+The host's own variables may hold secrets, so a cell gets only those that are known to be harmless
+and those that the config names.
+"""
 
 import os
 import site as python_site
@@ -22,7 +26,7 @@ _HARMLESS = (
     *("LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR"),
     *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
 )
-_BUNDLES = (
+_CA_BUNDLES = (
     "REQUESTS_CA_BUNDLE",
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",
@@ -46,14 +50,16 @@ def cell_environment(
     interpreter: Interpreter,
     home: Path,
     temp: Path,
-    of_the_workspace: dict[str, str],
+    from_workspace: dict[str, str],
 ) -> dict[str, str]:
+    """Return all the variables of a local kernel. Raises LaunchError."""
     settings = context.config.code_execution
     environment = passed_on(_HARMLESS)
     for name in environment.keys() & {"SHELL", "SSL_CERT_FILE", "SSL_CERT_DIR"}:
-        environment[name] = _as_a_cell_finds(environment[name], confinement)
-    if confinement.has_proxy:  # A company's own authority signs what its proxy lets through.
-        bundles = passed_on(_BUNDLES).items()
+        environment[name] = _path_in_the_sandbox(environment[name], confinement)
+    # A company's proxy may sign its traffic with the company's own certificate authority.
+    if confinement.has_proxy:
+        bundles = passed_on(_CA_BUNDLES).items()
         environment |= {k: path for k, path in bundles if confinement.can_read(trace(path).real)}
     environment |= {
         "PATH": _search_path(confinement, interpreter),
@@ -66,7 +72,7 @@ def cell_environment(
         environment["VIRTUAL_ENV"] = str(interpreter.venv)
     if interpreter.is_hosts and python_site.ENABLE_USER_SITE:
         environment["PYTHONUSERBASE"] = python_site.getuserbase()
-    environment |= of_the_workspace | passed_on(settings.env_passthrough)
+    environment |= from_workspace | passed_on(settings.env_passthrough)
     environment |= configured_variables(context, confinement.can_read)
     return environment | (_PROXY_VARIABLES if confinement.has_proxy else {})
 
@@ -74,7 +80,7 @@ def cell_environment(
 def configured_variables(
     context: LaunchContext, can_read: Callable[[Path], bool]
 ) -> dict[str, str]:
-    """Those of `env_files` and `env`. Raises LaunchError."""
+    """Return the variables that `env_files` and `env` set. Raises LaunchError."""
     settings, found = context.config.code_execution, dict[str, str]()
     for path in settings.env_files:
         try:
@@ -87,7 +93,10 @@ def configured_variables(
 def workspace_variables(
     context: LaunchContext, spec: SandboxSpec, confinement: Confinement, cwd: Path
 ) -> tuple[dict[str, str], tuple[str, ...]]:
-    """From the `.env` of the workspace and of the working folder; and why any was left out."""
+    """Return the variables from the `.env` of the workspace and of the working folder.
+
+    The second value has a warning for each file that was not loaded.
+    """
     found: dict[str, str] = {}
     warnings = []
     folders = dict.fromkeys([trace(context.workspace).real, trace(cwd).real])
@@ -111,14 +120,17 @@ def workspace_variables(
 
 
 def _search_path(confinement: Confinement, interpreter: Interpreter) -> str:
-    """`python` is the kernel's own, and a shell never picks a program that it may not run."""
+    """Return a PATH with the kernel's own Python first, and only folders that cells can read."""
     folders = dict.fromkeys([str(interpreter.path.parent), *os.get_exec_path()])
     readable = (f for f in folders if confinement.can_read(trace(f).real))
-    return os.pathsep.join(dict.fromkeys(_as_a_cell_finds(f, confinement) for f in readable))
+    return os.pathsep.join(dict.fromkeys(_path_in_the_sandbox(f, confinement) for f in readable))
 
 
-def _as_a_cell_finds(path: str, confinement: Confinement) -> str:
-    """NixOS reaches its store through links in /run and the home folder, which a sandbox lacks."""
+def _path_in_the_sandbox(path: str, confinement: Confinement) -> str:
+    """Return the path, or its real path if the sandbox lacks a link on the way.
+
+    NixOS, for example, reaches its store through links in /run and in the home folder.
+    """
     route = trace(path)
     is_cut_off = not all(confinement.can_read(link) for link in route.links)
     has_target = os.path.isabs(path) and confinement.can_read(route.real)
@@ -133,7 +145,8 @@ def _read_env_file(
     is_hidden = not can_read(trace(path).real)
     real = refuse_planted_links(path, reach, may_lead_to=[] if is_hidden else reach)
     try:
-        # Unexpanded: a cell may have written it, and `${NAME}` would read the host's variables.
+        # Values are not expanded. A cell may have written the file, and `${NAME}` would read the
+        # host's variables.
         return parse_env_file(read_without_links(real, _MAX_ENV_FILE_BYTES))
     except (OSError, ValueError) as error:
         raise LaunchError(f"{path} cannot be read: {error}") from None

@@ -1,7 +1,7 @@
-"""Finds the repositories that are the user's, which alone git's server may open.
+"""Finds the user's own repositories, which are the only ones that a git server may open.
 
 Git runs the commands that a repository's config and hooks name. The server can write where a cell
-cannot, so a repository that a cell had made would lend the cell those rights.
+cannot, so opening a repository that a cell had made would give the cell those rights.
 """
 
 import os
@@ -35,13 +35,18 @@ _OPENED_TO_CELLS: dict[Path, bool] = {}
 
 @dataclass(frozen=True)
 class Repository:
+    """A checkout and its git folder. For a bare repository, the two are the same."""
+
     checkout: Path
     git: Path
     """The folder in which git keeps this checkout's files."""
 
     @property
     def common(self) -> Path:
-        """The main git folder. It is told from the place, since a cell may have made the files."""
+        """The main git folder.
+
+        It is derived from the path, since a cell may have written the files that name it.
+        """
         return self.git.parents[1] if self.git.parent.name == "worktrees" else self.git
 
     @property
@@ -56,6 +61,8 @@ class Repository:
 
 @dataclass(frozen=True)
 class UsersRepositories:
+    """The repositories that a git server may open, and the folders that cells can write."""
+
     writable: tuple[Repository, ...] = ()
     readable: tuple[Repository, ...] = ()
     cells_write: tuple[Path, ...] = ()
@@ -65,7 +72,11 @@ class UsersRepositories:
         return (*self.writable, *self.readable)
 
     def problem_with(self, cwd: Path, arguments: Mapping[str, Any]) -> str | None:
-        """GitPython opens `repo_path` and runs its hooks without git, so the host checks it."""
+        """Return why a call's `repo_path` is refused, or None if it is the user's.
+
+        GitPython opens that path and runs its hooks without calling git, so the wrapper around git
+        cannot check it.
+        """
         given = arguments.get("repo_path")
         if given is None or (isinstance(given, str) and self._is_users(cwd, given)):
             return None
@@ -92,7 +103,7 @@ class UsersRepositories:
 
 
 def users_repositories(entry: ServerConfig, spec: SandboxSpec, cwd: Path) -> UsersRepositories:
-    """`spec` is that of the cells. This reads the disk."""
+    """Find the repositories that a server may open. `spec` is the cells'. This reads the disk."""
     added = entry.sandbox or ServerSandbox()
     opened = _OPENED_TO_CELLS.copy()
     cells_write = [*dict.fromkeys([*spec.writable(), *opened])]
@@ -103,8 +114,8 @@ def users_repositories(entry: ServerConfig, spec: SandboxSpec, cwd: Path) -> Use
     writable += _repositories_in([spec.workspace], cells_write, are_named=False)
     readable = [*_repositories_in(spec.anchored((*added.read, *spec.read)), cells_write)]
     own = _repository_around(trace(spec.workspace).real)
-    # In a writable workspace, a cell of an earlier host may have made that one too. That gains
-    # the cell nothing as long as the server is given no more than this repository.
+    # In a writable workspace, a cell of an earlier host may have made the workspace's repository.
+    # That gains the cell nothing as long as the server is given no more than this repository.
     is_given_more = bool(writable) or added != ServerSandbox()
     if own is not None and not (is_given_more and inside(own.git, cells_write)):
         writable.append(own)
@@ -120,7 +131,11 @@ def users_repositories(entry: ServerConfig, spec: SandboxSpec, cwd: Path) -> Use
 
 
 def note_folders_of_cells(entry: ServerConfig, spec: SandboxSpec, cwd: Path) -> None:
-    """Call before cells can write. A session may have a workspace that the config does not show."""
+    """Record which folders cells are about to get, and which of them are repositories already.
+
+    Call this before cells can write. The config alone would not tell, since a session may have a
+    workspace of its own.
+    """
     added, writable = entry.sandbox or ServerSandbox(), spec.writable()
     named = [*_named_folders(entry, cwd), *spec.anchored((*added.read, *added.write))]
     above = [step for real in (trace(x).real for x in named) for step in (real, *real.parents)]
@@ -129,7 +144,7 @@ def note_folders_of_cells(entry: ServerConfig, spec: SandboxSpec, cwd: Path) -> 
 
 
 def working_folder(entry: ServerConfig, cwd: Path) -> Path:
-    """Where the server's relative paths start, if it is started in `cwd`."""
+    """Return where the server's relative paths start, if it is started in `cwd`."""
     for before, word in pairwise(_words(entry)):
         if before in ("--directory", "cd"):
             cwd /= word
@@ -137,10 +152,11 @@ def working_folder(entry: ServerConfig, cwd: Path) -> Path:
 
 
 def _named_folders(entry: ServerConfig, cwd: Path) -> list[Path]:
-    """The folders that a git server's arguments give as repositories, or else its own `cwd`."""
+    """Return the folders that a git server's arguments give as repositories, or else its `cwd`."""
     start, named = working_folder(entry, cwd), []
     for before, word in pairwise(_words(entry)):
-        # A cell could give a folder the name of any other word, such as that of a module.
+        # Only words that look like paths count. A cell could name a folder after any other word,
+        # such as a module's name.
         is_path = word.startswith(("/", ".")) and before not in _OPTIONS_OF_RUNNERS
         if _NAMING_OPTION.fullmatch(before) or (is_path and os.path.exists(start / word / ".git")):
             named.append(start / word)
@@ -158,7 +174,7 @@ def _option_and_value(word: str) -> list[str]:
 def _repositories_in(
     folders: Sequence[Path], cells_write: Sequence[Path], *, are_named: bool = True
 ) -> Iterator[Repository]:
-    """Those near the top of the folders, where no cell can have made them.
+    """Yield the repositories near the top of the folders that no cell can have made.
 
     With `are_named`, a folder that is itself a repository counts wherever it lies.
     """
@@ -189,7 +205,11 @@ def _has_a_repository(folder: Path) -> bool:
 
 
 def _repository_at(checkout: Path) -> Repository | None:
-    """None for one that would open the home folder, or whose `.git` leads to a stranger."""
+    """Return the repository whose checkout this is, or None.
+
+    The result is also None if the checkout holds the home folder, if `.git` is a link, or if `.git`
+    names a git folder that does not point back to this checkout.
+    """
     git = checkout / ".git"
     if system.holds_users_files(checkout) or os.path.islink(git):
         return None

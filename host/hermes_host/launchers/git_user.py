@@ -1,4 +1,4 @@
-"""The settings of the user's that git needs inside a sandbox, which hides their files."""
+"""Copies the user's git settings into a sandbox, where their own files are hidden."""
 
 import json
 import os
@@ -20,12 +20,12 @@ _SECONDS = 2
 
 
 def git_user_config(context: LaunchContext) -> str:
-    """A config file with the user's name and address alone, as git has them for the workspace."""
+    """Return the text of a git config that holds only the user's name and email address."""
     return _as_config(_settings(context, _IDENTITY))
 
 
 def write_settings_for_commits(context: LaunchContext, home: Path) -> None:
-    """Give a server's home folder what decides the author and the content of a commit."""
+    """Write the settings that decide a commit's author and content into a server's home folder."""
     config = _as_config(_settings(context, _FOR_COMMITS))
     (home / ".gitconfig").write_text(config, encoding="utf-8")
     (home / ".config/git").mkdir(parents=True)
@@ -39,13 +39,13 @@ def write_settings_for_commits(context: LaunchContext, home: Path) -> None:
 
 
 def find_git(folders: Sequence[str], cells_write: Sequence[Path]) -> str | None:
-    """The first git in these folders that no cell can have put there."""
+    """Return the first git in these folders that no cell can have put there."""
     found = (shutil.which("git", path=folder) for folder in folders if os.path.isabs(folder))
     return next((path for path in found if path and not trace(path).crosses(cells_write)), None)
 
 
 def _settings(context: LaunchContext, keys: str) -> list[tuple[str, str]]:
-    """The user's global settings whose keys fit a regular expression."""
+    """Return the user's global settings whose keys match a regular expression."""
     git = find_git(os.get_exec_path(), ever_writable(context))
     if git is None:
         return []

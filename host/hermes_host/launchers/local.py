@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 
 class LocalLauncher:
+    """The `Launcher` that runs kernels as sandboxed child processes of the host."""
+
     def __init__(self, reaper: Reaper) -> None:
         self._reaper = reaper
 
@@ -38,7 +40,7 @@ class LocalLauncher:
         launch = await prepare_launch(
             request.context, request.scratch, request.sockets, self._reaper
         )
-        is_current = partial(still_holds, launch, await asyncio.to_thread(fingerprint, launch))
+        is_current = partial(_is_current, launch, await asyncio.to_thread(_fingerprint, launch))
         packages = Packages(launch)
         supplier = cache(partial(self._supplier, packages))
         if packages.are_needed_at_the_start:
@@ -79,17 +81,17 @@ class LocalLauncher:
         )
 
     def _supplier(self, packages: Packages) -> "Supplier":
-        # Late, since most kernels need nothing installed and should not wait for its imports.
+        # This is imported late, since most kernels need nothing installed.
         from hermes_host.launchers.packages.supplier import Supplier
 
         return Supplier(packages, self._reaper)
 
 
-# Tells whether a kernel that was started earlier is still what a launch would give.
+def _fingerprint(launch: LocalLaunch) -> object:
+    """Return a value that changes whenever a new launch would differ from this one.
 
-
-def fingerprint(launch: LocalLaunch) -> object:
-    """This reads the disk. Take it before the kernel starts."""
+    This reads the disk. Take it before the kernel starts, so that no change is missed.
+    """
     sandbox, confinement = launch.sandbox, launch.sandbox.confinement
     named = (
         *sandbox.prefix,
@@ -106,15 +108,19 @@ def fingerprint(launch: LocalLaunch) -> object:
     )
 
 
-def still_holds(launch: LocalLaunch, before: object, context: LaunchContext) -> bool:
+def _is_current(launch: LocalLaunch, before: object, context: LaunchContext) -> bool:
+    """Whether a kernel with the fingerprint `before` is still what a launch would give."""
     with suppress(LaunchError, OSError):
         now = arrange(context, launch.scratch, launch.sockets, launch.interpreter)
-        return fingerprint(now) == before
+        return _fingerprint(now) == before
     return False
 
 
 def _installation(launch: LocalLaunch) -> Iterator[Path]:
-    """A kernel reads a new `.pth` file, or an upgraded package, only when it starts."""
+    """Yield the paths that change when a package is installed or upgraded.
+
+    A kernel reads a new `.pth` file, or an upgraded package, only when it starts.
+    """
     yield launch.interpreter.path
     if (venv := launch.interpreter.venv) is not None:
         yield from (venv / "pyvenv.cfg", *venv.glob("lib/python*/site-packages"))

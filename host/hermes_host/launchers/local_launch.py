@@ -1,4 +1,4 @@
-"""All that a local process is started with: interpreter, sandbox, folder and environment."""
+"""Prepares what a local process starts with: interpreter, sandbox, folder and environment."""
 
 import asyncio
 from collections.abc import Sequence
@@ -30,6 +30,8 @@ _PACKAGES = "site-packages"
 
 @dataclass(frozen=True)
 class LocalLaunch:
+    """A prepared launch, from which a kernel or another program can be started."""
+
     context: LaunchContext
     scratch: Path
     sockets: Path | None
@@ -40,7 +42,7 @@ class LocalLaunch:
     cwd: Path
     facts: Facts
     warnings: tuple[str, ...] = ()
-    """What was passed over, for the user's eyes."""
+    """Warnings about the interpreters and env files that were skipped."""
 
     @property
     def home(self) -> Path:
@@ -52,7 +54,7 @@ class LocalLaunch:
 
     @property
     def packages_folder(self) -> Path:
-        """For what the host gives a session to read."""
+        """The folder of packages that the host writes and the session reads."""
         return self.scratch / _PACKAGES
 
     def start(
@@ -63,31 +65,31 @@ class LocalLaunch:
         on_stderr: Receiver,
         proxy: int | None = None,
     ) -> Child:
-        """Raises OSError and ValueError."""
+        """Start a command in the sandbox. Raises OSError and ValueError."""
         return self.sandbox.start(
             command, self.environment, self.cwd, reaper, on_stdout, on_stderr, proxy
         )
 
     def showing(self, folders: Sequence[Path]) -> "LocalLaunch":
-        """With more of the host's own folders to read. This reads the disk."""
+        """Return a copy whose sandbox can also read these host folders. This reads the disk."""
         spec = replace(self.spec, lent=(self.packages_folder, *folders))
         return replace(self, spec=spec, sandbox=prepare(spec))
 
 
 def own_tmp(scratch: Path) -> Path:
-    """What a session sees as /tmp."""
+    """Return the folder that a session sees as /tmp."""
     return scratch / "root-tmp"
 
 
 def pip_layers(scratch: Path) -> list[Path]:
-    """The folders that hold what `%pip` has installed for a session."""
+    """Return the folders that hold what `%pip` has installed for a session."""
     return [layer for layer in (scratch / _PACKAGES).glob("pip-*") if any(layer.iterdir())]
 
 
 async def prepare_launch(
     context: LaunchContext, scratch: Path, sockets: Path | None, reaper: Reaper
 ) -> LocalLaunch:
-    """On the first interpreter that works. Raises LaunchError."""
+    """Prepare a launch on the first interpreter that works. Raises LaunchError."""
     warnings: list[str] = []
     for interpreter in interpreters.candidates(context):
         launch = await asyncio.to_thread(arrange, context, scratch, sockets, interpreter)
@@ -105,7 +107,7 @@ async def prepare_launch(
 def arrange(
     context: LaunchContext, scratch: Path, sockets: Path | None, interpreter: Interpreter
 ) -> LocalLaunch:
-    """This reads the disk."""
+    """Prepare a launch on one interpreter, without running it. This reads the disk."""
     home, temp, packages_folder = (scratch / name for name in ("home", "tmp", _PACKAGES))
     for folder in (home, temp, packages_folder, own_tmp(scratch)):
         folder.mkdir(parents=True, exist_ok=True)
@@ -126,7 +128,7 @@ def arrange(
 
 
 async def _examine(launch: LocalLaunch, reaper: Reaper) -> Facts | str:
-    """Its facts, or why it is of no use."""
+    """Run the interpreter in its sandbox, and return its facts or why it cannot be used."""
     path = launch.interpreter.path
     can_read, venv = launch.sandbox.confinement.can_read, launch.interpreter.venv
     if not all(
@@ -136,7 +138,7 @@ async def _examine(launch: LocalLaunch, reaper: Reaper) -> Facts | str:
             "is missing, is no Python installation, or lies behind a link that a cell could have "
             "made. Name its real path in code_execution.python."
         )
-    # Not in the workspace, whose `json.py` would be imported.
+    # This does not run in the workspace, where a `json.py` would be imported.
     command = [str(path), "-B", "-c", PROBE]
     start = partial(
         launch.sandbox.start, command, launch.environment, launch.packages_folder, reaper

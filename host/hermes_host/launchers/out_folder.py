@@ -11,11 +11,14 @@ from hermes_host.storage.folders import make_private
 
 
 def with_workspace_prepared(context: LaunchContext) -> tuple[LaunchContext, list[str]]:
-    """Call before a kernel starts for a cell. Returns warnings too. This writes to the disk."""
+    """Prepare the workspace, and return the context with its OUT folder, and any warnings.
+
+    Call this before a kernel starts for a cell. It writes to the disk.
+    """
     if context.config.code_execution.launcher.type not in ("local", "container"):
         return context, []  # A remote machine prepares its own workspace.
     warnings = remove_placeholders(opened_by(context.config, context.workspace))
-    return replace(context, out=_made_out(context)), warnings
+    return replace(context, out=_make_out_folder(context)), warnings
 
 
 def must_make_out_first(context: LaunchContext) -> bool:
@@ -24,8 +27,11 @@ def must_make_out_first(context: LaunchContext) -> bool:
     return not (spec.workspace_is_writable or (spec.out and spec.out.is_dir()))
 
 
-def _made_out(context: LaunchContext) -> Path | None:
-    """None if none was made. The kernel then makes it when it is asked for, or uses $TMPDIR."""
+def _make_out_folder(context: LaunchContext) -> Path | None:
+    """Create the OUT folder and return it, or None if none was made.
+
+    With None, the kernel creates the folder when a cell asks for it, or uses $TMPDIR.
+    """
     config = context.config
     if not config.code_execution.read_only:
         if config.is_for_a_person:  # Few of a person's notebooks and tests ever use it.

@@ -1,4 +1,4 @@
-"""Reads the config for the sandbox, which knows only a `SandboxSpec`."""
+"""Turns the config into a `SandboxSpec`, since the sandbox package does not read the config."""
 
 import hashlib
 import os
@@ -24,7 +24,10 @@ _NETWORKS: dict[object, Network] = {True: Network.OPEN, False: Network.OFF}
 
 
 def opened_by(config: Config, workspace: Path) -> SandboxSpec:
-    """Only what the config opens and hides. It guards nothing of the host's."""
+    """Return a spec with only what the config opens and hides.
+
+    It does not protect the host's files, so use `spec_for` to start a process.
+    """
     settings, sandbox = config.code_execution, config.code_execution.sandbox
     is_writable = (
         config.is_for_a_person or settings.workspace is not None or is_temporary(workspace)
@@ -48,17 +51,18 @@ def opened_by(config: Config, workspace: Path) -> SandboxSpec:
 
 
 def out_in_the_state_folder(config: Config, workspace: Path) -> Path:
-    """The real path of `hermes_tools.OUT` where the host cannot or may not write the workspace."""
+    """Return the real path of `hermes_tools.OUT` for a workspace that the host cannot write."""
     name = hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
     return trace(config.own_folder / "out" / name).real
 
 
 def ever_writable(context: LaunchContext) -> list[Path]:
+    """Return the folders in which a cell may have left files."""
     return opened_by(context.config, context.workspace).ever_writable()
 
 
 def spec_for(context: LaunchContext) -> SandboxSpec:
-    """With all of the host's that must be guarded. This reads the disk."""
+    """Return the cells' full spec, which also protects the host's files. This reads the disk."""
     config, here = context.config, context.started_in
     spec, servers = opened_by(config, context.workspace), config.mcp_servers
     runs = dict.fromkeys(path for server in servers.values() for path in server_files(server, here))
@@ -84,7 +88,7 @@ def spec_for(context: LaunchContext) -> SandboxSpec:
 
 
 def _imported_from(servers: Mapping[str, ServerConfig], here: Path) -> Iterator[tuple[Path, str]]:
-    """The folders in which a new file would be run by a server, with more rights than a cell's."""
+    """Yield the folders in which a server, with more rights than a cell, would run a new file."""
     for name, server in servers.items():
         if server.enabled and python_module(server) and server.effective_sandbox is None:
             yield server.cwd or here, f"the server {name!r} imports (put -P before its -m)"
@@ -96,7 +100,10 @@ def _imported_from(servers: Mapping[str, ServerConfig], here: Path) -> Iterator[
 def config_source(
     config: ConfigLike, *, read_only: bool = False, for_a_person: bool = False
 ) -> ConfigSource:
-    """A source that distrusts edits to a file that cells can write. Raises ConfigError."""
+    """Return a config source that distrusts edits to files that cells can write.
+
+    Raises ConfigError.
+    """
     started_in = Path.cwd()
 
     def in_reach(config: Config, files: list[Path]) -> list[Path]:

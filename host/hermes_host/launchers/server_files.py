@@ -1,4 +1,4 @@
-"""What a local server would run as code, outside the sandbox, if a cell could change it."""
+"""Finds the files that a local server runs as code, and that cells must therefore not change."""
 
 import os
 import re
@@ -15,7 +15,7 @@ _PROJECT_OPTIONS = ("--directory", "--project", "--prefix")
 
 
 def server_files(server: ServerConfig, default_cwd: Path) -> Iterator[Path]:
-    """What a server's command and arguments name, and the folders in which commands are sought."""
+    """Yield the files that a server's command line names, and the folders on its PATH."""
     if server.command is None:
         return
     cwd = server.cwd or default_cwd
@@ -23,7 +23,7 @@ def server_files(server: ServerConfig, default_cwd: Path) -> Iterator[Path]:
     yield from (cwd / folder for folder in search_path.split(os.pathsep))
     command = server.command if os.sep in server.command else None
     command = command or shutil.which(server.command, path=search_path)
-    # Also the value in `--script=run.py`, and the words of a `sh -c` line.
+    # Splitting also finds the value in `--script=run.py`, and the words of a `sh -c` line.
     words = {word for arg in server.args for word in (arg, *re.split(r"""[\s=;&|'"]+""", arg))}
     if module := python_module(server):
         words |= {module, f"{module}.py"}
@@ -35,7 +35,7 @@ def server_files(server: ServerConfig, default_cwd: Path) -> Iterator[Path]:
 
 
 def python_module(server: ServerConfig) -> str | None:
-    """The package of `python -m package`, which Python seeks in the working folder first."""
+    """Return the package of `python -m package`, if Python seeks it in the working folder first."""
     words = [Path(server.command or "").name, *server.args]
     if "-m" not in words[:-1] or server.env.get("PYTHONSAFEPATH"):
         return None
@@ -47,7 +47,7 @@ def python_module(server: ServerConfig) -> str | None:
 
 
 def project_of(server: ServerConfig, default_cwd: Path) -> Path | None:
-    """The folder whose code a command such as `uv run` or `npm run` starts."""
+    """Return the folder whose code a command such as `uv run` or `npm run` starts, or None."""
     if Path(server.command or "").name not in _PROJECT_RUNNERS or "run" not in server.args:
         return None
     options = pairwise(part for word in server.args for part in word.split("=", 1))
@@ -56,7 +56,7 @@ def project_of(server: ServerConfig, default_cwd: Path) -> Path | None:
 
 
 def _environment_of(path: Path) -> Path | None:
-    """A launcher script is nothing without the packages that were installed beside it."""
+    """Return the venv or `node_modules` around a script, since the script runs code from there."""
     for folder in reversed(path.parents):
         if folder.name == "node_modules" or os.path.isfile(folder / "pyvenv.cfg"):
             return folder

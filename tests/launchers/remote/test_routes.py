@@ -155,7 +155,7 @@ async def test_a_dropped_ssh_link_fails_the_cell_and_ends_the_far_kernel(
     client.kill()
     result = await cell
     assert (result.error_kind, result.kernel.state_reset) == ("kernel_died", True)
-    assert "was lost: the link to far dropped (ssh was ended by SIGKILL" in result.error
+    assert "far dropped (ssh was ended by SIGKILL" in result.error
     await until(lambda: server.received("notifications/cancelled"))
     await until_gone(far, 60)
     assert list(sshd.temp.glob("*/*")) == []

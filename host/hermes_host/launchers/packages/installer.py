@@ -32,9 +32,24 @@ _SECONDS = 900
 _PIN = re.compile(r"^([\w.-]+)==(\S+)", re.MULTILINE)
 _SHEBANG = re.compile(rb"#!(/bin/sh\n'''exec'[^\n]*\n' '''|[^\n]*python[^\n]*)\n")
 
+# The kind of setting that each of uv's variables and config keys holds.
+_KINDS = {
+    **dict.fromkeys(["UV_DEFAULT_INDEX", "UV_INDEX_URL", "index-url"], "default"),
+    **dict.fromkeys(["UV_INDEX", "UV_EXTRA_INDEX_URL", "extra-index-url"], "extra"),
+    **dict.fromkeys(["UV_FIND_LINKS", "find-links"], "links"),
+    "index-strategy": "strategy",
+}
+_INDEX_VARIABLES = (*filter(str.isupper, _KINDS), "UV_CONFIG_FILE")
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
+# These variables are meant for the user's own installs, and would misdirect ours.
+_LEFT_OUT = (
+    *("VIRTUAL_ENV", "UV_PYTHON", "UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE"),
+    *("UV_REQUIRE_HASHES", "UV_COMPILE_BYTECODE", "UV_LINK_MODE", "UV_WORKING_DIR", "UV_PROJECT"),
+)
+
 
 class Installer:
-    """Each method raises LaunchError."""
+    """Runs uv for one interpreter and one index. Each method raises LaunchError."""
 
     def __init__(
         self, context: LaunchContext, facts: Facts, index_url: str | None, reaper: Reaper
@@ -50,7 +65,7 @@ class Installer:
         constraints: Iterable[str] = (),
         preferred: Versions | None = None,
     ) -> Versions:
-        """A version of each package that is needed, the preferred one wherever that will do."""
+        """Choose a version of each package that is needed, using `preferred` where possible."""
         with tempfile.TemporaryDirectory(dir=self._context.runtime_base) as folder:
             asked, limits, pins = (Path(folder, name) for name in ("asked", "kernel", "pins"))
             asked.write_text("\n".join(wanted))
@@ -61,9 +76,10 @@ class Installer:
             return versions(dict(_PIN.findall(pins.read_text())))
 
     async def install(self, packages: Versions, folder: Path) -> None:
+        """Install exactly these versions into a folder."""
         if packages:
             await self._uv("install", ["--no-deps", "--target", str(folder), *_pins(packages)])
-        await asyncio.to_thread(_mend_scripts, folder)
+        await asyncio.to_thread(_fix_shebangs, folder)
 
     async def _uv(self, verb: str, words: Sequence[str]) -> None:
         facts, ours = self._facts, hosts_facts()
@@ -79,7 +95,7 @@ class Installer:
         command += ["--no-index"] if self._index_url is None and forbids_an_index() else []
         environment = uv_environment(self._context, self._index_url)
         self._context.redactor.learn_variables(environment)
-        # Not in the workspace, where uv would read a `uv.toml` of a cell's.
+        # uv does not run in the workspace, where it would read a `uv.toml` that a cell wrote.
         start = partial(
             Child, [*command, *words], env=environment, cwd=Path("/"), reaper=self._reaper
         )
@@ -94,12 +110,13 @@ def _pins(packages: Versions) -> list[str]:
     return [f"{name}=={version}" for name, version in packages.items()]
 
 
-def _mend_scripts(folder: Path) -> None:
+def _fix_shebangs(folder: Path) -> None:
     for script in folder.glob("bin/*"):
-        _run_on_the_cells_python(script)
+        _fix_shebang(script)
 
 
-def _run_on_the_cells_python(script: Path) -> None:
+def _fix_shebang(script: Path) -> None:
+    """Make an installed script run on the cell's Python instead of the host's."""
     if script.is_symlink() or not script.is_file():
         return
     with script.open("rb") as file:
@@ -111,62 +128,47 @@ def _run_on_the_cells_python(script: Path) -> None:
     script.chmod(0o755)
 
 
-# The environment in which uv finds the user's package index.
-
-
-# What each of uv's variables and keys says.
-_KINDS = {
-    **dict.fromkeys(["UV_DEFAULT_INDEX", "UV_INDEX_URL", "index-url"], "default"),
-    **dict.fromkeys(["UV_INDEX", "UV_EXTRA_INDEX_URL", "extra-index-url"], "extra"),
-    **dict.fromkeys(["UV_FIND_LINKS", "find-links"], "links"),
-    "index-strategy": "strategy",
-}
-_INDEX_VARIABLES = (*filter(str.isupper, _KINDS), "UV_CONFIG_FILE")
-_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
-# These would steer an install that is not the user's own.
-_LEFT_OUT = (
-    *("VIRTUAL_ENV", "UV_PYTHON", "UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE"),
-    *("UV_REQUIRE_HASHES", "UV_COMPILE_BYTECODE", "UV_LINK_MODE", "UV_WORKING_DIR", "UV_PROJECT"),
-)
-
-
 def uv_environment(context: LaunchContext, index_url: str | None) -> dict[str, str]:
-    """With `index_url` alone. Else each of uv's settings, or where it has none pip's."""
+    """Return the environment in which uv finds the user's package index.
+
+    If `index_url` is given, it is the only index. Otherwise uv's own settings apply, and pip's fill
+    in each kind of setting that uv lacks.
+    """
     environment = {
         name: value
         for name, value in os.environ.items()
         if name not in _LEFT_OUT and not name.startswith("PYTHON")
     }
-    # uv may run a `keyring` program.
+    # uv may run a `keyring` program, so the PATH must hold no folder that cells can write.
     reach = reach_of_cells(context)
     folders = [folder for folder in os.get_exec_path() if not trace(folder).crosses(reach)]
     environment["PATH"] = os.pathsep.join(folders)
-    pips = _pips_settings()
+    pip = _pips_settings()
     for key, name in (("cert", "SSL_CERT_FILE"), ("client-cert", "SSL_CLIENT_CERT")):
-        if pips.get(key):
-            environment.setdefault(name, os.path.expanduser(pips[key]))
-    if hosts := " ".join(pips.get("trusted-host", "").split()):
+        if pip.get(key):
+            environment.setdefault(name, os.path.expanduser(pip[key]))
+    if hosts := " ".join(pip.get("trusted-host", "").split()):
         environment.setdefault("UV_INSECURE_HOST", hosts)
-    if proxy := pips.get("proxy"):  # For pip too, it wins over the variables.
+    if proxy := pip.get("proxy"):  # As in pip, this setting overrides the variables.
         environment |= dict.fromkeys(_PROXY_VARIABLES, proxy)
     if index_url is not None:
         rest = {name: value for name, value in environment.items() if name not in _INDEX_VARIABLES}
         return rest | {"UV_DEFAULT_INDEX": index_url, "UV_NO_CONFIG": "1"}
     own = {_KINDS[name] for name in environment.keys() & _KINDS if environment[name]}
     own |= {kind for path in _uv_files() for kind in _kinds_in(path)}
-    extra = "" if own & {"default", "extra"} else " ".join(pips.get("extra-index-url", "").split())
+    extra = "" if own & {"default", "extra"} else " ".join(pip.get("extra-index-url", "").split())
     as_uvs = {
-        "UV_DEFAULT_INDEX": "" if "default" in own else pips.get("index-url", ""),
+        "UV_DEFAULT_INDEX": "" if "default" in own else pip.get("index-url", ""),
         "UV_INDEX": extra,
-        "UV_FIND_LINKS": "" if "links" in own else ",".join(pips.get("find-links", "").split()),
-        # As pip does. By itself, uv stops at the first index that has the name.
+        "UV_FIND_LINKS": "" if "links" in own else ",".join(pip.get("find-links", "").split()),
+        # Search all indexes, as pip does. By default uv stops at the first that has the name.
         "UV_INDEX_STRATEGY": "unsafe-best-match" if extra and "strategy" not in own else "",
     }
     return {name: value for name, value in as_uvs.items() if value} | environment
 
 
 def forbids_an_index() -> bool:
-    """pip's `no-index`, for which uv has only an option."""
+    """Whether pip is set to `no-index`, which uv accepts only as a command-line option."""
     return _pips_settings().get("no-index", "").lower() in ("1", "true", "yes", "on")
 
 
@@ -181,7 +183,8 @@ def _uv_files() -> list[Path]:
 
 
 def _kinds_in(path: Path) -> set[str]:
-    with suppress(OSError, ValueError, TypeError, AttributeError):  # uv says what is wrong.
+    """Return the kinds of setting that a `uv.toml` holds. uv itself reports an invalid file."""
+    with suppress(OSError, ValueError, TypeError, AttributeError):
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         listed = (each for each in document.get("index", []) if not each.get("explicit"))
         kinds = {"default" if each.get("default") else "extra" for each in listed}

@@ -1,4 +1,12 @@
-"""The packages that are laid over a kernel's interpreter, which itself is never changed."""
+"""The folders of packages that a kernel gets in addition to its interpreter's own.
+
+The interpreter's installation is never changed. There are up to four folders:
+
+- `session` holds what `%pip` has installed.
+- `script` holds the dependencies in a script's PEP 723 header.
+- `lent` holds links to the packages that the kernel needs and the interpreter lacks.
+- `fetched` holds the targets of those links, if the host's own are for another ABI.
+"""
 
 import hashlib
 import os
@@ -11,12 +19,12 @@ _FORMAT = 1
 
 
 class Packages:
-    """For one kernel. Cells can read these folders, and only the host writes them."""
+    """The package folders of one kernel. Cells can read them, and only the host writes them."""
 
     def __init__(self, launch: LocalLaunch) -> None:
         self.launch = launch
         self.lent = launch.packages_folder / "kernel"
-        # By ABI, since a session's next kernel may be on another Python.
+        # The name holds the ABI, since a session's next kernel may be on another Python.
         self.session = launch.packages_folder / f"pip-{launch.facts.abi}"
         self._is_kept = launch.context.keeps_packages and self._keep_in_the_state_folder()
         self.session.mkdir(exist_ok=True)
@@ -31,7 +39,7 @@ class Packages:
         try:
             state.mkdir(mode=0o700, parents=True, exist_ok=True)
             folder.mkdir(parents=True, exist_ok=True)
-        except OSError:  # Then they last as long as the kernel.
+        except OSError:  # The packages then go into the session's own folder.
             return False
         self.session = folder
         return True
@@ -44,21 +52,22 @@ class Packages:
 
     @property
     def command(self) -> list[str]:
+        """The command that starts the kernel."""
         # -P keeps the workspace's files from shadowing the kernel's own imports.
         if self.launch.interpreter.is_hosts:
             return [sys.executable, "-P", "-m", "hermes_kernel"]
         start = "import sys; sys.path.insert(0, sys.argv.pop()); import hermes_kernel.__main__ as k"
-        # -B, since bytecode would be a change to the project's venv.
+        # -B keeps Python from writing bytecode into the project's venv.
         python = str(self.launch.interpreter.path)
         return [python, "-B", "-P", "-c", f"{start}; k.main()", str(self.lent)]
 
     @property
     def layers(self) -> list[Path]:
-        """What goes ahead of the interpreter's own packages, the foremost first."""
+        """The folders that go ahead of the interpreter's own packages, in `sys.path` order."""
         return [self.session, *filter(None, [self.script])]
 
     @property
     def shared(self) -> list[Path]:
-        """The folders in the store that the sandbox must show."""
+        """The folders inside the state folder that the sandbox must show."""
         kept = self.session if self._is_kept else None
         return [folder for folder in (self.script, self.fetched, kept) if folder is not None]

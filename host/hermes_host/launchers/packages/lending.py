@@ -1,4 +1,4 @@
-"""Lends an interpreter the packages that a kernel needs, where it has no fit ones of its own."""
+"""Lends an interpreter the packages that a kernel needs, if it lacks suitable versions."""
 
 import sys
 from collections.abc import Sequence
@@ -17,24 +17,27 @@ from hermes_host.launchers.python.facts import Facts, hosts_facts
 from hermes_host.storage.folders import remove_folder
 
 _IMPORTED = ("dill", "ipykernel", "ipython", "msgpack", "pyzmq")
-# A large package, which the kernel never loads.
+# ipykernel requires this large package, but the kernel never loads it.
 UNUSED = "debugpy"
 
 
 @dataclass(frozen=True)
 class Need:
+    """A package that the kernel depends on, with the installed copy that can be lent."""
+
     specifier: SpecifierSet
     """The versions that the kernel and its other packages accept."""
     source: metadata.Distribution | None
 
 
 def kernels_requirements() -> list[Requirement]:
+    """Return the kernel's direct requirements."""
     ours = map(Requirement, metadata.requires("hermes-kernel") or [])
     return [requirement for requirement in ours if requirement.name in _IMPORTED]
 
 
 def needs(folder: Path | None, facts: Facts) -> dict[str, Need]:
-    """All that the kernel depends on, as found in a folder or else among the host's packages."""
+    """Return all of the kernel's dependencies, as found in `folder` or else in the host's own."""
     return _needs((str(folder),) if folder else tuple(sys.path), facts.version)
 
 
@@ -57,18 +60,21 @@ def _needs(folders: tuple[str, ...], version: str) -> dict[str, Need]:
 
 
 def constraints(facts: Facts) -> list[str]:
-    """Keep an install from putting a version that the kernel cannot start with ahead of its own."""
+    """Return constraints that keep an install from bringing versions that break the kernel."""
     return [f"{name}{need.specifier}" for name, need in sorted(needs(None, facts).items())]
 
 
 def installed_in(folders: Sequence[Path]) -> Versions:
-    """Where two folders have a package, the first counts."""
+    """Return the packages in these folders. Where two have a package, the first counts."""
     found = [path.stem for folder in reversed(folders) for path in folder.glob("*.dist-info")]
     return versions(dict(stem.rpartition("-")[::2] for stem in found))
 
 
 def lend(needed: dict[str, Need], present: Versions, folder: Path) -> None:
-    """Fill a folder with links. It goes first on the path, so it must hide nothing that is fit."""
+    """Fill a folder with links to the packages that the interpreter lacks.
+
+    The folder goes first on `sys.path`, so it must not shadow a suitable version.
+    """
     remove_folder(folder)
     folder.mkdir(parents=True)
     targets = {"hermes_kernel": Path(hermes_kernel.__file__).parent}
@@ -81,7 +87,7 @@ def lend(needed: dict[str, Need], present: Versions, folder: Path) -> None:
 
 @cache
 def _top_level(package: metadata.Distribution) -> dict[str, Path]:
-    # Not by `files`, which looks at each of thousands on the disk.
+    # `package.files` is not used, since it checks each of thousands of files on the disk.
     lines = (package.read_text("RECORD") or "").splitlines()
     names = {line.partition(",")[0].partition("/")[0] for line in lines}
     names -= {"", "..", "__pycache__", "bin", "share"}

@@ -1,4 +1,4 @@
-"""Reads what a cell or a script asks to have installed, and holds it against the config."""
+"""Reads what a cell or a script asks to have installed, and checks it against the config."""
 
 import re
 import tomllib
@@ -17,7 +17,7 @@ from hermes_host.errors import InstallsAreOff, LaunchError
 from hermes_host.launchers.python.facts import Facts
 
 Versions = dict[str, Version]
-"""By canonical name."""
+"""The version of each package, by canonical name."""
 
 _KEY = "code_execution.dependencies.allow"
 _UPGRADE = ("-U", "--upgrade")
@@ -27,7 +27,7 @@ _OTHER_SOURCES = ("sources", "index", "index-url", "extra-index-url", "find-link
 
 
 def from_pip_arguments(arguments: Sequence[str]) -> tuple[list[str], bool]:
-    """The requirements, and whether they are to be upgraded. Raises LaunchError."""
+    """Return the requirements of a `%pip install`, and whether to upgrade. Raises LaunchError."""
     if list(arguments[:1]) != ["install"]:
         raise LaunchError("%pip knows `install`, `list` and `freeze`.")
     words = [re.sub(r"^-(q+U|Uq+)$", "-U", word) for word in arguments[1:]]
@@ -43,7 +43,7 @@ def from_pip_arguments(arguments: Sequence[str]) -> tuple[list[str], bool]:
 
 
 def from_header(metadata: str, facts: Facts) -> list[str]:
-    """The requirements in a script's PEP 723 header. Raises LaunchError."""
+    """Return the requirements in a script's PEP 723 header. Raises LaunchError."""
     try:
         header = tomllib.loads(metadata)
         wanted = SpecifierSet(str(header.get("requires-python", "")))
@@ -56,7 +56,7 @@ def from_header(metadata: str, facts: Facts) -> list[str]:
         )
     match header:
         case {"tool": {"uv": dict(settings)}} if settings.keys() & _OTHER_SOURCES:
-            # To ignore these would install a namesake from another index.
+            # Ignoring these could install a package of the same name from another index.
             raise LaunchError(
                 "The script's [tool.uv] names its own sources, which are not used. Remove them, "
                 "and set code_execution.dependencies.index_url."
@@ -68,7 +68,10 @@ def from_header(metadata: str, facts: Facts) -> list[str]:
 
 
 def admitted(texts: Iterable[str], config: Config, facts: Facts) -> list[Requirement]:
-    """Those that apply to this interpreter, rebuilt from their parts. Raises LaunchError."""
+    """Return the requirements that apply to this interpreter.
+
+    Raises LaunchError if one is invalid, or the config does not allow it.
+    """
     wanted = [requirement for text in texts if (requirement := _parse(text, facts))]
     allowed = [re.sub(r"[-_.]+", "-", p).lower() for p in config.code_execution.dependencies.allow]
     names = [r.name for r in wanted if not any(fnmatchcase(r.name, p) for p in allowed)]
@@ -82,7 +85,10 @@ def admitted(texts: Iterable[str], config: Config, facts: Facts) -> list[Require
 
 
 def _parse(text: str, facts: Facts) -> Requirement | None:
-    """No text of the caller's reaches uv, which would read paths, options and variables in it."""
+    """Rebuild a requirement from its parts, or return None if its marker does not apply.
+
+    The caller's own text never reaches uv, which would read paths, options and variables in it.
+    """
     try:
         found = Requirement(text)
         is_plain = not (found.url or _FILE.search(found.name) or "===" in text)
@@ -100,13 +106,14 @@ def _parse(text: str, facts: Facts) -> Requirement | None:
 
 
 def applies_to(requirement: Requirement, facts: Facts) -> bool:
+    """Whether a requirement's marker holds for this interpreter."""
     release = ".".join(map(str, facts.release))
     environment = {"python_version": release, "python_full_version": facts.version, "extra": ""}
     return requirement.marker is None or requirement.marker.evaluate(environment)
 
 
 def versions(packages: Mapping[str, str]) -> Versions:
-    """Without whatever is not a name and a version."""
+    """Parse names and versions, leaving out any that is not valid."""
     found: Versions = {}
     for name, version in packages.items():
         with suppress(InvalidVersion, ValueError):

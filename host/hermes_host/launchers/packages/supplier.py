@@ -29,28 +29,36 @@ from hermes_host.storage.folders import remove_folder
 
 _COMPILE_SECONDS = 300
 
+_FORMAT = "1"
+_DRAFT = "draft-"
+_DRAFT_SECONDS = 24 * 3600
+_UNUSED_SECONDS = 30 * 24 * 3600
+
 
 class Supplier:
+    """Installs the packages of one kernel, both before it starts and for `%pip`."""
+
     def __init__(self, packages: Packages, reaper: Reaper) -> None:
         self._packages = packages
         self._launch = packages.launch
         self._context = packages.launch.context
         self._facts = packages.launch.facts
         self._reaper = reaper
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def provide(self) -> None:
-        """Call before the kernel starts. Raises LaunchError."""
+        """Install what the script and the kernel need before it starts. Raises LaunchError."""
         if (metadata := self._context.options.metadata) is not None:
             await self._provide_for_the_script(metadata)
         if not self._launch.interpreter.is_hosts:
             await self._provide_for_the_kernel()
 
     async def install(self, arguments: Sequence[str]) -> str:
-        """Serves `%pip`. Raises LaunchError."""
+        """Carry out a `%pip install`, and return what to print. Raises LaunchError."""
         texts, upgrade = requirements.from_pip_arguments(arguments)
-        async with self._turn:
-            wanted = requirements.admitted(texts, config := self._config(), self._facts)
+        async with self._lock:
+            config = self._config()
+            wanted = requirements.admitted(texts, config, self._facts)
             present = await asyncio.to_thread(self._present)
             unmet = [
                 requirement
@@ -62,13 +70,14 @@ class Supplier:
             new: Versions = {}
             if unmet:
                 installer = self._installer(config)
-                # Sticking to what is there spares downloads, and modules that are already loaded.
+                # Keeping the present versions saves downloads, and suits modules already imported.
                 free = {requirement.name for requirement in wanted if upgrade}
                 preferred = {name: found for name, found in present.items() if name not in free}
                 limits = await asyncio.to_thread(lending.constraints, self._facts)
                 chosen = await installer.resolve(map(str, wanted), limits, preferred)
                 new = {name: found for name, found in chosen.items() if present.get(name) != found}
-                requirements.admitted(texts, self._config(), self._facts)  # Afresh, after the wait.
+                # Check again, since the config may have changed during the wait.
+                requirements.admitted(texts, self._config(), self._facts)
                 await installer.install(new, self._packages.session)
         return _summary(new, present)
 
@@ -114,7 +123,7 @@ class Supplier:
         self, config: Config, wanted: list[str], limits: list[str], preferred: Versions
     ) -> Path:
         program = trace(self._launch.interpreter.path).real
-        # A cell could have written it, and would then write what other sessions import.
+        # An interpreter that a cell could have written must not compile what other sessions import.
         compiler = None if inside(program, reach_of_cells(self._context)) else str(program)
 
         async def build(folder: Path) -> None:
@@ -132,11 +141,14 @@ class Supplier:
         return await stored(config.state_folder, key, build)
 
     async def _compile(self, python: str, folder: Path) -> None:
-        """Kernels cannot keep bytecode there, and would compile each module at each start."""
+        """Compile a shared folder to bytecode.
+
+        Kernels cannot write there, so they would otherwise compile each module at every start.
+        """
         spec = replace(self._launch.spec, private=(folder,), sockets=None, lent=())
         sandbox = await asyncio.to_thread(prepare, spec)
         command = [python, "-I", "-S", "-m", "compileall", "-qq", str(folder)]
-        # Not the cells' environment, which may come from a file that a cell wrote.
+        # The cells' environment is not used, since it may come from a file that a cell wrote.
         environment = loader_variables()
         start = partial(sandbox.start, command, environment, Path("/"), self._reaper)
         await run_to_the_end(start, _COMPILE_SECONDS)  # A file that fails is compiled on import.
@@ -154,20 +166,16 @@ def _summary(new: Versions, before: Versions) -> str:
     return summary
 
 
-_FORMAT = "1"
-_DRAFT = "draft-"
-_DRAFT_SECONDS = 24 * 3600
-_UNUSED_SECONDS = 30 * 24 * 3600
-
-
 async def stored(state: Path, key: object, build: Callable[[Path], Awaitable[None]]) -> Path:
-    """Folders of packages that are built once, and then shared by all of a user's hosts.
+    """Return the shared folder of packages for a JSON key, calling `build` if there is none.
 
-    The folder for a JSON key. It appears whole, by a rename, and never changes afterwards.
+    All of a user's hosts share these folders. Each appears whole, by a rename, and never changes
+    afterwards.
     """
     store = trace(state).real / "environments" / _FORMAT
     digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
-    folder = store / f"{digest}-site-packages"  # So that tracebacks leave its frames out.
+    # Tracebacks leave out frames whose path has "site-packages" in it.
+    folder = store / f"{digest}-site-packages"
     with suppress(OSError):
         os.utime(folder)
         return folder
@@ -184,6 +192,7 @@ async def stored(state: Path, key: object, build: Callable[[Path], Awaitable[Non
 
 
 def _new_draft(state: Path, store: Path) -> Path:
+    """Create a folder to build in, after removing old drafts and long-unused folders."""
     state.mkdir(mode=0o700, parents=True, exist_ok=True)
     store.mkdir(parents=True, exist_ok=True)
     for path in list(store.iterdir()):

@@ -25,13 +25,15 @@ _MAX_CONFIG_BYTES = 10_000
 
 @dataclass(frozen=True)
 class Interpreter:
+    """A Python that a kernel might run on."""
+
     path: Path
     origin: str
-    """Where it was named or found."""
+    """Where it was named or found, for messages."""
     is_named: bool = False
-    """If so, no other may take its place."""
+    """Whether it was asked for by name, so that no other may take its place."""
     is_users_choice: bool = False
-    """Neither a caller, who may be a model, nor a cell has picked it."""
+    """Whether the user picked it, rather than a cell or a caller, who may be a model."""
 
     @property
     def is_hosts(self) -> bool:
@@ -44,7 +46,7 @@ class Interpreter:
 
 
 def candidates(context: LaunchContext) -> list[Interpreter]:
-    """The best first. Raises LaunchError."""
+    """Return the interpreters to try, with the best first. Raises LaunchError."""
     configured = context.config.code_execution.python
     if (asked := context.options.python) is not None:
         return [Interpreter(_locate(asked, "interpreter", context), "interpreter", is_named=True)]
@@ -63,7 +65,7 @@ def candidates(context: LaunchContext) -> list[Interpreter]:
 
 
 def _locate(name: str, key: str, context: LaunchContext) -> Path:
-    """`name` is a program, a venv's folder, or a command on the PATH."""
+    """Find a program, a venv's folder or a command on the PATH. Errors name the setting `key`."""
     if not name or "\0" in name:
         raise LaunchError(f"{key} must name a Python program or a venv's folder.")
     path = context.workspace / os.path.expanduser(name)
@@ -77,35 +79,41 @@ def _locate(name: str, key: str, context: LaunchContext) -> Path:
 
 
 def _as_the_hosts(path: Path) -> Path:
-    """The host's interpreter has several names. The folder decides which venv is meant."""
+    """Return `sys.executable` if the path is another name for it, or else the path itself.
+
+    The folders must match too, since the folder decides which venv a program belongs to.
+    """
     ours = Path(sys.executable)
     pairs = ((path.parent, ours.parent), (path, ours))
     return ours if all(trace(one).real == trace(other).real for one, other in pairs) else path
 
 
 def reach_of_cells(context: LaunchContext) -> list[Path]:
+    """Return the folders in which a cell of any session may have left files."""
     return [*ever_writable(context), context.runtime_base]
 
 
 def showing(interpreter: Interpreter, spec: SandboxSpec, context: LaunchContext) -> SandboxSpec:
-    """A cell may have made every link and file of a venv, so it must not be led by them.
+    """Return the spec with what the sandbox must show for this interpreter to run.
 
-    For such a venv only a Python installation is shown, without the packages installed in it.
+    A cell may have made every link and file of a venv, in order to have some other folder opened.
+    For a venv that cells can write, only a real Python installation is therefore shown, without the
+    packages installed in it.
     """
     if interpreter.is_hosts:
         return spec
     reach = reach_of_cells(context)
     route = trace(interpreter.path)
-    may_be_planted = route.crosses(reach)
-    parts = _LIBRARY_PARTS if may_be_planted else (*_LIBRARY_PARTS, "bin")
-    is_trusted = interpreter.is_users_choice and not may_be_planted
+    may_be_a_cells = route.crosses(reach)
+    parts = _LIBRARY_PARTS if may_be_a_cells else (*_LIBRARY_PARTS, "bin")
+    is_trusted = interpreter.is_users_choice and not may_be_a_cells
     programs = [route.real]
     shown: list[Path] = []
     hidden: list[Path] = []
     if (venv := interpreter.venv) is not None:
         real = trace(venv).real
-        programs += [home / "python3" for home in _homes(real)]
-        if not (may_be_planted or trace(venv).crosses(reach)):
+        programs += [home / "python3" for home in _base_folders(real)]
+        if not (may_be_a_cells or trace(venv).crosses(reach)):
             shown += _within(real, [venv / part for part in _VENV_PARTS])
             if interpreter.is_users_choice:
                 shown += system.added_by_pth_files(real.glob("lib/python*/site-packages"))
@@ -113,13 +121,14 @@ def showing(interpreter: Interpreter, spec: SandboxSpec, context: LaunchContext)
         if (real := trace(program).real).parent.name == "bin" and not inside(real, reach):
             if libraries := _standard_libraries(real):
                 shown += [program, *_installation(real, libraries, None if is_trusted else parts)]
-            hidden += [folder / "site-packages" for folder in libraries if may_be_planted]
-    # The links that lead to the program, if that much of it is shown.
+            hidden += [folder / "site-packages" for folder in libraries if may_be_a_cells]
+    # If the program itself is shown, so are the links that lead to it.
     shown += [interpreter.path] if route.real in shown else []
     return replace(spec, shown=tuple(shown), not_shown=tuple(hidden))
 
 
-def _homes(venv: Path) -> list[Path]:
+def _base_folders(venv: Path) -> list[Path]:
+    """Return the folder that `home` names in a venv's `pyvenv.cfg`, as a list of at most one."""
     with suppress(OSError, ValueError):
         text = os.fsdecode(read_without_links(venv / "pyvenv.cfg", _MAX_CONFIG_BYTES))
         return [Path(home) for home in _HOME.findall(text)[:1]]
@@ -127,7 +136,7 @@ def _homes(venv: Path) -> list[Path]:
 
 
 def _standard_libraries(program: Path) -> list[Path]:
-    """Empty unless `program` is the Python of an installation."""
+    """Return the folders of the standard library, or [] if `program` is no installed Python."""
     if not _PROGRAM.fullmatch(program.name):
         return []
     prefix = program.parents[1]
@@ -138,7 +147,7 @@ def _standard_libraries(program: Path) -> list[Path]:
 def _installation(
     program: Path, libraries: list[Path], parts: Sequence[str] | None
 ) -> Iterator[Path]:
-    """With no `parts`, all of it."""
+    """Yield the folders of an installation to show: the given `parts`, or all of it with None."""
     prefix = program.parents[1]
     yield from libraries
     if system.holds_users_files(prefix):

@@ -1,4 +1,4 @@
-"""What the host sends ahead of the frames, so that the far side needs nothing of ours installed."""
+"""Packs the code that the host sends, so that a remote machine needs none of ours installed."""
 
 import io
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 PYTHON_ARGUMENTS = ("-c", "import sys; exec(eval(sys.stdin.buffer.readline()))")
-"""All that a command line shows."""
+"""These make Python run the first line of its stdin, so the command line reveals nothing."""
 
 _HOST = Path(__file__).parents[2]
 _MACHINE = Path(__file__).with_name("machine")
@@ -18,7 +18,10 @@ _NEEDED_THERE = ("processes", "sandbox", "launchers/remote/machine")
 
 
 def opening(launch_settings: dict[str, Any]) -> bytes:
-    """This reads the disk the first time."""
+    """Return the first bytes of a stream: `machine/boot.py`, the settings and the zipped code.
+
+    This reads the disk the first time.
+    """
     boot, archive = _program()
     return (
         boot
@@ -38,7 +41,7 @@ def _program() -> tuple[bytes, bytes]:
 
 
 def _files() -> Iterator[tuple[str, bytes]]:
-    """Only `kernel` is on a kernel's import path."""
+    """Yield the archive's files. Only those under `kernel/` are on a kernel's import path."""
     yield from _sources(_folder_of("hermes_kernel"), "kernel/hermes_kernel")
     yield from _sources(_folder_of("dill"), "kernel/extra/dill")
     for package in _NEEDED_THERE:

@@ -24,6 +24,8 @@ _LAST_WORDS_SECONDS = 1.0
 
 
 class RayRoute:
+    """The `Route` that runs each kernel in a Ray actor."""
+
     def __init__(self, reaper: Reaper) -> None:
         self._reaper = reaper
         self._bridges: dict[str, _Bridge] = {}
@@ -42,7 +44,7 @@ class RayRoute:
             if bridge is not None:
                 bridge.requests.close()
             bridge = self._bridges[launcher.address] = _Bridge(launcher.address, self._reaper)
-        wish = {
+        request = {
             "python": launcher.python,
             "arguments": PYTHON_ARGUMENTS,
             "resources": {"cpu": 1, **launcher.resources},
@@ -50,7 +52,7 @@ class RayRoute:
         ours, theirs = socket.socketpair()
         with theirs:
             try:
-                ours.sendall(json.dumps(wish).encode() + b"\n")
+                ours.sendall(json.dumps(request).encode() + b"\n")
                 socket.send_fds(bridge.requests, [b"+"], [*stdio, theirs.fileno()])
             except OSError:
                 ours.close()
@@ -67,27 +69,31 @@ class RayRoute:
 
 
 class _Bridge:
+    """A running `ray_bridge.py`, with the socket on which it takes requests."""
+
     def __init__(self, address: str, reaper: Reaper) -> None:
         self.requests, theirs = socket.socketpair()
         self.requests.setblocking(False)
         env = {"RAY_USAGE_STATS_ENABLED": "0", **os.environ}
         with theirs, open(os.devnull, "wb") as nowhere:
-            argv, stdio = (
-                [sys.executable, "-P", _BRIDGE, address],
-                (theirs.fileno(), nowhere.fileno()),
-            )
+            argv = [sys.executable, "-P", _BRIDGE, address]
+            stdio = (theirs.fileno(), nowhere.fileno())
             self.program = Program(argv, env, Path("/"), reaper, stdio, name="Ray's driver")
 
 
 class _Actor:
-    """The bridge says in lines how the actor fares, and kills it when we close the socket."""
+    """The `Transport` of one actor.
 
-    def __init__(self, pending_warnings: socket.socket, bridge: Program) -> None:
-        self._news, self._bridge = pending_warnings, bridge
+    The bridge reports the actor's state on the `status` socket, as lines of JSON, and kills the
+    actor when that socket is closed.
+    """
+
+    def __init__(self, status: socket.socket, bridge: Program) -> None:
+        self._status, self._bridge = status, bridge
         self._text = b""
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[None] = self._loop.create_future()
-        self._loop.add_reader(pending_warnings.fileno(), self._read)
+        self._loop.add_reader(status.fileno(), self._read)
 
     async def last_words(self) -> str:
         await asyncio.wait([self._ended], timeout=_LAST_WORDS_SECONDS)
@@ -97,15 +103,15 @@ class _Actor:
 
     async def close(self, grace: float) -> None:
         await asyncio.wait([self._ended], timeout=grace)
-        self._loop.remove_reader(self._news.fileno())
-        self._news.close()
+        self._loop.remove_reader(self._status.fileno())
+        self._status.close()
 
     def _read(self) -> None:
         try:
-            data = self._news.recv(65536)
+            data = self._status.recv(65536)
         except OSError:
             data = b""
         self._text += data
         if not data:
-            self._loop.remove_reader(self._news.fileno())
+            self._loop.remove_reader(self._status.fileno())
             self._ended.set_result(None)

@@ -1,4 +1,4 @@
-"""The routes that put a few words before the far side's Python: `command` and `ssh`."""
+"""The routes that run Python through another command: `command` and `ssh`."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from hermes_host.launchers.remote.route import (
 )
 from hermes_host.processes.reaper import Reaper
 
-# A prefix may hand its whole environment to the far side, as `srun` does.
+# The command gets only these variables, since it may pass them all on, as `srun` does.
 _FOR_A_PREFIX = re.compile(
     r"HOME|USER|LOGNAME|SHELL|TZ|TMPDIR|LANG|LANGUAGE|LC_\w+|XDG_\w+|SSL_CERT_(FILE|DIR)"
     r"|KUBECONFIG|DOCKER_(HOST|CONTEXT|CONFIG)|SLURM_(CONF|JOB_ID)"
@@ -27,7 +27,8 @@ _FOR_A_PREFIX = re.compile(
 _SSH_SETTINGS = (
     *("BatchMode=yes", "RemoteCommand=none", "ClearAllForwardings=yes"),
     *("ForwardAgent=no", "ForwardX11=no", "PermitLocalCommand=no"),
-    # A shared connection of the user's is used. One of ours would take other kernels down with it.
+    # ssh may use the user's shared connection, but opens none itself: its end would disconnect
+    # other kernels too.
     "ControlMaster=no",
 )
 
@@ -41,6 +42,8 @@ class _Prefix:
 
 
 class CommandRoute(_Prefix):
+    """The `Route` that puts `launcher.argv` before Python, as in `srun python3 ...`."""
+
     async def open(
         self, context: LaunchContext, scratch: Path, stdio: tuple[int, int]
     ) -> OpenStream:
@@ -54,17 +57,19 @@ class CommandRoute(_Prefix):
         env |= {"PATH": safe_search_path(context), **launcher.env}
         context.redactor.learn_variables(launcher.env)
         transport = Program(argv, env, context.workspace, self._reaper, stdio)
-        return OpenStream(transport, f"the far side of {os.path.basename(first)}")
+        return OpenStream(transport, f"the remote machine of {os.path.basename(first)}")
 
 
 class SshRoute(_Prefix):
+    """The `Route` that runs Python on `launcher.host` through OpenSSH's client."""
+
     async def open(
         self, context: LaunchContext, scratch: Path, stdio: tuple[int, int]
     ) -> OpenStream:
         launcher = context.config.code_execution.launcher
         program = find_program(context, ["ssh"], "Install OpenSSH's client.")
         settings = [word for setting in _SSH_SETTINGS for word in ("-o", setting)]
-        # The far side's shell reads this.
+        # The remote machine's shell parses this command, so it is quoted.
         command = shlex.join([launcher.python or DEFAULT_PYTHON, *PYTHON_ARGUMENTS])
         argv = [program, *launcher.options, *settings, "-T", "--", str(launcher.host), command]
         env = host_environment() | {"PATH": safe_search_path(context)}

@@ -25,7 +25,7 @@ from hermes_host.sandbox.spec import SandboxSpec
 
 _ALWAYS = (
     *("--rm", "--interactive", "--cap-drop", "ALL", "--security-opt", "no-new-privileges"),
-    # Or the runtime would write every tool result to its log.
+    # Without this, the runtime would write every tool result to its log.
     *("--log-driver", "none"),
     *("--label", "hermes-kernel"),
 )
@@ -44,6 +44,8 @@ _REMOVE_SECONDS = 30.0
 
 
 class ContainerRoute:
+    """The `Route` that starts one container for each kernel."""
+
     def __init__(self, reaper: Reaper) -> None:
         self._reaper = reaper
 
@@ -61,13 +63,14 @@ class ContainerRoute:
         layout = await asyncio.to_thread(mounts.lay_out, context, scratch, network=bool(network))
         name = f"hermes-{secrets.token_hex(8)}"
         is_podman = "podman" in os.path.basename(runtime)
-        # Each runs cells as the user, so that their files in the workspace are the user's. In a
-        # container of podman's, that is root. podman would also pass on the host's proxy settings.
+        # Cells run as the user, so that the user owns the files that they make in the workspace.
+        # podman maps the user to root inside the container.
         user = "0:0" if is_podman else f"{os.getuid()}:{os.getgid()}"
         has_label = any(re.search(r"\blabel[=:](disable|type|level)", o) for o in launcher.options)
         lifts_selinux = not has_label and _selinux_enforces()
         argv = [
             *(runtime, "run", "--name", name, *_ALWAYS, "--user", user),
+            # Either runtime would otherwise pass on the user's proxy settings.
             *(["--http-proxy=false"] if is_podman else _NO_PROXIES),
             *(["--security-opt", "label=disable"] if lifts_selinux else []),
             *([] if network is True else ["--network", network or "none"]),
@@ -80,7 +83,8 @@ class ContainerRoute:
         remove = [runtime, "rm", "--force", *(["--time", "0"] if is_podman else []), name]
         env = host_environment() | {"PATH": safe_search_path(context)}
         inside = SandboxSpec(Path(mounts.WORKSPACE), backend="none", memory=settings.sandbox.memory)
-        # The mounts hide files. The container needs to know them only to load none as variables.
+        # The mounts do the hiding. The relay needs these settings only so that it loads no hidden
+        # file as variables.
         inside = replace(
             inside,
             for_agent=not context.config.is_for_a_person,
@@ -97,7 +101,9 @@ class ContainerRoute:
             "inner_mounts": layout.inner_mounts,
         }
         container = _Container(name, argv, remove, env, self._reaper, stdio)
-        advice = (*layout.confinement.advice, *[_SELINUX_ADVICE] * lifts_selinux)
+        advice = layout.confinement.advice
+        if lifts_selinux:
+            advice += (_SELINUX_ADVICE,)
         confinement = replace(layout.confinement, advice=advice)
         return OpenStream(container, f"a container of {launcher.image}", overrides, confinement)
 
@@ -112,7 +118,11 @@ def _selinux_enforces() -> bool:
 
 
 class _Container:
-    """It ends when its stdin does. But it is no child of ours, and a cell can stop its relay."""
+    """The `Transport` of one container, which also makes sure that it is removed.
+
+    A container normally ends when its stdin closes. But a cell can suspend the relay, and the
+    container is not a child of the host, so it may have to be removed by name.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What the host tells a far side, and what it makes of the answer."""
+"""The settings that the host sends to a remote machine, and the report that comes back."""
 
 import hashlib
 import os
@@ -27,6 +27,8 @@ _Sentences = Annotated[tuple[_Sentence, ...], Field(max_length=64)]
 
 
 class Report(BaseModel):
+    """The relay's description of its sandbox. It is checked, since the relay is not trusted."""
+
     backend: Annotated[str, Field(pattern=f"^({'|'.join(BACKENDS)}|none)$")]
     gaps: _Sentences
     advice: _Sentences
@@ -39,27 +41,32 @@ class Report(BaseModel):
     rules: dict[Path, Access] = {}
     links: dict[Path, _Sentence] = {}
     kept: dict[Path, _Sentence] = {}
+    """The description of each protected path, as in `Plan.protected`."""
 
 
 def session_name(scratch: Path) -> str:
-    """The same for each kernel of a session, and for no other session of any host."""
+    """Return a name that all kernels of a session share, and no other session of any host has."""
     return hashlib.sha256(os.fsencode(f"{os.uname().nodename}:{scratch}")).hexdigest()[:16]
 
 
 def for_the_relay(
     context: LaunchContext, scratch: Path, closed_sessions: list[str]
 ) -> dict[str, Any]:
-    """Holds paths, but no secret. This reads the disk. Raises LaunchError."""
+    """Return the settings that start the relay.
+
+    They hold paths, but no secret. This reads the disk. Raises LaunchError.
+    """
     if context.options.metadata is not None:
         raise LaunchError(
             "The script names dependencies (PEP 723), which only the local launcher installs. "
-            "Install them in the far side's interpreter, and remove the script's header."
+            "Install them in the remote interpreter, and remove the script's header."
         )
     settings, spec = context.config.code_execution, spec_for(context)
-    # The far side may be this machine, or share a disk with it. Then the host's files need guards.
+    # The remote machine may be this one, or share a disk with it, so the host's installed code is
+    # protected there too.
     installed = ((path, system.INSTALLED_CODE) for path in system.installation())
     spec = replace(spec, protected=(*spec.protected, *installed), imported_from=())
-    if spec.network == Network.LISTED:  # The proxy is here.
+    if spec.network == Network.LISTED:  # The proxy runs only on the host.
         spec = replace(spec, network=Network.OFF)
     return {
         "session": session_name(scratch),
@@ -77,7 +84,10 @@ def for_the_relay(
 
 
 def for_the_kernel(request: LaunchRequest, report: Report) -> dict[str, Any]:
-    """This reads the disk. Raises LaunchError."""
+    """Return the settings that start the kernel, including its key and its variables.
+
+    This reads the disk. Raises LaunchError.
+    """
     context = request.context
     environment: dict[str, str] = {}
     settings = context.config.code_execution
@@ -99,6 +109,7 @@ def for_the_kernel(request: LaunchRequest, report: Report) -> dict[str, Any]:
 
 
 def confinement_of(report: Report, context: LaunchContext, name: str) -> Confinement:
+    """Turn a relay's report into a `Confinement`. `name` is what warnings call the machine."""
     advice = report.advice
     if report.is_temporary:
         advice += (

@@ -1,4 +1,4 @@
-"""What a container sees of the host's files. The local sandboxes' plan decides what is guarded."""
+"""Turns the plan of a local sandbox into the mounts of a container."""
 
 import csv
 import io
@@ -23,14 +23,19 @@ SCRATCH = PurePosixPath("/hermes-session")
 
 @dataclass(frozen=True)
 class Layout:
+    """A container's mounts, as arguments for its runtime, and what they enforce."""
+
     arguments: list[str]
     confinement: Confinement
     inner_mounts: list[tuple[str, str, str]]
-    """Those whose source lies in another's: the target, the other's, and the path between."""
+    """The mounts whose source lies inside another mount's source, for the relay to check.
+
+    Each is (its target, the other's target, the relative path between the two sources).
+    """
 
 
 def lay_out(context: LaunchContext, scratch: Path, *, network: bool) -> Layout:
-    """This reads the disk. Raises LaunchError."""
+    """Work out a container's mounts. This reads the disk. Raises LaunchError."""
     spec = spec_for(context)
     wanted = _wanted(context, spec)
     read = (*spec.read, *(mount.source for mount in wanted[1:] if not mount.writable))
@@ -81,7 +86,11 @@ def lay_out(context: LaunchContext, scratch: Path, *, network: bool) -> Layout:
 
 
 def _inner_mounts(mounts: list[Mount]) -> Iterator[tuple[str, str, str]]:
-    """A running cell can swap such a source for a link before the runtime has mounted it."""
+    """Yield `Layout.inner_mounts`.
+
+    A running cell could swap the source of such a mount for a link before the runtime has mounted
+    it.
+    """
     for mount in mounts:
         outer = next((other for other in mounts if other.source in mount.source.parents), None)
         if outer and outer.source.stat().st_dev == mount.source.lstat().st_dev:
@@ -89,7 +98,7 @@ def _inner_mounts(mounts: list[Mount]) -> Iterator[tuple[str, str, str]]:
 
 
 def _wanted(context: LaunchContext, spec: SandboxSpec) -> list[Mount]:
-    """The workspace comes first."""
+    """Return the mounts that the config asks for, with the workspace first."""
     settings = context.config.code_execution
     is_writable = trace(context.workspace).crosses(spec.writable())
     mounts = [Mount(context.workspace, WORKSPACE, is_writable)]
@@ -119,7 +128,7 @@ def _rules_within(plan: Plan, source: Path) -> dict[Path, Access]:
 
 
 def _arguments(mount: Mount) -> list[str]:
-    """As CSV, so that a comma or a colon in a path stays a part of it."""
+    """Return the `--mount` option. It is CSV, so that a path may hold a comma or a colon."""
     fields = ["type=bind", f"source={mount.source}", f"target={mount.target}"]
     line = io.StringIO()
     csv.writer(line).writerow([*fields, *([] if mount.writable else ["readonly"])])

@@ -1,8 +1,8 @@
 """A Ray driver that gives each session an actor, and copies its stream to and from that actor.
 
-Run as a file, so that Ray sends the actor's class by value: the nodes need nothing of ours. Each
-request on stdin brings three descriptors: the stream's two ends, and a socket for news. An actor
-ends with its socket, and every actor with this process.
+This runs as a script, so that Ray sends the actor's class by value and the nodes need nothing of
+ours installed. Each request on stdin brings three descriptors: the stream's two ends, and a status
+socket. An actor ends when its status socket closes, and all actors end with this process.
 """
 
 import json
@@ -23,7 +23,7 @@ _LOG_BYTES = 1500
 
 
 class KernelActor:
-    """On a node: runs the relay. One thread waits in `read` while another may `write`."""
+    """Runs the relay on a node. One thread waits in `read` while another may `write`."""
 
     def start(self, python: str | None, arguments: list[str]) -> str:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -43,11 +43,14 @@ class KernelActor:
         return os.read(self._relay.stdout.fileno(), _READ_BYTES)
 
     def write(self, data: bytes) -> None:
-        """No data closes the stream."""
+        """Write to the relay's stdin. Empty data closes it."""
         assert self._relay.stdin is not None
         with suppress(OSError):
             self._relay.stdin.write(data)
-            self._relay.stdin.flush() if data else self._relay.stdin.close()
+            if data:
+                self._relay.stdin.flush()
+            else:
+                self._relay.stdin.close()
 
     def last_words(self) -> str:
         self._relay.wait()
@@ -56,19 +59,19 @@ class KernelActor:
 
 
 class ActorStream:
-    """One session's stream."""
+    """Copies one session's stream between the host and its actor."""
 
-    def __init__(self, actors: Any, source: int, sink: int, pending_warnings: int) -> None:
+    def __init__(self, actors: Any, source: int, sink: int, status: int) -> None:
         self._actors, self._source, self._sink = actors, source, sink
-        self._news = socket.socket(fileno=pending_warnings)
+        self._status = socket.socket(fileno=status)
         self._actor: Any = None
         self._started = threading.Event()
 
     def serve(self) -> None:
-        with self._news, self._news.makefile("rb") as lines:
-            wish = json.loads(lines.readline())
-            resources = dict(wish["resources"])
-            self._tell(f"No Ray node has had these free: {json.dumps(resources)}.")
+        with self._status, self._status.makefile("rb") as lines:
+            request = json.loads(lines.readline())
+            resources = dict(request["resources"])
+            self._report(f"No Ray node has had these free: {json.dumps(resources)}.")
             try:
                 self._actor = self._actors.options(
                     num_cpus=resources.pop("cpu"),
@@ -77,11 +80,11 @@ class ActorStream:
                     resources=resources,
                 ).remote()
             except Exception as error:
-                self._tell(f"Ray refused launcher.resources: {error}")
+                self._report(f"Ray refused launcher.resources: {error}")
                 os.close(self._source)
                 os.close(self._sink)
                 return
-            downstream = threading.Thread(target=self._to_the_host, args=[wish], daemon=True)
+            downstream = threading.Thread(target=self._to_the_host, args=[request], daemon=True)
             downstream.start()
             threading.Thread(target=self._to_the_node, daemon=True).start()
             with suppress(OSError):
@@ -89,40 +92,41 @@ class ActorStream:
             ray.kill(self._actor)
             downstream.join()
 
-    def _to_the_host(self, wish: dict[str, Any]) -> None:
+    def _to_the_host(self, request: dict[str, Any]) -> None:
         node = None
         try:
-            node = ray.get(self._actor.start.remote(wish["python"], wish["arguments"]))
-            self._tell("")
+            node = ray.get(self._actor.start.remote(request["python"], request["arguments"]))
+            self._report("")
             self._started.set()
             while data := ray.get(self._actor.read.remote()):
                 with suppress(OSError):  # The host has left, and the relay is clearing up.
                     while data:
                         data = data[os.write(self._sink, data) :]
-            self._tell(ray.get(self._actor.last_words.remote()) or f"the relay on {node} ended")
+            self._report(ray.get(self._actor.last_words.remote()) or f"the relay on {node} ended")
         except ray.exceptions.RayTaskError as error:
-            self._tell(f"Ray could not start Python on the node: {error.cause}")
+            self._report(f"Ray could not start Python on the node: {error.cause}")
         except ray.exceptions.RayError as error:
             lost = f"Ray lost the node {node}, or its worker" if node else "Ray placed no worker"
-            self._tell(f"{lost}: {' '.join(str(error).split())[-300:]}")
+            self._report(f"{lost}: {' '.join(str(error).split())[-300:]}")
         finally:
             self._started.set()
             os.close(self._sink)
             with suppress(OSError):
-                self._news.shutdown(socket.SHUT_WR)
+                self._status.shutdown(socket.SHUT_WR)
 
     def _to_the_node(self) -> None:
         self._started.wait()
-        # One at a time, since an actor with threads keeps no order.
+        # Each write waits for the last, since an actor with threads may reorder its calls.
         with suppress(ray.exceptions.RayError):
             while data := os.read(self._source, _READ_BYTES):
                 ray.get(self._actor.write.remote(data))
             ray.get(self._actor.write.remote(b""))
         os.close(self._source)
 
-    def _tell(self, pending_warnings: str) -> None:
+    def _report(self, text: str) -> None:
+        """Tell the host how the actor is doing. It shows the last report if the stream fails."""
         with suppress(OSError):
-            self._news.sendall(json.dumps(pending_warnings[-_LOG_BYTES:]).encode() + b"\n")
+            self._status.sendall(json.dumps(text[-_LOG_BYTES:]).encode() + b"\n")
 
 
 def main(address: str) -> None:

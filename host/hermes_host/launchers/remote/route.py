@@ -1,4 +1,4 @@
-"""The seam between the remote launcher and each way of reaching a far side."""
+"""The interface between the remote launcher and each way of reaching a remote machine."""
 
 import asyncio
 import os
@@ -25,13 +25,13 @@ _LAST_WORDS_SECONDS = 1.0
 
 
 class Transport(Protocol):
-    """Whatever moves the stream's bytes to and from the far side's Python."""
+    """Whatever moves the stream's bytes to and from Python on the remote machine."""
 
     async def last_words(self) -> str:
-        """Its own account of why the stream has ended, or has not begun."""
+        """Return the transport's explanation of why the stream has ended, or has not begun."""
 
     async def close(self, grace: float) -> None:
-        """Called once the stream is closed. The far side gets `grace` seconds to clear up."""
+        """Clean up after the stream has closed, giving the remote end `grace` seconds to exit."""
 
 
 @dataclass(frozen=True)
@@ -40,27 +40,39 @@ class OpenStream:
 
     transport: Transport
     name: str
-    """Of the far side, for messages."""
+    """What messages call the remote machine."""
     overrides: dict[str, Any] = field(default_factory=dict)
     """Changes to what `launch_settings.for_the_relay` tells the remote machine."""
     confinement: Confinement | None = None
-    """Where the route itself confines the kernel."""
+    """The confinement, if the route itself confines the kernel, as a container does."""
 
 
 class Route(Protocol):
+    """One way to start Python on a remote machine.
+
+    `CommandRoute` in `commands.py` is the smallest implementation. It builds a command line that
+    ends in `python3` and `bundle.PYTHON_ARGUMENTS`, runs it as a `Program` on `stdio`, and returns
+    `OpenStream(program, name)`.
+
+    To add a route, list its class in `_ROUTES` in `launchers/configured.py`, and add its type and
+    settings to `config/launcher_config.py`. The class is constructed with the host's `Reaper`.
+    """
+
     async def open(
         self, context: LaunchContext, scratch: Path, stdio: tuple[int, int]
     ) -> OpenStream:
-        """Start Python there with `bundle.PYTHON_ARGUMENTS`, on copies of these two descriptors.
+        """Start Python on the remote machine with `bundle.PYTHON_ARGUMENTS`.
 
-        Raises LaunchError, OSError and ValueError.
+        `stdio` holds the descriptors for its stdin and stdout. The caller closes them afterwards,
+        so keep copies. Raises LaunchError, OSError and ValueError.
         """
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Release whatever the route's streams share. Called once all of them have ended."""
 
 
 class Program:
-    """A carrier that is a child process."""
+    """A `Transport` that is a child process, such as `ssh`."""
 
     def __init__(
         self,
@@ -78,8 +90,8 @@ class Program:
             env=env,
             cwd=cwd,
             reaper=reaper,
-            on_stdout=self._note,
-            on_stderr=self._note,
+            on_stdout=self._keep_log,
+            on_stderr=self._keep_log,
             stdio=stdio,
         )
         self.exited = self._child.exited
@@ -94,24 +106,27 @@ class Program:
     async def close(self, grace: float) -> None:
         await self._child.stop(grace)
 
-    def _note(self, data: bytes) -> None:
+    def _keep_log(self, data: bytes) -> None:
         self._log = (self._log + data)[-_LOG_BYTES:]
 
 
 def host_environment() -> dict[str, str]:
-    """For a client program that keeps its environment to itself."""
+    """Return the host's variables, for a client that does not pass them to the remote machine."""
     return {k: v for k, v in os.environ.items() if not INTERPRETER_VARIABLES.fullmatch(k)}
 
 
 def safe_search_path(context: LaunchContext) -> str:
-    """The host's PATH, without the folders where a cell could have put a program."""
+    """Return the host's PATH, without the folders where a cell could have put a program."""
     reach = ever_writable(context)
     folders = filter(os.path.isabs, os.get_exec_path())
     return os.pathsep.join(folder for folder in folders if not trace(folder).crosses(reach))
 
 
 def find_program(context: LaunchContext, names: Sequence[str], cure: str) -> str:
-    """The first of these that is installed. Raises LaunchError."""
+    """Return the path of the first of these programs that is installed.
+
+    Raises LaunchError, with `cure` as its advice if none is.
+    """
     for name in names:
         found = shutil.which(name, path=safe_search_path(context))
         if found and trace(found).crosses(ever_writable(context)):

@@ -1,7 +1,7 @@
 """The host's end of the stream to a relay.
 
-A cell may have taken the relay over, so this believes nothing and bounds everything. All that a
-relay can do is what its kernel could: connect to the session's sockets, print, and end.
+A cell may have taken the relay over, so everything that arrives is checked and limited. A relay can
+do only what its kernel could: connect to the session's sockets, print, and end.
 """
 
 import asyncio
@@ -18,15 +18,17 @@ from hermes_kernel.relay.frames import Decoder, Frame, Inlet, Kind, Outlet, Prot
 from hermes_kernel.relay.tunnels import Tunnels
 
 MAX_NOISE_BYTES = 64 * 1024
-"""Of what login scripts print before the relay starts."""
+"""The most that login scripts may print before the relay starts."""
 MAX_BACKLOG_BYTES = 8 * 1024 * 1024
-"""Only a relay that makes us answer while it reads nothing comes near this."""
+"""The most that may wait to be sent. Only a relay that never reads our answers comes near it."""
 
 _CHECK_SECONDS = 60
 _STREAMS: dict[int, StreamName] = {1: "stdout", 2: "stderr"}
 
 
 class RelayStream:
+    """Decodes a relay's frames, and joins its connections to the session's sockets."""
+
     def __init__(
         self,
         source: int,
@@ -34,13 +36,13 @@ class RelayStream:
         endpoints: Mapping[str, str],
         on_output: Callable[[StreamName, bytes], None],
     ) -> None:
-        """Takes the two descriptors over."""
+        """The stream takes over the descriptors `source` and `sink`, and closes them."""
         loop = asyncio.get_running_loop()
         self.report: asyncio.Future[bytes] = loop.create_future()
         self.status: asyncio.Future[int] = loop.create_future()
-        """The kernel's, once the relay has told it."""
+        """The kernel's exit status, once the relay has reported it."""
         self.ended: asyncio.Future[str | None] = loop.create_future()
-        """Why we gave the link up, or None if it was merely closed."""
+        """Why the host gave up on the stream, or None if it was merely closed."""
         self.noise = b""
         self._endpoints = {name.encode(): endpoint for name, endpoint in endpoints.items()}
         self._on_output = on_output
@@ -56,7 +58,7 @@ class RelayStream:
         self._check: asyncio.Future[bytes] | None = None
 
     async def changed_path(self) -> Path | None:
-        """Asks the relay for a file for whose sake its kernel needs a new sandbox."""
+        """Ask the relay for a file whose change calls for a new sandbox."""
         self._checks += 1
         self._check = answer = asyncio.get_running_loop().create_future()
         self.outlet.send(Kind.CHECK, self._checks)
@@ -67,7 +69,8 @@ class RelayStream:
         return None if has_ended else Path()  # A sandbox that cannot be checked is replaced.
 
     def keep_alive(self, timeout: float) -> None:
-        why = f"the link was silent for {timeout:g} s (launcher.heartbeat_timeout)"
+        """Send heartbeats, and close the stream if the relay is silent for `timeout` seconds."""
+        why = f"the stream was silent for {timeout:g} s (launcher.heartbeat_timeout)"
         self.outlet.beat_every(timeout / frames.BEATS)
         self._inlet.expect_beats(timeout / frames.BEATS, lambda: self.close(why))
 
@@ -85,7 +88,7 @@ class RelayStream:
 
     def resume_output(self) -> None:
         self._is_paused = False
-        # Not at once: the caller is in the middle of taking an earlier part.
+        # Delivery is deferred, since the caller is still handling earlier output.
         asyncio.get_running_loop().call_soon(self._deliver)
 
     def close(self, why: str | None = None) -> None:
@@ -97,6 +100,7 @@ class RelayStream:
             self.drain_output()
 
     def feed(self, data: bytes) -> None:
+        """Handle bytes from the relay. A breach of the protocol closes the stream."""
         if self.ended.done():
             return
         try:

@@ -1,8 +1,9 @@
-"""Starts a stdio server in a cell's sandbox, after `uvx` or `npx` has fetched it outside.
+"""Starts a stdio server in the same kind of sandbox as a cell.
 
-Git's server can also write the user's repositories, and is kept from opening any other.
+`uvx` and `npx` would have neither their cache nor the network inside the sandbox. They therefore
+fetch the server outside it, and only the program that they would run is confined.
 
-Inside the sandbox, `uvx` and `npx` would have neither their cache nor the network.
+A git server can also write the user's repositories, and is kept from opening any other.
 """
 
 import asyncio
@@ -41,6 +42,12 @@ from hermes_host.sandbox.process import Sandbox, run_to_the_end
 from hermes_host.sandbox.spec import Network, SandboxSpec
 from hermes_host.storage.folders import RuntimeFolder, choose_workspace
 
+_FETCH_SECONDS = 600
+_OPTION_WITH_A_VALUE = re.compile(
+    r"--(from|with(-editable|-requirements)?|python|(default-|extra-)?index(-url|-strategy)?"
+    r"|find-links|constraints|overrides|cache(-dir)?|config-file|package|registry)|-[pwcif]"
+)
+
 
 @dataclass(frozen=True)
 class _Launch:
@@ -60,7 +67,7 @@ async def confine_server(
     on_stdout: Receiver,
     on_stderr: Receiver,
 ) -> ConfinedProcess:
-    """Raises LaunchError, OSError and ValueError."""
+    """Fetch a server if needed, and start it confined. Raises LaunchError, OSError, ValueError."""
     program, *words = await fetched(command, variables, reaper)
     here, config = Path.cwd(), source.last_valid
     found = str((entry.cwd or here) / program) if os.sep in program else None
@@ -93,6 +100,7 @@ def _prepare(
     context: LaunchContext,
     runtime: RuntimeFolder,
 ) -> _Launch:
+    """Prepare a server's sandbox, variables and working folder. This reads the disk."""
     cells, cwd = spec_for(context), entry.cwd or context.started_in
     home, programs = runtime.new_folder("h"), runtime.new_folder("p")
     spec = replace(_with_what_it_needs(cells, entry, context), private=(home,), lent=(programs,))
@@ -125,7 +133,8 @@ def _prepare(
     }
     start = working_folder(entry, cwd)
     if "-m" in words_of(entry.command_line) and trace(start).crosses(cells.ever_writable()):
-        variables["PYTHONSAFEPATH"] = "1"  # Or `python -m` would import a cell's modules first.
+        # Without this, `python -m` would import a cell's modules first.
+        variables["PYTHONSAFEPATH"] = "1"
     problem_with = partial(repositories.problem_with, start)
 
     def is_outdated(arguments: Mapping[str, Any]) -> bool:
@@ -139,7 +148,7 @@ def _prepare(
 def _with_what_it_needs(
     spec: SandboxSpec, entry: ServerConfig, context: LaunchContext
 ) -> SandboxSpec:
-    """The cells' spec, with the server's own code and what its entry adds."""
+    """Return the cells' spec, extended with the server's own code and what its entry opens."""
     added, shown = entry.sandbox or ServerSandbox(), list[Path]()
     reach = interpreters.reach_of_cells(context)
     paths = [
@@ -167,7 +176,7 @@ def _with_what_it_needs(
 
 
 def _interpreters_of(program: Path, entry: ServerConfig) -> Iterator[Path]:
-    """The installations behind a program: where its links lead, and what its first line names."""
+    """Yield what a program needs to run: its links' targets, and its shebang's interpreter."""
     with program.open("rb") as file:
         line = file.readline(1000)
     words = os.fsdecode(line[2:]).split() if line.startswith(b"#!") else []
@@ -180,20 +189,13 @@ def _interpreters_of(program: Path, entry: ServerConfig) -> Iterator[Path]:
                 yield step.parents[1]
 
 
-# Has `uvx` or `npx` fetch a server outside the sandbox, and finds the program that they would run.
-
-
-_SECONDS = 600
-_WITH_A_VALUE = re.compile(
-    r"--(from|with(-editable|-requirements)?|python|(default-|extra-)?index(-url|-strategy)?"
-    r"|find-links|constraints|overrides|cache(-dir)?|config-file|package|registry)|-[pwcif]"
-)
-
-
 async def fetched(
     command: Sequence[str], variables: Mapping[str, str], reaper: Reaper
 ) -> list[str]:
-    """The command to run in its place, or itself. Raises LaunchError."""
+    """Have `uvx` or `npx` fetch a server, and return the command that they would run.
+
+    Any other command is returned unchanged. Raises LaunchError.
+    """
     runner, *words = command
     kind, runner_words = os.path.basename(runner), [runner]
     if kind == "uv" and words[:2] == ["tool", "run"]:
@@ -202,22 +204,23 @@ async def fetched(
         return list(command)
     options: list[str] = []
     while words and words[0].startswith("-"):
-        count = 2 if _WITH_A_VALUE.fullmatch(words[0]) else 1
+        count = 2 if _OPTION_WITH_A_VALUE.fullmatch(words[0]) else 1
         options, words = options + words[:count], words[count:]
     if not words:
         raise LaunchError(f"its {kind} names no package")
     name, flags = words[0], ("--from",) if kind == "uvx" else ("--package", "-p")
-    if names_the_package := not any(each.partition("=")[0] in flags for each in options):
+    names_the_package = not any(each.partition("=")[0] in flags for each in options)
+    if names_the_package:
         options += [flags[0], name]
         name = re.split(r"(?<!^)[@=<>~\[]", name)[0]
     if kind == "uvx":
-        question = ["python", "-I", "-c", "import os, sys; print(os.path.dirname(sys.executable))"]
+        locate = ["python", "-I", "-c", "import os, sys; print(os.path.dirname(sys.executable))"]
     else:
-        question = ["-c", 'echo "${PATH%%:*}"']
-    # Not in the workspace, where they would read a cell's uv.toml or .npmrc.
-    line = [*runner_words, *(each for each in options if each != "--"), *question]
+        locate = ["-c", 'echo "${PATH%%:*}"']
+    # This does not run in the workspace, where it would read a cell's uv.toml or .npmrc.
+    line = [*runner_words, *(each for each in options if each != "--"), *locate]
     start = partial(Child, line, env=variables, cwd=Path("/"), reaper=reaper)
-    if (outcome := await run_to_the_end(start, _SECONDS)).problem:
+    if (outcome := await run_to_the_end(start, _FETCH_SECONDS)).problem:
         raise LaunchError(f"{kind} could not fetch it: it {outcome.problem}")
     folder = Path(os.fsdecode(outcome.output.strip().rpartition(b"\n")[2]))
     if kind == "npx" and names_the_package:

@@ -17,7 +17,7 @@ from hermes_host.sandbox.process import Sandbox
 
 _SECONDS = 10
 _ENDS = ("", "/*")
-"""Make a pattern fit a file, and all that is in a folder."""
+"""The endings that make a pattern match a file, and everything in a folder."""
 _SCRIPT = """\
 #!/bin/sh
 git={git}
@@ -69,7 +69,7 @@ case $1:$GIT_WORK_TREE in
 esac
 exec "$git" -c core.fsmonitor= "$@"
 """
-# A hidden file cannot be read, which would fail the first three commands as a whole.
+# Hidden files are excluded from add, diff and status, which would fail on an unreadable file.
 _CASES = """\
     add:{checkout} | diff:{checkout} | status:{checkout}) set -- "$@" {without_hidden} ;;
     checkout:{checkout} | switch:{checkout}) refuse_if_changed "$2" {unchangeable} ;;"""
@@ -78,7 +78,10 @@ _CASES = """\
 def write_git_wrapper(
     folder: Path, git: str, repositories: UsersRepositories, sandbox: Sandbox
 ) -> None:
-    """Fill a folder that is to be first on PATH, and in GIT_EXEC_PATH. Raises LaunchError."""
+    """Write the wrapper, and links to git's helpers, into a folder.
+
+    The caller puts that folder first on PATH, and in GIT_EXEC_PATH. Raises LaunchError.
+    """
     commons = [shlex.quote(str(each.common)) for each in repositories.all]
     allowed = [f"{each} | {each}/modules/* | {each}/worktrees/*" for each in commons]
     script = _SCRIPT.format(
@@ -90,7 +93,7 @@ def write_git_wrapper(
     wrapper = folder / "git"
     wrapper.write_bytes(os.fsencode(script))
     wrapper.chmod(0o700)
-    if not os.access(wrapper, os.X_OK):  # A search of PATH would pass over it in silence.
+    if not os.access(wrapper, os.X_OK):  # A search of PATH would silently use the real git.
         raise LaunchError(f"no program can be run in {folder}. Set TMPDIR to another folder")
     try:
         answer = subprocess.check_output([git, "--exec-path"], cwd="/", timeout=_SECONDS)
@@ -102,16 +105,18 @@ def write_git_wrapper(
 
 
 def _cases_for(checkout: Path, sandbox: Sandbox) -> str:
+    """Return the lines of the script's last `case` statement for one checkout."""
+
     def patterns(paths: Iterable[Path]) -> list[str]:
-        """Each starts with an escape, as `git add` refuses the plain name of an ignored file."""
+        """Escape each character, since `git add` refuses the plain name of an ignored file."""
         names = [str(path.relative_to(checkout)) for path in paths if checkout in path.parents]
         return ["".join(f"\\{character}" for character in name) for name in names]
 
     assert sandbox.plan is not None
     hidden, fixed = sandbox.plan.paths(Access.NONE), sandbox.confinement.fixed_folders
     without_hidden = [f":(top,exclude){name}{end}" for name in patterns(hidden) for end in _ENDS]
-    guarded = patterns(sandbox.plan.exceptions())
-    unchangeable = [f":(top){name}{end}" for name in guarded for end in _ENDS]
+    protected = patterns(sandbox.plan.exceptions())
+    unchangeable = [f":(top){name}{end}" for name in protected for end in _ENDS]
     unchangeable += [f":(top,glob){name}/*" for name in patterns(fixed)]
     unchangeable += [":(top,glob)*"] if checkout in fixed else []
     return _CASES.format(

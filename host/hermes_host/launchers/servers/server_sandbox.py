@@ -1,4 +1,4 @@
-"""Prepares a server's sandbox, and tells when the files have changed too much for it."""
+"""Prepares a server's sandbox, and tells when changed files call for a new one."""
 
 import glob
 import time
@@ -14,11 +14,11 @@ from hermes_host.sandbox.spec import SandboxSpec
 
 _SLOW_CHECK_SECONDS = 0.02
 _PAUSE_AFTER_A_SLOW_CHECK = 10
-"""In multiples of the time that it took. The check holds up the host's event loop."""
+"""The pause as a multiple of the check's duration. The check holds up the host's event loop."""
 
 
 class ServerSandboxState:
-    """The `sandbox` for a spec, with these repositories opened too. This reads the disk."""
+    """A server's `sandbox`, with the identities of the files that it covers."""
 
     def __init__(
         self,
@@ -26,7 +26,10 @@ class ServerSandboxState:
         writable: Sequence[Repository] = (),
         readable: Sequence[Repository] = (),
     ) -> None:
-        """Raises LaunchError."""
+        """Prepare a sandbox for the spec that also opens these repositories.
+
+        This reads the disk. Raises LaunchError.
+        """
         spec = replace(
             spec,
             read=(*spec.anchored(spec.read), *(p for each in readable for p in each.folders)),
@@ -41,16 +44,18 @@ class ServerSandboxState:
         spec = replace(spec, hide=(*spec.hide, *sorted(glob.escape(str(p)) for p in hidden)))
         self.sandbox = prepare(spec)
         if any(each.common in self.sandbox.confinement.fixed_folders for each in writable):
-            # Landlock with no mounts guards an agent's `.git/config` by letting nothing be made
-            # beside it, not even git's lock files. The hidden files stay hidden without that.
+            # Without mounts, Landlock protects an agent's `.git/config` by allowing no new file
+            # beside it, not even git's lock files. A person's sandbox allows them, and the hidden
+            # files stay hidden because `hide` now names each one.
             self.sandbox = prepare(replace(spec, for_agent=False))
         plan, fixed = self.sandbox.plan, self.sandbox.confinement.fixed_folders
         self._expiries = [] if plan is None else [Expiry(view, plan, fixed) for view in views]
-        guarded = [] if plan is None else plan.exceptions()
-        self._identities = {path: file_identity(path) for path in guarded}
+        protected = [] if plan is None else plan.exceptions()
+        self._identities = {path: file_identity(path) for path in protected}
         self._next_check = 0.0
 
     def is_outdated(self) -> bool:
+        """Whether a protected or hidden file has been replaced or added since the start."""
         if any(file_identity(path) != was for path, was in self._identities.items()):
             return True
         if time.monotonic() < self._next_check:

@@ -1,12 +1,12 @@
-"""The first code to run on the far side. It unpacks the relay and runs it.
+"""The first code to run on the remote machine. It unpacks the relay and runs it.
 
-The host sends this file as one line, then its order as a line of JSON, then a zip archive. It must
-compile on any Python 3, to tell the owner of an old one what is wrong.
+The host sends this file as one line, then the launch settings as a line of JSON, then a zip
+archive. This file must compile on any Python 3, so that it can report a version that is too old.
 """
 
 import sys
 
-# Before any other import: a cell may have left a `json.py` in the working folder.
+# This comes before any other import, since a cell may have left a `json.py` in the working folder.
 sys.path[:] = [entry for entry in sys.path if entry]
 
 # A Unix socket's path may take about 100 bytes, and ours add up to 60 to this.

@@ -26,19 +26,30 @@ from hermes_kernel import out_folder
 from hermes_kernel.relay import start
 from hermes_kernel.relay.serve import OnOutput
 
+_HARMLESS = (
+    *("HOME", "USER", "LOGNAME", "SHELL", "TZ", "LANG", "LANGUAGE", "LC_*"),
+    *("LD_LIBRARY_PATH", "PYTHONPATH", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    # A scheduler uses these to tell a job which devices and how many cores it has.
+    *("*_VISIBLE_DEVICES", "OMP_NUM_THREADS"),
+)
+# Two files of this size still fit in the report's frame after JSON escaping.
+_MAX_ENV_FILE_BYTES = 64_000
+
 
 class _NoReaper(Reaper):
-    """A process for each relay would buy little: a kernel ends itself when its stdin closes."""
+    """Starts no reaper process. A kernel ends itself when its stdin closes, which is enough."""
 
     def prepare(self) -> None:
         pass
 
 
 class MachineLaunch:
+    """A sandbox prepared on the remote machine, in which the relay starts one kernel."""
+
     def __init__(
         self, launch_settings: dict[str, Any], own: Path, scratch: Path, sockets: Path
     ) -> None:
-        """The settings are from `launch_settings.py`. Raises LaunchError and OSError."""
+        """Prepare from `launch_settings.for_the_relay`. Raises LaunchError and OSError."""
         self._launch_settings = launch_settings
         self._home, self._temp = scratch / "home", scratch / "tmp"
         private = [self._home, self._temp]
@@ -60,7 +71,7 @@ class MachineLaunch:
             read=(*spec.read, *_installation_of(self._python, workspace)),
             private=tuple(private),
             sockets=sockets,
-            # Of the host's own paths, only those that are here too.
+            # The host's paths need protecting only if they exist on this machine too.
             config_files=tuple(filter(os.path.exists, spec.config_files)),
             protected=tuple(pair for pair in spec.protected if os.path.exists(pair[0])),
             hidden=(
@@ -73,7 +84,7 @@ class MachineLaunch:
         self._cwd = trace(working_folder(spec, self._sandbox.confinement)).real
 
     def report(self) -> dict[str, Any]:
-        """Sent before any cell runs."""
+        """Return the fields of `launch_settings.Report`, which are sent before any cell runs."""
         confinement, workspace = self._sandbox.confinement, trace(self._spec.workspace).real
         folders = [workspace, self._cwd] if self._launch_settings["workspace_env"] else []
         env_files, warnings = _read_env_files(folders, self._spec)
@@ -103,6 +114,7 @@ class MachineLaunch:
     def start(
         self, launch_settings: dict[str, Any], endpoints: Mapping[str, str], output: OnOutput
     ) -> Child:
+        """Start the kernel, with the settings from `launch_settings.for_the_kernel`."""
         confinement = self._sandbox.confinement
         environment = _inherited_variables(
             self._launch_settings["inherit"], self._python, confinement
@@ -127,22 +139,24 @@ class MachineLaunch:
 
 
 def _users_workspace(launch_settings: dict[str, Any]) -> Path | None:
+    """Return the workspace, or None if a temporary folder should be used instead."""
     if launch_settings["workspace"] is not None:
-        if not (named := Path(launch_settings["workspace"]).expanduser().absolute()).is_dir():
+        named = Path(launch_settings["workspace"]).expanduser().absolute()
+        if not named.is_dir():
             raise LaunchError(
                 f"The workspace {named} is not a folder. Create it, or change "
                 "code_execution.launcher.workspace."
             )
         return named
-    if not launch_settings["starts_in_workspace"] or Path.home().resolve().is_relative_to(
-        Path.cwd()
-    ):
+    if not launch_settings["starts_in_workspace"]:
+        return None
+    if Path.home().resolve().is_relative_to(Path.cwd()):
         return None
     return Path.cwd()
 
 
 def _out_folder(spec: SandboxSpec, scratch: Path) -> Path:
-    """The folder for `hermes_tools.OUT`. A person's kernel makes it when a cell asks for it."""
+    """Return the folder for `hermes_tools.OUT`. A person's kernel creates it on first use."""
     if not spec.read_only:
         if not spec.for_agent:
             return usual_out(spec.workspace)
@@ -153,7 +167,7 @@ def _out_folder(spec: SandboxSpec, scratch: Path) -> Path:
 
 
 def _interpreter(name: str | None, workspace: Path) -> str:
-    """The relay never runs it outside the sandbox, since a cell may have written it."""
+    """Find the kernel's interpreter without running it, since a cell may have written it."""
     if name is None:
         return sys.executable
     path = str(workspace / os.path.expanduser(name)) if os.sep in name else name
@@ -163,7 +177,10 @@ def _interpreter(name: str | None, workspace: Path) -> str:
 
 
 def _installation_of(python: str, workspace: Path) -> list[Path]:
-    """What must be readable for it to run. Only a Python installation is opened in this way."""
+    """Return what must be readable for an interpreter to run.
+
+    Only folders of a Python installation or a venv are opened in this way.
+    """
     if python == sys.executable:
         return []
     route = trace(python)
@@ -177,22 +194,10 @@ def _installation_of(python: str, workspace: Path) -> list[Path]:
     ]
 
 
-# The part of a cell's environment that comes from the far side.
-
-
-_HARMLESS = (
-    *("HOME", "USER", "LOGNAME", "SHELL", "TZ", "LANG", "LANGUAGE", "LC_*"),
-    *("LD_LIBRARY_PATH", "PYTHONPATH", "SSL_CERT_FILE", "SSL_CERT_DIR"),
-    # How a scheduler tells a job which devices and how many cores are its own.
-    *("*_VISIBLE_DEVICES", "OMP_NUM_THREADS"),
-)
-# Two of them, escaped, still fit in the report's frame.
-_MAX_ENV_FILE_BYTES = 64_000
-
-
 def _inherited_variables(
     patterns: Sequence[str], python: str, confinement: Confinement
 ) -> dict[str, str]:
+    """Return the part of a cell's environment that comes from the remote machine."""
     environment = passed_on([*_HARMLESS, *patterns])
     folders = dict.fromkeys([os.path.dirname(python), *os.get_exec_path()])
     environment["PATH"] = os.pathsep.join(f for f in folders if confinement.can_read(trace(f).real))
@@ -202,7 +207,10 @@ def _inherited_variables(
 
 
 def _read_env_files(folders: Sequence[Path], spec: SandboxSpec) -> tuple[list[str], list[str]]:
-    """Each folder's `.env`, for the host to parse and learn secrets from; and why any is not."""
+    """Return the text of each folder's `.env`, and a warning for each that was not read.
+
+    The host parses the text, so that it learns which secrets to redact.
+    """
     contents, warnings = [], []
     for path in filter(Path.is_file, dict.fromkeys(folder / ".env" for folder in folders)):
         if spec.hides(path):

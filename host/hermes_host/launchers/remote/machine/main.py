@@ -13,6 +13,7 @@ from hermes_kernel.relay.serve import Relay
 
 
 def main(launch_settings: dict[str, Any], own_folder: str) -> None:
+    """Run the relay until its stream ends. `own_folder` holds the unpacked code."""
     if problem := start.problem():
         sys.exit(problem)
     if target := misplaced(launch_settings["inner_mounts"]):
@@ -39,7 +40,8 @@ def main(launch_settings: dict[str, Any], own_folder: str) -> None:
 async def _serve(
     launch_settings: dict[str, Any], own: Path, scratch: Path, source: int, sink: int
 ) -> bool:
-    # Late: these need packages whose absence has to be explained first.
+    """Serve the stream, and return whether the host asked to keep the session's files."""
+    # These are imported late, so that `start.problem` can first explain a missing package.
     from hermes_host.errors import LaunchError
     from hermes_host.launchers.remote.machine.launch import MachineLaunch
 
@@ -55,7 +57,10 @@ async def _serve(
 
 
 def _become_init() -> None:
-    """A container's first process inherits every orphan, and has to wait for them."""
+    """Fork, and return in the child while the parent waits for orphans.
+
+    A container's first process inherits every orphan.
+    """
     if relay := os.fork():
         while (ended := os.wait())[0] != relay:
             pass
@@ -63,9 +68,9 @@ def _become_init() -> None:
 
 
 def misplaced(inner_mounts: Iterable[Sequence[str]]) -> str | None:
-    """Checks, before any cell runs, that a container got the mounts that the host meant.
+    """Return the first mount that does not show what the host meant, or None.
 
-    The first target that does not show the part of the outer mount that it should.
+    `inner_mounts` is `Layout.inner_mounts` of `remote/mounts.py`. This runs before any cell does.
     """
     sources = None
     for target, outer, between in inner_mounts:
@@ -77,7 +82,7 @@ def misplaced(inner_mounts: Iterable[Sequence[str]]) -> str | None:
 
 
 def _sources() -> dict[str, Path]:
-    """By mount point: the device, followed by the path on it."""
+    """Return the source of each mount point: its device, followed by the path on that device."""
     rows = (line.split(b" ") for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
     return {_text(row[4]): Path(_text(row[2] + row[3])) for row in rows}
 
