@@ -1,1 +1,1 @@
-"""Decides a call, with no I/O."""
+"""Decides whether a tool call may be sent. Nothing here does I/O; start with `gate.py`."""

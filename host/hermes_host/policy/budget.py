@@ -1,4 +1,4 @@
-"""A cell's authority: its ticket, and the calls charged to it."""
+"""Counts a cell's tool calls against its budgets."""
 
 import secrets
 from collections import Counter
@@ -15,11 +15,13 @@ class Cost(NamedTuple):
     is_mcp: bool
     may_write: bool
     caps: frozenset[Rule] = frozenset()
-    """The `allow` rules that it fits or may fit, and that have a `max_calls`."""
+    """The `allow` rules with a `max_calls` that the call fits or may fit."""
 
 
 @dataclass(eq=False)
 class Spending:
+    """The calls charged so far: in all, by kind, and by the rule that limits them."""
+
     calls: int = 0
     mcp_calls: int = 0
     write_calls: int = 0
@@ -28,15 +30,19 @@ class Spending:
 
 @dataclass(eq=False)
 class Ticket:
-    """The limits are not stored here, so that an edit to them holds for a running cell."""
+    """A cell's right to call tools, which is live until the cell ends.
+
+    The limits are not stored here, so that an edit to them applies to a running cell.
+    """
 
     token: str = field(default_factory=lambda: secrets.token_hex(16), repr=False)
     live: bool = True
     used: int = 0
     spending: Spending = field(default_factory=Spending)
-    """What counts against the budget. The steps of one run share it."""
+    """The calls that count against the budget. The steps of one run share this object."""
 
     def charge(self, cost: Cost, calls: int = 1) -> None:
+        """Count calls against the budgets. A negative number refunds them."""
         self.used += calls
         self.spending.calls += calls
         self.spending.mcp_calls += calls if cost.is_mcp else 0
@@ -50,7 +56,7 @@ class Ticket:
     def tightest_budget(
         self, settings: CodeExecution, *, mcp: bool, writes: bool = False
     ) -> tuple[int, int, str]:
-        """The calls left, the limit, and the key that sets it."""
+        """Return the calls left, the limit and the config key of the tightest budget."""
         most = settings.max_tool_calls
         budgets = [(most - self.spending.calls, most, "max_tool_calls")]
         if mcp and (limit := settings.max_mcp_tool_calls) is not None:

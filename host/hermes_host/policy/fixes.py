@@ -1,4 +1,4 @@
-"""The edit to the config that would lift one of the gate's refusals."""
+"""Works out the edits to the config that would lift one of the gate's refusals."""
 
 import glob
 import json
@@ -17,14 +17,16 @@ from hermes_host.policy.tool_policy import ToolFacts
 
 @dataclass(frozen=True)
 class Edit:
+    """A new value for one config key. `keys` is the path to that key."""
+
     keys: tuple[str, ...]
     value: Any
-    """The key's whole new value, with what it held before, but for its rules."""
+    """The key's whole new value, including the entries that it keeps, except for `rules`."""
     rules: tuple[Rule, ...] = ()
-    """Those of a list in `grants`, which stay as the user wrote them."""
+    """The rules in a list of `grants`. They stay in the file as the user wrote them."""
 
     def line(self, file: Path | None) -> str:
-        """As it would stand in this file, inside the section that `keys` lead to."""
+        """Return the line to write in `file`, inside the section that `keys` leads to."""
         key, value = self.keys[-1], json.dumps(self.value, ensure_ascii=False)
         suffix = file.suffix.lower() if file else ""
         if suffix == ".toml":
@@ -38,7 +40,10 @@ class Edit:
 
 
 def fixes(config: Config, reason: str, tools: list[ToolFacts]) -> list[Edit]:
-    """For tools of one server that the gate refuses alike. The narrowest edits that do it."""
+    """Return the narrowest edits that make the tools callable.
+
+    The tools must belong to one server, and the gate must refuse them all for `reason`.
+    """
     settings = config.code_execution
     selectors = [glob.escape(str(tool.id)) for tool in tools]
 
@@ -50,18 +55,20 @@ def fixes(config: Config, reason: str, tools: list[ToolFacts]) -> list[Edit]:
         rules = tuple(entry for entry in entries if isinstance(entry, Rule))
         return Edit(("code_execution", "grants", key), plain, rules)
 
-    def is_theirs(entry: str | Rule) -> bool:
+    def selects_these_tools(entry: str | Rule) -> bool:
         return isinstance(entry, str) and any(restricts([entry], t.id, t.name) for t in tools)
 
     match reason:
         case "not_exposed":
             return _filter_edits(config, tools) or [
-                setting("expose_mcp_tools", [*settings.expose_mcp_tools, *_widest(config, tools)])
+                setting(
+                    "expose_mcp_tools",
+                    [*settings.expose_mcp_tools, *_selectors_to_expose(config, tools)],
+                )
             ]
         case "denied":
-            return [
-                grant("deny", [entry for entry in settings.grants.deny if not is_theirs(entry)])
-            ]
+            kept = [entry for entry in settings.grants.deny if not selects_these_tools(entry)]
+            return [grant("deny", kept)]
         case "read_only_host":
             return [setting("read_only", False)]
         case "untrusted" | "not_read_only":
@@ -73,8 +80,8 @@ def fixes(config: Config, reason: str, tools: list[ToolFacts]) -> list[Edit]:
     return []
 
 
-def _widest(config: Config, tools: list[ToolFacts]) -> list[str]:
-    """The whole server, unless the user has chosen among its tools."""
+def _selectors_to_expose(config: Config, tools: list[ToolFacts]) -> list[str]:
+    """Return the selectors to expose: the whole server, unless the user chose among its tools."""
     server = tools[0].id.server
     if gate.check_server(config, server, "") is not None:
         return [glob.escape(server)]
@@ -82,6 +89,7 @@ def _widest(config: Config, tools: list[ToolFacts]) -> list[str]:
 
 
 def _filter_edits(config: Config, tools: list[ToolFacts]) -> list[Edit]:
+    """Return the edits that let the tools pass their server's `tools` filters."""
     server, names = tools[0].id.server, [tool.id.tool for tool in tools]
     filters, values = config.mcp_servers[server].tools, dict[str, Any]()
     kept = [p for p in filters.exclude if not any(matches(p, name) for name in names)]
@@ -102,6 +110,7 @@ def _filter_edits(config: Config, tools: list[ToolFacts]) -> list[Edit]:
 
 
 def _with(old: Any, keys: tuple[str, ...], value: Any) -> Any:
+    """Return a copy of a model or dict in which the path `keys` leads to `value`."""
     if not keys:
         return tuple(value) if isinstance(value, list) else value
     key, rest = keys[0], keys[1:]

@@ -17,7 +17,9 @@ The checks run in this order, and the first that fails gives the reason:
     13  the cell has budget left                    budget                 check_budget, check_caps
     14  it needs no approval, or has one            not_approved           decide
 
-A call must pass in every layer: the config, its ceilings, and those of the session's policy.
+A call must pass in every layer. The layers are the config, its `earlier_configs` (which a later
+edit may only narrow) and its `session_policies`. A tool is "vouched for" if it is known only to
+read: a trusted server marks it read-only, or the user lists it in `read_only_tools`.
 """
 
 from collections import Counter
@@ -43,16 +45,18 @@ _NEXT_CELL = "Variables are kept: go on in a new cell, which gets a new budget"
 
 
 class Decision(NamedTuple):
+    """The gate's answer for one call. The call may be sent if `refusal` is None."""
+
     refusal: Refusal | None
-    """`not_approved` alone is not final: the broker answers it by asking."""
+    """Every refusal is final except `not_approved`, on which the broker asks for approval."""
     rule: str | None = None
     """The rule that decided, in words. None if the server's hint did, or no rule was reached."""
     cost: Cost | None = None
-    """None if it was refused before the budget was looked at."""
+    """What the call costs. None if the call was refused before its budget was checked."""
     asks_because: str | None = None
-    """A clause, if the call needs a yes."""
+    """A clause that says why the call needs approval, if it does."""
     new_hosts: tuple[str, ...] = ()
-    """The hosts of its URLs that nothing allows, for the approval request to name."""
+    """The hosts in the call's URLs that nothing allows. The approval request names them."""
 
 
 def decide(
@@ -65,8 +69,9 @@ def decide(
     approved: bool = False,
     protected_as: str | None = None,
 ) -> Decision:
-    """`problem_with` holds the arguments to the schema.
+    """Run the checks on one call to a listed tool. This charges nothing.
 
+    `problem_with` checks the arguments against the schema and returns what is wrong with them.
     `protected_as` is set if the call would write a protected file, which always needs approval.
     """
     policies = _policies(config, tool)
@@ -77,7 +82,8 @@ def decide(
     rule = because = None
     caps: list[Rule] = []
     hosts: tuple[str, ...] = ()
-    network = config.code_execution.sandbox.network  # Already the narrowest of all layers.
+    # The config's own value is already the narrowest of all layers.
+    network = config.code_execution.sandbox.network
     for layer, more in policies:
         found = _apply_rules(layer, tool, call, caps, network)
         hosts = hosts or found.new_hosts
@@ -91,10 +97,12 @@ def decide(
     writes = any(layer.ungranted for layer, _ in policies)
     cost = Cost(tool.is_mcp, writes, frozenset(caps))
     refusal = _check_budget(config, tool, ticket, 1, writes)
-    if refusal := refusal or (check_caps(tool, ticket, [cost]) if caps else None):
+    if refusal is None and caps:
+        refusal = check_caps(tool, ticket, [cost])
+    if refusal:
         return Decision(refusal, refusal.rule, cost)
     if because and not approved:
-        refusal = not_approved(tool.name, because, "it needs a yes")
+        refusal = not_approved(tool.name, because, "it needs approval")
     return Decision(refusal, rule, cost, because, hosts)
 
 
@@ -119,7 +127,7 @@ def not_approved(name: str, because: str, why: str) -> Refusal:
 
 
 def check_server(config: Config, server: str, name: str) -> Refusal | None:
-    """The parts of checks 3 and 4 that need no connection."""
+    """Run the parts of checks 3 and 4 that need no connection to the server."""
     for layer, more in _layers(config):
         if refusal := tool_policy.check_server(layer, server, name):
             return refusal.adding(more)
@@ -127,10 +135,12 @@ def check_server(config: Config, server: str, name: str) -> Refusal | None:
 
 
 def check_tool(config: Config, tool: ToolFacts) -> Refusal | None:
+    """Run checks 3 to 8, which do not depend on the arguments."""
     return _first_refusal(_policies(config, tool))
 
 
 def check_budget(config: Config, tool: ToolFacts, ticket: Ticket, calls: int = 1) -> Refusal | None:
+    """Refuse unless the cell's budgets cover this many calls to the tool."""
     return _check_budget(config, tool, ticket, calls, not is_vouched(config, tool))
 
 
@@ -140,29 +150,31 @@ def _check_budget(
     left, limit, key = ticket.tightest_budget(config.code_execution, mcp=tool.is_mcp, writes=writes)
     if calls <= left:
         return None
-    return _spent(tool, calls, left, limit, f"code_execution.{key}", f"{key}: {limit}")
+    return _budget_refusal(tool, calls, left, limit, f"code_execution.{key}", f"{key}: {limit}")
 
 
 def check_caps(tool: ToolFacts, ticket: Ticket, costs: Iterable[Cost]) -> Refusal | None:
-    """Whether these calls stay within the `max_calls` of each rule that they fit."""
+    """Refuse unless these calls stay within the `max_calls` of each rule that they fit."""
     for rule, calls in Counter(rule for cost in costs for rule in cost.caps).items():
         limit, words = rule.max_calls or 0, f"grants.allow: {rule.words}"
-        if calls > (left := max(limit - ticket.spending.by_rule[rule.scope], 0)):
-            return _spent(tool, calls, left, limit, f"max_calls of {rule.scope}", words)
+        left = max(limit - ticket.spending.by_rule[rule.scope], 0)
+        if calls > left:
+            return _budget_refusal(tool, calls, left, limit, f"max_calls of {rule.scope}", words)
     return None
 
 
 def is_vouched(config: Config, tool: ToolFacts) -> bool:
-    """Whether it is known to do nothing but read."""
+    """Return whether every layer knows that the tool only reads."""
     return not any(layer.ungranted for layer, _ in _policies(config, tool))
 
 
 def always_asks(config: Config, tool: ToolFacts) -> bool:
+    """Return whether each call to the tool needs approval, whatever its arguments."""
     return any(layer.always_asks for layer, _ in _policies(config, tool))
 
 
 def judges_batches(config: Config, tool: ToolFacts) -> bool:
-    """Whether the calls of a `.map` must be known beforehand, to ask about or to count."""
+    """Return whether a `.map` must announce its calls first, to be approved or counted together."""
     return any(
         layer.ask
         or (layer.asks_otherwise and all(rule.when for rule in layer.allow))
@@ -172,7 +184,7 @@ def judges_batches(config: Config, tool: ToolFacts) -> bool:
 
 
 def rules_in_words(config: Config, tool: ToolFacts, schema: Schema) -> list[str]:
-    """Sentences on the rules that look at this tool's arguments, or count its calls."""
+    """Describe, in sentences, the rules that test this tool's arguments or count its calls."""
     lines, network = [], config.code_execution.sandbox.network
     takes_urls = network is not True and declares_a_url(schema)
     for layer, _ in _policies(config, tool):
@@ -187,7 +199,8 @@ def rules_in_words(config: Config, tool: ToolFacts, schema: Schema) -> list[str]
             lines += [f"A URL on any host{listed} {fate}{unless}."]
         if layer.ungranted and layer.allow and all(rule.when for rule in layer.allow):
             fate = "needs the user's approval" if layer.asks_otherwise else "is refused"
-            lines += [] if layer.always_asks else [f"Any other call {fate}."]
+            if not layer.always_asks:
+                lines.append(f"Any other call {fate}.")
     return list(dict.fromkeys(lines))
 
 
@@ -198,7 +211,7 @@ def _apply_rules(
     caps: list[Rule],
     network: NetworkAccess,
 ) -> Decision:
-    """Checks 10, 11, 12 and 14 in one layer. Adds the rules that count this call to `caps`."""
+    """Run checks 10, 11, 12 and 14 in one layer. Add the rules that count the call to `caps`."""
     for rule in call.candidates(layer.deny):
         if call.is_caught_by(rule):
             words = f"grants.deny: {rule.words}"
@@ -228,7 +241,9 @@ def _apply_rules(
     if layer.ungranted is None:
         return Decision(None, layer.vouched_by and f"read_only_tools: {layer.vouched_by}")
     shown = layer.allow[:_RULES_SHOWN]
-    rules = "; or ".join(rule.words for rule in shown) + "; or others" * (shown != layer.allow)
+    rules = "; or ".join(rule.words for rule in shown)
+    if shown != layer.allow:
+        rules += "; or others"
     only = f"code_execution.grants.allow allows only {rules}{_advice(call, shown)}"
     if layer.asks_otherwise:
         because = (
@@ -242,11 +257,14 @@ def _apply_rules(
 
 
 def _advice(call: CallArguments, rules: Iterable[Rule]) -> str:
+    """Return a parenthesis on the arguments that the rules could not judge, or an empty string."""
     doubts = dict.fromkeys(doubt for rule in rules for doubt in call.doubts(rule))
     return f" (to be judged, the call must spell out {' and '.join(doubts)})" if doubts else ""
 
 
-def _spent(tool: ToolFacts, calls: int, left: int, limit: int, key: str, rule: str) -> Refusal:
+def _budget_refusal(
+    tool: ToolFacts, calls: int, left: int, limit: int, key: str, rule: str
+) -> Refusal:
     message = f"Tool call limit reached ({limit}). Call to {tool.name!r} blocked"
     if calls > 1:
         message += f": the batch needs {calls} calls and {left} are left, so none was sent"
@@ -255,7 +273,7 @@ def _spent(tool: ToolFacts, calls: int, left: int, limit: int, key: str, rule: s
 
 
 def _layers(config: Config) -> list[tuple[Config, str]]:
-    """Each with what a refusal by it must add."""
+    """Return each layer's config, with the sentence to add to a refusal by that layer."""
     layers = [(config, "")]
     for earlier in config.earlier_configs:
         layers.append((earlier, f" {EXPLANATION}"))

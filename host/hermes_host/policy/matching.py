@@ -1,4 +1,8 @@
-"""Whether a call's arguments fit a rule's `when`. Doubt goes against the call."""
+"""Decides whether a call's arguments fit a rule's `when`.
+
+A test cannot judge every value, such as one of another type. Such doubt goes against the call: the
+value does not fit an `allow` rule, but it does fit an `ask` or `deny` rule.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,13 +18,19 @@ from hermes_host.policy.urls import Url, find_urls
 from hermes_stubs.schema.schemas import Schema, alternatives, keyword, parts_of, properties_of
 
 _OMITTED: Any = object()
-"""Of no type that a test can judge."""
+"""Stands for an argument that was left out. No test can judge a value of this type."""
 
 
 class RuleList(tuple[Rule, ...]):
+    """Rules in their order, with an index that rules most of them out quickly."""
+
     @cached_property
     def by_argument(self) -> list[tuple[str | None, tuple[str, ...], dict[int, tuple[str, ...]]]]:
-        """The rules' `starts_of`, together and by position, for the argument that says most."""
+        """Index the rules by the prefixes that a text must have to fit them (see `starts_of`).
+
+        Each rule is filed under the argument whose prefixes are longest. An entry holds the
+        argument's name, the prefixes of all its rules, and the prefixes by each rule's position.
+        """
         found: dict[str | None, dict[int, tuple[str, ...]]] = defaultdict(dict)
         for position, rule in enumerate(self):
             starts = ((starts_of(test), name) for name, test in rule.when)
@@ -31,7 +41,10 @@ class RuleList(tuple[Rule, ...]):
 
 @dataclass
 class CallArguments:
-    """Exactly what would be sent. For one decision, since it keeps what it has looked up."""
+    """The arguments of one tool call, as they would be sent.
+
+    Lookups are cached, so make a new instance for each decision.
+    """
 
     arguments: Any
     schema: Schema = field(default_factory=dict)
@@ -48,7 +61,7 @@ class CallArguments:
         return self.known_urls
 
     def candidates(self, rules: RuleList) -> Sequence[Rule]:
-        """In their order, without most of those that do not fit. It is only quicker."""
+        """Return the rules in order, without most that cannot fit. This only saves time."""
         if len(rules) < 2:
             return rules
         positions: list[int] = []
@@ -63,7 +76,7 @@ class CallArguments:
         return [rules[position] for position in sorted(positions)] if positions else ()
 
     def passes(self, rule: Rule) -> bool:
-        """For `allow`: each argument has a value, and all its values certainly fit."""
+        """Return whether each tested argument has values that all certainly fit, for `allow`."""
         for name, test in rule.when:
             if not (values := self._values_of(name)):
                 return False
@@ -73,7 +86,10 @@ class CallArguments:
         return True
 
     def is_caught_by(self, rule: Rule) -> bool:
-        """For `ask`, `deny` and `max_calls`: each argument has a value that may fit."""
+        """Return whether each tested argument has a value that may fit.
+
+        That is enough for `ask`, `deny` and `max_calls`.
+        """
         for name, test in rule.when:
             for value in self._values_of(name):
                 if test.fits(value, self.real_path) is not False:
@@ -83,7 +99,7 @@ class CallArguments:
         return True
 
     def doubts(self, rule: Rule) -> list[str]:
-        """What to spell out, so that the rule can be judged."""
+        """Return what the call must spell out before the rule can be judged."""
         doubts = []
         for name, test in rule.when:
             each = (wanted_instead(test, value, self.real_path) for value in self._values_of(name))
@@ -103,7 +119,7 @@ class CallArguments:
         return values
 
     def _find(self, value: Any, schema: Any, path: str | None) -> Iterator[Any]:
-        """An array stands for its items, wherever it is met on the way."""
+        """Yield the values at a dotted path. An array at any step stands for its items."""
         if type(value) is list:
             items = path and keyword(self._parts(schema), "items")
             for item in value:
@@ -122,20 +138,23 @@ class CallArguments:
                 else:
                     default = keyword(self._parts(inner), "default", _OMITTED)
                     yield from self._find(default, inner, rest)
-                # Servers written in Go take `Force` for `force`.
+                # Servers written in Go accept `Force` for `force`, so other cases count too.
                 for other in given:
                     if other != key and other.casefold() == key.casefold():
                         yield from self._find(given[other], inner, rest)
 
     def _parts(self, schema: Any) -> list[Schema]:
-        """With those of an optional value's one real type."""
+        """Return a schema's parts. For an optional value, include those of its non-null type."""
         parts = parts_of(schema, self.schema)
         kinds = [each for part in parts for each in alternatives(part) if each != {"type": "null"}]
         return parts + (parts_of(kinds[0], self.schema) if len(kinds) == 1 else [])
 
 
 def _readings(path: str, declared: dict[str, Any]) -> list[tuple[str, str | None]]:
-    """A name and what follows it. A dot is part of a name only if the schema says so."""
+    """Return the ways to split a path into its first name and the rest.
+
+    A dot is part of a name only if the schema declares that name.
+    """
     words = path.split(".")
     splits = [(".".join(words[:n]), ".".join(words[n:]) or None) for n in range(1, len(words) + 1)]
     return [split for split in splits if split[0] in declared] or splits[:1]

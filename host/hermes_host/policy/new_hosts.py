@@ -1,4 +1,4 @@
-"""Which of a call's URLs lead to a host that nobody has allowed, and the rule that would."""
+"""Finds a call's URLs on hosts that nobody has allowed, and suggests a rule that allows them."""
 
 import glob
 import json
@@ -17,7 +17,7 @@ _MAX_HOST_LENGTH = 260
 
 
 def uncovered_urls(call: CallArguments, network: NetworkAccess) -> list[Url]:
-    """Those that `sandbox.network` does not let a cell reach by itself."""
+    """Return the URLs that `sandbox.network` would not let a cell reach by itself."""
     if network is True:
         return []
     return [
@@ -32,7 +32,7 @@ def host_names(urls: list[Url]) -> tuple[str, ...]:
 
 
 def problem_in_words(urls: list[Url]) -> str:
-    """A clause."""
+    """Return a clause that says why these URLs are not allowed."""
     if unclear := next((url for url in urls if url.destination is None), None):
         return f"the argument {unclear.argument!r} holds a URL that can be read in two ways"
     names = host_names(urls)
@@ -42,7 +42,7 @@ def problem_in_words(urls: list[Url]) -> str:
 
 
 def cure_in_words(tool: ToolId, call: CallArguments, urls: list[Url]) -> str:
-    """Sentences that give the entry of `grants.allow` with which this very call would pass."""
+    """Return sentences on how to make this call pass, with the entry for `grants.allow`."""
     if any(url.destination is None for url in urls):
         return (
             "Write it as https://host/path, with the host in ASCII, and with no user name, "
@@ -60,9 +60,12 @@ def cure_in_words(tool: ToolId, call: CallArguments, urls: list[Url]) -> str:
 def _rule_for_these_hosts(
     selector: str, call: CallArguments, urls: list[Url]
 ) -> dict[str, Any] | None:
-    """None if `when` cannot say it, as for a URL that is a key or shares an array with words."""
+    """Return an `allow` rule for just these hosts, or None if `when` cannot express one.
+
+    It cannot for a URL that is a dict's key, or that shares an array with other text.
+    """
     arguments = {url.argument for url in urls}
-    # An array fits only if all its items do, so those on hosts that are allowed count too.
+    # An array fits only if all its items do, so the rule must cover the allowed URLs too.
     wanted = [url for url in call.urls() if url.argument in arguments]
     if len(wanted) > _MAX_NAMED:
         return None

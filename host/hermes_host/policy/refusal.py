@@ -1,4 +1,4 @@
-"""Why the gate keeps a call back."""
+"""The reasons for which the gate refuses a call, and the refusal that it returns."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -26,12 +26,14 @@ class Refusal:
     reason: Reason
     message: str
     why: str
-    """The message without its opening, for where no call was made."""
+    """The message without its opening "Call to ... blocked:", for use where no call was made."""
     rule: str | None = None
-    """The rule behind it, in words."""
+    """The rule that caused the refusal, in words."""
 
     def adding(self, more: str) -> "Refusal":
-        if more and self.why.endswith("}"):  # It ends with a rule, which must be easy to copy.
+        """Return a copy with `more` at the end of its message."""
+        # A rule at the end of the message must be easy to copy, so `more` starts a new line.
+        if more and self.why.endswith("}"):
             more = f"\n{more.lstrip()}"
         return Refusal(self.reason, self.message + more, self.why + more, self.rule)
 

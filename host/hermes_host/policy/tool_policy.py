@@ -1,4 +1,4 @@
-"""What one config says of one tool, whatever the arguments: checks 3 to 8 of the gate."""
+"""Works out what one config says of a tool, whatever the arguments: the gate's checks 3 to 8."""
 
 import weakref
 from collections.abc import Callable, Iterable
@@ -21,7 +21,7 @@ class ToolFacts(NamedTuple):
     name: str
     read_only: bool
     is_marked_writing: bool = False
-    """Whether its server says so in as many words."""
+    """Whether its server says explicitly that it writes."""
     needs_task: bool = False
     is_closed_world: bool = False
     """Whether its server marks it `openWorldHint: false`."""
@@ -35,26 +35,28 @@ class ToolFacts(NamedTuple):
 
 @dataclass(frozen=True)
 class ToolPolicy:
+    """What one config says of one tool. `allow`, `ask` and `deny` are the rules that select it."""
+
     refusal: Refusal | None
-    """What every call meets."""
+    """The refusal that every call gets, if the tool cannot be called at all."""
     ungranted: Refusal | None = None
-    """What a call meets that no rule covers. None if the tool is vouched for."""
+    """The refusal for a call that no rule covers. None if the tool is vouched for."""
     vouched_by: str | None = None
-    """The entry of `read_only_tools`, if the hint would not have done."""
+    """The entry of `read_only_tools` that vouches for the tool, if its hint is not enough."""
     asks_otherwise: bool = False
-    """Whether a call that needs a rule, and fits none, is asked about and not refused."""
+    """Whether a call that needs a rule and fits none asks for approval instead of being refused."""
     allow: RuleList = _NO_RULES
     ask: RuleList = _NO_RULES
     deny: RuleList = _NO_RULES
     checks_urls: bool = False
-    """Whether it is vouched for, but the hosts of the URLs in a call must be allowed."""
+    """Whether the tool is vouched for, but the hosts of a call's URLs must still be allowed."""
 
     @property
     def always_asks(self) -> bool:
         return any(not rule.when for rule in self.ask) or bool(self.ungranted and not self.allow)
 
 
-# A config never changes, so what it says of a tool is worked out once, however many rules it has.
+# A config never changes, so each tool's policy is worked out once and kept under the config's id.
 _known: dict[int, dict[ToolFacts, ToolPolicy]] = {}
 
 
@@ -63,11 +65,12 @@ def policy_of(config: Config, tool: ToolFacts) -> ToolPolicy:
         of_config = _known[id(config)] = {}
         weakref.finalize(config, _known.pop, id(config))
     if (policy := of_config.get(tool)) is None:
-        policy = of_config[tool] = _work_out(config, tool)
+        policy = of_config[tool] = _compute_policy(config, tool)
     return policy
 
 
 def check_server(config: Config, server: str, name: str) -> Refusal | None:
+    """Refuse the tool `name` if its server is unknown, disabled or not exposed."""
     entry = config.mcp_servers.get(server)
     if entry is None:
         known = ", ".join(sorted(config.mcp_servers)) or "none"
@@ -82,7 +85,7 @@ def check_server(config: Config, server: str, name: str) -> Refusal | None:
     return None
 
 
-def _work_out(config: Config, tool: ToolFacts) -> ToolPolicy:
+def _compute_policy(config: Config, tool: ToolFacts) -> ToolPolicy:
     def chosen(entries: Iterable[str | Rule], test: Callable[..., bool]) -> RuleList:
         return RuleList(r for r in map(as_rule, entries) if test([r.tool], tool.id, tool.name))
 
@@ -92,11 +95,14 @@ def _work_out(config: Config, tool: ToolFacts) -> ToolPolicy:
     entry = config.mcp_servers.get(tool.id.server) if tool.is_mcp else None
     trusted = not tool.is_mcp or (entry is not None and entry.trusted)
     is_hinted = tool.read_only and trusted
-    vouched_by = None if is_hinted or entry is None else _vouching(entry.read_only_tools, tool)
+    vouched_by = (
+        None if is_hinted or entry is None else _vouching_entry(entry.read_only_tools, tool)
+    )
     ungranted = None if is_hinted or vouched_by else _ungranted(tool, trusted)
 
     refusal = _check_exposure(config, tool) if tool.is_mcp else None
-    if not refusal and (whole := next((rule for rule in deny if not rule.when), None)):
+    whole = next((rule for rule in deny if not rule.when), None)
+    if not refusal and whole:
         why, rule = "code_execution.grants.deny selects it.", f"grants.deny: {whole.words}"
         refusal = refused("denied", tool.name, why, rule)
     if not refusal and tool.needs_task:
@@ -113,7 +119,8 @@ def _work_out(config: Config, tool: ToolFacts) -> ToolPolicy:
     return ToolPolicy(refusal, ungranted, vouched_by, asks_otherwise, allow, ask, deny, checks_urls)
 
 
-def _vouching(patterns: tuple[str, ...], tool: ToolFacts) -> str | None:
+def _vouching_entry(patterns: tuple[str, ...], tool: ToolFacts) -> str | None:
+    """Return the entry that vouches for the tool. A glob never covers one marked as writing."""
     if tool.id.tool in patterns:
         return tool.id.tool
     globs = () if tool.is_marked_writing else patterns
@@ -150,6 +157,7 @@ def _check_exposure(config: Config, tool: ToolFacts) -> Refusal | None:
 
 
 def _filtered_by(filters: ToolFilter, name: str) -> str | None:
+    """Return the key of the filter that leaves the tool out, if any does."""
     if any(matches(pattern, name) for pattern in filters.exclude) or any(
         matches(pattern, name) and not any(matches(other, name) for other in allowed)
         for pattern, allowed in filters.exclude_unless

@@ -1,7 +1,7 @@
 """Finds the URLs among a call's arguments, since even a read can carry data away in one.
 
 A server may read a URL more loosely than any standard does. So whatever some parser would take for
-an http or https URL counts as one, and it has a host only if all parsers would find the same.
+an http or https URL counts as one, and it has a host only if all parsers would find the same host.
 """
 
 import re
@@ -37,23 +37,26 @@ _PORT = re.compile(r":([0-9]+)$")
 
 
 class Url(NamedTuple):
-    """What the gate needs of one URL. Those that differ only in their paths are equal."""
+    """What the gate needs to know of one URL. URLs that differ only in their paths are equal."""
 
     argument: str
-    """As a rule's `when` would name it."""
+    """The argument that holds the URL, as a rule's `when` would name it."""
     destination: HostAndPort | None
     """None if the URL can be read in more than one way."""
     glob: str | None = None
-    """If it has no scheme, and so fits no `host` test: a glob for such values on its host."""
+    """For a URL with no scheme, which fits no `host` test: a glob for such values on its host."""
 
 
 def find_urls(arguments: Any, schema: Schema) -> list[Url]:
-    """Only in what is sent: a default in the schema is the server's own choice."""
+    """Return the URLs in the arguments. Defaults are skipped, since the server chose those."""
     return list(dict.fromkeys(_Place("", "", [schema], schema).urls_in(arguments)))
 
 
 def has_url_formats(schema: Schema) -> bool:
-    """If not, `find_urls` finds the same with an empty schema, and much more quickly."""
+    """Return whether the schema gives any value a URL format.
+
+    If it does not, `find_urls` finds the same URLs with an empty schema, and much more quickly.
+    """
     waiting: list[Any] = [schema]
     while waiting:
         part = waiting.pop()
@@ -67,7 +70,7 @@ def has_url_formats(schema: Schema) -> bool:
 
 
 def declares_a_url(schema: Schema) -> bool:
-    """Whether one of a tool's top-level parameters is a URL, by its name or its format."""
+    """Return whether one of a tool's top-level parameters is a URL, by its name or its format."""
     top = _Place("", "", [schema], schema)
     return any(top.child(name).holds_urls() for name in properties_of(parts_of(schema, schema)))
 
@@ -98,7 +101,7 @@ class _Place:
                     yield from self.child(key).urls_in(item)
 
     def _may_hold(self, key: str, text: str) -> bool:
-        """A quick look that rules out most arguments, if the schema has no formats."""
+        """Rule out most arguments quickly. This works only if the schema has no URL formats."""
         names = (key[-_MAX_NAME_LENGTH:], self.name)
         return bool(self.root or _HTTP.match(text)) or any(map(_may_name_a_url, names))
 
@@ -143,7 +146,7 @@ class _Place:
         return bool(_URL_WORD.search(_words(self.name))) or any(f in _URL_FORMATS for f in formats)
 
     def _schema_parts(self) -> list[Schema]:
-        """Every schema that may describe a value here, or an item of it."""
+        """Return every schema that may describe a value at this place, or an item of that value."""
         if self._parts is None:
             found: dict[int, Schema] = {}
             waiting = list(self.schemas)
@@ -159,7 +162,7 @@ class _Place:
 
 @lru_cache(maxsize=1024)
 def _words(name: str) -> str:
-    """`baseURL2` and `base_url` both give `base url`."""
+    """Split a name into lowercase words: `baseURL2` and `base_url` both give `base url`."""
     return _WORD_BOUNDARY.sub(" ", name).strip().lower()
 
 
@@ -169,7 +172,7 @@ def _may_name_a_url(name: str) -> bool:
 
 
 def _is_http_url(text: str) -> bool:
-    """False for a bare scheme, and for a sentence such as `https://a.test is down`."""
+    """Return whether text is an HTTP URL. A bare scheme or `https://a.test is down` is not."""
     if (scheme := _HTTP.match(text)) is None:
         return False
     authority = _AUTHORITY.match(text, scheme.end())
@@ -185,4 +188,5 @@ def _destination(url: str) -> HostAndPort | None:
         return None
     scheme, _, rest = url.partition("://")
     port = _PORT.search(re.split(r"[/?#]", rest, maxsplit=1)[0])
-    return HostAndPort(host, int(port[1]) if port else 443 if len(scheme) == len("https") else 80)
+    default_port = 443 if len(scheme) == len("https") else 80
+    return HostAndPort(host, int(port[1]) if port else default_port)

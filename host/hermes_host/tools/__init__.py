@@ -1,1 +1,1 @@
-"""The one road from a call to a tool: broker, catalog, MCP connections and functions."""
+"""Takes a cell's call to its tool. `catalog.py` finds the tool, and `broker.py` calls it."""

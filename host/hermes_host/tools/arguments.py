@@ -1,4 +1,4 @@
-"""Checks a call's arguments: that they are JSON, fit the tool's schema, and are named by it."""
+"""Checks that a call's arguments are JSON, fit the tool's schema and use the keys it declares."""
 
 import math
 import reprlib
@@ -25,21 +25,23 @@ from hermes_stubs.schema.schemas import (
 
 _INTEGERS = range(-(2**63), 2**64)
 _FULLY_EXPLAINED_BYTES = 10_000
-_MAX_STRAYS = 100
+_MAX_UNDECLARED_KEYS = 100
 _SHORT_LIST = 5000
 _BROKEN_BY_SHORTENING = {"minItems", "contains", "minContains", "const", "enum"}
 
-_ONE = ("items", "additionalProperties", "additionalItems", "then", "else")
-_LISTS = ("allOf", "anyOf", "oneOf", "prefixItems", "items")
-_MAPS = ("properties", "patternProperties", "$defs", "definitions")
+_SCHEMA_KEYWORDS = ("items", "additionalProperties", "additionalItems", "then", "else")
+_LIST_KEYWORDS = ("allOf", "anyOf", "oneOf", "prefixItems", "items")
+_MAP_KEYWORDS = ("properties", "patternProperties", "$defs", "definitions")
 _NULL = {"type": "null"}
 _MAX_DEPTH = 100
+_MAX_PARTS = 200
 
 
 def as_meant(root: Schema) -> Schema:
-    """Makes an input schema admit all that the tool's signature does.
+    """Return a copy of an input schema that accepts everything the tool's signature does.
 
-    A copy in which each part keeps its place, as a `$ref` may point there.
+    Parameters with defaults become optional, and nullable ones accept null. Each part keeps its
+    place in the copy, because a `$ref` may point there.
     """
 
     def copy(schema: Any, depth: int) -> Any:
@@ -47,11 +49,11 @@ def as_meant(root: Schema) -> Schema:
             return schema
         new = dict(schema)
         for key, inner in schema.items():
-            if key in _LISTS and isinstance(inner, list):
+            if key in _LIST_KEYWORDS and isinstance(inner, list):
                 new[key] = [copy(each, depth + 1) for each in inner]
-            elif key in _MAPS and isinstance(inner, dict):
+            elif key in _MAP_KEYWORDS and isinstance(inner, dict):
                 new[key] = {name: copy(each, depth + 1) for name, each in inner.items()}
-            elif key in _ONE:
+            elif key in _SCHEMA_KEYWORDS:
                 new[key] = copy(inner, depth + 1)
         if names := listed(schema, "required"):
             needed = required_without_default(parts_of(schema, root), root)
@@ -64,7 +66,10 @@ def as_meant(root: Schema) -> Schema:
 
 
 def _offers_null(schema: Schema) -> bool:
-    """As OpenAPI says it, or beside a `type` that forgets it."""
+    """Return whether null is offered by OpenAPI's `nullable`, an `enum` or a union's branch.
+
+    The schema's `type` may fail to list null all the same.
+    """
     return (
         schema.get("nullable") is True
         or None in listed(schema, "enum")
@@ -79,8 +84,10 @@ def _offers_null(schema: Schema) -> bool:
 
 
 def _with_null(schema: Schema) -> Schema:
-    if "type" in schema and "null" not in (types := listed(schema, "type") or [schema["type"]]):
-        schema["type"] = [*types, "null"]
+    if "type" in schema:
+        types = listed(schema, "type") or [schema["type"]]
+        if "null" not in types:
+            schema["type"] = [*types, "null"]
     if "const" in schema:
         schema["enum"] = [schema.pop("const")]
     if "enum" in schema and None not in listed(schema, "enum"):
@@ -88,26 +95,26 @@ def _with_null(schema: Schema) -> Schema:
     if schema.get("nullable") is True:
         if listed(schema, "anyOf"):
             schema["anyOf"] = [*schema["anyOf"], _NULL]
-        if others := {key: schema.pop(key) for key in ("$ref", "allOf", "oneOf") if key in schema}:
+        others = {key: schema.pop(key) for key in ("$ref", "allOf", "oneOf") if key in schema}
+        if others:
             schema["allOf"] = [{"anyOf": [others, _NULL]}]
     return schema
 
 
-# Finds the keys of a call's arguments, at any depth, that their schema does not name.
-
-
-_MAX_PARTS = 200
-
-
 @dataclass(frozen=True)
-class Stray:
+class UndeclaredKey:
+    """A key in the arguments that their schema does not declare."""
+
     path: tuple[str | int, ...]
     meant: str | None
-    """A declared key that was left out, if this one is a slip for it."""
+    """The declared key that was left out, if this key looks like a misspelling of it."""
 
 
 class DeclaredKeys:
-    """Of a value that may fit any of some schemas. Each level is read when it is first needed."""
+    """The keys that are declared for a value which may fit any of several schemas.
+
+    Each level of the schemas is read when it is first needed.
+    """
 
     def __init__(self, choices: list[Any], root: Schema) -> None:
         self._root = root
@@ -132,30 +139,28 @@ class DeclaredKeys:
             for name, schema in schemas.properties_of([part]).items():
                 self._properties.setdefault(name, []).extend([] if schema is True else [schema])
 
-    def strays(self, value: Any, path: tuple[str | int, ...] = ()) -> Iterator[Stray]:
+    def undeclared(self, value: Any, path: tuple[str | int, ...] = ()) -> Iterator[UndeclaredKey]:
+        """Yield the undeclared keys in a value, at any depth."""
         if isinstance(value, list) and self._items is not None:
             for index, item in enumerate(value):
                 if isinstance(item, dict | list):
-                    yield from self._items.strays(item, (*path, index))
+                    yield from self._items.undeclared(item, (*path, index))
         elif isinstance(value, dict) and (self._properties or not self._is_open):
             for key, item in value.items():
                 if key not in self._properties:
                     if not self._is_open:
                         absent = (name for name in self._properties if name not in value)
-                        yield Stray((*path, key), meant_as(key, absent))
+                        yield UndeclaredKey((*path, key), meant_as(key, absent))
                 elif isinstance(item, dict | list) and self._properties[key]:
                     if key not in self._inner:
                         self._inner[key] = DeclaredKeys(self._properties[key], self._root)
-                    yield from self._inner[key].strays(item, (*path, key))
+                    yield from self._inner[key].undeclared(item, (*path, key))
 
     @cached_property
     def _items(self) -> "DeclaredKeys | None":
         items = [part["items"] for part in self._parts if isinstance(part.get("items"), dict)]
         is_tuple = any("prefixItems" in part for part in self._parts)
         return DeclaredKeys(items, self._root) if items and not is_tuple else None
-
-
-# Checks a call's arguments: that they are JSON, and that they fit the tool's schema.
 
 
 def _never_fetch(uri: str) -> NoReturn:
@@ -166,7 +171,7 @@ VALIDATOR_OPTIONS: dict[str, Any] = {"validate_formats": False, "retriever": _ne
 
 
 class ArgumentRules:
-    """One input schema, compiled."""
+    """A compiled input schema, which checks the arguments of calls."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
         known = parameters(schema)
@@ -176,13 +181,17 @@ class ArgumentRules:
             schema = as_meant(schema)
             self._validator = jsonschema_rs.validator_for(schema, **VALIDATOR_OPTIONS)
         except ValueError:
-            # A broken schema is the server's to interpret; we hold it only to what is plain.
+            # Only the server can interpret its broken schema, so only the required names are
+            # checked.
             schema = {"required": [p.name for p in known if p.required]}
             self._validator = jsonschema_rs.validator_for(schema, **VALIDATOR_OPTIONS)
         self._schema = schema
 
     def with_original_names(self, arguments: Any) -> Any:
-        """`from_` becomes `from`. The result still has to pass `problem`."""
+        """Restore the schema's names, such as `from` for `from_`.
+
+        This does not check the result.
+        """
         if not self._originals or not isinstance(arguments, dict):
             return arguments
         renamed = {self._originals.get(key, key): value for key, value in arguments.items()}
@@ -191,30 +200,33 @@ class ArgumentRules:
         return renamed
 
     def problem(self, arguments: Any) -> str | None:
+        """Return what is wrong with the arguments, or None if they may be sent."""
         if problem := json_problem(arguments):
             return problem
-        slips = [
-            f"{_path(stray.path)} is not declared (did you mean {clip(stray.meant, 200)!r}?)"
-            for stray in self._strays(arguments)
-            if stray.meant
+        misspellings = [
+            f"{_path(key.path)} is not declared (did you mean {clip(key.meant, 200)!r}?)"
+            for key in self._undeclared_keys(arguments)
+            if key.meant
         ][:3]
         if self._validator.is_valid(arguments):
-            return "; ".join(slips) or None
+            return "; ".join(misspellings) or None
         errors = map(_explain, self._errors(arguments))
-        return "; ".join([*slips, *errors]) or "they do not fit the schema"
+        return "; ".join([*misspellings, *errors]) or "they do not fit the schema"
 
     def undeclared(self, arguments: dict[str, Any]) -> str:
-        """The keys that the schema allows without naming them, in words."""
+        """Return, as text, a few of the given keys that the schema allows but does not declare."""
         places = (
-            [step for step in s.path if isinstance(step, str)] for s in self._strays(arguments)
+            [step for step in s.path if isinstance(step, str)]
+            for s in self._undeclared_keys(arguments)
         )
         return ", ".join(islice(dict.fromkeys(map(_path, places)), 5))
 
-    def _strays(self, arguments: dict[str, Any]) -> Iterator[Stray]:
-        return islice(self._keys.strays(arguments), _MAX_STRAYS)
+    def _undeclared_keys(self, arguments: dict[str, Any]) -> Iterator[UndeclaredKey]:
+        return islice(self._keys.undeclared(arguments), _MAX_UNDECLARED_KEYS)
 
     def _errors(self, arguments: Any) -> list[jsonschema_rs.ValidationError]:
         # The library makes every error before it yields the first, each with a copy of its value.
+        # Large arguments therefore get only their first error.
         if len(pack(arguments)) <= _FULLY_EXPLAINED_BYTES:
             return list(islice(self._explainer.iter_errors(arguments), 3))
         for value in (_with_short_lists(arguments), arguments):
@@ -227,9 +239,10 @@ class ArgumentRules:
 
     @cached_property
     def _explainer(self) -> jsonschema_rs.Validator:
-        """The same rules, but a union only says yes or no.
+        """A validator with the same rules, in which a union reports only that it does not fit.
 
-        The library's own explains each branch, so nested unions multiply the errors at each level.
+        The library explains each branch of a union, so nested unions would multiply the errors at
+        each level.
         """
         parts = jsonschema_rs.validator_map_for(self._schema, **VALIDATOR_OPTIONS)
 
@@ -250,6 +263,7 @@ class ArgumentRules:
 
 
 def json_problem(arguments: Any) -> str | None:
+    """Return why the arguments cannot be sent as a JSON object, or None if they can."""
     if not isinstance(arguments, dict):
         fault = arguments.problem if isinstance(arguments, Unsendable) else "must be a dict"
         return f"the arguments {fault}"
@@ -275,7 +289,7 @@ def _path(steps: Iterable[Any]) -> str:
 
 
 def _json_problem(value: Any, depth: int) -> tuple[list[Any], str] | None:
-    """The path to the first value that cannot go on the wire, and what is wrong with it."""
+    """Return the path to the first value that cannot be sent, and what is wrong with it."""
     if not isinstance(value, dict | list):
         fault = _scalar_problem(value)
         return ([], fault) if fault else None

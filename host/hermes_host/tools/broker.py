@@ -1,31 +1,36 @@
-"""The one road to a tool: gate, charge, send, record."""
+"""Carries out every tool call: asks the gate, charges the budget, sends and records the call.
+
+Nothing may be awaited between the gate's decision and the moment when the transport has the
+request. The config, the listing or the cell could change during such a wait, and the call would
+then be sent on an outdated decision. `Broker._admit` therefore does all the waiting (for a listing,
+an approval, a turn at the server or the history), and runs the whole gate again after each wait.
+"""
 
 import asyncio
 import math
 import time
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from hermes_host.config.conditions import RealPath
-from hermes_host.config.models import Config, ServerConfig
+from hermes_host.config.models import ServerConfig
 from hermes_host.policy import gate
 from hermes_host.policy.budget import Cost, Spending, Ticket
 from hermes_host.policy.gate import Decision
 from hermes_host.policy.matching import CallArguments
 from hermes_host.policy.refusal import Refusal
-from hermes_host.policy.urls import Url, find_urls
 from hermes_host.tasks import is_large_request, run_cpu_bound
 from hermes_host.tools import file_writes
-from hermes_host.tools.approvals.cell import Approvals, Batch, Consent, Item
+from hermes_host.tools.approvals.cell import Batch, BatchCall, GivenApproval
 from hermes_host.tools.approvals.requests import NotApproved
+from hermes_host.tools.attempt import Attempt, Caller, SchemaCheck
 from hermes_host.tools.catalog import Catalog, Entry
 from hermes_host.tools.file_writes import FileChange, InspectWrite, changed_meanwhile
 from hermes_host.tools.records import CallRecord, Verdict
 from hermes_host.tools.refusals import GateRefusal, WithheldTool, enforce, error_for
 from hermes_host.tools.servers.base import SessionExpired
 from hermes_host.tools.servers.rounds import until_complete
-from hermes_host.tools.servers.throttle import Throttle
 from hermes_host.tools.targets import Target
 from hermes_host.tools.tool import Answer, Result, Send, Tool
 from hermes_kernel.errors import (
@@ -45,74 +50,16 @@ _ESCAPE = "\x1b"
 
 @dataclass(frozen=True)
 class Delivery:
+    """A tool's answer, with the tool that gave it."""
+
     tool: Tool
     answer: Answer
 
 
-class Caller(Protocol):
-    """A cell, as the broker sees it."""
-
-    ticket: Ticket
-    approvals: Approvals
-
-    def warn_of_call(self, warning: str) -> None: ...
-
-    async def before_writing(self, record: CallRecord, arguments: dict[str, Any]) -> None:
-        """Record a call that may write. Raises the ToolError that keeps it from being sent."""
-
-
-@dataclass
-class _Attempt:
-    """One call on its way."""
-
-    caller: Caller | None
-    target: Target
-    given: Any
-    record: CallRecord
-    place: list[int] | None = None
-    """Its batch's number and its position there, as the cell claims them."""
-    item: Item | None = None
-    consent: Consent | None = None
-    turn: Throttle | None = None
-    """Set while it holds one of its server's turns."""
-    checked: "_Checked | None" = None
-    change: FileChange | None = None
-    """For `host/write_file`: what it would do to the disk."""
-    inspected_under: Config | None = None
-    """The config with which `change` was worked out. None if that must be done again."""
-
-    def give_back_turn(self, *, was_used: bool = False) -> None:
-        if self.turn is not None:
-            self.turn.give_back(was_used=was_used)
-        self.turn = None
-
-
-@dataclass(frozen=True)
-class _Checked:
-    """What a tool's schema says of the arguments, which holds for as long as the tool does."""
-
-    tool: Tool
-    problem: str | None
-    undeclared: str
-    urls: list[Url] | None = None
-    """Found beforehand only in large arguments, which would hold up the event loop."""
-
-    @classmethod
-    def of(cls, tool: Tool, arguments: Any) -> "_Checked":
-        problem = tool.rules.problem(arguments)
-        return cls(tool, problem, "" if problem else tool.rules.undeclared(arguments))
-
-    @classmethod
-    def with_urls(cls, tool: Tool, arguments: Any) -> "_Checked":
-        checked = cls.of(tool, arguments)
-        if checked.problem:
-            return checked
-        schema = tool.spec.input_schema if tool.has_url_formats else {}
-        return replace(checked, urls=find_urls(arguments, schema))
-
-
 @dataclass(frozen=True)
 class _Admission:
+    """A call that the gate has just allowed, and that must be sent without any wait."""
+
     entry: Entry
     ticket: Ticket
     arguments: dict[str, Any]
@@ -120,6 +67,8 @@ class _Admission:
 
 
 class Broker:
+    """The only way from a cell to a tool."""
+
     def __init__(self, catalog: Catalog, real_path: RealPath, inspect_write: InspectWrite) -> None:
         self._inspect_write = inspect_write
         self._catalog = catalog
@@ -137,7 +86,8 @@ class Broker:
         place: list[int] | None = None,
     ) -> Delivery:
         """Run one call, filling in `record`. With `raw`, a tool's own error is not raised."""
-        started, attempt = time.monotonic(), _Attempt(caller, target, arguments, record, place)
+        started = time.monotonic()
+        attempt = Attempt(caller, target, arguments, record, place)
         try:
             delivery = await self._call(attempt)
             if delivery.answer.result.get("isError"):
@@ -163,9 +113,9 @@ class Broker:
     async def afford(
         self, caller: Caller | None, target: Target, calls: int, record: CallRecord
     ) -> bool:
-        """Raise unless the tool is callable and the budget covers this many calls. Charges none.
+        """Raise unless the tool is callable and the budget covers this many calls.
 
-        True if the calls are to be announced.
+        Nothing is charged. Return whether the cell must `announce` the calls before it makes them.
         """
         try:
             entry, caller = await self._locate(caller, target, record)
@@ -178,6 +128,7 @@ class Broker:
         return gate.judges_batches(config, facts)
 
     def note_refusal(self, refusal: WithheldTool) -> CallRecord:
+        """Return the record for a tool that was refused when a cell looked up its stub."""
         record = CallRecord(refusal.tool, *refusal.id)
         record.rule = refusal.rule and self._redact(refusal.rule)
         self._record_error(record, refusal)
@@ -191,7 +142,10 @@ class Broker:
         stops: bool,
         record: CallRecord,
     ) -> int:
-        """Note the calls of a `.map`, so that one question can show them. Returns their number."""
+        """Remember the calls of a `.map`, so that one approval request can show them all.
+
+        Return the number of the batch.
+        """
         try:
             entry, caller = await self._locate(caller, target, record)
             ticket = caller.ticket
@@ -205,7 +159,10 @@ class Broker:
         return caller.approvals.announce(Batch(entry.facts.id, dict(enumerate(calls)), stops))
 
     async def why(self, target: Target, given: Any) -> Verdict:
-        """Sends nothing and asks nobody. With None for `given`, no argument is required."""
+        """Return what the gate would do with a call, without sending it or asking anyone.
+
+        If `given` is None, the schema is not checked, so no argument is required.
+        """
         change = None
         try:
             entry = await self._catalog.locate(
@@ -229,14 +186,15 @@ class Broker:
             return Verdict("ask", None, rule, self._redact(f"{decision.asks_because}."), rules)
         if refusal := decision.refusal:
             return Verdict("deny", refusal.reason, rule, self._redact(refusal.why), rules)
-        detail = "a rule covers it." if rule else "it is marked read-only, and that is believed."
+        detail = "a rule covers it." if rule else "it is marked read-only, and the mark is trusted."
         return Verdict("allow", None, rule, detail, rules)
 
-    async def _call(self, attempt: _Attempt) -> Delivery:
+    async def _call(self, attempt: Attempt) -> Delivery:
+        """Admit and send the call. If the server's session has expired, do both once more."""
         record = attempt.record
         for _ in range(2):
             admission = await self._admit(attempt)
-            # Nothing yields from the gate's decision until the request is with the transport.
+            # Nothing may be awaited from the gate's decision until the transport has the request.
             tool, record.arguments = admission.entry.tool, admission.arguments
             admission.ticket.charge(admission.cost)
             if attempt.caller and attempt.checked and (names := attempt.checked.undeclared):
@@ -258,24 +216,29 @@ class Broker:
         message = f"The call to {record.name!r} did not run: the server keeps ending our session."
         raise ToolUnavailable(message, record.name)
 
-    async def _admit(self, attempt: _Attempt) -> _Admission:
-        """Run the gate, and all of it again after each wait: for a yes, a turn or the history."""
+    async def _admit(self, attempt: Attempt) -> _Admission:
+        """Return once the gate allows the call and nothing is left to wait for.
+
+        The whole gate runs again after each wait, such as for an approval, a turn or the history.
+        """
         record, is_recorded = attempt.record, False
         while True:
-            # A yes counts only on a listing that is newer than it.
-            since = attempt.consent.given_at if attempt.consent else -math.inf
+            # An approval counts only with a listing that was requested after it was given.
+            since = attempt.approval.given_at if attempt.approval else -math.inf
             entry, caller = await self._locate(attempt.caller, attempt.target, record, since)
             attempt.target, ticket = entry.facts.id, caller.ticket
             arguments = entry.tool.rules.with_original_names(attempt.given)
-            # A question shows one diff, so each write of a file is a batch of its own.
+            # An approval request shows one diff, so each write of a file is a batch of its own.
             if attempt.place is not None and not entry.tool.writes_files:
                 attempt.item = caller.approvals.claim(attempt.place, entry.facts.id, arguments)
                 attempt.place = None
             if attempt.checked is None or attempt.checked.tool is not entry.tool:
                 if is_large_request.get():
-                    attempt.checked = await run_cpu_bound(_Checked.with_urls, entry.tool, arguments)
+                    attempt.checked = await run_cpu_bound(
+                        SchemaCheck.with_urls, entry.tool, arguments
+                    )
                     continue
-                attempt.checked = _Checked.of(entry.tool, arguments)
+                attempt.checked = SchemaCheck.of(entry.tool, arguments)
             if not _needs_inspection(entry) or attempt.checked.problem:
                 attempt.change = attempt.inspected_under = None
             elif attempt.change is None or attempt.inspected_under is not entry.config:
@@ -285,14 +248,14 @@ class Broker:
             else:
                 arguments = _with_real_path(arguments, attempt.change)
             decision = self._decide(
-                entry, ticket, arguments, attempt.consent, attempt.checked, attempt.change
+                entry, ticket, arguments, attempt.approval, attempt.checked, attempt.change
             )
             record.rule = decision.rule and self._redact(decision.rule)
             if decision.refusal and decision.refusal.reason == "not_approved":
                 attempt.give_back_turn()
                 asked_at = time.monotonic()
                 try:
-                    await self._seek_consent(attempt, caller, entry, arguments, decision)
+                    await self._seek_approval(attempt, caller, entry, arguments, decision)
                 finally:
                     record.waited_seconds += time.monotonic() - asked_at
                 attempt.inspected_under = None
@@ -300,9 +263,10 @@ class Broker:
             enforce(decision.refusal, record.name)
             assert decision.cost is not None
             record.may_write = decision.cost.may_write
-            record.approval = attempt.consent.scope if attempt.consent else None
+            record.approval = attempt.approval.scope if attempt.approval else None
             if attempt.turn is None and self._limits(entry.facts.id.server, ticket):
-                throttle = self._catalog.throttle(server := entry.facts.id.server)
+                server = entry.facts.id.server
+                throttle = self._catalog.throttle(server)
                 await throttle.take(partial(self._limits_now, server, ticket))
                 attempt.turn = throttle
             elif decision.cost.may_write and not is_recorded:
@@ -311,45 +275,52 @@ class Broker:
             else:
                 return _Admission(entry, ticket, arguments, decision.cost)
 
-    async def _inspect(self, attempt: _Attempt, arguments: dict[str, Any]) -> None:
-        """Look at the file. An approval holds only for the change that the person was shown."""
+    async def _inspect(self, attempt: Attempt, arguments: dict[str, Any]) -> None:
+        """Work out the file's change. An approval holds only for the change that was shown."""
         change = await self._inspect_write(arguments, True)
         if attempt.change is not None and change != attempt.change:
-            if attempt.consent is not None:
+            if attempt.approval is not None:
                 raise changed_meanwhile(attempt.change.path)
             attempt.item = None
         attempt.change = change
 
-    async def _seek_consent(
-        self, attempt: _Attempt, caller: Caller, entry: Entry, arguments: Any, decision: Decision
+    async def _seek_approval(
+        self, attempt: Attempt, caller: Caller, entry: Entry, arguments: Any, decision: Decision
     ) -> None:
-        """Take one step towards an answer. Raises the refusal, if that is the answer."""
+        """Look for an approval, or wait for one request to end. Raises if the call is refused.
 
-        def rule_that_asks(arguments: dict[str, Any]) -> Decision | None:
+        The request may be about another call of the batch, so this call may still have no answer.
+        """
+
+        def needs_approval(arguments: dict[str, Any]) -> Decision | None:
             found = self._decide(entry, caller.ticket, arguments, change=attempt.change)
             return found if found.asks_because else None
 
         name, approvals = entry.facts.name, caller.approvals
-        attempt.item = attempt.item or Item(
+        attempt.item = attempt.item or BatchCall(
             Batch(entry.facts.id, {0: arguments}, change=attempt.change), 0
         )
         try:
-            if attempt.consent is not None:
+            if attempt.approval is not None:
                 raise NotApproved("the tool has changed since it was approved")
-            if (consent := approvals.consent_for(entry, attempt.item)) is None:
-                await approvals.ask(entry, attempt.item, rule_that_asks)
-                consent = approvals.consent_for(entry, attempt.item)
-            attempt.consent = consent
+            if (approval := approvals.approval_for(entry, attempt.item)) is None:
+                await approvals.ask(entry, attempt.item, needs_approval)
+                approval = approvals.approval_for(entry, attempt.item)
+            attempt.approval = approval
         except NotApproved as why:
             refusal = gate.not_approved(name, str(decision.asks_because), str(why))
             raise error_for(gate.check_ticket(caller.ticket, name) or refusal, name) from None
 
     def _limits(self, name: str, ticket: Ticket) -> ServerConfig | None:
-        """The server's entry, if it holds calls back. Nothing does for a cell that has ended."""
+        """Return the server's config if it limits calls.
+
+        A cell that has ended has no need to wait.
+        """
         entry = self._catalog.source.last_valid.mcp_servers.get(name) if ticket.live else None
         return entry if entry and (entry.max_concurrency or entry.rate_limit) else None
 
     def _limits_now(self, name: str, ticket: Ticket) -> ServerConfig | None:
+        """Return the same as `_limits`, after reading any edit to the config."""
         self._catalog.usable_config()
         return self._limits(name, ticket)
 
@@ -372,8 +343,8 @@ class Broker:
         entry: Entry,
         ticket: Ticket,
         arguments: Any,
-        consent: Consent | None = None,
-        checked: _Checked | None = None,
+        approval: GivenApproval | None = None,
+        checked: SchemaCheck | None = None,
         change: FileChange | None = None,
         *,
         has_schema: bool = True,
@@ -388,7 +359,7 @@ class Broker:
         call = CallArguments(
             arguments, tool.spec.input_schema, self._real_path, urls, tool.has_url_formats
         )
-        approved = consent is not None and consent.covers(entry)
+        approved = approval is not None and approval.covers(entry)
         return gate.decide(
             entry.config,
             entry.facts,
@@ -399,9 +370,13 @@ class Broker:
             protected_as=change.protected_as if change else None,
         )
 
-    def _sender(self, admission: _Admission, attempt: _Attempt) -> Send:
-        """Pages and rounds take several requests. Each after the first faces the gate again."""
-        change, consent = attempt.change, attempt.consent
+    def _sender(self, admission: _Admission, attempt: Attempt) -> Send:
+        """Return the function that sends the call's requests.
+
+        A call with pages or rounds takes several requests. Each after the first passes the gate
+        again.
+        """
+        change, approval = attempt.change, attempt.approval
         if change is not None:
             return lambda _method, _params: change.apply(change)
         unused = [admission.entry]
@@ -412,9 +387,9 @@ class Broker:
                 entry = unused.pop()
             else:
                 entry = await self._catalog.locate(admission.entry.facts.id)
-                # As if it had not been charged: it has paid already.
+                # The call has been charged already, so it is judged with an unspent budget.
                 unpaid = replace(admission.ticket, spending=Spending())
-                enforce(self._decide(entry, unpaid, admission.arguments, consent).refusal, name)
+                enforce(self._decide(entry, unpaid, admission.arguments, approval).refusal, name)
             assert entry.server is not None
             return await entry.server.request(method, params, name)
 
@@ -434,18 +409,19 @@ class Broker:
             record.outcome = "unavailable" if isinstance(error, ToolUnavailable) else "failed"
 
     def _failure(self, name: str, result: Result) -> ToolFailed:
-        # Redacted before it is cut, since half a secret would not be recognised.
+        # The text is redacted before it is cut, since half a secret would not be recognised.
         text = clip(
             self._redact(_error_text(result)), _MAX_ERROR_BYTES, "; .raw() returns it whole"
         )
-        # A traceback would pass a server's escapes on to a terminal.
+        # Escape characters are spelt out, because a traceback would pass them on to a terminal.
         return ToolFailed(f"{name} failed: {text.replace(_ESCAPE, ascii(_ESCAPE)[1:-1])}", name)
 
 
 def _needs_inspection(entry: Entry) -> bool:
-    """Whether the call would write a file, so that the gate needs to know which.
+    """Return whether the call would write a file, so that the gate needs to know which file.
 
-    With no rule for the tool, the file is still looked at, so as not to advise a rule in vain.
+    The file is inspected even if no rule covers the tool, so that the refusal does not suggest a
+    rule that would not help.
     """
     if not entry.tool.writes_files:
         return False

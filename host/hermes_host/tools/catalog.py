@@ -34,7 +34,7 @@ from hermes_kernel.errors import ToolError, ToolUnavailable
 from hermes_stubs.names import bare_name, nearest
 from hermes_stubs.spec import HOST, ToolId
 
-# Each round is a listing that was outdated by the time it arrived.
+# `locate` lists again when a listing is outdated by the time it arrives, up to this many times.
 _MAX_ROUNDS = 10
 
 
@@ -49,19 +49,21 @@ class Entry:
 
 
 class Catalog:
+    """The servers and registered functions of a host, and the tools that they offer."""
+
     def __init__(
         self, source: ConfigView, reaper: Reaper, confine: Callable[..., Awaitable[ConfinedProcess]]
     ) -> None:
-        """`confine` takes these two, and then what `Endpoint.confine` does."""
+        """`confine` takes `source` and `reaper`, and then the arguments of `Endpoint.confine`."""
         self.source, self.confine = source, confine
         self.reaper = reaper
         self._own_servers: dict[str, Server] = {}
         self.servers: Mapping[str, Server] = self._own_servers
-        """The enabled ones. None connects until something needs it."""
+        """The enabled servers. A server connects only when something needs it."""
         self.connect: Connector = connect
         """The pytest plugin puts its fakes and recordings here, beneath the gate."""
         self.wrap_function: Callable[[Tool], Tool] = lambda tool: tool
-        """The same for registered functions."""
+        """The pytest plugin wraps registered functions with this, for the same purpose."""
         self._functions: dict[str, Tool] = {}
         self._throttles: dict[str, Throttle] = defaultdict(Throttle)
         self._observations = Observations()
@@ -87,21 +89,21 @@ class Catalog:
         self._changed()
 
     def unregister(self, name: str) -> bool:
-        """Whether there was one."""
+        """Remove a registered function, and return whether there was one."""
         before = self._functions
         self._functions = {key: tool for key, tool in before.items() if key != name}
         self._changed()
         return name in before
 
     def config(self) -> Config:
-        """The config on disk, with the servers made to match it. Raises ConfigError."""
+        """Return the config on disk, and make the servers match it. Raises ConfigError."""
         config = self._current()
         if config is not self._applied and not self._closed:
             self._apply(config)
         return config
 
     def usable_config(self) -> Config:
-        """For what grants nothing, such as a cell's timeout: the last valid config will do."""
+        """Return the config, or the last valid one. Use it only for settings that grant nothing."""
         try:
             return self.config()
         except ConfigError:
@@ -113,14 +115,17 @@ class Catalog:
         return [server for server in servers if not gate.check_server(config, server.name, "")]
 
     def inventory(self) -> Inventory:
-        """The functions, and the exposed servers' tools as they were last listed."""
+        """Return the functions, and the exposed servers' tools as they were last listed."""
         if self._inventory is None:
             listings = {server.name: server.tools for server in self.exposed_servers()}
             self._inventory = Inventory(self.source.last_valid, {HOST: self.functions, **listings})
         return self._inventory
 
     async def locate(self, target: Target, *, listed_after: float = -math.inf) -> Entry:
-        """Checks 2 and 3 of the gate. Raises what a call would."""
+        """Find a tool in a current listing, which covers checks 2 and 3 of the gate.
+
+        Raises the ToolError that a call to the tool would raise.
+        """
         asked_at = time.monotonic()
         failed: set[Server] = set()
         for _ in range(_MAX_ROUNDS):
@@ -129,19 +134,21 @@ class Catalog:
                 tool = file_writes.WRITE_FILE
                 return Entry(config, tool.facts(file_writes.NAME), tool, None)
             since = max(asked_at - config.code_execution.catalog_max_age, listed_after)
-            if isinstance(target, ToolId) and (entry := self._listed(config, target, since)):
+            entry = self._listed(config, target, since) if isinstance(target, ToolId) else None
+            if entry:
                 return entry
             names = self._servers_for(config, target)
             servers = [self.servers[name] for name in names if name != HOST]
             stale = [server for server in servers if not server.is_current(since)]
-            if not (waiting := [server for server in stale if server not in failed]):
+            waiting = [server for server in stale if server not in failed]
+            if not waiting:
                 return self._choose(config, target, names, stale)
             await _refresh(waiting)
             failed |= {server for server in waiting if server.failure}
         raise _unavailable(target, waiting[0], "its listing changes faster than it can be read")
 
     async def refresh(self, servers: Iterable[Server], *, max_age: float = math.inf) -> None:
-        """List those whose listing is in doubt or too old. A failure is left in the server."""
+        """List the servers whose listing is in doubt or too old. Errors go to `Server.failure`."""
         since = time.monotonic() - max_age
         await _refresh([server for server in servers if not server.is_current(since)])
         await self._judge_many_off_the_loop()
@@ -157,13 +164,15 @@ class Catalog:
         waits = []
         for server in self.exposed_servers():
             if not server.is_current(since):
-                start = now if server.tools is not None else server.started_at or now
+                first_tried = server.started_at or now
+                start = first_tried if server.tools is None else now
                 waits.append((server.refresh(), start + patience))
         for listing, deadline in waits:
             await asyncio.wait([listing], timeout=max(deadline - time.monotonic(), 0))
         await self._judge_many_off_the_loop()
 
     async def _judge_many_off_the_loop(self) -> None:
+        """Fill a large inventory's cached statuses on a thread, so the event loop need not."""
         inventory = self.inventory()
         if len(inventory.tools) > QUICK_TOOLS and "callable_specs" not in vars(inventory):
             await run_cpu_bound(lambda: inventory.callable_specs)
@@ -189,7 +198,7 @@ class Catalog:
         return self.source.current()
 
     def _to_run(self, config: Config) -> tuple[Mapping[str, ServerConfig], Path]:
-        """The entries of the servers that this catalog runs, and the folder with their logins."""
+        """Return the configs of this catalog's own servers, and the folder of their logins."""
         return config.mcp_servers, config.state_folder
 
     def _apply(self, config: Config) -> None:
@@ -224,20 +233,24 @@ class Catalog:
             raise error_for(gate.invalid_config(str(target), str(error)), str(target)) from None
 
     def _listed(self, config: Config, tool: ToolId, since: float) -> Entry | None:
-        """The usual case, in which a stub names a tool of an exposed server's current listing."""
+        """Find a tool quickly in the usual case: it is in an exposed server's current listing."""
         server = self.servers.get(tool.server)
         if server and server.is_current(since) and tool in (inventory := self.inventory()).tools:
             return Entry(config, inventory.facts(tool), inventory.tools[tool], server)
         return None
 
     def _servers_for(self, config: Config, target: Target) -> list[str]:
-        """The names of those that could have the tool and are exposed. Never none."""
+        """Return the names of the exposed servers that could have the tool.
+
+        Raises if none could.
+        """
         names = targets.possible_servers(target, {*config.mcp_servers, HOST})
         refusals = {
             name: None if name == HOST else gate.check_server(config, name, str(target))
             for name in names or [targets.server_meant(target)]
         }
-        if not (allowed := [name for name in names if refusals[name] is None]):
+        allowed = [name for name in names if refusals[name] is None]
+        if not allowed:
             enforce(next(iter(refusals.values())), str(target))
             raise self._unknown(target, [])
         return allowed
@@ -269,13 +282,13 @@ class Catalog:
 
 
 async def _refresh(servers: list[Server]) -> None:
-    # `wait`, since a caller who gives up must not cancel a listing that others share.
+    # Unlike `gather`, `wait` does not cancel a shared listing when one caller gives up.
     if servers:
         await asyncio.wait([server.refresh() for server in servers])
 
 
 def _is_spelt_uniquely(target: Target, tool: ToolId) -> bool:
-    """Whether the name ends in the tool's own digest, which no unlisted tool will share."""
+    """Return whether the name ends in the tool's own digest, which no unlisted tool will share."""
     return isinstance(target, str) and target.startswith(f"{bare_name(tool)}_")
 
 
@@ -300,7 +313,7 @@ class ScopedCatalog(Catalog):
         self.connect, self.wrap_function = parent.connect, parent.wrap_function
         self.ranker = parent.ranker
         self.has_private_results = False
-        """Set if its calls may give what no other session's would, whatever its scope."""
+        """True if this session's results may differ from other sessions', whatever its scope."""
         self._parent = parent
         self._parents_inventory: Inventory | None = None
 

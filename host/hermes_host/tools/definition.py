@@ -54,7 +54,7 @@ RESULT_SCHEMA: dict[str, Any] = {
     },
     "required": list(_ALWAYS),
 }
-# Even on a read-only host, a cell is arbitrary code.
+# These hints hold even on a read-only host, because a cell is arbitrary code.
 HINTS = {"readOnlyHint": False, "destructiveHint": True, "openWorldHint": True}
 
 

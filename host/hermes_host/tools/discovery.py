@@ -22,20 +22,25 @@ from hermes_stubs.text import shorten
 
 # How long a question about all tools waits for a server that is still starting.
 _PATIENCE_SECONDS = 10.0
-# The same, when the listing would only improve a "did you mean".
+# How long to wait when the listing would only improve a "did you mean".
 _SUGGESTION_SECONDS = 3.0
-# Enough to read vectors that are kept.
+# How long a search waits for the model's vectors, which is enough to read cached ones.
 _VECTORS_SECONDS = 0.5
 _MAX_UNSEEN_SERVERS = 3
 _MAX_FAILURE_LENGTH = 300
 
 
 class Discovery:
+    """Searches, lists and describes the tools of one catalog."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 
     async def stub(self, target: Member | str) -> dict[str, str]:
-        """What the kernel needs to make a tool's stub. By its stub name, only if not withheld."""
+        """Return what the kernel needs to make a tool's stub.
+
+        A tool that is named by a string raises WithheldTool if the gate would refuse every call.
+        """
         entry = await self._locate(target)
         facts = entry.facts
         if isinstance(target, str) and (refusal := gate.check_tool(entry.config, facts)):
@@ -48,7 +53,10 @@ class Discovery:
         }
 
     async def describe(self, name: str) -> str:
-        """A tool, a helper or a whole server. Raises the ToolError that says why it is unknown."""
+        """Describe a tool, a helper or a whole server.
+
+        Raises a ToolError if the name is unknown.
+        """
         name = name.removeprefix("hermes_tools.").removeprefix(".")
         if name not in HELPERS and self._names_only_a_server(name):
             return await self._describe_server(name)
@@ -59,22 +67,23 @@ class Discovery:
                 return "\n".join(built_in.entries(fixed_interface())[name])
             why = refusal.why
             if refusal.reason == "not_exposed":
-                return f"{name}\nWithheld (not_exposed): {why}"
+                return f"{name}\nRefused (not_exposed): {why}"
             raise ToolDenied(f"Cannot describe {name!r}: {why}", name, refusal.reason) from None
         spec = entry.tool.spec
         text = signatures.describe(spec, entry.facts.name, self._catalog.observations.shape(spec))
         status = self._catalog.inventory().status(spec.id)
         rules = gate.rules_in_words(entry.config, entry.facts, spec.input_schema)
-        return "\n".join([text + _withheld(status), *(rules if status.callable else [])])
+        return "\n".join([text + _status_line(status), *(rules if status.callable else [])])
 
     async def search(self, query: str, limit: int) -> list[dict[str, Any]]:
-        """The best matches, then a row for each of a few servers whose tools cannot be seen.
+        """Return the best matches, then a row for each of a few servers whose tools cannot be seen.
 
-        Those are not started for it: a cell must not be able to run a server that is not exposed.
+        Those servers are not started, because a cell must not be able to run one that is not
+        exposed.
         """
         inventory = await self._current("search_tools")
         unseen = self._unseen_servers()
-        similarity = await self._catalog.ranker.to(query, inventory, _VECTORS_SECONDS)
+        similarity = await self._catalog.ranker.similarities(query, inventory, _VECTORS_SECONDS)
 
         def rank() -> tuple[list[ToolStatus], list[str]]:
             return inventory.finder.search(query, similarity), inventory.finder.unmatched(query)
@@ -83,7 +92,7 @@ class Discovery:
         found, unmatched = rank() if is_quick else await run_cpu_bound(rank)
         found = [row for row in found if row.server not in unseen]
         named = Finder(unseen.values()).search(query)
-        # The tool may be on any of them, but a server that is switched off is not missed.
+        # The wanted tool may be on any unseen server, but a disabled one is not worth a row.
         others = [r for r in unseen.values() if r not in named and r.reason != "unknown_tool"]
         ours = [
             ToolStatus(
@@ -94,7 +103,7 @@ class Discovery:
         ]
         is_asked_for = bool(ours) and ours[0].name == query.strip()
         is_asked_for &= not any(row.tool == query.strip() for row in found[:1])
-        found = [*ours[:is_asked_for], *found, *ours[is_asked_for:]]
+        found = [ours[0], *found, *ours[1:]] if is_asked_for else [*found, *ours]
         rows = [brief(row) for row in found[:limit] + (named + others)[:_MAX_UNSEEN_SERVERS]]
         missing = [word for word in Finder(named).unmatched(query) if word in unmatched]
         if missing and rows and not ours:
@@ -102,18 +111,18 @@ class Discovery:
         return rows
 
     async def wait_for_vectors(self) -> None:
-        """However long that takes, for a host that ends after one search."""
+        """Wait for the search vectors with no time limit, for a host that ends after one search."""
         await self._catalog.ranker.ready(await self._settled())
 
     async def specs(self) -> dict[str, ToolSpec]:
-        """The callable tools by stub name, however long their servers take. Raises ConfigError."""
+        """Return the callable tools by stub name, waiting for every server. Raises ConfigError."""
         catalog = self._catalog
         max_age = catalog.config().code_execution.catalog_max_age
         await catalog.refresh(catalog.exposed_servers(), max_age=max_age)
         return catalog.inventory().callable_specs
 
     async def names(self, server: str | None = None) -> list[str]:
-        """The callable tools' stub names, or one server's attribute names."""
+        """Return the callable tools' stub names, or one server's attribute names."""
         inventory = await self._settled()
         if server is None:
             return sorted(inventory.callable_names.values())
@@ -126,7 +135,10 @@ class Discovery:
         return sorted({identifier(tool.server) for tool in inventory.callable_names})
 
     async def statuses(self) -> list[ToolStatus]:
-        """Every tool of every enabled server, exposed or not. Raises ConfigError."""
+        """Return the status of each tool of each enabled server, exposed or not.
+
+        Raises ConfigError.
+        """
         catalog = self._catalog
         max_age = catalog.config().code_execution.catalog_max_age
         await catalog.refresh(list(catalog.servers.values()), max_age=max_age)
@@ -145,7 +157,7 @@ class Discovery:
         return sorted(rows, key=lambda row: (row.server, row.name))
 
     async def visible(self) -> list[ToolStatus]:
-        """Like `statuses`, but a cell may ask, so no server is started that is not exposed."""
+        """Return the statuses that a cell may see. This starts no server that is not exposed."""
         catalog = self._catalog
         max_age = catalog.config().code_execution.catalog_max_age
         await catalog.refresh(catalog.exposed_servers(), max_age=max_age)
@@ -165,16 +177,16 @@ class Discovery:
         limits, inventory = limits or self.limits(), inventory or self._catalog.inventory()
         names = inventory.callable_names
         starting = [name for name in self.starting() if inventory.listings.get(name) is None]
-        why_none = "" if names else self._why_none(inventory)
+        why_none = "" if names else self._why_none_callable(inventory)
         return description.tool_description(names, limits, why_none, starting)
 
     def starting(self) -> list[str]:
-        """The exposed servers that have neither listed their tools nor failed to."""
+        """Return the exposed servers that have neither listed their tools nor failed to."""
         servers = self._catalog.exposed_servers()
         return [server.name for server in servers if server.tools is None and not server.failure]
 
     def warnings(self, *, on_config: bool = True) -> list[str]:
-        """What the user should hear about the servers and the config."""
+        """Return the warnings for the user about the servers and the config."""
         try:
             config = self._catalog.config()
         except ConfigError as error:
@@ -203,16 +215,17 @@ class Discovery:
     async def _describe_server(self, server: str) -> str:
         inventory = await self._current(server)
         if row := self._unseen_servers().get(server):
-            return row.name + _withheld(row)
+            return row.name + _status_line(row)
         rows = [row for row in inventory.statuses.values() if row.server == server]
         names = ", ".join(row.name for row in rows if row.callable)
         return (
             f"{sum(row.callable for row in rows)} of this server's {len(rows)} tools can be "
-            f"called. search_tools finds them by words, and says why others are withheld.\n"
+            f"called. search_tools finds them by words, and says why others are refused.\n"
             f"{shorten(names, signatures.MAX_SIGNATURE_LENGTH)}"
         ).rstrip()
 
     def _unseen_servers(self) -> dict[str, ToolStatus]:
+        """Return a row for each server that is disabled, not exposed, failing or still starting."""
         config, rows = self._catalog.usable_config(), {}
         for name in sorted(config.mcp_servers):
             if refusal := gate.check_server(config, name, name):
@@ -223,7 +236,7 @@ class Discovery:
         return rows
 
     async def _current(self, name: str) -> Inventory:
-        """The inventory, unless the config is broken, when no tool is as callable as it says."""
+        """Return the inventory. Raises if the config is invalid, since then no tool is callable."""
         await self.settle()
         try:
             self._catalog.config()
@@ -248,7 +261,8 @@ class Discovery:
             settings.checkpoint != "off",
         )
 
-    def _why_none(self, inventory: Inventory) -> str:
+    def _why_none_callable(self, inventory: Inventory) -> str:
+        """Return a sentence that says why no tool is callable."""
         config = inventory.config
         reasons = [f"{s.name}: {s.detail}" for s in inventory.statuses.values()]
         for name in sorted(config.mcp_servers):
@@ -265,7 +279,7 @@ def _server_row(server: str, reason: str, detail: str) -> ToolStatus:
     return ToolStatus(f"{prefix(server)}*", server, None, False, reason, detail)
 
 
-def _withheld(status: ToolStatus) -> str:
+def _status_line(status: ToolStatus) -> str:
     if status.needs_approval:
-        return "\nEach call waits for the user's approval. With .map, one question covers all."
-    return "" if status.callable else f"\nWithheld ({status.reason}): {status.detail}"
+        return "\nEach call waits for the user's approval. With .map, one request covers all."
+    return "" if status.callable else f"\nRefused ({status.reason}): {status.detail}"

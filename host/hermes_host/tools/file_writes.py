@@ -47,25 +47,26 @@ _DESCRIPTION = (
 
 @dataclass(frozen=True)
 class FileChange:
-    """A write that may go before the gate. Two are equal if one approval can stand for both."""
+    """A write for the gate to judge. Two changes are equal if one approval can cover both."""
 
     path: Path
-    """With every link resolved. The gate judges this path, and exactly this one is written."""
+    """The path with every link resolved. The gate judges this path, and exactly this is written."""
     before: bytes | None = field(repr=False)
     """None if there is no such file yet."""
     after: bytes = field(repr=False)
     protected_as: str | None
-    """If other programs obey the file: what kind of file it is, in the plural."""
+    """If the file is a protected file: what kind of file it is, in the plural."""
     apply: Callable[["FileChange"], Awaitable[Result]] = field(compare=False, repr=False)
-    """Raises ToolFailed, and then nothing has changed."""
+    """Writes the file. If it raises ToolFailed, nothing has changed."""
 
 
 InspectWrite = Callable[[dict[str, Any], bool], Awaitable[FileChange]]
-"""Takes arguments that fit the schema, and whether they are a cell's. Raises ToolError."""
+"""Works out a change from arguments that fit the schema, and from whether a cell gave them.
+Raises ToolError."""
 
 
 def is_named_by(target: Target) -> bool:
-    """The bare name is left to the helper."""
+    """Return whether the target is `host/write_file`. The bare name means the toolkit's helper."""
     if isinstance(target, Member):
         return (target.server, target.name) == ID
     return target in (ID, str(ID))

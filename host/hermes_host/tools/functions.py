@@ -1,4 +1,4 @@
-"""Python functions, registered on the host, as tools."""
+"""Turns Python functions that are registered on the host into tools."""
 
 import inspect
 import json
@@ -25,13 +25,13 @@ from hermes_stubs.render import fixed
 from hermes_stubs.spec import HOST, ToolId, ToolSpec
 
 Keywords = Callable[[dict[str, Any]], dict[str, Any]]
-"""Makes a function's keywords of a call's arguments. Raises InvalidArguments."""
+"""Turns a call's arguments into a function's keyword arguments. Raises InvalidArguments."""
 
 
 def function_tool(
     function: Callable[..., Any], *, name: str | None, description: str | None, read_only: bool
 ) -> Tool:
-    """Its annotations give the schema. Raises HostError."""
+    """Make a tool whose schema comes from the function's annotations. Raises HostError."""
     inner = _unbound(function)[0]
     name = name or getattr(function, "__name__", None) or getattr(inner, "__name__", "")
     check_name(name)
@@ -50,13 +50,13 @@ def schema_tool(
     description: str | None,
     read_only: bool,
 ) -> Tool:
-    """The handler gets the arguments as they were sent. Raises HostError."""
+    """Make a tool whose handler gets the arguments as they were sent. Raises HostError."""
     check_name(name)
     if not callable(handler):
         raise HostError(f"The handler of {name!r} must be a function. It comes after the schema.")
     text = _documentation(handler) if description is None else description
     spec = ToolSpec(ToolId(HOST, name), text, _checked(schema, name), _output_schema(Any, name))
-    return _tool(spec, handler, _HostsKeywords(handler, name).added_to, read_only)
+    return _tool(spec, handler, _ReservedKeywords(handler, name).added_to, read_only)
 
 
 def _tool(
@@ -85,7 +85,10 @@ def _documentation(function: Callable[..., Any]) -> str:
 
 
 def _checked(schema: Any, name: str) -> dict[str, Any]:
-    """A copy. A server's broken schema is tolerated, but whoever wrote this one can mend it."""
+    """Return a copy of the schema, or raise HostError if it is invalid.
+
+    A server's broken schema is tolerated, but whoever registers this one can fix it.
+    """
     try:
         copy = json.loads(json.dumps(schema, allow_nan=False))
         if not isinstance(copy, dict) or copy.get("type", "object") != "object":
@@ -103,19 +106,21 @@ def check_name(name: str) -> None:
         raise HostError(f"{name!r} cannot name a tool in hermes_tools. Pass another as name=.")
 
 
-class _HostsKeywords:
+class _ReservedKeywords:
     """The parameters that no cell may pass: those that a `partial` has bound, and contexts."""
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self._name, bound = name, _unbound(function)[1]
         self._contexts: set[str] = set()
-        with suppress(NameError, ValueError):  # Such as a built-in, which has no signature.
+        # Some callables, such as built-ins, have no signature.
+        with suppress(NameError, ValueError):
             parameters = inspect.signature(function, eval_str=True).parameters.values()
             self._contexts = {p.name for p in parameters if _is_context(p.annotation)} - bound
         self.names = bound | self._contexts
 
     def check(self, arguments: dict[str, Any]) -> None:
-        if taken := sorted(self.names & arguments.keys()):  # They would pass as **kwargs.
+        # The schema does not stop these names if the function takes **kwargs.
+        if taken := sorted(self.names & arguments.keys()):
             why = f"Call to {self._name!r} blocked: it has no argument {taken[0]!r}."
             raise InvalidArguments(why, self._name)
 
@@ -132,31 +137,31 @@ def _is_context(annotation: Any) -> bool:
 
 
 class Signature:
-    """A function's parameters, as a tool's. Raises HostError."""
+    """A function's parameters, read as a tool's input schema. Raises HostError."""
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self._name, self._hosts = name, _HostsKeywords(function, name)
+        self._name, self._reserved = name, _ReservedKeywords(function, name)
         try:
-            self._model, self.returns = _read_signature(function, name, self._hosts.names)
+            self._model, self.returns = _read_signature(function, name, self._reserved.names)
             self.schema = _with_parameters_only(self._model.model_json_schema())
         except (pydantic.PydanticUserError, NameError) as error:
             raise HostError(f"The parameters of {name!r} have no JSON schema: {error}") from error
 
     def keywords(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Raises InvalidArguments."""
-        self._hosts.check(arguments)
-        return self._hosts.added_to(_convert(self._model, arguments, self._name))
+        """Convert a call's arguments to the function's keywords. Raises InvalidArguments."""
+        self._reserved.check(arguments)
+        return self._reserved.added_to(_convert(self._model, arguments, self._name))
 
 
 def _unbound(function: Callable[..., Any]) -> tuple[Callable[..., Any], set[str]]:
-    """The function beneath any `partial`, and the names that those have bound."""
+    """Return the function inside any `partial` objects, and the names that they have bound."""
     bound: set[str] = set()
-    while isinstance(
-        found := inspect.unwrap(function, stop=lambda each: isinstance(each, partial)), partial
-    ):
+    while True:
+        found = inspect.unwrap(function, stop=lambda each: isinstance(each, partial))
+        if not isinstance(found, partial):
+            return function, bound
         function = found.func
         bound |= found.keywords.keys()
-    return function, bound
 
 
 def _read_signature(
@@ -171,15 +176,15 @@ def _read_signature(
         elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
             raise HostError(f"Tools take keywords, but {parameter.name!r} of {name!r} is not one.")
         elif parameter.name not in bound:
-            annotation = _or(parameter.annotation, Any)
-            # Under an alias, since a parameter may be named like an attribute of a model.
+            annotation = _unless_empty(parameter.annotation, Any)
+            # The field has an alias, since a parameter may be named like a model's attribute.
             aliased = typing.Annotated[annotation, pydantic.Field(alias=parameter.name)]  # type: ignore[valid-type]
-            fields[f"field_{position}"] = (aliased, _or(parameter.default, ...))
+            fields[f"field_{position}"] = (aliased, _unless_empty(parameter.default, ...))
     model = pydantic.create_model(name, __config__=pydantic.ConfigDict(extra=extra), **fields)
-    return model, _or(signature.return_annotation, Any)
+    return model, _unless_empty(signature.return_annotation, Any)
 
 
-def _or(value: Any, fallback: Any) -> Any:
+def _unless_empty(value: Any, fallback: Any) -> Any:
     return fallback if value is inspect.Parameter.empty else value
 
 
@@ -198,7 +203,7 @@ def _output_schema(returns: Any, name: str) -> dict[str, Any]:
 def _convert(
     model: type[pydantic.BaseModel], arguments: dict[str, Any], name: str
 ) -> dict[str, Any]:
-    """JSON values to what the annotations ask for: dates, paths, models."""
+    """Convert JSON values to what the annotations ask for, such as dates, paths and models."""
     try:
         parsed = model.model_validate(arguments)
     except pydantic.ValidationError as error:

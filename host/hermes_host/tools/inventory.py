@@ -1,4 +1,4 @@
-"""All known tools at one moment, with whether each can be called, and a search among them."""
+"""Holds all known tools at one moment, says whether each can be called, and searches them."""
 
 import re
 from collections import defaultdict
@@ -20,10 +20,10 @@ from hermes_stubs.schema.schemas import parts_of, properties_of
 from hermes_stubs.search import Document, Index, summary
 from hermes_stubs.spec import HOST, ToolId, ToolSpec
 
-# Searches among tools' statuses.
-
 
 class Finder:
+    """Searches the statuses of tools."""
+
     def __init__(self, rows: Iterable[ToolStatus]) -> None:
         # The index breaks ties by position, so of two equal matches the callable one comes first.
         self._rows = sorted(rows, key=lambda row: (not row.callable, row.name))
@@ -32,7 +32,7 @@ class Finder:
         )
 
     def search(self, query: str, similarity: Mapping[Any, float] | None = None) -> list[ToolStatus]:
-        """The rows that match, the best first. `similarity` is a model's, by server and tool."""
+        """Return the matching rows, best first. `similarity` has a model's scores by tool id."""
         scores = [similarity[row.server, row.tool] for row in self._rows] if similarity else ()
         return [self._rows[position] for position in self._index.search(query, scores)]
 
@@ -40,7 +40,7 @@ class Finder:
         return self._index.unmatched(query)
 
     def search_name_or_words(self, query: str) -> list[ToolStatus]:
-        """As `search`, but a mistyped `server/tool` or stub name gives the nearest names."""
+        """Search, but return the nearest names for a mistyped `server/tool` or stub name."""
         by_name = {row.name: row for row in self._rows if row.tool}
         is_name = re.fullmatch(r"\S+/\S+|mcp__\S+__\S+", query)
         close = nearest(query, by_name) if is_name else []
@@ -48,26 +48,25 @@ class Finder:
 
 
 def brief(row: ToolStatus) -> dict[str, Any]:
-    """A row of `search_tools`, which a model pays to read."""
+    """Return a row of `search_tools`. It is short, because a model pays to read it."""
     entry = {"name": row.name, "summary": summary(row.description), "callable": row.callable}
     if row.needs_approval:
         entry["needs_approval"] = True
     return entry if row.callable else {**entry, "reason": row.reason, "detail": row.detail}
 
 
-# Every known tool at one moment, with its name and its standing at the gate.
-
-
 class Inventory:
+    """Every known tool at one moment, with its stub name and what the gate says of it."""
+
     def __init__(self, config: Config, listings: Mapping[str, Mapping[str, Tool] | None]) -> None:
-        """`listings` has None for a server that counts but has not been listed."""
+        """`listings` has the tools by server, with None for a server that is not yet listed."""
         self.config = config
         self.listings = listings
         self.tools = {
             tool.spec.id: tool for tools in listings.values() for tool in (tools or {}).values()
         }
         self._selectable = {file_writes.ID: file_writes.WRITE_FILE, **self.tools}
-        """With `host/write_file`, which rules can select although no listing has it."""
+        """The tools and `host/write_file`, which rules can select although no listing has it."""
         self._listed = {server for server, tools in listings.items() if tools is not None}
         self.table = NameTable(self.tools, unlisted=listings.keys() - self._listed)
 
@@ -76,7 +75,7 @@ class Inventory:
 
     @cached_property
     def statuses(self) -> dict[ToolId, ToolStatus]:
-        """What a new cell's first call to each tool would meet, given good arguments."""
+        """What the gate would say to a new cell's first call to each tool, given good arguments."""
         return {tool: self.status(tool) for tool in self.table.names}
 
     @cached_property
@@ -85,7 +84,7 @@ class Inventory:
 
     @cached_property
     def callable_specs(self) -> dict[str, ToolSpec]:
-        """By stub name."""
+        """The specs of the callable tools, by stub name."""
         return {name: self.tools[tool].spec for tool, name in self.callable_names.items()}
 
     @cached_property
@@ -109,11 +108,13 @@ class Inventory:
 
     @cached_property
     def warnings(self) -> list[str]:
-        """The selectors, filters and rules that have no effect, as far as that can be known."""
-        idle = [f"{key}: {entry!r} matches no tool." for key, entry in self._idle_entries()]
-        return list(dict.fromkeys([*idle, *self._doubtful_rules()]))
+        """Warnings about selectors, filters and rules that are known to have no effect."""
+        unmatched = [
+            f"{key}: {entry!r} matches no tool." for key, entry in self._unmatched_entries()
+        ]
+        return list(dict.fromkeys([*unmatched, *self._rule_warnings()]))
 
-    def _doubtful_rules(self) -> Iterator[str]:
+    def _rule_warnings(self) -> Iterator[str]:
         grants = self.config.code_execution.grants
         for key in ("allow", "ask", "deny"):
             if not any(as_rule(entry).when for entry in getattr(grants, key)):
@@ -127,6 +128,7 @@ class Inventory:
                 yield from (f"{place} {fault}" for fault in self._faults(key, rule, tools))
 
     def _faults(self, key: str, rule: Rule, tools: list[ToolId]) -> Iterator[str]:
+        """Yield the end of a sentence for each likely mistake in a rule that selects `tools`."""
         schemas = [self._selectable[tool].spec.input_schema for tool in tools] if rule.when else []
         known = {name for schema in schemas for name in properties_of(parts_of(schema, schema))}
         for name, _ in rule.when if known else ():
@@ -138,9 +140,12 @@ class Inventory:
         is_filter = is_filter and "http" not in rule.scope.lower()
         is_filter = is_filter and not any(map(declares_a_url, schemas))
         if is_filter and all(gate.is_vouched(self.config, self.facts(tool)) for tool in tools):
-            yield "limits nothing, as reads need no grant. Use deny, with not."
+            yield (
+                "limits nothing, because a read-only tool needs no grant. To limit its arguments, "
+                "use a rule in grants.deny with a `not` test."
+            )
 
-    def _idle_selectors(self, settings: CodeExecution) -> Iterator[tuple[str, str]]:
+    def _unmatched_selectors(self, settings: CodeExecution) -> Iterator[tuple[str, str]]:
         grants = settings.grants
         names = {file_writes.ID: file_writes.NAME, **self.table.names}
         unlisted = self.config.mcp_servers.keys() - self._listed
@@ -151,16 +156,21 @@ class Inventory:
             ("grants.deny", {as_rule(entry).tool for entry in grants.deny}, restricts),
         ):
             for selector in sorted(selectors):
-                if not any(may_select_from([selector], server) for server in unlisted) and not any(
-                    test([selector], tool, name) for tool, name in names.items()
-                ):
+                may_match = any(may_select_from([selector], server) for server in unlisted)
+                if may_match:
+                    continue
+                if not any(test([selector], tool, name) for tool, name in names.items()):
                     yield key, selector
 
-    def _idle_entries(self) -> Iterator[tuple[str, str]]:
-        hosts = list(self._idle_selectors(self.config.code_execution))
+    def _unmatched_entries(self) -> Iterator[tuple[str, str]]:
+        hosts = list(self._unmatched_selectors(self.config.code_execution))
         yield from ((f"code_execution.{key}", selector) for key, selector in hosts)
         for layer in self.config.session_policies:
-            own = (each for each in self._idle_selectors(layer.code_execution) if each not in hosts)
+            own = (
+                each
+                for each in self._unmatched_selectors(layer.code_execution)
+                if each not in hosts
+            )
             yield from ((f"policy.{key}", selector) for key, selector in own)
         for server in sorted(self._listed - {HOST}):
             entry = self.config.mcp_servers[server]

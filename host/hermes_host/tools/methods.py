@@ -1,4 +1,4 @@
-"""The methods on tools that a host and a session both have. A session's are for it alone."""
+"""The public methods on tools that a host and a session both have."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +16,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class ToolMethods:
+    """A base class of hosts and sessions. What a session registers is for that session alone."""
+
     _catalog: Catalog
     _discovery: Discovery
 
@@ -75,14 +77,14 @@ class ToolMethods:
             raise NotFound(f"No function is registered here as {name!r}.")
 
     async def search_tools(self, query: str, limit: int = SEARCH_LIMIT) -> list[dict[str, Any]]:
-        """What `search_tools` gives in a cell."""
+        """Return what `search_tools` gives in a cell."""
         self._check_open()
         with _as_host_error():
             check_search(query, limit)
             return await self._discovery.search(query, limit)
 
     async def describe(self, name: str) -> str:
-        """What `describe` gives in a cell. Raises HostError if there is no such tool."""
+        """Return what `describe` gives in a cell. Raises HostError if there is no such tool."""
         self._check_open()
         with _as_host_error():
             return self._catalog.source.redactor.text(await self._discovery.describe(name))
@@ -93,15 +95,15 @@ class ToolMethods:
         await self._discovery.settle()
 
     def tool_definition(self, form: definition.Form = "mcp") -> dict[str, Any]:
-        """`execute_code` for a model's API. It names the tools listed so far."""
+        """Return `execute_code` as a tool for a model's API. It names the tools listed so far."""
         return definition.tool_definition(self._discovery.tool_description(), form)
 
     def instructions(self) -> str:
-        """How to use `execute_code`, without the list of tools."""
+        """Return instructions on how to use `execute_code`, without the list of tools."""
         return self._discovery.instructions()
 
     def warnings(self) -> list[str]:
-        """What is odd about the config or the servers at present."""
+        """Return the present warnings about the config and the servers."""
         return self._discovery.warnings()
 
     def _check_open(self) -> None:

@@ -1,4 +1,4 @@
-"""Learns the shape of what tools return. It stays in memory, and holds no value."""
+"""Learns the shape of what tools return. The shapes stay in memory and hold no values."""
 
 import json
 from dataclasses import dataclass
@@ -28,6 +28,8 @@ class _Observation:
 
 
 class Observations:
+    """The shapes of the results of the most recently called tools."""
+
     def __init__(self) -> None:
         self._by_tool: dict[ToolId, _Observation] = {}
 
@@ -38,7 +40,8 @@ class Observations:
             spec, Shape(f"{spec.id.tool} {spec.description}")
         )
         self._by_tool.pop(spec.id, None)
-        self._by_tool[spec.id] = seen  # Last, so that the first is the longest unused.
+        # The tool goes last, so that the first one is the least recently used.
+        self._by_tool[spec.id] = seen
         if len(self._by_tool) > _MAX_TOOLS:
             del self._by_tool[next(iter(self._by_tool))]
         seen.results += 1
@@ -51,13 +54,13 @@ class Observations:
         return str(seen.shape) if seen else None
 
     def _current(self, spec: ToolSpec) -> _Observation | None:
-        """What a tool returned under an earlier definition says nothing of it now."""
+        """Return what was seen of the tool, unless its definition has changed since."""
         seen = self._by_tool.get(spec.id)
         return seen if seen and (seen.spec is spec or seen.spec == spec) else None
 
 
 def _strings(arguments: dict[str, Any]) -> set[str]:
-    """What a tool was asked about often comes back as a key."""
+    """Return the short strings among the arguments, which often come back as keys of a result."""
     found: set[str] = set()
     for value in islice(arguments.values(), _MAX_ARGUMENTS):
         items = islice(value, _MAX_ARGUMENTS) if isinstance(value, list) else [value]
@@ -66,7 +69,7 @@ def _strings(arguments: dict[str, Any]) -> set[str]:
 
 
 def _abridged(result: Result) -> Result:
-    """A result whose value has the same shape, and is quick to make however large the original."""
+    """Return a result whose value has the same shape, but is quick to make at any size."""
     blocks = result.get("content")
     if not isinstance(blocks, list):
         return result
@@ -103,7 +106,7 @@ def _abridged_text(text: str) -> str:
 
 
 def _mark_the_cut(value: Any) -> None:
-    """Drop the row that was cut short, and mark each dict that was."""
+    """Drop the row that was cut short, and mark each dict that was cut short."""
     while isinstance(value, dict | list) and value:
         if isinstance(value, dict):
             last = value[next(reversed(value))]

@@ -12,7 +12,7 @@ Outcome = Literal["ok", "failed", "unavailable", "invalid", "denied", "cancelled
 
 
 def preview(arguments: Any) -> str:
-    """In a time that does not grow with them."""
+    """Return the start of the arguments as text, in a time that does not grow with their size."""
     items = islice(arguments.items(), 8) if isinstance(arguments, dict) else ()
     return shorten(", ".join(f"{str(key)[:40]}={reprlib.repr(value)}" for key, value in items), 120)
 
@@ -24,9 +24,9 @@ class CallRecord:
     name: str
     server: str | None = None
     tool: str | None = None
-    """With `server`, the original names; None if the call named no known tool."""
+    """The tool's original name. It and `server` are None if the call named no known tool."""
     arguments: dict[str, Any] | None = field(default=None, repr=False)
-    """As they were sent; None if they were not."""
+    """The arguments as they were sent, or None if the call was not sent."""
     outcome: Outcome = "running"
     reason: str | None = None
     """The gate's reason, if it refused."""
@@ -50,7 +50,10 @@ class CallRecord:
 
 @dataclass(frozen=True)
 class ToolStatus:
-    """Whether a tool can be called now. A server that cannot be listed has one, with no `tool`."""
+    """Whether a tool can be called now.
+
+    A server that cannot be listed has one status, whose `tool` is None.
+    """
 
     name: str
     server: str
@@ -61,7 +64,7 @@ class ToolStatus:
     detail: str | None = None
     description: str = ""
     needs_approval: bool = False
-    """Whether every call waits for a person's yes."""
+    """Whether every call waits for a person's approval."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from hermes_kernel.errors import BudgetExceeded, InvalidArguments, ToolDenied, T
 
 
 class GateRefusal(ToolDenied):
-    """A cell gets it as a plain `ToolDenied`."""
+    """A refusal that keeps its `why` for the host. A cell gets it as a plain `ToolDenied`."""
 
     def __init__(self, refusal: Refusal, name: str) -> None:
         super().__init__(refusal.message, name, refusal.reason)
@@ -14,7 +14,7 @@ class GateRefusal(ToolDenied):
 
 
 class WithheldTool(GateRefusal):
-    """Met by a cell that looks a tool up by its stub name."""
+    """Raised when a cell looks up, by its stub name, a tool that the gate refuses."""
 
     def __init__(self, refusal: Refusal, facts: ToolFacts) -> None:
         super().__init__(refusal, facts.name)
@@ -30,5 +30,6 @@ def error_for(refusal: Refusal, name: str) -> ToolError:
 
 
 def enforce(refusal: Refusal | None, name: str) -> None:
+    """Raise the error for the refusal, if there is one."""
     if refusal is not None:
         raise error_for(refusal, name)

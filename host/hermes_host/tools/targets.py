@@ -10,7 +10,7 @@ from hermes_stubs.spec import HOST, ToolId
 
 @dataclass(frozen=True)
 class Member:
-    """`tools.server.name`, or with `exact`, `tools.server["name"]`."""
+    """A tool that is named as `tools.server.name` or, with `exact`, as `tools.server["name"]`."""
 
     server: str
     name: str
@@ -21,7 +21,7 @@ class Member:
 
 
 Target = ToolId | Member | str
-"""A string is a stub name or `server/tool`."""
+"""A cell's name for a tool. A string is a stub name or `server/tool`."""
 
 
 def servers_named(name: str, servers: Collection[str]) -> list[str]:
@@ -29,7 +29,7 @@ def servers_named(name: str, servers: Collection[str]) -> list[str]:
 
 
 def possible_servers(target: Target, servers: Collection[str]) -> list[str]:
-    """Those that could have the tool, the likeliest first. `servers` includes the host."""
+    """Return the servers that could have the tool, likeliest first. `servers` includes the host."""
     if isinstance(target, ToolId):
         return [target.server] if target.server in servers else []
     if isinstance(target, Member):
@@ -44,7 +44,7 @@ def possible_servers(target: Target, servers: Collection[str]) -> list[str]:
 
 
 def possible_tools(target: Target, servers: list[str], table: NameTable) -> list[ToolId]:
-    """The listed tools of `servers` that the target could mean. Only a single one may be used."""
+    """Return the listed tools that the target could mean. A call needs there to be exactly one."""
     if isinstance(target, ToolId):
         found = [target]
     elif isinstance(target, Member) and target.exact:
@@ -62,14 +62,14 @@ def possible_tools(target: Target, servers: list[str], table: NameTable) -> list
 
 
 def server_meant(target: Target) -> str:
-    """For a message about a target that no configured server could have."""
+    """Return the server to name in a message about a target that no configured server has."""
     if not isinstance(target, str):
         return target.server
     return target.split("/")[0] if "/" in target else target.removeprefix("mcp__").split("__")[0]
 
 
 def target_named(name: str) -> Target:
-    """Also takes a name as a cell spells it: `tools.git.git_log`."""
+    """Return the target for a name, which may be spelt as in a cell: `tools.git.git_log`."""
     dotted = re.fullmatch(r"(?:hermes_tools\.)?(?:tools\.)?(\w+)\.(\w+)", name)
     if dotted is None:
         return name

@@ -15,27 +15,30 @@ Result = dict[str, Any]
 
 
 def state_to_resend(result: Result) -> str | None:
-    """Of a result that asks nothing, and only wants its request again with this."""
+    """Return the `requestState` of a result that asks only for its request to be sent again."""
     is_round = result.get("resultType") == "input_required" and not result.get("inputRequests")
-    return state if is_round and isinstance(state := result.get("requestState"), str) else None
+    state = result.get("requestState") if is_round else None
+    return state if isinstance(state, str) else None
 
 
 @dataclass(frozen=True)
 class Answer:
+    """What a tool returned."""
+
     result: Result
     """What `.raw` returns."""
     plain: Result | None = None
-    """The same in the form of a tool's result, if `result` is not in that form."""
+    """The result in the form that `tools/call` returns, if `result` is not in that form."""
 
     def is_wrapped(self, spec: ToolSpec) -> bool:
-        """Whether a framework has put the value inside `{"result": ...}`."""
+        """Return whether a framework has put the value inside `{"result": ...}`."""
         match self.result.get("_meta"):
             case {"fastmcp": {"wrap_result": True}}:
                 return True
         return spec.wraps_result
 
     def for_value(self) -> Result:
-        """Only what a stub's value is made from. Many servers say it twice, in two forms."""
+        """Return only the part that a stub's value is made from. Many servers send two forms."""
         result = self.result if self.plain is None else self.plain
         key = "content" if result.get("structuredContent") is None else "structuredContent"
         return {key: result.get(key)}
@@ -47,23 +50,23 @@ Send = Callable[[str, dict[str, Any]], Awaitable[Result]]
 
 @dataclass(frozen=True)
 class Tool:
-    """Two are equal if their definitions are."""
+    """A tool's definition and the function that runs it. Only definitions are compared."""
 
     spec: ToolSpec
     read_only: bool
     run: Callable[["Tool", dict[str, Any], Send], Awaitable[Answer]] = field(compare=False)
     is_marked_writing: bool = False
-    """By `readOnlyHint: false` or `destructiveHint: true`."""
+    """Whether its server marks it `readOnlyHint: false` or `destructiveHint: true`."""
     is_ours: bool = False
     """Whether the host offers it for a server's resources or prompts."""
     needs_task: bool = False
     is_closed_world: bool = False
-    """By `openWorldHint: false`."""
+    """Whether its server marks it `openWorldHint: false`."""
     writes_files: bool = False
     """Whether it is the host's own `host/write_file`."""
 
     def facts(self, name: str) -> ToolFacts:
-        """What the gate knows of it, under this stub name."""
+        """Return what the gate needs to know of the tool, under this stub name."""
         hints = self.read_only, self.is_marked_writing, self.needs_task, self.is_closed_world
         return ToolFacts(self.spec.id, name, *hints, self.writes_files)
 

@@ -1,4 +1,9 @@
-"""One cell's questions, which are put one at a time, and the answers that it has had."""
+"""Makes one cell's approval requests, one at a time, and remembers the answers.
+
+A `.map` announces its calls as a batch, so that one request can show them all. Each call then
+claims its position in the batch, and gets that position's answer only if its arguments are the
+announced ones. An approval covers one call, its batch, or the tool for the rest of the cell.
+"""
 
 import asyncio
 import copy
@@ -29,19 +34,19 @@ from hermes_host.tools.file_writes import FileChange
 from hermes_host.tools.tool import Tool
 from hermes_stubs.spec import ToolId
 
-# The cell's clock stands still while it asks, so without this a cell could ask for ever.
+# The cell's clock stops during an approval request, so without a limit it could ask for ever.
 MAX_REFUSALS_IN_A_ROW = 10
 MAX_OPEN_BATCHES = 16
 
-_INBOX_IS_OFF = "with code_execution.approval_inbox, the question would wait for the user"
+_INBOX_IS_OFF = "with code_execution.approval_inbox, the request would wait for the user"
 
-RuleThatAsks = Callable[[dict[str, Any]], Decision | None]
-"""For a call's arguments: the gate's decision, if an approval is all that the call lacks."""
+ApprovalCheck = Callable[[dict[str, Any]], Decision | None]
+"""Takes a call's arguments, and returns the gate's decision if the call lacks only approval."""
 
 
 @dataclass(frozen=True)
-class Consent:
-    """A yes. It holds for one definition of a tool, on one server."""
+class GivenApproval:
+    """An approval that a person gave. It holds for one definition of a tool, on one server."""
 
     scope: Approval
     tool: Tool
@@ -61,26 +66,27 @@ class Batch:
 
     tool: ToolId
     calls: dict[int, Any]
-    """The arguments of those that have not ended, by position."""
-    stops_at_a_no: bool = True
-    answers: dict[int, Consent | str] = field(default_factory=dict)
-    """A text says why not."""
+    """The arguments of the calls that have not ended, by position."""
+    stops_on_refusal: bool = True
+    answers: dict[int, GivenApproval | str] = field(default_factory=dict)
+    """The answers so far, by position. A string is the reason for a refusal."""
     claimed: set[int] = field(default_factory=set)
     change: FileChange | None = None
-    """What its one call would do, if that is a write of a file."""
+    """The change to the file, if the batch is a single call that writes one."""
     _judged_for: Entry | None = None
     _asked_about: dict[int, tuple[Any, Decision]] = field(default_factory=dict)
 
     def unanswered(
-        self, entry: Entry, rule_that_asks: RuleThatAsks
+        self, entry: Entry, needs_approval: ApprovalCheck
     ) -> dict[int, tuple[Any, Decision]]:
-        """Those that need a yes, each as a copy with the gate's decision.
+        """Return the calls that still need approval, each as a copy with the gate's decision.
 
-        They are judged again only after a change, or a yes to each in turn would take n² steps.
+        The calls are judged again only when the config or the tool has changed. Otherwise approving
+        n calls one by one would take n² steps.
         """
         before = self._judged_for
         if before is None or before.config is not entry.config or before.tool is not entry.tool:
-            rules = {n: rule_that_asks(call) for n, call in self.calls.items()}
+            rules = {n: needs_approval(call) for n, call in self.calls.items()}
             self._asked_about = {
                 n: (copy.deepcopy(self.calls[n]), r) for n, r in rules.items() if r
             }
@@ -93,7 +99,9 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Item:
+class BatchCall:
+    """One call in a batch."""
+
     batch: Batch
     position: int
 
@@ -102,6 +110,8 @@ class Item:
 
 
 class Approvals:
+    """The batches, the answers and the open approval request of one cell."""
+
     def __init__(
         self,
         pending: PendingApprovals,
@@ -111,13 +121,13 @@ class Approvals:
         identity: str | None,
         on_wait: Callable[[bool], None],
     ) -> None:
-        """`on_wait` hears True when a question is put, and False when it is over."""
+        """`on_wait` is called with True when an approval request opens, and False when it ends."""
         self._pending = pending
         self._approver = approver
         self._cell_id = cell_id
         self._session, self._identity = session, identity
         self._on_wait = on_wait
-        self._for_the_cell: dict[ToolId, Consent] = {}
+        self._for_the_cell: dict[ToolId, GivenApproval] = {}
         self._batches: dict[int, Batch] = {}
         self._numbers = itertools.count()
         self._asking: asyncio.Task[None] | None = None
@@ -125,38 +135,50 @@ class Approvals:
         self._closed: str | None = None
 
     def announce(self, batch: Batch) -> int:
-        """The number by which its calls name it. This grants nothing."""
+        """Remember a batch, and return the number by which its calls name it.
+
+        This grants nothing.
+        """
         still_open = [(number, each) for number, each in self._batches.items() if each.calls]
         self._batches = dict(still_open[1 - MAX_OPEN_BATCHES :])
-        self._batches[number := next(self._numbers)] = batch
+        number = next(self._numbers)
+        self._batches[number] = batch
         return number
 
-    def claim(self, place: list[int], tool: ToolId, arguments: Any) -> Item | None:
-        """The announced call at a batch's number and a position: once, and only if it is this."""
+    def claim(self, place: list[int], tool: ToolId, arguments: Any) -> BatchCall | None:
+        """Return the announced call at `place`, which is a batch's number and a position.
+
+        Return None if that call was claimed before, or was announced with another tool or other
+        arguments.
+        """
         batch, position = self._batches.get(place[0]), place[1]
         if batch is None or position not in batch.calls or position in batch.claimed:
             return None
         batch.claimed.add(position)
-        item = Item(batch, position)
+        item = BatchCall(batch, position)
         if batch.tool == tool and _are_same(batch.calls[position], arguments):
             return item
         item.end()
         return None
 
-    def consent_for(self, entry: Entry, item: Item | None) -> Consent | None:
-        """Raises NotApproved if this very call has been refused."""
+    def approval_for(self, entry: Entry, item: BatchCall | None) -> GivenApproval | None:
+        """Return the approval that covers this call, if any.
+
+        Raises NotApproved if it was refused.
+        """
         answer = item.batch.answers.get(item.position) if item else None
         if isinstance(answer, str):
             raise NotApproved(answer)
         if item and item.batch.change and item.batch.change.protected_as:
             return answer  # An approval for the rest of the cell does not cover a protected file.
-        standing = self._for_the_cell.get(entry.facts.id)
-        return answer or (standing if standing and standing.covers(entry) else None)
+        for_the_cell = self._for_the_cell.get(entry.facts.id)
+        return answer or (for_the_cell if for_the_cell and for_the_cell.covers(entry) else None)
 
-    async def ask(self, entry: Entry, item: Item, rule_that_asks: RuleThatAsks) -> None:
-        """Put the batch's next question, or wait for the one that is open. Raises NotApproved.
+    async def ask(self, entry: Entry, item: BatchCall, needs_approval: ApprovalCheck) -> None:
+        """Make the batch's next approval request, or wait for the one that is open.
 
-        It need not be about `item`, and time has passed, so the gate must decide again.
+        The request may be about another call than `item`, and time passes meanwhile, so the gate
+        must decide again afterwards. Raises NotApproved.
         """
         if self._asking is not None:
             await asyncio.wait([self._asking])
@@ -164,28 +186,39 @@ class Approvals:
         if self._closed is not None:
             raise NotApproved(self._closed)
         batch, spec = item.batch, entry.tool.spec
-        if item.position not in (waiting := batch.unanswered(entry, rule_that_asks)):
-            batch.forget_judgement()  # A link on the disk has changed since.
-            if not (waiting := batch.unanswered(entry, rule_that_asks)):
+        waiting = batch.unanswered(entry, needs_approval)
+        if item.position not in waiting:
+            # A symbolic link on the disk has changed since the calls were judged.
+            batch.forget_judgement()
+            waiting = batch.unanswered(entry, needs_approval)
+            if not waiting:
                 return
-        positions, calls = list(waiting), [arguments for arguments, _ in waiting.values()]
+        positions = list(waiting)
+        calls = [arguments for arguments, _ in waiting.values()]
         request = ApprovalRequest(
-            *(entry.facts.name, spec.id.server, spec.id.tool, calls[0], spec.description),
-            self._session,
+            name=entry.facts.name,
+            server=spec.id.server,
+            tool=spec.id.tool,
+            arguments=calls[0],
+            description=spec.description,
+            session=self._session,
             batch=calls,
             identity=self._identity,
             rule=waiting[positions[0]][1].rule,
             new_hosts=[list(decision.new_hosts) for _, decision in waiting.values()],
         )
         self._on_wait(True)
-        self._asking = asking = asyncio.create_task(self._settle(entry, request, batch, positions))
+        self._asking = asking = asyncio.create_task(
+            self._ask_and_record(entry, request, batch, positions)
+        )
         asking.add_done_callback(self._on_answered)
         try:
             await asyncio.wait([asking])
         except asyncio.CancelledError:
-            # Or the cell could put another question in this one's place, just as a yes is given.
+            # The cell may ask no more. Otherwise it could swap in another request just as the
+            # person approves this one.
             self._closed = (
-                self._closed or "this cell has withdrawn a question, so it may ask no more"
+                self._closed or "this cell has withdrawn an approval request, so it may ask no more"
             )
             asking.cancel()
             raise
@@ -203,32 +236,35 @@ class Approvals:
         self._asking = None
         self._on_wait(False)
 
-    async def _settle(
+    async def _ask_and_record(
         self, entry: Entry, request: ApprovalRequest, batch: Batch, positions: list[int]
     ) -> None:
         server = entry.server.config if entry.server else None
         if change := batch.change:
             diff = await run_cpu_bound(diff_of, change.before, change.after)
             request = replace(request, diff=diff, protected_as=change.protected_as)
-        answer, why = await self._put(entry, request)
+        answer, why = await self._wait_for_answer(entry, request)
         if answer in ("no", "none"):
             self._refusals += 1
             if self._refusals >= MAX_REFUSALS_IN_A_ROW:
                 self._closed = (
                     f"after {self._refusals} refusals in a row, this cell may ask no more"
                 )
-            if answer == "none" or batch.stops_at_a_no:
+            if answer == "none" or batch.stops_on_refusal:
                 rest = why if answer == "none" else f"{why} to an earlier call of this .map"
                 batch.answers |= dict.fromkeys(positions, rest)
             batch.answers[positions[0]] = why
             return
-        self._refusals, consent = 0, Consent(answer, entry.tool, server)
-        batch.answers |= dict.fromkeys(positions if answer == "batch" else positions[:1], consent)
+        self._refusals = 0
+        approval = GivenApproval(answer, entry.tool, server)
+        batch.answers |= dict.fromkeys(positions if answer == "batch" else positions[:1], approval)
         if answer == "cell":
-            self._for_the_cell[entry.facts.id] = consent
+            self._for_the_cell[entry.facts.id] = approval
 
-    async def _put(self, entry: Entry, request: ApprovalRequest) -> tuple[Approval, str]:
-        """The answer, and a clause for a refusal."""
+    async def _wait_for_answer(
+        self, entry: Entry, request: ApprovalRequest
+    ) -> tuple[Approval, str]:
+        """Wait for the answer. Return it with a clause that explains it if it is a refusal."""
         settings = entry.config.code_execution
         inbox, seconds = settings.approval_inbox, settings.approval_timeout
         try:
@@ -242,16 +278,19 @@ class Approvals:
             return "none", self._closed
         except Unanswered as why:
             if isinstance(why, NobodyToAsk):
-                self._refusals = 0  # Nobody was troubled, and the reason should stay the true one.
+                # No person was disturbed, and later refusals should still give this reason rather
+                # than the limit on refusals.
+                self._refusals = 0
             return "none", f"{why} ({_INBOX_IS_OFF})"
         except NotApproved as why:
             return "no", str(why)
-        said = "call" if answer is True else answer if isinstance(answer, str) else "no"
-        return (ANSWERS[ANSWERS.index(said)] if said in ANSWERS else "no"), "the user said no"
+        said = "call" if answer is True else answer
+        choice = ANSWERS[ANSWERS.index(said)] if isinstance(said, str) and said in ANSWERS else "no"
+        return choice, "the user said no"
 
 
 def _are_same(announced: Any, given: Any) -> bool:
-    """As JSON, since to Python 1, 1.0 and True are equal."""
+    """Compare arguments as JSON, since Python takes 1, 1.0 and True to be equal."""
     if json_problem(announced) or json_problem(given):
         return False
     return json.dumps(announced) == json.dumps(given)

@@ -1,4 +1,4 @@
-"""A change to a file, as a person is shown it before they approve."""
+"""Renders a change to a file as the diff that a person sees before approving it."""
 
 import difflib
 import io
@@ -8,7 +8,10 @@ from itertools import takewhile
 from hermes_host.tools.approvals.requests import as_text
 
 MAX_DIFF_LENGTH = 50_000
-"""In characters. With the rest of its question, this fits in an MCP client's form."""
+"""In characters.
+
+A diff of this length fits in an MCP client's form with the rest of the request.
+"""
 
 _CONTEXT_LINES = 3
 _MAX_LINE_LENGTH = 5000
@@ -17,7 +20,7 @@ _MAX_COMPARED_PAIRS = 2000 * 2000
 
 
 def diff_of(before: bytes | None, after: bytes) -> str:
-    """A unified diff. Each line of the file has a mark before it, and hides no character."""
+    """Return a unified diff in which each of the file's lines has a mark and hides no character."""
     if before == after:
         return "The content stays the same."
     old, new = _lines(before or b""), _lines(after)
@@ -46,7 +49,7 @@ def _lines(data: bytes) -> list[str] | None:
 
 
 def _unified(old: list[str], new: list[str]) -> Iterator[str]:
-    """Lines with their marks. Those of a file end as they do there, and headings in a newline."""
+    """Yield a diff's lines. The file's lines keep their endings, and headings end in a newline."""
     same_start = _count_equal(old, new)
     same_end = _count_equal(old[same_start:][::-1], new[same_start:][::-1])
     start, end = (max(count - _CONTEXT_LINES, 0) for count in (same_start, same_end))

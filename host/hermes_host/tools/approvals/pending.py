@@ -1,4 +1,4 @@
-"""Every open question of one host. The first answer wins, whoever gives it."""
+"""Holds the open approval requests of one host. The first answer wins, whoever gives it."""
 
 import asyncio
 import secrets
@@ -19,11 +19,16 @@ from hermes_host.tools.approvals.requests import (
     Unanswered,
 )
 
-STALE = "No question with that id is waiting. It was answered, timed out, or its cell has ended."
+STALE = (
+    "No approval request with that id is waiting. It was answered or timed out, or its cell "
+    "has ended."
+)
 
 
 @dataclass(frozen=True)
 class PendingApproval:
+    """An approval request that waits for its answer."""
+
     id: str
     cell_id: str
     request: ApprovalRequest
@@ -40,21 +45,24 @@ class PendingApprovals:
         self._open: dict[str, tuple[PendingApproval, asyncio.Future[object]]] = {}
 
     def __iter__(self) -> Iterator[PendingApproval]:
-        """The oldest first."""
+        """Iterate over the unanswered requests, the oldest first."""
         return iter([pending for pending, answer in self._open.values() if not answer.done()])
 
     def inbox(self) -> list[PendingApproval]:
         return [pending for pending in self if pending.is_in_inbox]
 
     def answer(self, id: str, choice: Approval) -> bool:
-        """False if there is no such question: it has been answered, or withdrawn."""
+        """Answer a request. Return False if it is unknown, already answered or withdrawn."""
         if id not in self._open or self._open[id][1].done():
             return False
         self._open[id][1].set_result(choice)
         return True
 
     def answer_in_inbox(self, id: str, choice: Any) -> None:
-        """Raises NotFound for a question that is not there, and HostError for a bad answer."""
+        """Answer a request in the inbox.
+
+        Raises NotFound if the request is not there, and HostError for an invalid answer.
+        """
         check_answer(choice)
         if not any(pending.id == id for pending in self.inbox()):
             raise NotFound(STALE)
@@ -69,7 +77,10 @@ class PendingApprovals:
         inbox: bool,
         seconds: float,
     ) -> object:
-        """The approver's answer, unless another comes first. Raises NotApproved, TimeoutError."""
+        """Open a request, and return the first answer, from the approver or from anyone else.
+
+        Raises NotApproved and TimeoutError.
+        """
         request = replace(request, id=secrets.token_hex(12))
         answer: asyncio.Future[object] = asyncio.get_running_loop().create_future()
         pending = PendingApproval(request.id, cell_id, request, inbox, time.time() + seconds)

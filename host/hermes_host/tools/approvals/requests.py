@@ -1,4 +1,4 @@
-"""A question to a person: what it holds, how it reads, and what a typed answer means."""
+"""An approval request: what it holds, how it is shown, and what a typed answer means."""
 
 import json
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,8 +9,8 @@ from hermes_host.errors import HostError
 from hermes_stubs.text import aligned
 
 Approval = Literal["call", "batch", "cell", "no", "none"]
-"""Allow this call, each call of its batch, or this tool for the rest of the cell; refuse this call,
-or all of its batch."""
+"""An answer. `call` approves this call, `batch` each call of its batch, and `cell` this tool for
+the rest of the cell. `no` refuses this call, and `none` its whole batch."""
 ANSWERS: tuple[Approval, ...] = get_args(Approval)
 
 _MAX_COLUMNS = 12
@@ -20,28 +20,30 @@ _TYPED: dict[str, Approval] = {"y": "call", "yes": "call", "b": "batch", "a": "c
 
 @dataclass(frozen=True)
 class ApprovalRequest:
+    """A request that a person approve a tool call, or the calls of one `.map`."""
+
     name: str
     server: str
     tool: str
     arguments: dict[str, Any]
-    """Exactly what a yes would send."""
+    """Exactly what would be sent if the call is approved."""
     description: str
     """The server's own words, which may mislead."""
     session: str | None
     id: str = field(default="", repr=False, compare=False)
-    """Random, and good for one answer. It never reaches the kernel."""
+    """A random id that is good for one answer. It never reaches the kernel."""
     batch: list[dict[str, Any]] = field(default_factory=list, repr=False)
-    """The arguments of each call of this `.map` that still needs a yes, this one first."""
+    """The arguments of each call of this `.map` that still needs approval, this one first."""
     rule: str | None = None
-    """The rule that calls for the question, in words."""
+    """The rule that requires the approval, in words."""
     identity: str | None = None
-    """That of the session."""
+    """The session's identity."""
     new_hosts: list[list[str]] = field(default_factory=list, repr=False)
     """For each call of `batch`, the hosts of its URLs that nothing has allowed yet."""
     diff: str | None = field(default=None, repr=False)
     """For `host/write_file`: how the file would change. Any cut in it is marked."""
     protected_as: str | None = None
-    """If other programs obey that file: what kind of file it is."""
+    """If that file is a protected file: what kind of file it is."""
 
     def __post_init__(self) -> None:
         if not self.batch:
@@ -53,12 +55,15 @@ class ApprovalRequest:
 
     @property
     def question(self) -> str:
-        """For a person. The cell's text is confined to JSON strings and the lines of a diff."""
+        """The text to show a person.
+
+        The cell's own text appears only in JSON strings and a diff.
+        """
         return "\n".join([self._calls_in_words(), *self.cautions])
 
     @property
     def cautions(self) -> list[str]:
-        """Sentences on what a yes would do, where the arguments do not make that plain."""
+        """Sentences on what approving would do, where the arguments do not make that plain."""
         if self.protected_as:
             path = as_text(self.arguments["path"])
             return [f"{path} is among {self.protected_as}. It can act outside the sandbox."]
@@ -94,7 +99,7 @@ class ApprovalRequest:
 
     @property
     def choices(self) -> str:
-        """For a prompt whose answer goes to `read`."""
+        """The prompt that lists the possible answers. Pass what the person types to `read`."""
         rest = "[a] this tool for the rest of the cell"
         if (count := len(self.batch)) == 1:
             return f"[y] this call  {rest}  [N] no: "
@@ -104,6 +109,7 @@ class ApprovalRequest:
         )
 
     def read(self, typed: str) -> Approval:
+        """Return the answer that a person typed. Anything that is not recognised means `no`."""
         word = typed.strip().lower()
         if word == "all":
             return "cell" if len(self.batch) == 1 else "batch"
@@ -111,7 +117,7 @@ class ApprovalRequest:
 
 
 Approver = Callable[[ApprovalRequest], Approval | bool | Awaitable[Approval | bool]]
-"""True means `call`. Anything but a yes, an exception included, means `no`."""
+"""Answers a request. True means `call`. An exception or any unknown answer means `no`."""
 
 
 def checked_approver(approve: Approver | None) -> Approver | None:
@@ -121,11 +127,11 @@ def checked_approver(approve: Approver | None) -> Approver | None:
 
 
 class NotApproved(Exception):
-    """The message is a clause that says why."""
+    """The call was not approved. The message is a clause that says why."""
 
 
 class Unanswered(NotApproved):
-    """Nobody said no, so the question may still wait in the inbox."""
+    """The approver gave no answer, so the request may still wait in the inbox."""
 
 
 class NobodyToAsk(Unanswered):
@@ -134,10 +140,14 @@ class NobodyToAsk(Unanswered):
 
 
 def tabulate(batch: Sequence[dict[str, Any]]) -> tuple[dict[str, Any], list[list[str]]]:
-    """The arguments that all calls share; and the others as rows under a heading, if any."""
+    """Return the arguments that all calls share, and a table of the others with a heading row.
+
+    The table is empty if the calls do not differ.
+    """
     texts = [{key: as_text(value) for key, value in call.items()} for call in batch]
     common = {k: v for k, v in batch[0].items() if all(t.get(k) == texts[0][k] for t in texts)}
-    if not (keys := list(dict.fromkeys(k for call in batch for k in call if k not in common))):
+    keys = list(dict.fromkeys(k for call in batch for k in call if k not in common))
+    if not keys:
         return common, []
     if len(keys) > _MAX_COLUMNS:
         rows = [[as_text({k: v for k, v in call.items() if k not in common})] for call in batch]
@@ -149,7 +159,7 @@ def tabulate(batch: Sequence[dict[str, Any]]) -> tuple[dict[str, Any], list[list
 
 
 def as_text(value: Any, indent: int | None = None) -> str:
-    """JSON, with escapes for whatever could hide or reorder text on a screen."""
+    """Return a value as JSON, with escapes for whatever could hide or reorder text on a screen."""
     text = json.dumps(value, ensure_ascii=False, indent=indent)
     if text.isprintable():
         return text

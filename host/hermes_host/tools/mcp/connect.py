@@ -18,8 +18,10 @@ async def connect(endpoint: Endpoint) -> ServerConnection:
     """Begin to connect to the real server."""
     process = None
     if not hasattr(sys.modules.get(_CONNECTION), "Connection"):
-        with suppress(OSError, ValueError):  # The connection tries again, and says what failed.
-            # A sandbox may take long to prepare, which the connection's timeout is to bound.
+        # If the start fails here, the connection tries again and reports the error.
+        with suppress(OSError, ValueError):
+            # The process starts now, so that it loads while the SDK is imported. A sandboxed one
+            # does not, because the connection's timeout must cover preparing its sandbox.
             if not (endpoint.config.url or endpoint.config.effective_sandbox):
                 process = await ServerProcess.start(endpoint)
         try:
@@ -34,9 +36,10 @@ async def connect(endpoint: Endpoint) -> ServerConnection:
 
 
 async def import_in_a_thread(module: str) -> None:
-    """The SDK takes a second, during which kernels and servers can start, and cells can run.
+    """Import a module on a thread, so that kernels, servers and cells can run meanwhile.
 
-    Follow it with an import statement, which tries again should this clash with another thread.
+    The SDK takes a second to import. Errors are ignored, so follow this with an import statement,
+    which tries again if this import clashed with another thread's.
     """
     with suppress(Exception):
         await asyncio.to_thread(_import, module)

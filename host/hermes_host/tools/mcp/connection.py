@@ -1,4 +1,8 @@
-"""One connection to an MCP server, through the SDK's client. It is never reopened."""
+"""One connection to an MCP server, through the SDK's client. It is never reopened.
+
+One task owns the client from the handshake to the close. Results are taken before the SDK validates
+them, so that the gate and the cell see what the server really sent.
+"""
 
 import asyncio
 import json
@@ -34,13 +38,17 @@ from hermes_host.tools.servers.listing import all_pages
 from hermes_host.tools.tool import Result
 
 CALLS_DIRECTLY = True
-"""The tests turn this off, to hold `direct` to what the SDK does."""
+"""The tests turn this off, to check that `DirectCalls` behaves as the SDK does."""
 
 _FIRST_STATELESS_VERSION = "2026-07-28"
 _LISTEN_SECONDS = 2.0
 _CLOSE_SECONDS = 3.0
 _MAY_SPEAK_SSE = (400, 404, 405)
 _BUSY = (429, 503)
+
+FIRST_LISTEN_DELAY_SECONDS = 1.0
+_LONGEST_DELAY_SECONDS = 60.0
+_STABLE_STREAM_SECONDS = 20.0
 
 _REQUESTS: dict[str, type[mcp_types.Request[Any, Any]]] = {
     "tools/call": mcp_types.CallToolRequest,
@@ -60,7 +68,7 @@ class _Exchange:
     result: Result | None = None
     rejection: Rejection | None = None
     error: MCPError | None = None
-    """One that named no request."""
+    """An error from the server that named no request, and is taken to answer this one."""
 
 
 _exchange: ContextVar[_Exchange | None] = ContextVar("exchange", default=None)
@@ -70,7 +78,7 @@ class Connection:
     """A `ServerConnection` to a real server."""
 
     def __init__(self, endpoint: Endpoint, process: ServerProcess | None = None) -> None:
-        """`process` is the server's, if it has been started already."""
+        """`process` is the server's process, if that has been started already."""
         self._unused_process = process
         self.changes = 0
         self._config = config = endpoint.config
@@ -80,7 +88,7 @@ class Connection:
         self._redact = endpoint.redactor.text
         self._is_sse = config.transport == "sse"
         self._rejection: Rejection | None = None
-        """The latest of the handshake or of a listing."""
+        """The latest HTTP error answer to the handshake or to a listing."""
         self._open: set[_Exchange] = set()
         self._has_expired = False
         self._client: Client | None = None
@@ -88,7 +96,7 @@ class Connection:
         self._opened = asyncio.Event()
         self._failure: BaseException | None = None
         # The SDK's client must be entered and left by one task.
-        self._owner = asyncio.create_task(self._own(), name="hermes-connection")
+        self._owner = asyncio.create_task(self._hold_client(), name="hermes-connection")
 
     @property
     def is_open(self) -> bool:
@@ -114,7 +122,9 @@ class Connection:
             tools = []
         requests = offered.tasks and offered.tasks.requests
         if not (requests and requests.tools and requests.tools.call is not None):
-            for tool in tools:  # Then the protocol has clients pass over what a tool says of tasks.
+            # If a server does not offer tasks, the protocol has clients ignore what its tools say
+            # about them.
+            for tool in tools:
                 if isinstance(tool, dict):
                     tool.pop("execution", None)
         return RawListing(tools, offered.resources is not None, offered.prompts is not None)
@@ -145,7 +155,7 @@ class Connection:
 
     def diagnosis(self) -> str:
         if self._stdio is not None:
-            return self._stdio.process.last_words()
+            return self._stdio.process.diagnosis()
         return self._in_words(self._rejection) if self._rejection else ""
 
     def _in_words(self, rejection: Rejection) -> str:
@@ -172,11 +182,11 @@ class Connection:
         if rejection and rejection.status == 404 and self._is_sse:
             self._has_expired = True
             return SessionExpired()
-        # The stateless protocol gives an ordinary error a status too.
+        # The stateless protocol gives an ordinary JSON-RPC error an HTTP error status too.
         is_ordinary = rejection and rejection.status not in (401, 403, *_BUSY) and not self._is_sse
         if rejection is None or (is_ordinary and '"jsonrpc"' in rejection.body):
-            last_words = self._stdio.process.last_words() if self._stdio else ""
-            return explanations.of_call(error, self._redact, last_words)
+            diagnosis = self._stdio.process.diagnosis() if self._stdio else ""
+            return explanations.of_call(error, self._redact, diagnosis)
         why = "failed" if rejection.may_have_run else "refused"
         return NoAnswer(why, rejection.may_have_run, self._in_words(rejection))
 
@@ -190,7 +200,7 @@ class Connection:
     async def _send(
         self, exchange: _Exchange, method: str, params: dict[str, Any], on_progress: OnProgress
     ) -> Result:
-        """The result as it came over the wire. Reaches the transport before it first yields."""
+        """Return the result as it was sent. The request reaches the transport before any yield."""
         self._open.add(exchange)
         try:
             async with exchange.abort:
@@ -205,7 +215,9 @@ class Connection:
     async def _send_by_sdk(
         self, exchange: _Exchange, method: str, params: dict[str, Any], on_progress: OnProgress
     ) -> Result:
-        async def hear(progress: float, total: float | None, message: str | None) -> None:
+        async def report_progress(
+            progress: float, total: float | None, message: str | None
+        ) -> None:
             on_progress()
 
         if self._client is None:
@@ -215,9 +227,11 @@ class Connection:
             if method == "tools/list":
                 await session.list_tools(params=mcp_types.PaginatedRequestParams(**params))
             else:
-                # Not the client's `call_tool`, which may send a call again behind the gate's back.
+                # The client's `call_tool` is avoided, as it may resend a call without the gate.
                 request = _REQUESTS[method].model_validate({"method": method, "params": params})
-                await session.send_request(request, mcp_types.Result, progress_callback=hear)
+                await session.send_request(
+                    request, mcp_types.Result, progress_callback=report_progress
+                )
         except ValidationError:
             if exchange.result is None:
                 raise
@@ -226,7 +240,8 @@ class Connection:
         assert exchange.result is not None
         return exchange.result
 
-    async def _own(self) -> None:
+    async def _hold_client(self) -> None:
+        """Open the client, and hold it open until the connection ends."""
         mode = {"auto": "auto", "legacy": "legacy", "stateless": _FIRST_STATELESS_VERSION}
         try:
             try:
@@ -234,7 +249,7 @@ class Connection:
             except Exception:
                 if self._opened.is_set():
                     raise
-                await self._try_the_older_way(mode[self._config.protocol])
+                await self._retry_handshake(mode[self._config.protocol])
         except Exception as error:
             self._failure = _innermost(error)
         finally:
@@ -242,11 +257,16 @@ class Connection:
             self._ended.set()
             self._opened.set()
 
-    async def _try_the_older_way(self, mode: str) -> None:
-        """Call while the handshake's error is being handled. Raises it if there is no such way."""
+    async def _retry_handshake(self, mode: str) -> None:
+        """Retry a failed handshake with the older protocol or with SSE.
+
+        Call this while the handshake's error is being handled. It raises that error if neither
+        applies.
+        """
         first = self._rejection
         if self._stdio and self._stdio.process.has_exited and mode == "auto":
-            await self._serve("legacy")  # Some servers exit when they are asked for the newer one.
+            # Some servers exit when they are asked for the newer protocol.
+            await self._serve("legacy")
         elif first and first.status in _MAY_SPEAK_SSE and not self._config.transport:
             self._is_sse = True
             try:
@@ -305,7 +325,7 @@ class Connection:
             yield _WatchedStream(read, self._on_message, self._on_stream_end), write
 
     def _on_notification(self, message: MCPMessage[Any]) -> MCPMessage[Any]:
-        # Runs in the read loop, so before any later response is delivered.
+        # This runs in the read loop, and so before any later response is delivered.
         if message.method == LIST_CHANGED and self._stdio is None:
             self._on_change()
         return message
@@ -320,7 +340,7 @@ class Connection:
             self._rejection = rejection
 
     def _on_message(self, message: object) -> None:
-        """An error with no id answers the one open request, unless it is about a notification."""
+        """Fail the only open request on an error with no id, unless it concerns a notification."""
         if isinstance(message, mcp_types.JSONRPCError) and message.id is None:
             is_plain = len(self._open) == 1 and message.error.code != mcp_types.METHOD_NOT_FOUND
             for exchange in self._open if is_plain else ():
@@ -334,10 +354,14 @@ class Connection:
 
 
 async def _catch_raw_result(message: MCPMessage[Any], call_next: SendNext) -> Result:
-    """Keep a result from the SDK, which coerces hints and rejects a reply for one odd part."""
+    """Take the raw result, and give the SDK a placeholder.
+
+    The SDK would coerce hints, and reject a whole reply for one odd part.
+    """
     try:
         result = await call_next(message)
-    except PostFailed as error:  # As the other transport fails a request.
+    except PostFailed as error:
+        # This is the error with which the streamable HTTP transport fails a request.
         raise MCPError(mcp_types.INTERNAL_ERROR, "the HTTP request failed") from error
     if message.is_notification:
         return result
@@ -352,7 +376,7 @@ async def _catch_raw_result(message: MCPMessage[Any], call_next: SendNext) -> Re
 
 
 def _with_header_parameters(page: Result) -> list[Any]:
-    """The tools that the SDK must know, since it copies some of their arguments into headers."""
+    """Return the tools that the SDK must know, as it copies some of their arguments to headers."""
     tools = page.get("tools")
     return [
         {"name": tool.get("name"), "inputSchema": tool.get("inputSchema")}
@@ -391,15 +415,10 @@ def _innermost(error: BaseException) -> BaseException:
     return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-FIRST_LISTEN_DELAY_SECONDS = 1.0
-_LONGEST_DELAY_SECONDS = 60.0
-_LASTING_SECONDS = 20.0
-
-
 async def listen(client: Client, on_gap: Callable[[], None], has_tried: asyncio.Event) -> None:
-    """Keeps open the stream on which the stateless protocol announces changes.
+    """Keep open the stream on which the stateless protocol announces changes.
 
-    Nothing is replayed, so `on_gap` is called at both ends of each gap.
+    Missed announcements are not replayed, so `on_gap` is called when the stream opens or ends.
     """
     delay = FIRST_LISTEN_DELAY_SECONDS
     while True:
@@ -414,7 +433,7 @@ async def listen(client: Client, on_gap: Callable[[], None], has_tried: asyncio.
                 finally:
                     on_gap()
         has_tried.set()
-        if time.monotonic() - began > _LASTING_SECONDS:
+        if time.monotonic() - began > _STABLE_STREAM_SECONDS:
             delay = FIRST_LISTEN_DELAY_SECONDS
         await asyncio.sleep(delay)
         delay = min(delay * 2, _LONGEST_DELAY_SECONDS)

@@ -18,7 +18,10 @@ Redact = Callable[[str], str]
 
 
 def of_rejection(rejection: Rejection, redact: Redact, login: str | None) -> str:
-    """Sentences that start with a space. `login` is the command for OAuth, if that may help."""
+    """Explain an HTTP error, in sentences that start with a space.
+
+    `login` is the command that logs in with OAuth, if that may help.
+    """
     words = f" It answered HTTP {rejection.status}"
     if rejection.status in (401, 403):
         words += ": check the credentials in its entry"
@@ -30,6 +33,7 @@ def of_rejection(rejection: Rejection, redact: Redact, login: str | None) -> str
 
 
 def of_call(error: MCPError, redact: Redact, diagnosis: str) -> NoAnswer | BadAnswer:
+    """Return the exception for a failed call, which says whether the call may have run."""
     if isinstance(_network_error(error), httpx2.ConnectError | httpx2.ConnectTimeout):
         return NoAnswer("cannot be reached", may_have_run=False)
     is_lost = isinstance(error, ConnectionClosedError) or _network_error(error) is not None
@@ -41,10 +45,10 @@ def of_call(error: MCPError, redact: Redact, diagnosis: str) -> NoAnswer | BadAn
 
 
 def of_listing(error: BaseException, redact: Redact) -> str:
-    """A clause."""
+    """Return a clause that says why a server could not be listed."""
     if isinstance(error, FileNotFoundError):
         return f"{error.filename!r} was not found; check its command and cwd"
-    # Not the text of an HTTP error, which holds the URL and so perhaps a token.
+    # An HTTP error's own text is not shown, since it holds the URL and so perhaps a token.
     if cause := _network_error(error):
         return tls_failure(cause) or f"the HTTP request failed ({type(cause).__name__})"
     details = _details(error, redact) if isinstance(error, MCPError) else ""
@@ -65,5 +69,5 @@ def _details(error: MCPError, redact: Redact) -> str:
 
 
 def _quoted(text: str, redact: Redact) -> str:
-    # Redacted before it is cut, since half a secret would not be recognised.
+    # The text is redacted before it is cut, since half a secret would not be recognised.
     return clip(one_line(clean(redact(text))), _MAX_QUOTED_BYTES)

@@ -1,4 +1,8 @@
-"""The SDK's two HTTP transports, with our limits, TLS settings and handling of bodies."""
+"""Wraps the SDK's two HTTP transports with our limits and TLS settings.
+
+Response bodies are rewritten on their way to the SDK, so that it can read every message that the
+stdio transport would have delivered.
+"""
 
 import json
 import math
@@ -23,8 +27,8 @@ from hermes_host.tools.mcp.messages import (
     MAX_RESULT_BYTES,
     NOT_VALID,
     TOO_LARGE,
-    Bounded,
     LineReader,
+    MessageBuffer,
     decode,
     failure,
 )
@@ -34,10 +38,14 @@ from hermes_host.tools.tool import Result
 _MAX_BODY_BYTES = 64 * 1024
 _MAX_RETRY_SECONDS = 3600
 
+# A result that the SDK's parser would reject passes it as JSON text under this key. The key is
+# random, so that no server can use it.
+_AS_TEXT = secrets.token_hex(8)
+
 
 @dataclass(frozen=True)
 class Rejection:
-    """An answer with an error status, which the SDK's errors say nothing of."""
+    """An HTTP answer with an error status. The SDK's own errors leave these details out."""
 
     status: int
     body: str
@@ -49,7 +57,7 @@ class Rejection:
 
 
 class PostFailed(PerRequestError):
-    """On the SSE transport, any other error would end the connection and all calls on it."""
+    """A POST failed on the SSE transport, where any other error would end the whole connection."""
 
 
 @asynccontextmanager
@@ -60,7 +68,10 @@ async def http_streams(
     *,
     is_sse: bool,
 ) -> AsyncIterator[tuple[Any, Any]]:
-    """`on_rejection` is called in the context of whoever sent the message."""
+    """Yield the read and write streams for the SDK's client.
+
+    `on_rejection` is called in the context of whoever sent the rejected message.
+    """
 
     class _Client(httpx2.AsyncClient):
         async def send(
@@ -92,7 +103,8 @@ async def http_streams(
             verify=tls_context(config),
             # Each call has its own deadline, and a stream of notifications may be silent for hours.
             timeout=httpx2.Timeout(None, connect=config.connect_timeout),
-            # A queue for connections would be a wait after the gate's decision.
+            # Connections are unlimited, since waiting for one would delay a call after the gate's
+            # decision.
             limits=httpx2.Limits(max_connections=None),
             **proxy_options(url),
         )
@@ -118,15 +130,13 @@ async def _with_short_body(response: httpx2.Response) -> httpx2.Response:
     try:
         with suppress(httpx2.RequestError):  # The status says enough.
             async for chunk in response.aiter_bytes():
-                if len(body := body + chunk) > _MAX_BODY_BYTES:
+                body += chunk
+                if len(body) > _MAX_BODY_BYTES:
                     break
     finally:
         await response.aclose()
-    kept = {
-        name: value
-        for name in ("content-type", "retry-after")
-        if (value := response.headers.get(name, "")).isascii() and value
-    }
+    headers = {name: response.headers.get(name, "") for name in ("content-type", "retry-after")}
+    kept = {name: value for name, value in headers.items() if value and value.isascii()}
     content = body[:_MAX_BODY_BYTES]
     return httpx2.Response(
         response.status_code, headers=kept, content=content, request=response.request
@@ -142,21 +152,17 @@ def _rejection(response: httpx2.Response) -> Rejection:
     return Rejection(response.status_code, response.content.decode(errors="replace"), seconds)
 
 
-# Rewrites HTTP bodies, so that the SDK can read each message that stdio would have delivered.
-
-
-# Under it, a result passes the SDK's parser as JSON text. No server can know it.
-_AS_TEXT = secrets.token_hex(8)
-
-
 def readable(response: httpx2.Response) -> httpx2.Response:
+    """Return the response with its messages bounded in size and rewritten for the SDK's parser."""
     kind = response.headers.get("content-type", "").lower()
     if not kind.startswith(("text/event-stream", "application/json")):
         return response
     stale = ("content-encoding", "content-length")
     return httpx2.Response(
         response.status_code,
-        headers=[(key, value) for key, value in response.headers.raw if _named(key) not in stale],
+        headers=[
+            (key, value) for key, value in response.headers.raw if _header_name(key) not in stale
+        ],
         stream=_Events(response) if kind.startswith("text") else _Body(response),
         request=response.request,
         extensions=response.extensions,
@@ -165,13 +171,16 @@ def readable(response: httpx2.Response) -> httpx2.Response:
 
 
 def as_it_was_sent(result: Result) -> Result:
+    """Return the original of a result that `readable` may have wrapped as text."""
     return dict(json.loads(result[_AS_TEXT])) if _AS_TEXT in result else result
 
 
 class _Body(httpx2.AsyncByteStream):
+    """A JSON body, which holds one message."""
+
     def __init__(self, response: httpx2.Response) -> None:
         self._response = response
-        self._data = Bounded()
+        self._data = MessageBuffer()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         async for chunk in self._response.aiter_bytes():
@@ -185,6 +194,8 @@ class _Body(httpx2.AsyncByteStream):
 
 
 class _Events(_Body):
+    """A stream of server-sent events, each of which holds one message."""
+
     async def __aiter__(self) -> AsyncIterator[bytes]:
         self._ready: list[bytes] = []
         self._is_too_long = False
@@ -200,7 +211,8 @@ class _Events(_Body):
     def _on_line(self, line: bytes, is_too_long: bool) -> None:
         if line.startswith(b"data:"):
             self._is_too_long |= is_too_long
-            self._data.add(b"\n" * bool(self._data.size) + line[5:].removeprefix(b" "))
+            separator = b"\n" if self._data.size else b""
+            self._data.add(separator + line[5:].removeprefix(b" "))
             return
         if not line and self._data.size:
             data, is_too_much = self._data.take()
@@ -210,11 +222,12 @@ class _Events(_Body):
         self._ready.append(line)
 
 
-def _named(header: bytes) -> str:
+def _header_name(header: bytes) -> str:
     return header.decode("latin-1").lower()
 
 
 def _rewritten(data: bytes, is_too_long: bool) -> bytes:
+    """Return the message in a form that the SDK can parse, or an error in its place."""
     if not is_too_long:
         try:
             match decode(data):
@@ -230,11 +243,11 @@ def _rewritten(data: bytes, is_too_long: bool) -> bytes:
     return data if error is None else error.model_dump_json(by_alias=True).encode()
 
 
-# The TLS settings of an HTTP server's entry.
-
-
 def tls_context(config: ServerConfig) -> ssl.SSLContext:
-    """Raises HostError, whose message is a clause that names the key at fault."""
+    """Return the TLS settings for a server.
+
+    Raises HostError, whose message is a clause that names the key at fault.
+    """
     verify = config.ssl_verify
     try:
         if not isinstance(verify, Path):
@@ -259,7 +272,7 @@ def tls_context(config: ServerConfig) -> ssl.SSLContext:
 
 
 def tls_failure(error: BaseException | None) -> str | None:
-    """What TLS had to do with a failed request, if anything, as a clause."""
+    """Return a clause on the TLS error behind a failed request, or None if there was none."""
     while error is not None and not isinstance(error, ssl.SSLError):
         error = error.__cause__ or error.__context__
     if isinstance(error, ssl.SSLCertVerificationError):

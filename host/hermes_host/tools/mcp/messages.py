@@ -1,4 +1,4 @@
-"""Reads a server's messages alike on every transport: of a bounded size, and forgiving."""
+"""Reads a server's messages on every transport, with a limit on size and tolerance for bad text."""
 
 import io
 import json
@@ -22,11 +22,14 @@ _ID_FIRST = re.compile(rb'\{\s*(?:%s\s*,\s*)?%s\s*,\s*"(?:result|error|jsonrpc)"
 _ID_LAST = re.compile(rb"%s\s*(?:,\s*%s\s*)?\}\s*$" % (_ID, _VERSION))
 
 
-class Bounded:
-    """Bytes up to the limit. Of more, only the ends, at one of which is the request's id."""
+class MessageBuffer:
+    """A buffer for one message.
+
+    Past the limit it keeps only the two ends, since one of them holds the request's id.
+    """
 
     def __init__(self) -> None:
-        # Filled while the server writes, and taken without a copy.
+        # A BytesIO can be filled while the server writes, and then read without a copy.
         self._data = io.BytesIO()
         self.size = 0
 
@@ -37,17 +40,19 @@ class Bounded:
             self._data.write(whole[:_EDGE_BYTES] + whole[-_EDGE_BYTES:])
 
     def take(self) -> tuple[bytes, bool]:
-        """The bytes, and whether there were too many."""
+        """Empty the buffer. Return its bytes, and whether the message was over the limit."""
         taken = self._data.getvalue(), self.size > MAX_RESULT_BYTES
         self._data, self.size = io.BytesIO(), 0
         return taken
 
 
 class LineReader:
+    """Splits a stream of bytes into lines of a bounded size."""
+
     def __init__(self, on_line: Callable[[bytes, bool], None]) -> None:
-        """`on_line` gets what `Bounded.take` gives."""
+        """`on_line` is called with each line, and with whether the line was over the limit."""
         self._on_line = on_line
-        self._line = Bounded()
+        self._line = MessageBuffer()
 
     def feed(self, data: bytes) -> None:
         start = 0
@@ -60,17 +65,25 @@ class LineReader:
 
 
 def decode(data: bytes) -> tuple[Any, bool]:
-    """The JSON value, and whether the SDK can read it too. Raises ValueError and RecursionError."""
-    # JSON has no cycles, yet looking for them takes over half the time of reading many rows.
+    """Return the JSON value, and whether the SDK's parser can read it too.
+
+    Raises ValueError and RecursionError.
+    """
+    # JSON has no cycles, yet the garbage collector's search for them takes over half the time of
+    # reading many rows.
     with pause_gc_if_owned():
         try:
             return from_json(data, cache_strings="keys"), True
-        except ValueError:  # It halves the time of a large call, but refuses bad Unicode and depth.
+        except ValueError:
+            # `from_json` halves the time of a large call, but rejects bad Unicode and deep nesting.
             return json.loads(data.decode(errors="replace")), False
 
 
 def failure(data: bytes, problem: str) -> mcp_types.JSONRPCError | None:
-    """An error for the request that an unreadable message answers, which then need not time out."""
+    """Return an error for the request that an unreadable message answers, so it need not time out.
+
+    Return None if the data does not look like an answer.
+    """
     head, tail = data[:_EDGE_BYTES], data[-_EDGE_BYTES:]
     found = _ID_FIRST.match(head) or _ID_LAST.search(tail)
     if problem != TOO_LARGE and (found is None or b'"jsonrpc"' not in head + tail):

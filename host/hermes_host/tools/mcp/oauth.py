@@ -27,7 +27,7 @@ from hermes_host.errors import HostError
 from hermes_host.tools.mcp.http import tls_context, tls_failure
 from hermes_host.tools.mcp.proxies import proxy_options
 
-# The version of the layout. The SDK gives each record inside a version of its own.
+# This is the version of the folder's layout. The SDK versions each record inside by itself.
 _LAYOUT = "v1"
 _GATED_METHODS = ("tools/call", "resources/", "prompts/")
 
@@ -43,7 +43,7 @@ class TokenRejected(OAuthError):
 
 
 class Account:
-    """The login for one entry. Its tokens serve no entry with another name or URL."""
+    """The login for one configured server. No server with another name or URL gets its tokens."""
 
     def __init__(
         self, name: str, config: ServerConfig, state_dir: Path, on_tokens: OnTokens | None = None
@@ -66,13 +66,20 @@ class Account:
         return f"`hermes-kernel login {shlex.quote(self._name)}`"
 
     def auth(self) -> httpx2.Auth | None:
-        """Other clients' files do not say which servers use OAuth, so a login is enough."""
+        """Return what adds tokens to requests, or None if the server does not use OAuth.
+
+        Other clients' config files do not say which servers use OAuth, so a stored login is enough.
+        """
         if self.is_possible and (self._config.auth == "oauth" or self._folder.is_dir()):
             return _Bearer(self._user(), self._on_tokens)
         return None
 
     async def log_in(self, confirm_issuer: Callable[[str], None]) -> None:
-        """Raises HostError. `confirm_issuer` raises to keep the client's secret from an issuer."""
+        """Log in through the user's browser. Raises HostError.
+
+        `confirm_issuer` is called before an issuer that the config does not name gets the client's
+        secret, and raises to prevent that.
+        """
         settings = self._config.oauth
         try:
             challenge = await self._challenge()
@@ -89,7 +96,7 @@ class Account:
             raise HostError(why) from None
 
     def explain(self, error: OAuthError) -> str:
-        """A clause with the cause and the cure. The SDK's messages hold no token."""
+        """Return a clause with the cause and the cure. The SDK's messages hold no token."""
         key = f"mcp_servers.{self._name}.oauth"
         if isinstance(error, PreRegistrationRequiredError):
             return (
@@ -120,7 +127,8 @@ class Account:
 
         async def settings(_: AuthContext) -> ServerSettings:
             known = issuer or self._config.oauth.issuer
-            if self._config.oauth.client_id and not known:  # Then it is the one of the login.
+            # With no issuer in the config, use the one that the stored login came from.
+            if self._config.oauth.client_id and not known:
                 tokens = await OAuthApp("", store=store).auth(url, user_id="local").get_tokens()
                 known = tokens.authorization_server.issuer if tokens else None
             return self._settings(known)
@@ -151,7 +159,7 @@ class Account:
             raise HostError(f"check the values under mcp_servers.{self._name}.oauth") from None
 
     async def _challenge(self) -> Challenge | None:
-        """Some servers name their authorisation server only when they refuse a request."""
+        """Provoke a challenge, since some servers name their authorisation server only in one."""
         config, url = self._config, str(self._config.url)
         is_sse = config.transport == "sse" or (not config.transport and "/sse" in url)
         async with (
@@ -190,13 +198,14 @@ class _Bearer(httpx2.Auth):
                 request.headers["Authorization"] = f"Bearer {token}"
             self._check((yield request), token)
             return
-        if self._rejected is not None:  # A server may list its tools for anyone.
+        # The token is renewed explicitly, since a server may list its tools without checking it.
+        if self._rejected is not None:
             (token, challenge), self._rejected = self._rejected, None
             await self._user.get_access_token(rejected_token=token, challenge=challenge)
         async with aclosing(self._user.async_auth_flow(request)) as flow:
             attempt = await anext(flow)
             while True:
-                await self._note_tokens(attempt)
+                await self._report_tokens(attempt)
                 response = yield attempt
                 try:
                     attempt = await flow.asend(response)
@@ -204,8 +213,8 @@ class _Bearer(httpx2.Auth):
                     break
         self._token = attempt.headers.get("Authorization", "").removeprefix("Bearer ") or None
 
-    async def _note_tokens(self, request: httpx2.Request) -> None:
-        """Before a server has seen a new token, and could echo it."""
+    async def _report_tokens(self, request: httpx2.Request) -> None:
+        """Pass a new token on for redaction before the server has seen it and could echo it."""
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if token and token != self._token:
             stored = await self._user.get_tokens()

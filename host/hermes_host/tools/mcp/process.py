@@ -22,20 +22,25 @@ _EXIT_SECONDS = 1.0
 
 
 class ServerProcess:
+    """A server's running process, and the end of its stderr."""
+
     child: Child
 
-    def __init__(self, withheld: list[str]) -> None:
+    def __init__(self, logins_removed: list[str]) -> None:
         self.on_stdout: Callable[[bytes], None] = lambda _: None
         self._stderr = b""
-        self._withheld = withheld
+        self._logins_removed = logins_removed
 
     @classmethod
     async def start(cls, endpoint: Endpoint) -> Self:
-        """Raises LaunchError, OSError and ValueError."""
+        """Start the server, in a sandbox if it has one.
+
+        Raises LaunchError, OSError and ValueError.
+        """
         config = endpoint.config
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        network, withheld = network_variables(is_trusted=config.trusted, but=config.env)
-        process, command = cls(withheld), [_program(config), *config.args]
+        network, logins_removed = network_variables(is_trusted=config.trusted, but=config.env)
+        process, command = cls(logins_removed), [_program(config), *config.args]
         env = inherited | network | {NESTED_MARKER: "1"} | config.env
         out, err = lambda data: process.on_stdout(data), process._on_stderr
         if config.effective_sandbox is None:
@@ -56,11 +61,11 @@ class ServerProcess:
     def has_exited(self) -> bool:
         return self.child.exited.done()
 
-    def last_words(self) -> str:
-        """How the process ended, if it has, and the end of its stderr."""
+    def diagnosis(self) -> str:
+        """Return sentences on how the process ended, if it has, and the end of its stderr."""
         words = f" It {describe_exit(self.child.exited.result())}." if self.has_exited else ""
-        if self.has_exited and self._withheld:
-            line = ", ".join(f'{name}: "${{{name}}}"' for name in self._withheld)
+        if self.has_exited and self._logins_removed:
+            line = ", ".join(f'{name}: "${{{name}}}"' for name in self._logins_removed)
             words += (
                 " It is untrusted, so it got no password for a proxy or an index. If it needs one, "
                 f"the user can add this to its entry: env: {{{line}}}."
@@ -74,12 +79,15 @@ class ServerProcess:
     def _on_stderr(self, data: bytes) -> None:
         self._stderr += data
         if len(self._stderr) > _STDERR_BYTES:
-            # From the start of a word: the second half of a secret would not be redacted.
+            # The first word is dropped, because the second half of a secret would not be redacted.
             self._stderr = re.sub(rb"\A\S+", b"", self._stderr[-_STDERR_BYTES - 1 :])
 
 
 def _program(config: ServerConfig) -> str:
-    """A program that is started from its venv's folder does not have that folder on its PATH."""
+    """Return the program to run, looking beside the host's Python if it is not on the PATH.
+
+    A host that was started from a venv without activating it lacks the venv on its PATH.
+    """
     command = str(config.command)
     if os.sep in command or shutil.which(command, path=config.env.get("PATH")):
         return command

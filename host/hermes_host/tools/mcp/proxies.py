@@ -1,4 +1,4 @@
-"""What a server needs of the host's environment behind a company's proxy and authority."""
+"""Passes the host's proxy, certificate and package index settings on to servers."""
 
 import os
 import re
@@ -26,9 +26,10 @@ _LOGIN = re.compile(r"(?<=://)[^/\s]*@|^[^/\s]*@(?!.*://)")
 def network_variables(
     *, is_trusted: bool, but: Collection[str]
 ) -> tuple[dict[str, str], list[str]]:
-    """For a stdio server, with the names of those whose password it does not get.
+    """Return the variables for a stdio server, and the names of those whose login was removed.
 
-    `but` are the names that its entry sets, in either case.
+    An untrusted server gets no logins. `but` has the names that the server's config sets itself, in
+    upper or lower case.
     """
     own = {name.upper() for name in but}
     given = {
@@ -37,18 +38,23 @@ def network_variables(
         if _PASSED_ON.fullmatch(name.upper()) and name.upper() not in own
     }
     passed = given if is_trusted else {name: _LOGIN.sub("", text) for name, text in given.items()}
-    withheld = sorted(name for name in given if passed[name] != given[name])
+    logins_removed = sorted(name for name in given if passed[name] != given[name])
     if any(_PROXY.fullmatch(name.upper()) for name in passed) and "NO_PROXY" not in own:
         for name, twin in (("NO_PROXY", "no_proxy"), ("no_proxy", "NO_PROXY")):
-            if (direct := passed.get(name, os.environ.get(twin, ""))) != "*":
+            direct = passed.get(name, os.environ.get(twin, ""))
+            if direct != "*":
                 direct = ",".join(dict.fromkeys(filter(None, [*direct.split(","), *_LOOPBACK])))
             passed[name] = direct
-    return passed, withheld
+    return passed, logins_removed
 
 
 def proxy_options(url: str | None) -> dict[str, Any]:
-    """For an HTTP client that goes to `url`, or with None to any place."""
-    from urllib.request import proxy_bypass  # Late: a stdio server's start waits for this module.
+    """Return the options with which an HTTP client bypasses the proxy where it should.
+
+    `url` is where the client goes, or None if it may go anywhere.
+    """
+    # This is imported late, because the start of a stdio server waits for this module.
+    from urllib.request import proxy_bypass
 
     host = urlsplit(url or "").hostname
     if host and (is_loopback(host) or proxy_bypass(host)):

@@ -25,11 +25,8 @@ from hermes_host.tools.tool import Result
 
 LIST_CHANGED = "notifications/tools/list_changed"
 
-
-# Writes `tools/call` straight to a stdio server, beside the SDK's client.
-
-
-# The SDK counts its own requests from 1. Integers, since not every server echoes a string.
+# The SDK counts its own requests from 1. Our ids are integers too, since not every server echoes a
+# string.
 _FIRST_ID = 1_000_000_000
 _PROTOCOL_KEYS = "io.modelcontextprotocol/"
 
@@ -37,6 +34,8 @@ _Outcome = Result | MCPError
 
 
 class DirectCalls:
+    """Writes `tools/call` straight to a stdio server, beside the SDK's client."""
+
     def __init__(self, write: Callable[[bytes], None]) -> None:
         self._write = write
         self._ids = itertools.count(_FIRST_ID)
@@ -46,13 +45,16 @@ class DirectCalls:
         self._closed = False
 
     def observe(self, message: mcp_types.JSONRPCMessage) -> None:
-        """The stateless protocol names its version and client in each request. Follow the SDK."""
+        """Copy the version and client that the SDK names in each stateless request."""
         if isinstance(message, mcp_types.JSONRPCRequest) and message.method == "tools/list":
             meta = (message.params or {}).get("_meta") or {}
             self._meta = {k: value for k, value in meta.items() if k.startswith(_PROTOCOL_KEYS)}
 
     async def call(self, params: dict[str, Any], on_progress: OnProgress) -> Result:
-        """Reaches the pipe before it first yields. Raises what the SDK's client would."""
+        """Send a call, which reaches the pipe before any yield.
+
+        Raises what the SDK's client would.
+        """
         if self._closed:
             raise connection_closed()
         request_id = next(self._ids)
@@ -72,7 +74,7 @@ class DirectCalls:
         return outcome
 
     def take(self, message: mcp_types.JSONRPCMessage) -> bool:
-        """Whether the message answers one of these calls."""
+        """Deliver the message if it answers one of these calls, and return whether it did."""
         if not isinstance(message, mcp_types.JSONRPCResponse | mcp_types.JSONRPCError):
             return False
         if (answer := self._pending.pop(_as_number(message.id), None)) is None:
@@ -86,7 +88,7 @@ class DirectCalls:
         return True
 
     def take_plain(self, document: Any) -> bool:
-        """The same for JSON that is plainly a result or progress, which needs no model made."""
+        """Do as `take` for the JSON of a plain result or of progress, without building a model."""
         match document:
             case {"jsonrpc": "2.0", "id": int(number), "result": dict(result), **rest} if not rest:
                 if (answer := self._pending.pop(number, None)) is not None:
@@ -114,18 +116,19 @@ def connection_closed() -> ConnectionClosedError:
 
 
 def _as_number(request_id: int | str | None) -> int:
-    """Like the SDK, take "7" for 7."""
+    """Return a request's id as a number. Like the SDK, this accepts "7" for 7."""
     try:
         return int(request_id or 0)
     except ValueError:
         return 0
 
 
-# A stdio transport for the SDK's client.
-
-
 class StdioServer:
-    """The messages to and from a server's process."""
+    """The transport between the SDK's client and a server's process.
+
+    The SDK's own transport would start the process itself. This one takes a process that may be
+    sandboxed or already running, shares its pipes with `DirectCalls`, and limits a message's size.
+    """
 
     def __init__(self, process: ServerProcess, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
@@ -169,13 +172,14 @@ class StdioServer:
         pass
 
     def _on_line(self, line: bytes, is_too_long: bool) -> None:
-        if message := failure(line, TOO_LARGE) if is_too_long else _parse(line, self.calls):
+        message = failure(line, TOO_LARGE) if is_too_long else _parse(line, self.calls)
+        if message:
             self._deliver(message)
 
     def _deliver(self, message: mcp_types.JSONRPCMessage) -> None:
         if self.calls.take(message):
             return
-        # Here and not in the SDK's task, which an answer later on the pipe would overtake.
+        # The change is counted here, since a later answer could overtake the SDK's task.
         if isinstance(message, mcp_types.JSONRPCNotification) and message.method == LIST_CHANGED:
             self._on_change()
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):  # The client closed.
@@ -183,7 +187,7 @@ class StdioServer:
 
 
 def _parse(line: bytes, calls: DirectCalls) -> mcp_types.JSONRPCMessage | None:
-    """None if `calls` took it, or if it is no message: servers do print banners to stdout."""
+    """Parse a line. Return None if `calls` took it, or if it is no message, such as a banner."""
     if (start := line.find(b"{")) < 0:
         return None
     line = line[start:]

@@ -1,4 +1,4 @@
-"""How like a query each tool is, by a sentence model. All of the model's work is on threads."""
+"""Scores how similar each tool is to a query, with a sentence model that runs on threads."""
 
 import asyncio
 import threading
@@ -30,6 +30,8 @@ _Indexed = tuple["SentenceModel", "Vectors"]
 
 
 class SemanticRanker:
+    """Makes the vectors of each inventory in the background, and compares queries with them."""
+
     def __init__(self) -> None:
         self._jobs = WeakKeyDictionary[Inventory, Future[_Indexed | str]]()
         self._loaded: tuple[SearchConfig, SentenceModel] | None = None
@@ -38,41 +40,50 @@ class SemanticRanker:
         self._is_closed = False
 
     def begin(self, inventory: Inventory) -> "Future[_Indexed | str] | None":
-        """The vectors or why there are none, once that is known. None if no model is set."""
+        """Start to index the inventory, unless that has begun. Return None if no model is set.
+
+        The future gives the model and the vectors, or a warning that says why there are none.
+        """
         if inventory.config.code_execution.search.model is None:
             return None
         if (job := self._jobs.get(inventory)) is None:
             job = self._jobs[inventory] = Future()
             job.set_running_or_notify_cancel()
-            # A daemon, or a download would keep the program from ending.
+            # The thread is a daemon, so that a download does not keep the program from ending.
             threading.Thread(target=self._index, args=(inventory, job), daemon=True).start()
         return job
 
     def problem(self, inventory: Inventory) -> str | None:
+        """Return the warning that says why indexing failed, if it did."""
         job = self._jobs.get(inventory)
-        return found if job and job.done() and isinstance(found := job.result(), str) else None
+        found = job.result() if job and job.done() else None
+        return found if isinstance(found, str) else None
 
     async def ready(self, inventory: Inventory, patience: float | None = None) -> _Indexed | None:
-        if (job := self.begin(inventory)) and not job.done():
+        """Wait up to `patience` seconds for the model and the vectors, and return them or None."""
+        job = self.begin(inventory)
+        if job and not job.done():
             with suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.wrap_future(job), patience)
-        return found if job and job.done() and not isinstance(found := job.result(), str) else None
+        found = job.result() if job and job.done() else None
+        return None if isinstance(found, str) else found
 
-    async def to(
+    async def similarities(
         self, query: str, inventory: Inventory, patience: float
     ) -> dict[ToolId, float] | None:
-        """None while words alone must answer."""
-        if not (
-            query.strip() and inventory.tools and (found := await self.ready(inventory, patience))
-        ):
+        """Return each tool's similarity to the query, or None if only words can be searched now."""
+        if not query.strip() or not inventory.tools:
+            return None
+        found = await self.ready(inventory, patience)
+        if found is None:
             return None
         model, vectors = found
-        # Not `@`, whose own threads go on spinning after it.
+        # The `@` operator is avoided, because its threads keep spinning after it has finished.
         scores = await asyncio.to_thread(lambda: (vectors * model.vector(query)).sum(1).tolist())
         return dict(zip(inventory.tools, scores, strict=True))
 
     async def close(self) -> None:
-        """Python aborts if it ends while a thread is in the model's code."""
+        """Stop indexing and wait, since Python aborts at exit if a thread is in the model."""
         self._is_closed = True
         if self._in_native_code.locked():
             await asyncio.to_thread(self._in_native_code.acquire)
@@ -109,7 +120,10 @@ class SemanticRanker:
 
 
 def _passages(inventory: Inventory) -> list[str]:
-    """A server's name that all tools have would only make them alike."""
+    """Return each tool's text.
+
+    A lone server's name is left out, as it would make them all alike.
+    """
     has_several = len(inventory.listings.keys() - {HOST}) > 1
     return [
         passage(id.server if has_several else "", id.tool, tool.spec.description)
@@ -134,7 +148,7 @@ def _files_of(settings: SearchConfig) -> tuple[Path, Path]:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
 
-    # What has been fetched is used as it is, so that a start needs no network.
+    # Files that were downloaded before are used as they are, so that a start needs no network.
     for is_local in (True, False):
         for weights in _WEIGHTS:
             with suppress(EntryNotFoundError):

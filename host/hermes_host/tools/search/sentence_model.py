@@ -1,4 +1,4 @@
-"""A sentence model in ONNX form, and the vectors that it has made. It needs the extra `search`."""
+"""Runs an ONNX sentence model, and caches its vectors. This needs the extra `search`."""
 
 import hashlib
 import sqlite3
@@ -24,7 +24,8 @@ _TABLE = "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)
 class SentenceModel:
     def __init__(self, weights: Path, tokenizer: Path) -> None:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4  # Cells need the others.
+        options.intra_op_num_threads = 1  # Cells need the other cores.
+        options.log_severity_level = 4
         content, rules = weights.read_bytes(), tokenizer.read_bytes()
         self._digest = hashlib.sha256(content + rules).digest()
         self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
@@ -33,7 +34,10 @@ class SentenceModel:
         self._tokenizer = editable.compile()
 
     def vector(self, text: str) -> Vectors:
-        """One at a time: in a batch, a quantised model's vector depends on the other texts."""
+        """Return a text's unit vector.
+
+        Texts are not batched, because a quantised model's vector would depend on the other texts.
+        """
         ids = numpy.array([self._tokenizer.encode(clean(text)).ids], numpy.int64)
         known = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         inputs = {each.name: known[each.name] for each in self._session.get_inputs()}
@@ -41,7 +45,7 @@ class SentenceModel:
         return mean / numpy.linalg.norm(mean)
 
     def vectors(self, texts: Sequence[str], file: Path, make: Callable[[str], Vectors]) -> Vectors:
-        """`make` is called for those that the file lacks. The file only saves time."""
+        """Return a row for each text, calling `make` for those that the cache in `file` lacks."""
         keys = [hashlib.sha256(self._digest + ascii(text).encode()).digest() for text in texts]
         known, new = _read(file, keys), dict[bytes, bytes]()
         try:

@@ -16,7 +16,7 @@ from hermes_host.tools.tool import Result
 OnProgress = Callable[[], None]
 
 trace_fields: ContextVar[dict[str, str]] = ContextVar("hermes_trace_fields")
-"""For the `_meta` of the call that this task serves, if it is traced."""
+"""The fields to add to the `_meta` of the call that this task serves, if the call is traced."""
 
 
 class SessionExpired(Exception):
@@ -32,7 +32,10 @@ class NotListed(Exception):
 
 
 class NoAnswer(Exception):
-    """`why` follows the server's name in a sentence, and `more` is whole sentences."""
+    """A request got no answer.
+
+    `why` follows the server's name in a sentence, and `more` is whole sentences.
+    """
 
     def __init__(self, why: str, may_have_run: bool, more: str = "") -> None:
         super().__init__(why)
@@ -45,7 +48,7 @@ class BadAnswer(Exception):
 
 @dataclass(frozen=True)
 class RawListing:
-    """What a server lists. Its tools are the entries from the wire, whatever they hold."""
+    """What a server lists. `tools` holds the entries as they were sent, unchecked."""
 
     tools: list[Any]
     resources: bool = False
@@ -54,21 +57,26 @@ class RawListing:
 
 @dataclass(frozen=True)
 class Endpoint:
+    """Everything that is needed to connect to one server."""
+
     name: str
     config: ServerConfig
     state_dir: Path
     reaper: Reaper
     redactor: Redactor
     confine: Callable[..., Awaitable[ConfinedProcess]]
-    """Starts a sandbox, from the entry, the command, its variables and two receivers."""
+    """Starts the server in a sandbox.
+
+    It takes the server's config, the command, its environment and callbacks for stdout and stderr.
+    """
 
 
 class ServerConnection(Protocol):
-    """One connection. It is never reopened."""
+    """One connection to a server. It is never reopened."""
 
     @property
     def changes(self) -> int:
-        """Goes up whenever the listing may have changed."""
+        """A count that goes up whenever the listing may have changed."""
 
     @property
     def is_open(self) -> bool: ...
@@ -77,13 +85,16 @@ class ServerConnection(Protocol):
         """Wait for the handshake. Raises NotListed."""
 
     async def raw_listing(self) -> RawListing:
-        """Raises NotListed."""
+        """Ask the server for its listing. Raises NotListed."""
 
     async def request(self, method: str, params: dict[str, Any], on_progress: OnProgress) -> Result:
-        """Reaches the transport before it first yields. Raises the other three of the above."""
+        """Send a request, which must reach the transport before this coroutine first yields.
+
+        Raises SessionExpired, NoAnswer and BadAnswer.
+        """
 
     def diagnosis(self) -> str:
-        """What else is known about a failure, as sentences that start with a space."""
+        """Return what else is known about a failure, as sentences that start with a space."""
 
     def close(self) -> "asyncio.Future[None]":
         """Begin to close. The future ends when that is done."""

@@ -11,21 +11,24 @@ from hermes_kernel.text import clean
 from hermes_stubs.spec import ToolId, ToolSpec
 
 MAX_PAGES = 10_000
+_TEXT = {"type": "string"}
 
 
 async def all_pages(fetch: Callable[[dict[str, Any]], Awaitable[Result]], key: str) -> list[Any]:
-    """The entries under `key` on every page. A cursor that comes again ends the listing."""
+    """Return the entries under `key` on every page. A repeated cursor ends the listing."""
     entries: list[Any] = []
     seen: set[object] = set()
     params: dict[str, Any] = {}
     while len(seen) < MAX_PAGES:
         page = await fetch(params)
-        found = found if isinstance(found := page.get(key), list) else []
+        listed = page.get(key)
+        found = listed if isinstance(listed, list) else []
         if params.get("cursor") == "" and found == entries[: len(found)] and found:
-            return entries  # The server took it for no cursor at all.
+            # The server took the empty cursor for none, and sent the first page again.
+            return entries
         entries += found
         cursor = page.get("nextCursor")
-        # An empty one is a cursor only in the stateless protocol, whose results have a type.
+        # An empty string is a cursor only in the stateless protocol, whose results have a type.
         is_cursor = isinstance(cursor, str) and (cursor or "resultType" in page)
         if not is_cursor or cursor in seen:
             return entries
@@ -35,13 +38,15 @@ async def all_pages(fetch: Callable[[dict[str, Any]], Awaitable[Result]], key: s
 
 
 def read_tools(server: str, entries: list[Any]) -> dict[str, Tool]:
+    """Return the tools of a listing by name. Entries with no usable name are skipped."""
     tools: dict[str, Tool] = {}
     for entry in entries:
         name = entry.get("name") if isinstance(entry, dict) else None
         if not isinstance(name, str) or not name or clean(name) != name:
             continue
         tool = _read_tool(ToolId(server, name), entry)
-        if name in tools:  # Listed twice: read-only only if both entries say so.
+        # A tool that is listed twice is read-only only if both entries say so.
+        if name in tools:
             tool = replace(
                 tool,
                 read_only=tool.read_only and tools[name].read_only,
@@ -53,7 +58,7 @@ def read_tools(server: str, entries: list[Any]) -> dict[str, Tool]:
 
 
 def names_and_hints(tools: Iterable[Tool]) -> list[dict[str, Any]]:
-    """The least from which `read_tools` makes tools that the gate would judge alike."""
+    """Return a minimal listing from which `read_tools` makes tools that the gate judges alike."""
     return [
         {
             "name": tool.spec.id.tool,
@@ -77,7 +82,7 @@ def _read_tool(tool: ToolId, entry: dict[str, Any]) -> Tool:
         output_schema=_object(entry, "outputSchema") or None,
     )
     hints = _object(entry, "annotations")
-    # `is`, because "true" and 1 are not the hint, although the SDK would read them so.
+    # Only a real true counts as the hint, although the SDK would accept "true" and 1.
     read_only = hints.get("readOnlyHint") is True
     is_denied = not read_only and hints.get("readOnlyHint") is not None
     is_marked_writing = is_denied or bool(hints.get("destructiveHint"))
@@ -97,13 +102,8 @@ async def _call(tool: Tool, arguments: dict[str, Any], send: Send) -> Answer:
     return Answer(await send("tools/call", {"name": tool.spec.id.tool, "arguments": arguments}))
 
 
-# A server's resources and prompts, offered as four read-only tools.
-
-
-_TEXT = {"type": "string"}
-
-
 def resource_tools(server: str) -> dict[str, Tool]:
+    """Return the two read-only tools through which cells reach a server's resources."""
     return _tool(
         ToolId(server, "list_resources"),
         _list_resources,
@@ -119,6 +119,7 @@ def resource_tools(server: str) -> dict[str, Tool]:
 
 
 def prompt_tools(server: str) -> dict[str, Tool]:
+    """Return the two read-only tools through which cells reach a server's prompts."""
     return _tool(
         ToolId(server, "list_prompts"), _list_prompts, "List the server's prompts.", {}
     ) | _tool(

@@ -11,6 +11,7 @@ PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, *[1.0] * 4)
 
 
 async def until_complete(send: Send, name: str, method: str, params: dict[str, Any]) -> Result:
+    """Send a request for the tool `name`, and repeat it after each pause until it has a result."""
     result = await send(method, params)
     for pause in PAUSES:
         if (state := state_to_resend(result)) is None:
@@ -18,7 +19,8 @@ async def until_complete(send: Send, name: str, method: str, params: dict[str, A
         await asyncio.sleep(pause)
         try:
             result = await send(method, params | {"requestState": state})
-        except SessionExpired:  # The broker would start again a call that has begun.
+        # The broker would retry on this error, but the call has already begun.
+        except SessionExpired:
             message = f"The server ended our session during the call to {name!r}. It may have run."
             raise ToolUnavailable(message, name, may_have_run=True) from None
     if state_to_resend(result) is None:

@@ -28,7 +28,11 @@ from hermes_host.tools.tool import Result, Tool, state_to_resend
 from hermes_kernel.errors import ToolFailed, ToolUnavailable
 
 QUICK_TOOLS = 500
-"""Work on more is done off the event loop."""
+"""Work on more tools than this is done off the event loop."""
+
+_FAILURES_WITHOUT_PAUSE = 4
+_FORGET_FAILURES_SECONDS = 10.0
+_LONGEST_PAUSE_SECONDS = 30.0
 
 _SIGNS_OF_A_SANDBOX = re.compile(
     r"Read-only file system|Permission denied|not permitted|No such file|resource busy|Hook\("
@@ -40,12 +44,16 @@ logger = logging.getLogger("hermes_host.servers")
 
 @dataclass(frozen=True)
 class _Listing:
+    """When a listing was requested, on which connection, and that connection's `changes` then."""
+
     connection: ServerConnection
     changes: int
     asked_at: float
 
 
 class Server:
+    """One configured server. It outlives its connections, and opens a new one when it must."""
+
     def __init__(
         self, endpoint: Endpoint, connect: Connector, on_change: Callable[[], None]
     ) -> None:
@@ -75,7 +83,7 @@ class Server:
         return self._connection is not None and self._connection.is_open
 
     def is_current(self, since: float) -> bool:
-        """Whether `tools` was asked for after `since`, and nothing has put it in doubt."""
+        """Return whether `tools` was requested after `since`, and nothing has put it in doubt."""
         listing = self._listing
         return (
             listing is not None
@@ -85,10 +93,13 @@ class Server:
         )
 
     def refresh(self) -> asyncio.Task[None]:
-        """Connect if need be, and list. One runs at a time, so no listing overtakes a newer one."""
+        """Connect if need be, and list the tools.
+
+        One refresh runs at a time, so an older listing never replaces a newer one.
+        """
         if self._refresh is None or self._refresh.done():
             self.started_at = self.started_at or time.monotonic()
-            # A connection outlasts its first caller, and so must keep none of their context.
+            # A connection outlasts its first caller, so it must not inherit that caller's context.
             listing = self._connect_and_list()
             self._refresh = asyncio.create_task(listing, name="hermes-listing", context=Context())
         return self._refresh
@@ -124,7 +135,7 @@ class Server:
         if self._confined is not None and result.get("isError"):
             content = result.get("content")
             if isinstance(content, list) and _SIGNS_OF_A_SANDBOX.search(str(content)):
-                content.append({"type": "text", "text": f"{self._about_its_sandbox()}."})
+                content.append({"type": "text", "text": f"{self._sandbox_advice()}."})
         return result
 
     async def close(self) -> None:
@@ -151,7 +162,7 @@ class Server:
         self._confined = await self._endpoint.confine(*arguments)
         return self._confined
 
-    def _about_its_sandbox(self) -> str:
+    def _sandbox_advice(self) -> str:
         return (
             f"The server runs in a sandbox. If it needs more, the user can add to mcp_servers."
             f"{self.name} `sandbox: {{read: [PATH], write: [PATH], network: true}}`, or turn the "
@@ -180,11 +191,11 @@ class Server:
             return
         why = self._endpoint.redactor.text(str(failure)).removesuffix(".")
         if not problem and self.config.effective_sandbox:
-            why += f". {self._about_its_sandbox()}"
-        if not problem and (
-            pause := self._backoff.note_failure(failure.retry_after, is_busy=failure.is_busy)
-        ):
-            why += f". It is not tried again for {pause:g} s"
+            why += f". {self._sandbox_advice()}"
+        if not problem:
+            pause = self._backoff.count_failure(failure.retry_after, is_busy=failure.is_busy)
+            if pause:
+                why += f". It is not tried again for {pause:g} s"
         self.failure, self._listing = why, None
         logger.info("The server %r is unavailable: %r.", self.name, why)
 
@@ -211,7 +222,8 @@ class Server:
             failure = error
         except RecursionError:
             failure = NotListed("its listing is nested too deeply")
-        # A new process would lose what the old one holds, and a busy server wants no handshake.
+        # An open connection is kept for a stdio server, whose state a new process would lose, and
+        # for a busy HTTP server, which a new handshake would burden.
         if not connection.is_open or (self.config.url is not None and not failure.is_busy):
             self._drop_connection()
         return failure
@@ -234,12 +246,12 @@ class Server:
         tools |= read_tools(self.name, raw.tools)
         if self.tools is None or len(tools) != len(self.tools):
             return tools
-        # The old ones' schemas are compiled.
+        # Unchanged tools are kept, because their schemas are already compiled.
         is_same = all(self.tools.get(name) == tool for name, tool in tools.items())
         return self.tools if is_same else tools
 
     def _drop_connection(self) -> None:
-        """It is closed once its calls have ended."""
+        """Stop using the connection. It is closed once its calls have ended."""
         connection, self._connection = self._connection, None
         if connection is not None and connection not in self._open_calls:
             self._closing.start(connection.close())
@@ -250,11 +262,6 @@ class Server:
             del self._open_calls[connection]
             if connection is not self._connection and not self._closed:
                 self._closing.start(connection.close())
-
-
-_FREE_FAILURES = 4
-_FORGOTTEN_SECONDS = 10.0
-_LONGEST_SECONDS = 30.0
 
 
 class Backoff:
@@ -268,11 +275,17 @@ class Backoff:
     def is_pausing(self) -> bool:
         return time.monotonic() < self._until
 
-    def note_failure(self, retry_after: float | None, *, is_busy: bool) -> float:
-        """The pause in seconds. The first few cost none, so that a cure shows at once."""
+    def count_failure(self, retry_after: float | None, *, is_busy: bool) -> float:
+        """Count a failure, and return the pause in seconds.
+
+        Unless the server is busy, the first few failures cause no pause, so that a fix shows at
+        once.
+        """
         now = time.monotonic()
-        self._failures = 1 + self._failures * (now < self._until + _FORGOTTEN_SECONDS)
-        counted = self._failures - (0 if is_busy else _FREE_FAILURES)
-        ours = min(2 ** min(counted - 1, 10), _LONGEST_SECONDS) if counted > 0 else 0
-        self._until = now + (pause := retry_after or ours)
+        is_recent = now < self._until + _FORGET_FAILURES_SECONDS
+        self._failures = self._failures + 1 if is_recent else 1
+        counted = self._failures - (0 if is_busy else _FAILURES_WITHOUT_PAUSE)
+        ours = min(2 ** min(counted - 1, 10), _LONGEST_PAUSE_SECONDS) if counted > 0 else 0
+        pause = retry_after or ours
+        self._until = now + pause
         return pause

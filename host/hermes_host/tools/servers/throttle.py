@@ -1,4 +1,4 @@
-"""A server's `max_concurrency` and `rate_limit`, which all of a host's cells share."""
+"""Enforces a server's `max_concurrency` and `rate_limit` across all of a host's cells."""
 
 import asyncio
 import time
@@ -9,12 +9,15 @@ from contextlib import suppress
 from hermes_host.config.models import ServerConfig
 from hermes_host.config.rules import rate_of
 
-# A waiting call sees an edit to the limits, or the end of its cell, this soon.
+# A waiting call notices an edit to the limits, or the end of its cell, within this time.
 _LOOK_SECONDS = 0.25
 
 
 class Throttle:
-    """A turn is taken, then perhaps used, and then always given back."""
+    """Hands out turns to call one server.
+
+    A call takes a turn, uses it if the gate still allows the call, and always gives it back.
+    """
 
     def __init__(self) -> None:
         self._queue = asyncio.Lock()
@@ -24,7 +27,7 @@ class Throttle:
         self._sent_at: deque[float] = deque()
 
     async def take(self, limits: Callable[[], ServerConfig | None]) -> None:
-        """First come, first served. `limits` gives None once the call has no need to wait."""
+        """Wait for a turn, in order of arrival. `limits` returns None once no wait is needed."""
         async with self._queue:
             while (entry := limits()) and (seconds := self._wait_under(entry)):
                 self._freed.clear()
@@ -40,10 +43,12 @@ class Throttle:
 
     def give_back(self, *, was_used: bool) -> None:
         self._taken -= 1
-        self._unused -= not was_used
+        if not was_used:
+            self._unused -= 1
         self._freed.set()
 
     def _wait_under(self, entry: ServerConfig) -> float:
+        """Return the seconds to wait under these limits, or 0 if a turn is free."""
         calls, period = rate_of(entry.rate_limit) if entry.rate_limit else (0, 0)
         now = time.monotonic()
         while self._sent_at and self._sent_at[0] <= now - period:
