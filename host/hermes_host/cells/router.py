@@ -26,7 +26,7 @@ from hermes_host.storage.history.reading import NOBODY, Filter, find
 from hermes_host.tasks import is_large_request
 from hermes_host.tools import file_writes
 from hermes_host.tools.records import CallRecord, caller
-from hermes_host.tools.refusals import WithheldTool, enforce
+from hermes_host.tools.refusals import RefusedLookup, enforce
 from hermes_host.tools.targets import Member
 from hermes_kernel.errors import BadRequest, ToolError, ToolFailed
 from hermes_stubs.spec import HOST
@@ -180,13 +180,13 @@ class RequestRouter:
     async def _stub(self, request: messages.GetStub) -> dict[str, str]:
         try:
             return await self.context.discovery.stub(request.name)
-        except WithheldTool as refusal:
+        except RefusedLookup as refusal:
             # A function is called by its bare name, so a cell meets its refusal here.
             cell = self._cell(request.ticket) if refusal.id.server == HOST else None
             # An import asks for the stub twice, but only one refusal is recorded.
             if cell and refusal.tool not in cell.refused_functions:
                 cell.refused_functions.add(refusal.tool)
-                record = self.context.broker.note_refusal(refusal)
+                record = self.context.broker.record_refusal(refusal)
                 cell.begin_call(record)
                 cell.end_call(record)
             raise

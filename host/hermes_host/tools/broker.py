@@ -28,7 +28,7 @@ from hermes_host.tools.attempt import Attempt, Caller, SchemaCheck
 from hermes_host.tools.catalog import Catalog, Entry
 from hermes_host.tools.file_writes import FileChange, InspectWrite, changed_meanwhile
 from hermes_host.tools.records import CallRecord, Verdict
-from hermes_host.tools.refusals import GateRefusal, WithheldTool, enforce, error_for
+from hermes_host.tools.refusals import GateRefusal, RefusedLookup, enforce, error_for
 from hermes_host.tools.servers.base import SessionExpired
 from hermes_host.tools.servers.rounds import until_complete
 from hermes_host.tools.targets import Target
@@ -127,7 +127,7 @@ class Broker:
             raise
         return gate.judges_batches(config, facts)
 
-    def note_refusal(self, refusal: WithheldTool) -> CallRecord:
+    def record_refusal(self, refusal: RefusedLookup) -> CallRecord:
         """Return the record for a tool that was refused when a cell looked up its stub."""
         record = CallRecord(refusal.tool, *refusal.id)
         record.rule = refusal.rule and self._redact(refusal.rule)

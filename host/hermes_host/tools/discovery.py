@@ -8,7 +8,7 @@ from hermes_host.tasks import run_cpu_bound
 from hermes_host.tools.catalog import Catalog, Entry
 from hermes_host.tools.inventory import Finder, Inventory, brief
 from hermes_host.tools.records import ToolStatus
-from hermes_host.tools.refusals import GateRefusal, WithheldTool, enforce
+from hermes_host.tools.refusals import GateRefusal, RefusedLookup, enforce
 from hermes_host.tools.servers.server import QUICK_TOOLS
 from hermes_host.tools.targets import Member, Target, servers_named, target_named
 from hermes_host.tools.templates import fixed_interface
@@ -39,12 +39,12 @@ class Discovery:
     async def stub(self, target: Member | str) -> dict[str, str]:
         """Return what the kernel needs to make a tool's stub.
 
-        A tool that is named by a string raises WithheldTool if the gate would refuse every call.
+        A tool that is named by a string raises RefusedLookup if the gate would refuse every call.
         """
         entry = await self._locate(target)
         facts = entry.facts
         if isinstance(target, str) and (refusal := gate.check_tool(entry.config, facts)):
-            raise WithheldTool(refusal, facts)
+            raise RefusedLookup(refusal, facts)
         return {
             "server": facts.id.server,
             "tool": facts.id.tool,

@@ -13,7 +13,7 @@ class GateRefusal(ToolDenied):
         self.why = refusal.why
 
 
-class WithheldTool(GateRefusal):
+class RefusedLookup(GateRefusal):
     """Raised when a cell looks up, by its stub name, a tool that the gate refuses."""
 
     def __init__(self, refusal: Refusal, facts: ToolFacts) -> None:
