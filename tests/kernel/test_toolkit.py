@@ -172,6 +172,7 @@ def test_retry_doubles_its_delay_and_raises_the_last_failure(monkeypatch):
     assert retry(lambda: 5 // divisors.pop()) == 5
 
 
+@pytest.mark.shared_kernel
 async def test_a_cell_gets_the_helpers_free_of_budget_and_in_its_workspace(rig):
     rig.configure(max_tool_calls=0)
     code = """
@@ -195,6 +196,7 @@ async def test_a_cells_timeout_ends_its_command(rig):
     await until(lambda: not seen_by_a_cell_as(int((rig.workspace / "pid").read_text())))
 
 
+@pytest.mark.shared_kernel
 async def test_a_function_registered_on_the_host_replaces_a_helper(rig):
     @(await rig.host()).tool(read_only=True)
     def terminal(line: str):

@@ -218,6 +218,7 @@ interrupts, later"""
     assert await rig.value(code) == (100, list(range(100)))
 
 
+@pytest.mark.shared_kernel
 async def test_a_cell_may_mock_the_clock_and_the_socket_module(rig, server):
     code = """
 from unittest.mock import patch

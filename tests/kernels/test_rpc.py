@@ -12,6 +12,7 @@ from hermes_kernel.errors import BadRequest
 from tests.support import numbers
 
 
+@pytest.mark.shared_kernel
 async def test_malformed_and_oversized_messages_get_an_error(rig, server):
     code = r"""
 import msgpack, pickle
@@ -36,6 +37,7 @@ hostile = [
     assert await rig.value("raw_call('s/f')") == "sent"
 
 
+@pytest.mark.shared_kernel
 async def test_a_message_with_no_ticket_or_a_forged_one_is_refused(rig, server):
     code = "{raw_call('s/f', ticket=ticket) for ticket in (None, '', '0' * 32)}"
     assert await rig.value(code) == {"cell_ended"}
@@ -93,6 +95,7 @@ session.send(kernel.shell_stream.socket, message, ident=kernel._parent_ident["sh
     assert kernel._jupyter.digest_history == set()
 
 
+@pytest.mark.shared_kernel
 async def test_a_flood_of_refused_calls_is_recorded_only_in_part(rig, server):
     await rig.value("w = tools.s.w")
     result = await rig.run("for _ in range(1100): attempt(w)\ntools.s.f()")

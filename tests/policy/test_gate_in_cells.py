@@ -14,6 +14,7 @@ by_each_road = pytest.mark.parametrize("road", ROADS.values(), ids=ROADS)
 
 
 @by_each_road
+@pytest.mark.shared_kernel
 async def test_an_untrusted_servers_hint_grants_nothing_but_a_grant_does(rig, server, road):
     rig.configure_server(trust="untrusted")
     assert await rig.value(f"({road})('f')") == "untrusted"
@@ -25,12 +26,14 @@ async def test_an_untrusted_servers_hint_grants_nothing_but_a_grant_does(rig, se
     assert len(server.pids) == 1, "a change of policy must not restart the server"
 
 
+@pytest.mark.shared_kernel
 async def test_nothing_that_a_message_claims_about_the_tool_or_budget_is_believed(rig, server):
     claims = "read_only=True, readOnlyHint=True, trust='full', budget=99"
     assert await rig.value(f"raw_call('s/w', {claims})") == "not_read_only"
     assert server.calls == []
 
 
+@pytest.mark.shared_kernel
 async def test_a_stub_that_is_kept_meets_a_downgrade_and_a_broken_config_at_once(rig):
     server = rig.add_server(tools=[reading("f"), reading("control")])
     rig.configure(catalog_max_age=3600)
@@ -54,6 +57,7 @@ async def test_a_selector_that_matches_nothing_warns_once_and_grants_nothing(rig
     assert server.calls == []
 
 
+@pytest.mark.shared_kernel
 async def test_a_kept_stub_has_no_authority_of_its_own(rig):
     server = rig.add_server(tools=[reading("f"), reading("h")])
     rig.configure(expose_mcp_tools=["s/f"])
@@ -67,6 +71,7 @@ async def test_a_kept_stub_has_no_authority_of_its_own(rig):
 
 
 @by_each_road
+@pytest.mark.shared_kernel
 async def test_fifty_threads_cannot_overdraw_a_budget_of_ten(rig, server, road):
     rig.configure(max_tool_calls=10)
     code = f"""
@@ -82,6 +87,7 @@ outcomes"""
     assert server.calls == ["f"] * 10
 
 
+@pytest.mark.shared_kernel
 async def test_the_budget_error_names_the_tool_and_the_next_cell_starts_afresh(rig, server):
     rig.configure(max_tool_calls=2)
     result = await rig.run("from hermes_tools import *\nfor _ in range(3): mcp__s__f()")
@@ -91,6 +97,7 @@ async def test_the_budget_error_names_the_tool_and_the_next_cell_starts_afresh(r
     assert len(server.calls) == 4
 
 
+@pytest.mark.shared_kernel
 async def test_a_failed_call_costs_one_and_a_refusal_nothing(rig, server):
     code = """
 attempt(tools.s.w), attempt(call, 's/none'), attempt(tools.s.f, x=b'')
@@ -133,10 +140,12 @@ async def test_a_ticket_is_good_for_its_own_cell_only(rig, server):
     @(await rig.host()).tool(read_only=True)
     async def lend(ticket):
         code = f"from hermes_kernel.channel import tickets\ntickets.current.set({ticket!r})\n"
-        result = await other.execute(f"{PRELUDE}{code}print(attempt(call, 's/f'), end='')")
-        return result.output
+        # Its output would go to the ticket's cell, so the outcome comes back as an error.
+        code += "raise RuntimeError(attempt(call, 's/f'))"
+        return (await other.execute(PRELUDE + code)).error
 
-    assert await rig.value("tools.host.lend(ticket=tickets.current.get())") == "cell_ended"
+    error = await rig.value("tools.host.lend(ticket=tickets.current.get())")
+    assert "RuntimeError: cell_ended" in error
     assert server.calls == []
 
 
@@ -161,6 +170,7 @@ pool = {make}
     assert (result.status, result.output, result.tool_calls_made) == ("success", "f\n", 1)
 
 
+@pytest.mark.shared_kernel
 async def test_names_that_collide_within_a_server_never_pick_a_winner(rig):
     server = rig.add_server(tools=[reading("a_b"), writing("a-b")])
     rig.configure(grants={"allow": ["mcp__s__a_b"]})
@@ -176,6 +186,7 @@ async def test_names_that_collide_within_a_server_never_pick_a_winner(rig):
     assert server.calls == ["a_b", "a_b"]
 
 
+@pytest.mark.shared_kernel
 async def test_names_that_collide_across_servers_never_pick_a_winner(rig):
     first = rig.add_server("a", [reading("b__c")])
     second = rig.add_server("a__b", [writing("c")])

@@ -23,6 +23,18 @@ UNMOUNTED = "landlock-unmounted"
 EACH_MEANS = [*BACKENDS, UNMOUNTED]
 EVERY = [*EACH_MEANS, *(pytest.param(name, marks=pytest.mark.slow) for name in OLDER)]
 
+
+def under_each(backends):
+    """Repeat a test under these backends. `make test` runs only the first, and the rest are slow.
+
+    The tests of the main promises do not use this, so that `make test` runs them under each means.
+    """
+    first, *others = backends
+    names = [getattr(other, "values", [other])[0] for other in others]
+    repeats = [pytest.param(name, marks=pytest.mark.slow) for name in names]
+    return pytest.mark.parametrize("backend", [first, *repeats])
+
+
 # For cells: whether the operating system lets a statement through.
 WORKS = """
 import ctypes, os, signal, socket, subprocess, sys

@@ -8,7 +8,16 @@ import sys
 import pytest
 
 from hermes_host.sandbox.backends import bubblewrap, landlock
-from tests.sandbox.stage import BACKENDS, EACH_MEANS, EVERY, UNMOUNTED, contents, git, write
+from tests.sandbox.stage import (
+    BACKENDS,
+    EACH_MEANS,
+    EVERY,
+    UNMOUNTED,
+    contents,
+    git,
+    under_each,
+    write,
+)
 
 CHANGES = {
     "edit a file": "open('app/main.py', 'a').close()",
@@ -65,7 +74,7 @@ async def test_an_agent_reads_the_project_and_changes_nothing_but_out(stage, pro
     assert git(project, "status", "--short") == ""
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@under_each(BACKENDS)
 async def test_a_cell_cannot_change_the_mode_of_the_users_files(stage, project, backend):
     stage.use(backend)
     paths = {"project": "README.md", "home": str(write(stage.home / "notes"))}
@@ -73,8 +82,14 @@ async def test_a_cell_cannot_change_the_mode_of_the_users_files(stage, project, 
     assert await stage.working(probes | {"out": "os.chmod('.hermes/out', 0o700)"}) == {"out"}
 
 
-@pytest.mark.parametrize("backend", EACH_MEANS)
-@pytest.mark.parametrize("key", ["workspace", "write"])
+@pytest.mark.parametrize(
+    ("backend", "key"),
+    [
+        *((backend, "workspace") for backend in EACH_MEANS),
+        ("bubblewrap", "write"),
+        *(pytest.param(name, "write", marks=pytest.mark.slow) for name in ("landlock", UNMOUNTED)),
+    ],
+)
 async def test_a_named_workspace_is_writable_but_for_its_repositories(stage, project, backend, key):
     git(project, "init", "vendor/a/b/c")
     stage.use(backend, **({"write": ["."]} if key == "write" else {}))
@@ -105,7 +120,7 @@ async def test_a_person_writes_the_workspace_and_reads_env_files(stage, project,
     assert ("git" in gaps) == is_open
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@under_each(BACKENDS)
 async def test_a_repository_that_is_opened_keeps_its_config_and_hooks(stage, project, backend):
     stage.use(backend, write=[".git"])
     names = set(os.listdir(project / ".git"))
@@ -136,7 +151,7 @@ async def test_a_workspace_that_looks_like_a_repository_opens_no_other(stage):
     assert await stage.working({"HEAD": "open('modules/theirs/.git/HEAD', 'a').close()"}) == set()
 
 
-@pytest.mark.parametrize("backend", ["bubblewrap", UNMOUNTED])
+@under_each(["bubblewrap", UNMOUNTED])
 async def test_the_hints_lead_to_a_cell_that_works(stage, project, backend):
     stage.use(backend)
     stage.configure(grants={"allow": ["host/write_file"]})

@@ -7,7 +7,7 @@ import pytest
 
 from hermes_host.sandbox import file_search
 from hermes_host.sandbox.spec import SandboxSpec
-from tests.sandbox.stage import EACH_MEANS, EVERY, git, save_as_an_editor, write
+from tests.sandbox.stage import EACH_MEANS, EVERY, git, save_as_an_editor, under_each, write
 
 
 async def readable(stage, *names):
@@ -68,7 +68,7 @@ async def test_hidden_files_cannot_be_read(stage, backend, is_named):
     assert await stage.working(ways_around) == set()
 
 
-@pytest.mark.parametrize("backend", EACH_MEANS)
+@under_each(EACH_MEANS)
 async def test_a_file_stays_hidden_when_it_is_saved_or_appears(stage, backend):
     stage.use(backend, hide=["private"])
     stage.name_no_workspace()
@@ -103,7 +103,7 @@ async def test_a_new_entry_holds_for_the_next_cell_and_a_policy_can_only_add(sta
     assert await readable(stage, *"abc") == set("c")
 
 
-@pytest.mark.parametrize("backend", EACH_MEANS)
+@under_each(EACH_MEANS)
 async def test_hide_holds_for_a_person_too(stage, backend):
     write(stage.workspace / "key.pem", "k")
     stage.use(backend, hide=["*.pem"])

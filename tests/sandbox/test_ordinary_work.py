@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.sandbox.stage import BACKENDS, EVERY, UNMOUNTED, git
+from tests.sandbox.stage import BACKENDS, EVERY, UNMOUNTED, git, under_each
 from tests.support import until
 
 PROCESSES = """
@@ -42,7 +42,7 @@ subprocess.run(
 """
 
 
-@pytest.mark.parametrize("backend", EVERY)
+@under_each(EVERY)
 async def test_processes_git_and_interrupts(stage, backend):
     stage.use(backend, write=[".git"])
     server = stage.add_server()
@@ -66,7 +66,7 @@ async def test_processes_git_and_interrupts(stage, backend):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", [*BACKENDS, "landlock-1"])
+@under_each([*BACKENDS, "landlock-1"])
 async def test_pandas_and_matplotlib(stage, backend):
     stage.use(backend, memory="4GiB")
     result = await stage.run(

@@ -2,16 +2,14 @@
 
 import re
 
-import pytest
-
 from hermes_host.sandbox import watch
-from tests.sandbox.stage import BACKENDS, EVERY, UNMOUNTED, git, write
+from tests.sandbox.stage import BACKENDS, EVERY, UNMOUNTED, git, under_each, write
 from tests.sandbox.test_walls import change, check, swap
 from tests.servers.handle import RawServer
 from tests.support import mentions, reading
 
 
-@pytest.mark.parametrize("backend", [*EVERY, "none"])
+@under_each([*EVERY, "none"])
 async def test_clients_files_and_all_of_gits_are_guarded(stage, backend):
     workspace, library = stage.workspace, stage.folder / "library"
     stage.use(backend, write=[".git"])
@@ -51,7 +49,7 @@ async def test_the_hint_opens_one(stage):
     assert (await stage.run("open('.envrc', 'w')")).status == "error"
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@under_each(BACKENDS)
 async def test_a_new_one_is_told_once_in_the_reply_and_the_history(stage, backend):
     stage.use(backend, write=[".git"])
     git(stage.workspace, "init")

@@ -4,11 +4,9 @@ import os
 import subprocess
 import sys
 
-import pytest
-
 from hermes_host import Host
 from hermes_host.sandbox import cgroups
-from tests.sandbox.stage import BACKENDS, write
+from tests.sandbox.stage import BACKENDS, under_each, write
 
 FILES = "import os; sorted(name for name in os.listdir('/tmp') if name.startswith('mine'))"
 
@@ -45,7 +43,7 @@ async def test_a_link_left_in_tmp_does_not_lead_the_next_kernels_mounts(stage):
     assert os.listdir(target) == []
 
 
-@pytest.mark.parametrize("backend", [*BACKENDS, "none"])
+@under_each([*BACKENDS, "none"])
 async def test_a_kernel_gives_way_to_the_host(stage, backend):
     stage.use(backend)
     niceness, score = await stage.value(

@@ -7,12 +7,12 @@ import pytest
 
 from hermes_host.sandbox.backends import landlock, selection
 from hermes_kernel import confine
-from tests.sandbox.stage import BACKENDS, EVERY, WORKS, git, write
+from tests.sandbox.stage import BACKENDS, EVERY, WORKS, git, under_each, write
 from tests.sandbox.test_walls import change, read
 from tests.support import mentions
 
 
-@pytest.mark.parametrize("backend", EVERY)
+@under_each(EVERY)
 async def test_read_write_and_network_open_what_they_name_and_no_more(stage, backend):
     data = write(stage.home / "data/table.csv")
     out = write(stage.folder / "out/report.txt")
@@ -32,7 +32,7 @@ async def test_read_write_and_network_open_what_they_name_and_no_more(stage, bac
     assert await stage.working({probe: probe for probe in probes}) == set(allowed)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@under_each(BACKENDS)
 async def test_the_hosts_files_stay_hidden_inside_a_folder_that_is_opened(stage, backend):
     token = write(stage.folder / "state/oauth/s.json")
     notes = write(stage.home / "notes.txt")
@@ -61,7 +61,7 @@ async def test_a_read_only_host_has_a_read_only_workspace(stage, backend):
     assert await stage.working(probes) == {"read", "temp"}
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@under_each(BACKENDS)
 async def test_a_cell_that_hits_a_wall_is_told_the_setting(stage, backend):
     hidden, shown = write(stage.home / "hidden"), write(stage.folder / "shown/file")
     agent = stage.listen(stage.short_folder() / "agent")
@@ -108,7 +108,7 @@ async def test_a_link_does_not_turn_a_hidden_file_into_the_cells_env_file(stage,
     assert mentions(await stage.refusal(), "link", "cell")
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@under_each(BACKENDS)
 async def test_a_folder_that_becomes_a_link_while_a_kernel_starts_opens_nothing(stage, backend):
     """Another session's cell can do this between the plan and its enforcement."""
     git(stage.workspace, "init", "nested")

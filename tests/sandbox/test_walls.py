@@ -12,7 +12,7 @@ import pytest
 from hermes_host.sandbox import system
 from hermes_host.sandbox.backends import landlock
 from hermes_kernel import confine
-from tests.sandbox.stage import BACKENDS, EVERY, git, write
+from tests.sandbox.stage import BACKENDS, EVERY, git, under_each, write
 from tests.servers.handle import SERVERS
 from tests.support import mentions, until
 
@@ -191,7 +191,7 @@ async def test_a_cell_has_no_privileges_and_no_way_out_by_a_descriptor(stage, ba
     assert folders == []
 
 
-@pytest.mark.parametrize("backend", ["bubblewrap", "bubblewrap-8", "landlock", "landlock-8"])
+@under_each(["bubblewrap", "bubblewrap-8", "landlock", "landlock-8"])
 async def test_landlocks_right_for_sockets_covers_those_in_the_workspace(stage, backend):
     workspace = stage.short_folder()
     stage.use(backend)

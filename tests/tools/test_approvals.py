@@ -32,6 +32,7 @@ def _ask_about_w(rig, server):
     rig.configure(grants={"ask": ["s/w"]})
 
 
+@pytest.mark.shared_kernel
 async def test_each_answer_has_its_scope_and_none_outlasts_its_cell(rig, server):
     person = Person("no", "call", "maybe", lambda: 1 / 0, "cell", "no")
     code = "[attempt(raw_call, 's/w', {'n': n}, approved=True) for n in range(COUNT)]"
@@ -75,6 +76,7 @@ async def test_what_changes_while_the_person_thinks_is_not_dispatched(rig, serve
     )
 
 
+@pytest.mark.shared_kernel
 async def test_twenty_calls_at_once_ask_once_and_stay_within_the_budget(rig, server):
     rig.configure(max_tool_calls=12)
     session = await rig.session()
@@ -109,6 +111,7 @@ async def test_the_cells_clock_stands_still_and_the_wait_has_its_own_limit(rig, 
     assert (len(absent.asked), server.calls) == (1, ["f", "w"])
 
 
+@pytest.mark.shared_kernel
 async def test_a_cell_that_ends_withdraws_its_question_and_one_that_nags_is_silenced(rig, server):
     session = await rig.session()
 
@@ -215,6 +218,7 @@ def test_in_a_terminal_one_key_refuses_a_batch_and_one_allows_it(rig, server):
     assert any(mentions(line, '"s/w"', 3) for line in screen.decode().splitlines())
 
 
+@pytest.mark.shared_kernel
 async def test_a_pending_question_is_answered_once_by_its_id_from_anywhere(rig, server):
     pending, withdrawn = (await rig.host()).context.shared.approvals, []
 

@@ -63,11 +63,13 @@ def complaint(function, /, *args, **kwargs):
 """
 
 
+@pytest.mark.shared_kernel
 async def test_common_python_values_are_converted(rig, server):
     await rig.value(f"{SET_UP}for x in [{', '.join(CONVERTED)}]: tools.s.f(x=x)")
     assert server.arguments == [{"x": value} for value in CONVERTED.values()]
 
 
+@pytest.mark.shared_kernel
 async def test_a_value_with_no_json_form_is_named_and_the_connection_lives(rig, server):
     code = f"{SET_UP}[complaint(tools.s.f, x=x) for x in [{', '.join(REFUSED)}]]"
     for complaint, expected in zip(await rig.value(code), REFUSED.values(), strict=True):
@@ -111,6 +113,7 @@ with connect():
         assert mentions(complaint, expected.split()[-1])
 
 
+@pytest.mark.shared_kernel
 async def test_the_host_checks_arguments_that_bypass_the_stubs(rig, server):
     code = """
 import msgpack
@@ -123,6 +126,7 @@ for _ in range(100):
     assert server.calls == []
 
 
+@pytest.mark.shared_kernel
 async def test_arguments_must_fit_the_schema_and_the_error_quotes_the_signature(rig):
     properties = {"from": {"type": "string"}, "n": {"type": "integer"}}
     schema = {"type": "object", "properties": properties, "required": ["from"]}
@@ -150,7 +154,8 @@ async def test_a_schemas_reference_is_never_fetched(rig):
     (strict := rig.folder / "strict.json").write_text('{"type": "integer"}')
     schema = {"type": "object", "properties": {"x": {"$ref": strict.as_uri()}}, "required": ["x"]}
     rig.add_server(tools=[reading("f", inputSchema=schema)])
-    outcomes = await rig.value("raw_call('s/f', {'x': 'text'}), raw_call('s/f')")
+    async with rig.cell() as cell:
+        outcomes = await cell.attempt("s/f", x="text"), await cell.attempt("s/f")
     assert outcomes == ("sent", "InvalidArguments")
 
 

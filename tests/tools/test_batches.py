@@ -87,6 +87,7 @@ async def test_a_batch_past_a_budget_for_writes_is_refused_whole(rig, server, se
     assert server.calls == []
 
 
+@pytest.mark.shared_kernel
 async def test_a_cells_map_asks_once_and_a_failed_cell_says_what_went_out(rig, server):
     person = Person("batch", "call", "no")
     result = await rig.run(

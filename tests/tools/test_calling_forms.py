@@ -21,6 +21,7 @@ task = asyncio.create_task(tools.s.f.aio(**{arguments}))
 await tools.host.arrival.aio()""")
 
 
+@pytest.mark.shared_kernel
 async def test_every_form_reaches_the_same_tool(rig):
     server = rig.add_server("my server", [reading("get-it")])
     code = """
@@ -35,6 +36,7 @@ echoes = [
     assert server.calls == ["get-it"] * 6
 
 
+@pytest.mark.shared_kernel
 async def test_a_long_name_is_accepted_in_hermess_spelling_too(rig):
     rig.add_server(tools=[reading(long := "x" * 70)])
     code = f"""
@@ -45,6 +47,7 @@ getattr(hermes_tools, short) is getattr(hermes_tools, name)"""
     assert await rig.value(code) is True
 
 
+@pytest.mark.shared_kernel
 async def test_a_failed_import_says_why_or_names_the_nearest(rig):
     rig.add_server("git", [reading("git_log"), {"name": "git_commit"}])
     rig.configure_server("down", command="no-such-program")
@@ -66,6 +69,7 @@ names = "mcp__git__git_commit mcp__git__git_lgo git_log mcp__gti__git_log mcp__d
     assert await rig.value(probes) == [False, False]
 
 
+@pytest.mark.shared_kernel
 async def test_the_module_follows_the_listing_without_a_restart(rig, server):
     code = f"""
 names = lambda: [name for name in dir(hermes_tools) if name.startswith("mcp__")]
@@ -93,6 +97,7 @@ answers == list(range(500))"""
     assert len(server.calls) == 500
 
 
+@pytest.mark.shared_kernel
 async def test_a_refusal_in_a_worker_process_arrives_with_its_reason(rig, server):
     code = """
 import concurrent.futures
@@ -112,12 +117,14 @@ async def main():
     assert await rig.value("await asyncio.sleep(0, 'still works')") == "still works"
 
 
+@pytest.mark.shared_kernel
 async def test_cancelling_a_task_cancels_its_call_upstream(rig, server):
     await start_call_in_a_task(rig, server, sleep=60)
     await rig.value("task.cancel()\nawait asyncio.wait([task])\nNone")
     await until(lambda: server.received("notifications/cancelled"))
 
 
+@pytest.mark.shared_kernel
 async def test_a_call_that_was_sent_may_finish_after_its_cell(rig, server):
     release = rig.folder / "release"
     result = await start_call_in_a_task(rig, server, wait_for=str(release))

@@ -144,6 +144,7 @@ def test_so_do_they_under_the_blocking_form(hermes_host, hermes_session):
     ]
 
 
+@pytest.mark.shared_kernel
 async def test_a_cell_cannot_see_or_override_what_a_partial_has_bound(rig):
     def rows(table: str, tenant: str, database: socket.socket, **more):
         """Reads a table."""

@@ -17,18 +17,21 @@ async def values_of(rig, *replies):
     return await rig.value(f"[tools.s.f(reply=reply) for reply in {list(replies)}]")
 
 
+@pytest.mark.shared_kernel
 async def test_only_text_that_is_a_json_object_or_array_is_parsed(rig, server):
     texts = ['[{"id":1}]', "007", "1.10", "true", '"a"', "[INFO] up", "[NaN]", ' {"a": 1}\n']
     values = await values_of(rig, *map(text_reply, texts))
     assert values == [[{"id": 1}], "007", "1.10", "true", '"a"', "[INFO] up", "[NaN]", {"a": 1}]
 
 
+@pytest.mark.shared_kernel
 async def test_a_value_that_looks_like_an_error_or_a_wrapper_is_returned_as_it_is(rig, server):
     values = [{"error": "none"}, {"result": 1}, {}, [], 0]
     replies = [{"content": [], "structuredContent": value} for value in values]
     assert await values_of(rig, *replies, text_reply('{"error": 1}')) == [*values, {"error": 1}]
 
 
+@pytest.mark.shared_kernel
 async def test_every_block_is_reachable(rig, server):
     both = text_reply("prose", structuredContent={"n": 1}, _meta={"k": "v"})
     unknown = {"type": "hologram", "depth": 3}
@@ -38,6 +41,7 @@ async def test_every_block_is_reachable(rig, server):
     assert await rig.value(f"tools.s.f.raw(reply={both})") == both
 
 
+@pytest.mark.shared_kernel
 async def test_a_tools_error_is_an_ordinary_exception_and_the_loop_goes_on(rig, server):
     failure = text_reply("no such row", isError=True)
     result = await rig.run(f"""
@@ -53,6 +57,7 @@ for _ in range(7):
     assert [error["reason"] for error in result.to_dict()["tool_errors"]] == ["failed"] * 5
 
 
+@pytest.mark.shared_kernel
 async def test_raw_returns_a_failure_whole_and_it_is_still_recorded(rig, server):
     failure = text_reply("no", isError=True, structuredContent={"code": 7})
     result = await rig.run(f"from hermes_tools import tools\ntools.s.f.raw(reply={failure})")
@@ -60,6 +65,7 @@ async def test_raw_returns_a_failure_whole_and_it_is_still_recorded(rig, server)
     assert [call.outcome for call in result.calls] == ["failed"]
 
 
+@pytest.mark.shared_kernel
 async def test_a_protocol_error_or_an_unreadable_reply_fails_that_call_alone(rig, server):
     deep = '{"jsonrpc":"2.0","id":ID,"result":{"a":' + "[" * 1_000_000 + "]" * 1_000_000 + "}}"
     asks = {"resultType": "input_required", "requestState": "x", "inputRequests": {"a": {}}}
@@ -74,6 +80,7 @@ async def test_a_protocol_error_or_an_unreadable_reply_fails_that_call_alone(rig
     assert (len(server.calls), len(server.pids)) == (5, 1)
 
 
+@pytest.mark.shared_kernel
 async def test_a_result_arrives_although_it_breaks_the_output_schema(rig):
     schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
     rig.add_server(tools=[reading("f", outputSchema=schema)])
@@ -81,6 +88,7 @@ async def test_a_result_arrives_although_it_breaks_the_output_schema(rig):
     assert await values_of(rig, *replies) == ["prose", {"n": "x"}]
 
 
+@pytest.mark.shared_kernel
 async def test_huge_integers_and_lone_surrogates_in_a_result_arrive_unchanged(rig, server):
     line = '{"jsonrpc":"2.0","id":ID,"result":{"structuredContent":[-1' + "0" * 30 + ',"\\ud800"]}}'
     assert await rig.value(f"tools.s.f(line={line!r}) == [-(10**30), '\\ud800']")
@@ -97,6 +105,7 @@ async def test_a_large_result_works_and_one_past_the_limit_fails_alone(rig, serv
     assert len(server.pids) == 1
 
 
+@pytest.mark.shared_kernel
 async def test_a_tools_image_shows_itself_and_never_as_base64_text(rig, server):
     result = await rig.run(f"{PRELUDE}tools.s.f(reply={{'content': [{IMAGE}]}})")
     assert [(image.mime_type, image.data) for image in result.images] == [
@@ -132,6 +141,7 @@ def test_a_wrapper_is_known_only_by_its_frameworks_mark(output_schema, is_wrappe
     assert spec.wraps_result is is_wrapper
 
 
+@pytest.mark.shared_kernel
 async def test_a_wrapper_that_only_the_result_flags_is_removed(rig, server):
     reply = {"content": [], "structuredContent": {"result": [1, 2]}}
     flagged = reply | {"_meta": {"fastmcp": {"wrap_result": True}}}

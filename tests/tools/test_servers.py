@@ -27,6 +27,7 @@ async def failure_of(rig, target, **arguments):
 @pytest.mark.parametrize(
     ("transport", "protocol"), [("stdio", "stateless"), ("stdio", "legacy"), *OVER_HTTP]
 )
+@pytest.mark.shared_kernel
 async def test_tools_resources_prompts_and_changes_work_on_every_transport(
     rig, start_http_server, transport, protocol
 ):
@@ -125,6 +126,7 @@ async def test_a_server_past_its_connect_timeout_is_ended_with_its_children(rig)
     await until_gone(await until(lambda: stuck.pids))
 
 
+@pytest.mark.shared_kernel
 async def test_all_pages_are_listed_and_a_repeating_cursor_ends(rig):
     names = [f"t{n}" for n in range(7)]
     rig.add_server(tools=list(map(reading, names)), page_size=2, repeat_cursor=True)
