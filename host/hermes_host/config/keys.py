@@ -43,7 +43,7 @@ _NEVER_AT_THE_TOP = {
     )
 }
 _EXPOSING = {"exposemcptools", "sandboxmcptools"}
-_SET_BY_THE_LOADER = {"problem", "taken_from", "exclude_unless"}
+_SET_BY_THE_LOADER = {"problem", "taken_from", "exclude_unless", "base_env", "roots"}
 
 
 @dataclass

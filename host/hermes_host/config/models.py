@@ -129,6 +129,11 @@ class ServerConfig(Section):
     """Set by the loader: why the entry cannot work. Only this server fails because of it."""
     taken_from: tuple[Path, ...] = ()
     """Set by the loader: the files that describe this server in another client's terms."""
+    base_env: dict[str, str] | None = Field(default=None, repr=False)
+    """Set for a followed server: all the variables that its client would give it, apart from `env`,
+    which is laid over them. If None, the server gets only the few that every server gets."""
+    roots: tuple[Path, ...] = ()
+    """Set for a followed server: the folders that its client would name as MCP roots."""
 
     @property
     def trusted(self) -> bool:

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Annotated, Any, TypeVar
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from pydantic import (
     AfterValidator,
@@ -27,6 +28,7 @@ from hermes_stubs.names import bare_name, hermes_name, prefix
 from hermes_stubs.spec import ToolId
 
 T = TypeVar("T")
+Effect = Literal["deny", "ask", "allow"]
 
 _SELECTOR, _COUNT = TypeAdapter[str](Name), TypeAdapter[int](Count)
 _KEYS = {"tool": "tool", "when": "when", "maxcalls": "max_calls"}
@@ -96,6 +98,21 @@ def _may_be_stub(selector: str, server: str) -> bool:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where a followed client's rule is written."""
+
+    file: Path | str
+    """A file, or words such as "the command line of Claude Code"."""
+    text: str
+    """The rule in the client's own spelling, as in `permissions.deny: mcp__db__drop`."""
+    advice: str = ""
+    """Sentences to add to a refusal, where the cause and the cure are not plain from the text."""
+
+    def __str__(self) -> str:
+        return f"{self.text} in {self.file}"
+
+
+@dataclass(frozen=True)
 class Rule:
     """A selector with conditions. `written` is the entry as the config gave it."""
 
@@ -104,6 +121,8 @@ class Rule:
     """Pairs of an argument's name and its test."""
     max_calls: int | None = None
     written: Any = field(default=None, compare=False, repr=False)
+    origin: Origin | None = None
+    """Set if the rule is a followed client's, and not one of `grants`."""
 
     @cached_property
     def scope(self) -> str:
@@ -119,6 +138,31 @@ class Rule:
         """Describe the whole rule, with its limit."""
         most = self.max_calls
         return self.scope + ("" if most is None else f", at most {most} a cell")
+
+
+class ClientRule(NamedTuple):
+    """A followed client's rule that selects a tool, with what it does to the calls that fit."""
+
+    effect: Effect
+    rule: Rule
+
+
+def client_rule(
+    effect: Effect, origin: Origin, when: tuple[tuple[str, Test], ...] = ()
+) -> ClientRule:
+    return ClientRule(effect, Rule("*", when, origin=origin))
+
+
+@runtime_checkable
+class ClientRules(Protocol):
+    """A followed client's rules for MCP tools. Implement it as a frozen dataclass."""
+
+    def select(self, server: str, tool: str) -> Iterable[ClientRule]:
+        """Return the rules that hold for a tool, given the names that the entry and server use.
+
+        The gate tries deny, then ask, then allow. A client with another order leaves out the rules
+        that lose. What cannot be followed, such as a hook, is a deny rule with `advice`.
+        """
 
 
 def as_rule(entry: str | Rule) -> Rule:
