@@ -27,6 +27,8 @@ class ToolFacts(NamedTuple):
     """Whether its server marks it `openWorldHint: false`."""
     writes_files: bool = False
     """Whether it is the host's own `host/write_file`."""
+    is_hidden: bool = False
+    """Whether its server says, in `_meta.ui.visibility`, that it is not for a model."""
 
     @property
     def is_mcp(self) -> bool:
@@ -149,6 +151,9 @@ def _check_exposure(config: Config, tool: ToolFacts) -> Refusal | None:
     server = tool.id.server
     if refusal := check_server(config, server, tool.name):
         return refusal
+    if tool.is_hidden:
+        why = "its server does not offer it to a model (_meta.ui.visibility)."
+        return refused("not_exposed", tool.name, why)
     if key := _filtered_by(config.mcp_servers[server].tools, tool.id.tool):
         return refused("not_exposed", tool.name, f"mcp_servers.{server}.tools.{key} leaves it out.")
     if not selects(config.code_execution.expose_mcp_tools, tool.id, tool.name):

@@ -30,6 +30,7 @@ from hermes_host.tools.file_writes import FileChange, InspectWrite, changed_mean
 from hermes_host.tools.records import CallRecord, Verdict
 from hermes_host.tools.refusals import GateRefusal, RefusedLookup, enforce, error_for
 from hermes_host.tools.servers.base import SessionExpired
+from hermes_host.tools.servers.listing import NEEDS_PERSON
 from hermes_host.tools.servers.rounds import until_complete
 from hermes_host.tools.targets import Target
 from hermes_host.tools.tool import Answer, Result, Send, Tool
@@ -125,7 +126,7 @@ class Broker:
         except ToolError as error:
             self._record_error(record, error)
             raise
-        return gate.judges_batches(config, facts)
+        return entry.tool.needs_person or gate.judges_batches(config, facts)
 
     def record_refusal(self, refusal: RefusedLookup) -> CallRecord:
         """Return the record for a tool that was refused when a cell looked up its stub."""
@@ -360,7 +361,7 @@ class Broker:
             arguments, tool.spec.input_schema, self._real_path, urls, tool.has_url_formats
         )
         approved = approval is not None and approval.covers(entry)
-        return gate.decide(
+        decision = gate.decide(
             entry.config,
             entry.facts,
             ticket,
@@ -369,6 +370,13 @@ class Broker:
             approved=approved,
             protected_as=change.protected_as if change else None,
         )
+        if tool.needs_person and not (decision.refusal or decision.asks_because):
+            # This is no `ask` rule, because such a rule also grants what would be refused.
+            because = "its server requires that a person approve each call"
+            refusal = None if approved else gate.not_approved(name, because, "it needs approval")
+            rule = f"_meta: {NEEDS_PERSON}"
+            return decision._replace(refusal=refusal, rule=rule, asks_because=because)
+        return decision
 
     def _sender(self, admission: _Admission, attempt: Attempt) -> Send:
         """Return the function that sends the call's requests.

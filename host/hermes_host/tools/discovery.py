@@ -72,6 +72,8 @@ class Discovery:
         spec = entry.tool.spec
         text = signatures.describe(spec, entry.facts.name, self._catalog.observations.shape(spec))
         status = self._catalog.inventory().status(spec.id)
+        if entry.tool.is_hidden:
+            return name + _status_line(status)
         rules = gate.rules_in_words(entry.config, entry.facts, spec.input_schema)
         return "\n".join([text + _status_line(status), *(rules if status.callable else [])])
 
@@ -162,7 +164,7 @@ class Discovery:
         max_age = catalog.config().code_execution.catalog_max_age
         await catalog.refresh(catalog.exposed_servers(), max_age=max_age)
         unseen = self._unseen_servers()
-        rows = [row for row in catalog.inventory().statuses.values() if row.server not in unseen]
+        rows = [row for row in catalog.inventory().shown if row.server not in unseen]
         return sorted([*rows, *unseen.values()], key=lambda row: (row.server, row.name))
 
     async def settle(self) -> None:
@@ -216,7 +218,7 @@ class Discovery:
         inventory = await self._current(server)
         if row := self._unseen_servers().get(server):
             return row.name + _status_line(row)
-        rows = [row for row in inventory.statuses.values() if row.server == server]
+        rows = [row for row in inventory.shown if row.server == server]
         names = ", ".join(row.name for row in rows if row.callable)
         return (
             f"{sum(row.callable for row in rows)} of this server's {len(rows)} tools can be "

@@ -89,10 +89,15 @@ class Inventory:
 
     @cached_property
     def finder(self) -> Finder:
-        return Finder(self.statuses.values())
+        return Finder(self.shown)
+
+    @cached_property
+    def shown(self) -> list[ToolStatus]:
+        """The statuses, without those of tools that their servers hide from a model."""
+        return [status for tool, status in self.statuses.items() if not self.tools[tool].is_hidden]
 
     def status(self, tool: ToolId) -> ToolStatus:
-        facts = self.facts(tool)
+        facts, needs_person = self.facts(tool), self._selectable[tool].needs_person
         refusal = gate.check_tool(self.config, facts) or gate.check_budget(
             self.config, facts, Ticket(token="")
         )
@@ -103,7 +108,7 @@ class Inventory:
             reason=refusal.reason if refusal else None,
             detail=refusal.why if refusal else None,
             description=self._selectable[tool].spec.description,
-            needs_approval=not refusal and gate.always_asks(self.config, facts),
+            needs_approval=not refusal and (needs_person or gate.always_asks(self.config, facts)),
         )
 
     @cached_property

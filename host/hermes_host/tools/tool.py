@@ -64,11 +64,15 @@ class Tool:
     """Whether its server marks it `openWorldHint: false`."""
     writes_files: bool = False
     """Whether it is the host's own `host/write_file`."""
+    is_hidden: bool = False
+    """Whether its server says, in `_meta.ui.visibility`, that it is not for a model."""
+    needs_person: bool = False
+    """Whether its server says, in `_meta`, that a person must approve each call."""
 
     def facts(self, name: str) -> ToolFacts:
         """Return what the gate needs to know of the tool, under this stub name."""
         hints = self.read_only, self.is_marked_writing, self.needs_task, self.is_closed_world
-        return ToolFacts(self.spec.id, name, *hints, self.writes_files)
+        return ToolFacts(self.spec.id, name, *hints, self.writes_files, self.is_hidden)
 
     @cached_property
     def has_url_formats(self) -> bool:

@@ -169,8 +169,10 @@ class Approvals:
         answer = item.batch.answers.get(item.position) if item else None
         if isinstance(answer, str):
             raise NotApproved(answer)
-        if item and item.batch.change and item.batch.change.protected_as:
-            return answer  # An approval for the rest of the cell does not cover a protected file.
+        if entry.tool.needs_person or (
+            item and item.batch.change and item.batch.change.protected_as
+        ):
+            return answer  # An approval for the rest of the cell covers neither of these.
         for_the_cell = self._for_the_cell.get(entry.facts.id)
         return answer or (for_the_cell if for_the_cell and for_the_cell.covers(entry) else None)
 

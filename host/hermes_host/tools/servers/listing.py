@@ -11,6 +11,7 @@ from hermes_kernel.text import clean
 from hermes_stubs.spec import ToolId, ToolSpec
 
 MAX_PAGES = 10_000
+NEEDS_PERSON = "anthropic/requiresUserInteraction"
 _TEXT = {"type": "string"}
 
 
@@ -52,6 +53,8 @@ def read_tools(server: str, entries: list[Any]) -> dict[str, Tool]:
                 read_only=tool.read_only and tools[name].read_only,
                 is_marked_writing=tool.is_marked_writing or tools[name].is_marked_writing,
                 is_closed_world=tool.is_closed_world and tools[name].is_closed_world,
+                is_hidden=tool.is_hidden or tools[name].is_hidden,
+                needs_person=tool.needs_person or tools[name].needs_person,
             )
         tools[name] = tool
     return tools
@@ -68,9 +71,14 @@ def names_and_hints(tools: Iterable[Tool]) -> list[dict[str, Any]]:
                 **({"openWorldHint": False} if tool.is_closed_world else {}),
             },
             **({"execution": {"taskSupport": "required"}} if tool.needs_task else {}),
+            **({"_meta": _flags(tool)} if tool.is_hidden or tool.needs_person else {}),
         }
         for tool in tools
     ]
+
+
+def _flags(tool: Tool) -> dict[str, Any]:
+    return {NEEDS_PERSON: tool.needs_person, "ui": {"visibility": [] if tool.is_hidden else None}}
 
 
 def _read_tool(tool: ToolId, entry: dict[str, Any]) -> Tool:
@@ -88,8 +96,17 @@ def _read_tool(tool: ToolId, entry: dict[str, Any]) -> Tool:
     is_marked_writing = is_denied or bool(hints.get("destructiveHint"))
     needs_task = _object(entry, "execution").get("taskSupport") == "required"
     is_closed = hints.get("openWorldHint") is False
+    meta = _object(entry, "_meta")
+    audience = _object(meta, "ui").get("visibility")
     return Tool(
-        spec, read_only, _call, is_marked_writing, needs_task=needs_task, is_closed_world=is_closed
+        spec,
+        read_only,
+        _call,
+        is_marked_writing,
+        needs_task=needs_task,
+        is_closed_world=is_closed,
+        is_hidden=isinstance(audience, list) and "model" not in audience,
+        needs_person=bool(meta.get(NEEDS_PERSON)),
     )
 
 
