@@ -114,7 +114,9 @@ def test_no_stream_raises_leaks_or_is_read_differently_when_cut(noise, parts, pl
                 await asyncio.sleep(0)
             status = rig.link.status.done() and rig.link.status.result()
             fault = rig.fault
-        assert (escaped, psutil.Process().num_fds()) == ([], descriptors)
+        assert escaped == []
+        # libzmq's own thread may still be closing the sockets of an earlier test.
+        assert psutil.Process().num_fds() <= descriptors
         assert not fault or mentions(fault, "relay")
         assert -256 <= status < 256
         return rig.output, status
