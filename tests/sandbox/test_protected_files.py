@@ -2,7 +2,8 @@
 
 import re
 
-from hermes_host.sandbox import watch
+from hermes_host.config.clients import finding
+from hermes_host.sandbox import protected, watch
 from tests.sandbox.stage import BACKENDS, EVERY, UNMOUNTED, git, under_each, write
 from tests.sandbox.test_walls import change, check, swap
 from tests.servers.handle import RawServer
@@ -93,3 +94,7 @@ async def test_a_confined_server_has_its_env_and_what_its_entry_opens(stage):
     assert mentions((await host.tools())[-1].detail, "sandbox", "command")
     stage.configure_server(sandbox={"wirte": []})
     assert mentions(" ".join(host.warnings()), "wirte", "'write'")
+
+
+def test_every_clients_project_config_is_a_protected_file():
+    assert finding._PROJECT_FOLDERS | finding._PROJECT_FILES <= protected.PROTECTED_NAMES

@@ -1,5 +1,7 @@
 """Makes, runs and ends every cell, and builds its result with secrets redacted.
 
+`sessions/` builds the results of a cell that is still running, and of a whole run.
+
 A cell goes through these states in order, and may skip from any of them to `ended`.
 
     State      What happens                                                            Calls are

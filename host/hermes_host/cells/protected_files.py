@@ -35,7 +35,7 @@ class ProtectedFileWatch:
         """Note when the cell begins, and choose the folders again if the config has changed."""
         context = self._context
         if (config := context.catalog.source.last_valid) is not self._config:
-            is_local = config.code_execution.launcher.type in ("local", "container")
+            is_local = config.code_execution.launcher.uses_the_hosts_workspace
             tops = opened_by(config, context.workspace()[0]).writable() if is_local else []
             watches = [context.shared.watches.setdefault(top, FolderWatch(top)) for top in tops]
             self._seen = {w: self._seen.get(w) or await _look(w) for w in watches}

@@ -121,7 +121,7 @@ class CellResult:
     exception: tuple[str, str] | None = field(default=None, repr=False)
     """The type and the message of the exception that ended the cell."""
     cell: str | None = None
-    """While the status is `running`, the id of the cell to wait for."""
+    """The id of the cell to wait for. Unlike `id`, it is set only while the status is `running`."""
 
     @property
     def emits(self) -> list[Any]:

@@ -51,7 +51,7 @@ class Test(Protocol):
 
     @property
     def wants(self) -> str:
-        """The kind of value that the test can judge, in words."""
+        """The kind of value that it can judge, in words. `_Exactly` compares it with `_KINDS`."""
 
 
 @dataclass(frozen=True)

@@ -144,3 +144,8 @@ class LauncherConfig(Section):
         if needed and not getattr(self, needed):
             raise ValueError(f"the type {self.type} needs the key {needed}")
         return self
+
+    @property
+    def uses_the_hosts_workspace(self) -> bool:
+        """Whether cells work in the host's own folder, and not in one on a remote machine."""
+        return self.type in ("local", "container")

@@ -113,7 +113,7 @@ class Launched:
 class Launcher(Protocol):
     """Starts kernels in one kind of place.
 
-    `LocalLauncher` in `local.py` is the smallest implementation. It starts `hermes_kernel`, writes
+    `LocalLauncher` in `local.py` shows what a launch must do. It starts `hermes_kernel`, writes
     the request's endpoints, key and options to its stdin as a line of JSON, and returns the
     process.
 

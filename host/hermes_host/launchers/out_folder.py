@@ -15,7 +15,7 @@ def with_workspace_prepared(context: LaunchContext) -> tuple[LaunchContext, list
 
     Call this before a kernel starts for a cell. It writes to the disk.
     """
-    if context.config.code_execution.launcher.type not in ("local", "container"):
+    if not context.config.code_execution.launcher.uses_the_hosts_workspace:
         return context, []  # A remote machine prepares its own workspace.
     warnings = remove_placeholders(opened_by(context.config, context.workspace))
     return replace(context, out=_make_out_folder(context)), warnings

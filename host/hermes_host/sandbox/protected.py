@@ -16,6 +16,7 @@ PROTECTED_NAMES = frozenset(
     (
         *(".mcp.json", ".claude", ".codex", ".gemini", ".cursor", ".windsurf", ".roo", ".kiro"),
         *(".continue", ".opencode", "opencode.json", "opencode.jsonc", ".crush.json", "crush.json"),
+        *(".pi", ".geminiignore"),
         *(".vscode", ".idea", ".zed", ".devcontainer", ".devcontainer.json", ".dir-locals.el"),
         *(".exrc", ".nvimrc", ".nvim.lua", ".envrc", ".mise.toml", "mise.toml", ".ripgreprc"),
         *(".bashrc", ".bash_profile", ".bash_login", ".profile", ".zshrc", ".zshenv", ".zprofile"),

@@ -18,7 +18,7 @@ from hermes_host.launchers.remote.route import (
 from hermes_host.processes.reaper import Reaper
 
 # The command gets only these variables, since it may pass them all on, as `srun` does.
-_FOR_A_PREFIX = re.compile(
+_PASSED_VARIABLES = re.compile(
     r"HOME|USER|LOGNAME|SHELL|TZ|TMPDIR|LANG|LANGUAGE|LC_\w+|XDG_\w+|SSL_CERT_(FILE|DIR)"
     r"|KUBECONFIG|DOCKER_(HOST|CONTEXT|CONFIG)|SLURM_(CONF|JOB_ID)"
 )
@@ -33,7 +33,9 @@ _SSH_SETTINGS = (
 )
 
 
-class _Prefix:
+class _StatelessRoute:
+    """A route that runs one program for each stream, and so has nothing to close."""
+
     def __init__(self, reaper: Reaper) -> None:
         self._reaper = reaper
 
@@ -41,7 +43,7 @@ class _Prefix:
         pass
 
 
-class CommandRoute(_Prefix):
+class CommandRoute(_StatelessRoute):
     """The `Route` that puts `launcher.argv` before Python, as in `srun python3 ...`."""
 
     async def open(
@@ -53,14 +55,16 @@ class CommandRoute(_Prefix):
             context, [first], "Install it, or change code_execution.launcher.argv."
         )
         argv = [program, *rest, launcher.python or DEFAULT_PYTHON, *PYTHON_ARGUMENTS]
-        env = {name: value for name, value in os.environ.items() if _FOR_A_PREFIX.fullmatch(name)}
+        env = {
+            name: value for name, value in os.environ.items() if _PASSED_VARIABLES.fullmatch(name)
+        }
         env |= {"PATH": safe_search_path(context), **launcher.env}
         context.redactor.learn_variables(launcher.env)
         transport = Program(argv, env, context.workspace, self._reaper, stdio)
         return OpenStream(transport, f"the remote machine of {os.path.basename(first)}")
 
 
-class SshRoute(_Prefix):
+class SshRoute(_StatelessRoute):
     """The `Route` that runs Python on `launcher.host` through OpenSSH's client."""
 
     async def open(

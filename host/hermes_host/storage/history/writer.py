@@ -55,7 +55,10 @@ class Writer:
         self._pruned_at = -math.inf
 
     def put(self, cell: str, position: int | None, row: Row) -> None:
-        """Queue a whole row, which replaces any earlier version of it."""
+        """Queue a whole row, which replaces any earlier version of it.
+
+        All rows of a table must have the same keys, with None for what is not known yet.
+        """
         self._enqueue((cell, position), row)
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(BATCH_SECONDS, self._begin_flush)
