@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from functools import cached_property
 from pathlib import Path
@@ -41,6 +41,9 @@ class Host(HostView):
     defaults of a notebook instead of an agent's: they can write the workspace and read its `.env`
     files.
 
+    `client` picks one of the clients that the config follows, and by default all are followed.
+    `client_command_line` is the command that started that client, whose flags then count too.
+
     Raises ConfigError if the config cannot be read or is not valid.
     """
 
@@ -52,11 +55,19 @@ class Host(HostView):
         approve: Approver | None = None,
         lazy: bool = False,
         for_a_person: bool = False,
+        client: str | None = None,
+        client_command_line: Sequence[str] = (),
     ) -> None:
         self._approve = checked_approver(approve)
         self._lazy = lazy
         self._reaper = Reaper()
-        source = config_source(config, read_only=read_only, for_a_person=for_a_person)
+        source = config_source(
+            config,
+            read_only=read_only,
+            for_a_person=for_a_person,
+            client=client,
+            client_command_line=client_command_line,
+        )
         super().__init__(Catalog(source, self._reaper, _confine_server))
         self.started_in = Path.cwd()
         self._closing: asyncio.Task[None] | None = None

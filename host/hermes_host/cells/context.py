@@ -227,7 +227,7 @@ class SessionContext(HostContext):
         if not workspace.is_dir():
             raise SessionError(f"The workspace {workspace} is not a folder. Create it first.")
         spec = opened_by(source.last_valid, workspace)
-        source.distrust(config_in_reach(replace(spec, config_files=tuple(source.files))))
+        source.distrust(config_in_reach(replace(spec, config_files=tuple(source.watched))))
 
 
 class NewWarnings:

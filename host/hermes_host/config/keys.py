@@ -43,7 +43,14 @@ _NEVER_AT_THE_TOP = {
     )
 }
 _EXPOSING = {"exposemcptools", "sandboxmcptools"}
-_SET_BY_THE_LOADER = {"problem", "taken_from", "exclude_unless", "base_env", "roots"}
+_SET_BY_THE_LOADER = {
+    "problem",
+    "taken_from",
+    "exclude_unless",
+    "base_env",
+    "roots",
+    "client_rules",
+}
 
 
 @dataclass
@@ -87,7 +94,7 @@ class Findings:
         """Report our keys that are misspelt or misplaced. Most others are another program's."""
         for key, value in document.items():
             form = shape(key)
-            if form in ("codeexecution", "mcpservers", "mcpconfig"):
+            if form in ("codeexecution", "mcpservers", "mcpconfig", "follow"):
                 continue
             inside = {shape(k) for k in value} if isinstance(value, Mapping) else set()
             misplaced = f"{shown(key)!r} has no effect at the top level. Move it into its section."
@@ -103,7 +110,7 @@ class Findings:
                 self.errors.append(
                     f"unknown key {shown(key)!r}. Write 'code_execution', with its keys inside it."
                 )
-            elif meant := _nearest(key, ["mcp_servers", "mcp_config"], 0.85):
+            elif meant := _nearest(key, ["mcp_servers", "mcp_config", "follow"], 0.85):
                 self.warnings.append(
                     f"unknown key {shown(key)!r} is ignored. Did you mean {meant!r}?"
                 )

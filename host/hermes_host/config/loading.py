@@ -21,6 +21,8 @@ from pydantic import ValidationError
 from hermes_host.config.clients import claude, entries, finding
 from hermes_host.config.clients.base import RawEntry
 from hermes_host.config.clients.dialects import OURS
+from hermes_host.config.fields import one_or_many, word
+from hermes_host.config.following.readers import READERS
 from hermes_host.config.formats.documents import parse_document, repeated_keys
 from hermes_host.config.keys import Findings, explain, lookup, shape, shown
 from hermes_host.config.models import CodeExecution, Config, ServerConfig
@@ -81,7 +83,7 @@ class Loader:
     def _load(self, document: Mapping[str, Any], path: Path | None) -> Config:
         found = Findings()
         found.top_level(document)
-        ours = ("code_execution", "mcp_config")
+        ours = ("code_execution", "mcp_config", "follow")
         own = {key: value for key, value in document.items() if shape(key) in map(shape, ours)}
         own = found.known(own, {key: key for key in ours}, "The top level")
         data = found.section(
@@ -107,6 +109,7 @@ class Loader:
         return Config(
             mcp_servers=servers,
             code_execution=settings,
+            follow=_followed(own.get("follow")),
             warnings=tuple(self._warnings),
             secrets=tuple(sorted(variables.secrets, key=lambda secret: (-len(secret), secret))),
         )
@@ -123,7 +126,7 @@ class Loader:
         elif path in self._had_content:
             raise ConfigError(f"The config {path} has become empty.")
         for keys in repeated_keys(document):
-            if shape(keys[0]) in {*finding.SECTIONS, "codeexecution", "mcpconfig"}:
+            if shape(keys[0]) in {*finding.SECTIONS, "codeexecution", "mcpconfig", "follow"}:
                 place = ".".join(map(shown, keys))
                 raise ConfigError(f"{path}: {place} is given twice. Merge the two into one.")
         return document
@@ -312,6 +315,14 @@ def _files(value: Any, variables: Variables) -> list[Path]:
     except Unusable as error:
         raise Unusable(f"mcp_config: {error}") from None
     return list(dict.fromkeys(paths))
+
+
+def _followed(value: Any) -> tuple[str, ...]:
+    """Return the clients that `follow` names."""
+    names = one_or_many(value or [])
+    if isinstance(names, list | tuple) and all(str(word(name)) in READERS for name in names):
+        return tuple(dict.fromkeys(map(word, names)))
+    raise Unusable(f"follow must be a list of some of these clients: {', '.join(READERS)}")
 
 
 def overlaid(

@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import AfterValidator, AliasChoices, BeforeValidator, ByteSize, Field, field_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    InstanceOf,
+    field_validator,
+)
 
 from hermes_host.config.fields import (
     Age,
@@ -26,7 +34,7 @@ from hermes_host.config.fields import (
 from hermes_host.config.hosts import NetworkAccess
 from hermes_host.config.known_servers import runs_project_code
 from hermes_host.config.launcher_config import LauncherConfig
-from hermes_host.config.rules import Rate, Rules, UnlimitedRules
+from hermes_host.config.rules import ClientRule, Rate, Rules, ServerRules, UnlimitedRules
 
 # With a smaller cap, the fixed keys of a reply alone would take more than twice the cap.
 MIN_OUTPUT_BYTES = 500
@@ -134,6 +142,8 @@ class ServerConfig(Section):
     which is laid over them. If None, the server gets only the few that every server gets."""
     roots: tuple[Path, ...] = ()
     """Set for a followed server: the folders that its client would name as MCP roots."""
+    client_rules: tuple[InstanceOf[ServerRules], ...] = Field(default=(), repr=False, exclude=True)
+    """Set for a followed server: the rules of each client that has a server of this name."""
 
     @property
     def trusted(self) -> bool:
@@ -149,6 +159,11 @@ class ServerConfig(Section):
         if self.sandbox is None and runs_project_code(self.command_line):
             return ServerSandbox()
         return self.sandbox or None
+
+    def without_client_allows(self) -> "ServerConfig":
+        """Return a copy for which only the deny and ask rules of followed clients count."""
+        rules = tuple(ServerRules(each.rules, may_allow=False) for each in self.client_rules)
+        return self.model_copy(update={"client_rules": rules})
 
     def connects_like(self, other: "ServerConfig") -> bool:
         """Whether a connection that was made for one entry can be used for the other."""
@@ -291,7 +306,13 @@ class Config(Section):
 
     mcp_servers: dict[Text, ServerConfig] = Field(default={})
     code_execution: CodeExecution = CodeExecution()
+    follow: tuple[str, ...] = ()
+    """The clients whose own files give further servers and rules."""
 
+    edit_rules: tuple[InstanceOf[ClientRule], ...] = Field(default=(), repr=False, exclude=True)
+    """The followed clients' rules for `host/write_file`."""
+    not_served: dict[str, str] = Field(default={})
+    """For each server of a followed client that is not served, a sentence that says why."""
     warnings: tuple[str, ...] = ()
     """The loader's warnings, to be shown to the user."""
     secrets: tuple[str, ...] = Field(default=(), repr=False)

@@ -51,12 +51,19 @@ def narrowed(before: Config, edited: Config) -> Config:
             "code_execution": narrowed_settings(before.code_execution, edited.code_execution),
             "warnings": (*edited.warnings, EXPLANATION),
             "earlier_configs": earlier_configs,
+            "edit_rules": edited.edit_rules,
+            "not_served": edited.not_served,
         }
     )
 
 
 def _narrowed_server(before: ServerConfig, edited: ServerConfig) -> ServerConfig:
     sandbox = before.sandbox if before.effective_sandbox else edited.sandbox or before.sandbox
+    # An entry that has become unreadable may have been meant to restrict.
+    problem = before.problem or (edited.problem and "its entry was edited, and is broken")
+    if not problem and before.client_rules and not before.connects_like(edited):
+        # The person now means another server by this name, so calls must not reach the old one.
+        problem = "its entry was edited in a file that cells can write; restart the host"
     return before.model_copy(
         update={
             "enabled": before.enabled and edited.enabled,
@@ -67,8 +74,8 @@ def _narrowed_server(before: ServerConfig, edited: ServerConfig) -> ServerConfig
             "max_concurrency": _smaller(before.max_concurrency, edited.max_concurrency),
             "rate_limit": slowest(before.rate_limit, edited.rate_limit),
             "timeout": min(before.timeout, edited.timeout),
-            # An entry that has become unreadable may have been meant to restrict.
-            "problem": before.problem or (edited.problem and "its entry was edited, and is broken"),
+            "client_rules": edited.client_rules,
+            "problem": problem,
         }
     )
 

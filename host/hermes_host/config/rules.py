@@ -136,8 +136,14 @@ class Rule:
     @cached_property
     def words(self) -> str:
         """Describe the whole rule, with its limit."""
+        if self.origin:
+            return str(self.origin)
         most = self.max_calls
         return self.scope + ("" if most is None else f", at most {most} a cell")
+
+    def cited(self, effect: Effect) -> str:
+        """Describe the rule with the place where it is written."""
+        return self.words if self.origin else f"grants.{effect}: {self.words}"
 
 
 class ClientRule(NamedTuple):
@@ -163,6 +169,15 @@ class ClientRules(Protocol):
         The gate tries deny, then ask, then allow. A client with another order leaves out the rules
         that lose. What cannot be followed, such as a hook, is a deny rule with `advice`.
         """
+
+
+@dataclass(frozen=True)
+class ServerRules:
+    """The rules that one followed client has for one server."""
+
+    rules: ClientRules | None
+    may_allow: bool
+    """False if only its deny and ask rules count, as when the server is direct in that client."""
 
 
 def as_rule(entry: str | Rule) -> Rule:

@@ -151,6 +151,10 @@ class ScopedSource:
         return self._parent.files
 
     @property
+    def watched(self) -> list[Path]:
+        return self._parent.watched
+
+    @property
     def last_valid(self) -> Config:
         return self.view_of(self._parent.last_valid)
 
@@ -198,7 +202,10 @@ def _under_policy(config: Config, policy: Mapping[str, Any]) -> Config:
             "deny": policy.get("grants.deny", ()),
         }
     )
-    selectors = Config(mcp_servers=config.mcp_servers)
+    servers = config.mcp_servers
+    if "grants.allow" in policy:
+        servers = {name: server.without_client_allows() for name, server in servers.items()}
+    selectors = Config(mcp_servers=servers, edit_rules=config.edit_rules)
     selectors = _with_settings(selectors, expose_mcp_tools=wanted.expose_mcp_tools, grants=grants)
     kept = {"expose_mcp_tools": before.expose_mcp_tools, "grants": before.grants}
     if grants.otherwise == "deny":
@@ -217,10 +224,11 @@ def _with_own_servers(config: Config, own: Mapping[str, ServerConfig]) -> Config
     A server with a new name is exposed. One that has the name of a host's server keeps that
     server's restrictions.
     """
-    servers = config.mcp_servers | {
-        name: entries.combine(name, [entry, *filter(None, [config.mcp_servers.get(name)])])
-        for name, entry in own.items()
-    }
+    servers = dict(config.mcp_servers)
+    for name, entry in own.items():
+        hosts = [servers[name].without_client_allows()] if name in servers else []
+        rules = {"client_rules": hosts[0].client_rules if hosts else ()}
+        servers[name] = entries.combine(name, [entry, *hosts]).model_copy(update=rules)
     new = (f"{glob.escape(name)}/*" for name in own if name not in config.mcp_servers)
     exposed = (*config.code_execution.expose_mcp_tools, *new)
     return _with_settings(config, expose_mcp_tools=exposed).model_copy(

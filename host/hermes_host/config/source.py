@@ -13,10 +13,14 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import platformdirs
 
+from hermes_host.config.following.files import Files, Seen
+from hermes_host.config.following.merging import Following, with_followed
+from hermes_host.config.following.switches import record_path
+from hermes_host.config.following.view import ClientView
 from hermes_host.config.loading import ForNotebook, Loader
 from hermes_host.config.models import Config
 from hermes_host.config.narrowing import narrowed
@@ -25,10 +29,20 @@ from hermes_host.errors import ConfigError
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | Config | ForNotebook | None
 InReach = Callable[[Config, list[Path]], list[Path]]
-_Contents = dict[Path, bytes | str]
 
 # Timestamps are coarse, so two edits that are this close together may have the same one.
 _TIMESTAMP_GRAIN_NS = 2_000_000_000
+
+
+class _State(NamedTuple):
+    """What one path held at one time."""
+
+    content: bytes | str | None
+    """As in `WatchedFile`. None if only a followed client's reader looked at the path."""
+    followed: Seen
+
+
+_Contents = dict[Path, _State]
 
 
 def find_config() -> Path | None:
@@ -98,6 +112,9 @@ class ConfigView(Protocol):
     def files(self) -> list[Path]: ...
 
     @property
+    def watched(self) -> list[Path]: ...
+
+    @property
     def last_valid(self) -> Config: ...
 
     def current(self) -> Config: ...
@@ -115,10 +132,12 @@ class ConfigSource:
         read_only: bool = False,
         for_a_person: bool = False,
         in_reach: InReach | None = None,
+        following: Following | None = None,
     ) -> None:
         """Load the config. Raises ConfigError.
 
-        `in_reach` picks out the files that cells can write, which are then distrusted.
+        `in_reach` picks out the files that cells can write, which are then distrusted. Without
+        `following`, the config's `follow` has no effect.
         """
         self.redactor = Redactor()
         """It knows the secrets of the host's environment, and of every config so far."""
@@ -127,35 +146,46 @@ class ConfigSource:
         self._versions: list[_Contents] = [{}]
         """Each valid state that the distrusted files have been in, the oldest first."""
         self.path: Path | None = None
-        self._given: Mapping[str, Any] = {}
+        self._given: Mapping[str, Any] | Config = {}
         self._read_only = read_only
         self._for_a_person = for_a_person
         self._started_in = Path.cwd()
         self._watched: dict[Path, WatchedFile] = {}
         self._had_content: set[Path] = set()
+        self._following = following
+        self._followed_files = Files()
+        self._followed_secret_files: list[Path] = []
+        self.clients: Mapping[str, ClientView] = {}
+        """What each followed client has in this project, as of the last valid load."""
         self._problem: str | None = None
         self._notebook_flags: Mapping[str, Any] | None = None
         if isinstance(config, ForNotebook):
             self._notebook_flags, config = config.flags, config.config
         if isinstance(config, str | os.PathLike):
             self.path = Path(config).expanduser().absolute()
-        elif isinstance(config, Mapping):
+        elif config is not None:
             self._given = config
-        self._as_written = config if isinstance(config, Config) else self._load()
+        self._as_written = self._load()
         self.last_valid = self._adopt(self._as_written)
         self._distrust_files_in_reach()
 
     @property
     def files(self) -> list[Path]:
-        """Return every path that the last load read or tried to read. Some may not exist.
+        """Return the paths to hide from cells. Some may not exist.
 
-        After a load that failed, the paths of the last valid load are included too.
+        They are all that the last load read or tried to read, but of a followed client's files only
+        those with secrets. After a load that failed, those of the last valid load are included too.
         """
-        return list(self._watched)
+        return list(dict.fromkeys([*self._watched, *self._followed_secret_files]))
+
+    @property
+    def watched(self) -> list[Path]:
+        """Return every path at which a change could alter the config."""
+        return list(dict.fromkeys([*self._watched, *self._followed_files.paths]))
 
     def current(self) -> Config:
         """Reload the config if a file has changed. Raises ConfigError while it is invalid."""
-        if any(file.changed() for file in self._watched.values()):
+        if self._followed_files.changed() or any(map(WatchedFile.changed, self._watched.values())):
             self._problem = "The config could not be loaded."
             try:
                 self._reload()
@@ -196,19 +226,57 @@ class ConfigSource:
 
     def _distrust_files_in_reach(self) -> None:
         if self._in_reach is not None:
-            self.distrust(self._in_reach(self.last_valid, self.files))
+            self.distrust(self._in_reach(self.last_valid, self.watched))
 
     def _contents(self, paths: Iterable[Path]) -> _Contents:
-        return {path: (self._watched.get(path) or WatchedFile(path)).content for path in paths}
+        contents = {}
+        for path in paths:
+            seen = self._followed_files.seen_at(path)
+            own = self._watched.get(path) or (None if seen else WatchedFile(path))
+            contents[path] = _State(own.content if own else None, seen)
+        return contents
 
     def _load(self, earlier: _Contents | None = None) -> Config:
         """Load the config. The files in `earlier` are read with the content that it gives."""
+        config = self._load_our_files(earlier)
+        if earlier is not None:
+            seen = {path: state.followed for path, state in earlier.items()}
+            return self._with_followed(config, self._followed_files.as_before(seen))[0]
+        files = self._followed_files = Files(self._followed_files)
+        try:
+            config, self.clients = self._with_followed(config, files)
+        except BaseException:
+            files.keep_previous()
+            raise
+        if self.clients:
+            self.redactor.learn_config(config)
+            with_secrets = files.holding_secrets(self.redactor.text)
+            self._followed_secret_files = [self._record, *with_secrets]
+        return config
+
+    def _with_followed(self, config: Config, files: Files) -> tuple[Config, dict[str, ClientView]]:
+        if self._following is None or not config.follow:
+            return config, {}
+        return with_followed(config, self._following, files, self._record)
+
+    @property
+    def _record(self) -> Path:
+        """The file in which `setup` records our switches."""
+        return record_path(self.path or default_config_path())
+
+    def _load_our_files(self, earlier: _Contents | None) -> Config:
+        given = self.path or self._given
+        if isinstance(given, Config):
+            return given
         watched = {} if earlier is None else self._watched
 
         def read(path: Path) -> bytes:
             if path not in watched:
                 watched[path] = WatchedFile(path)
-            content = (earlier or {}).get(path, watched[path].content)
+            state = (earlier or {}).get(path)
+            content = (
+                state.content if state and state.content is not None else watched[path].content
+            )
             if isinstance(content, str):
                 raise OSError(content)
             return content
@@ -216,7 +284,7 @@ class ConfigSource:
         had_content = self._had_content if earlier is None else set()
         loader = Loader(read, self._started_in, had_content, self._notebook_flags)
         try:
-            return loader.load(self.path or self._given)
+            return loader.load(given)
         except BaseException:
             # A load that stops early must not make a sandbox forget the files that hold secrets.
             watched |= {path: WatchedFile(path) for path in self._watched.keys() - watched.keys()}

@@ -24,6 +24,12 @@ config_option = click.option(
     metavar="FILE",
     help="Default: $HERMES_KERNEL_CONFIG, then config.yaml in the user's config folder.",
 )
+CLIENTS = ("claude-code", "codex", "opencode", "gemini")
+client_option = click.option(
+    "--client",
+    type=click.Choice(CLIENTS, case_sensitive=False),
+    help="Use the servers and rules of only this client. By default, of all that are followed.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

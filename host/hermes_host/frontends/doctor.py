@@ -392,13 +392,15 @@ SECTIONS: list[Callable[[Catalog], Awaitable[ReportSection]]] = [
 ]
 
 
-async def examine(path: Path | None, *, verifies_sandbox: bool = False) -> list[ReportSection]:
+async def examine(
+    path: Path | None, *, verifies_sandbox: bool = False, client: str | None = None
+) -> list[ReportSection]:
     """Return the report's sections. This starts and lists every enabled server, but calls no tool.
 
     Raises ConfigError.
     """
     reaper = Reaper()
-    catalog = Catalog(config_source(path), reaper, confine_server)
+    catalog = Catalog(config_source(path, client=client), reaper, confine_server)
     try:
         catalog.config()
         await catalog.refresh(list(catalog.servers.values()))

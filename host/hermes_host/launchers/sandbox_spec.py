@@ -2,12 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from jupyter_core.paths import jupyter_runtime_dir
 
+from hermes_host.config.following.merging import Following
+from hermes_host.config.following.start import Start
 from hermes_host.config.known_servers import is_git_server
 from hermes_host.config.models import Config, ServerConfig
 from hermes_host.config.source import ConfigLike, ConfigSource
@@ -98,12 +100,18 @@ def _imported_from(servers: Mapping[str, ServerConfig], here: Path) -> Iterator[
 
 
 def config_source(
-    config: ConfigLike, *, read_only: bool = False, for_a_person: bool = False
+    config: ConfigLike,
+    *,
+    read_only: bool = False,
+    for_a_person: bool = False,
+    client: str | None = None,
+    client_command_line: Sequence[str] = (),
 ) -> ConfigSource:
     """Return a config source that distrusts edits to files that cells can write.
 
-    Raises ConfigError.
+    The keywords are those of `Host`. Raises ConfigError.
     """
+    following = Following(Start.here(tuple(client_command_line)), client)
     started_in = Path.cwd()
 
     def in_reach(config: Config, files: list[Path]) -> list[Path]:
@@ -112,4 +120,10 @@ def config_source(
         spec = replace(opened_by(config, workspace), config_files=tuple(files))
         return config_in_reach(spec)
 
-    return ConfigSource(config, read_only=read_only, for_a_person=for_a_person, in_reach=in_reach)
+    return ConfigSource(
+        config,
+        read_only=read_only,
+        for_a_person=for_a_person,
+        in_reach=in_reach,
+        following=following,
+    )

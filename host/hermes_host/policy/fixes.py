@@ -68,7 +68,8 @@ def fixes(config: Config, reason: str, tools: list[ToolFacts]) -> list[Edit]:
             ]
         case "denied":
             kept = [entry for entry in settings.grants.deny if not selects_these_tools(entry)]
-            return [grant("deny", kept)]
+            # If no entry of ours denies the tools, a followed client's rule does.
+            return [grant("deny", kept)] if len(kept) < len(settings.grants.deny) else []
         case "read_only_host":
             return [setting("read_only", False)]
         case "untrusted" | "not_read_only":

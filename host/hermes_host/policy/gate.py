@@ -17,6 +17,8 @@ The checks run in this order, and the first that fails gives the reason:
     13  the cell has budget left                    budget                 check_budget, check_caps
     14  it needs no approval, or has one            not_approved           decide
 
+A followed client's rules join those of `grants` in checks 5, 8, 10, 12 and 14.
+
 A call must pass in every layer. The layers are the config, its `earlier_configs` (which a later
 edit may only narrow) and its `session_policies`. A tool is "vouched for" if it is known only to
 read: a trusted server marks it read-only, or the user lists it in `read_only_tools`.
@@ -214,9 +216,8 @@ def _apply_rules(
     """Run checks 10, 11, 12 and 14 in one layer. Add the rules that count the call to `caps`."""
     for rule in call.candidates(layer.deny):
         if call.is_caught_by(rule):
-            words = f"grants.deny: {rule.words}"
-            why = f"code_execution.grants.deny refuses {rule.words}{_advice(call, [rule])}."
-            return Decision(refused("denied", tool.name, why, words), words)
+            refusal = tool_policy.denied_by(rule, tool, _advice(call, [rule]))
+            return Decision(refusal, refusal.rule)
     candidates = call.candidates(layer.allow)
     caps += [rule for rule in candidates if rule.max_calls is not None and call.is_caught_by(rule)]
     allowing = next(filter(call.passes, candidates), None)
@@ -226,11 +227,11 @@ def _apply_rules(
         if call.is_caught_by(rule):
             what = rule.words + _advice(call, [rule]) if rule.when else "it"
             because = f"code_execution.grants.ask selects {what}"
-            return Decision(
-                None, f"grants.ask: {rule.words}", asks_because=because, new_hosts=hosts
-            )
+            if rule.origin:
+                because = f"{rule.origin} selects it{_advice(call, [rule])}"
+            return Decision(None, rule.cited("ask"), asks_because=because, new_hosts=hosts)
     if allowing:
-        return Decision(None, f"grants.allow: {allowing.words}")
+        return Decision(None, allowing.cited("allow"))
     if urls:
         problem = new_hosts.problem_in_words(urls)
         if layer.asks_otherwise:

@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hermes_host.config.models import Config, ToolFilter
-from hermes_host.config.rules import Rule, as_rule, matches, may_select_from, restricts, selects
+from hermes_host.config.rules import (
+    Effect,
+    Rule,
+    as_rule,
+    matches,
+    may_select_from,
+    restricts,
+    selects,
+)
 from hermes_host.policy.matching import RuleList
 from hermes_host.policy.refusal import Refusal, refused
 from hermes_stubs.spec import HOST, ToolId
@@ -74,6 +82,8 @@ def policy_of(config: Config, tool: ToolFacts) -> ToolPolicy:
 def check_server(config: Config, server: str, name: str) -> Refusal | None:
     """Refuse the tool `name` if its server is unknown, disabled or not exposed."""
     entry = config.mcp_servers.get(server)
+    if entry is None and server in config.not_served:
+        return refused("unknown_tool", name, config.not_served[server])
     if entry is None:
         known = ", ".join(sorted(config.mcp_servers)) or "none"
         why = f"no server {server!r} is configured. Servers: {known}."
@@ -96,6 +106,11 @@ def _compute_policy(config: Config, tool: ToolFacts) -> ToolPolicy:
     ask, deny = chosen(grants.ask, restricts), chosen(grants.deny, restricts)
     entry = config.mcp_servers.get(tool.id.server) if tool.is_mcp else None
     trusted = not tool.is_mcp or (entry is not None and entry.trusted)
+    clients = _client_rules(config, tool)
+    ask, deny = RuleList((*ask, *clients["ask"])), RuleList((*deny, *clients["deny"]))
+    # Where our own config limits what is allowed, a client's allow rule must not lift the limit.
+    if trusted and not allow:
+        allow = RuleList(clients["allow"])
     is_hinted = tool.read_only and trusted
     vouched_by = (
         None if is_hinted or entry is None else _vouching_entry(entry.read_only_tools, tool)
@@ -105,8 +120,7 @@ def _compute_policy(config: Config, tool: ToolFacts) -> ToolPolicy:
     refusal = _check_exposure(config, tool) if tool.is_mcp else None
     whole = next((rule for rule in deny if not rule.when), None)
     if not refusal and whole:
-        why, rule = "code_execution.grants.deny selects it.", f"grants.deny: {whole.words}"
-        refusal = refused("denied", tool.name, why, rule)
+        refusal = denied_by(whole, tool)
     if not refusal and tool.needs_task:
         why = "its server runs it only as an MCP task, and tasks are not supported here."
         refusal = refused("task_required", tool.name, why)
@@ -116,9 +130,43 @@ def _compute_policy(config: Config, tool: ToolFacts) -> ToolPolicy:
         refusal = refused("read_only_host", tool.name, f"this host is read-only, and {fault}.")
     checks_urls = ungranted is None and not (tool.is_closed_world and trusted)
     asks_otherwise = (ungranted is not None or checks_urls) and grants.otherwise == "ask"
+    # A rule against editing some files says nothing in favour of writing them.
+    if not refusal and tool.writes_files and not (allow or asks_otherwise):
+        ask = ask if any(rule.origin is None for rule in ask) else _NO_RULES
     if not refusal and not (allow or ask or asks_otherwise):
         refusal = ungranted
     return ToolPolicy(refusal, ungranted, vouched_by, asks_otherwise, allow, ask, deny, checks_urls)
+
+
+def denied_by(rule: Rule, tool: ToolFacts, doubts: str = "") -> Refusal:
+    """Return the refusal by a deny rule. `doubts` names the arguments that it could not judge."""
+    if rule.origin:
+        why = f"{rule.origin} refuses it{doubts}. {rule.origin.advice}".rstrip()
+    elif rule.when:
+        why = f"code_execution.grants.deny refuses {rule.words}{doubts}."
+    else:
+        why = "code_execution.grants.deny selects it."
+    return refused("denied", tool.name, why, rule.cited("deny"))
+
+
+def _client_rules(config: Config, tool: ToolFacts) -> dict[Effect, list[Rule]]:
+    """Return the followed clients' rules that select the tool, by their effect.
+
+    Allow rules are returned only if every client that serves the tool through us has one.
+    """
+    selected = list(config.edit_rules) if tool.writes_files else []
+    entry = config.mcp_servers.get(tool.id.server) if tool.is_mcp else None
+    allowing = []
+    for client in entry.client_rules if entry else ():
+        own = list(client.rules.select(*tool.id)) if client.rules else []
+        selected += own
+        if client.may_allow:
+            allowing.append([rule for effect, rule in own if effect == "allow" and not rule.when])
+    return {
+        "deny": [rule for effect, rule in selected if effect == "deny"],
+        "ask": [rule for effect, rule in selected if effect == "ask"],
+        "allow": allowing[0] if allowing and all(allowing) else [],
+    }
 
 
 def _vouching_entry(patterns: tuple[str, ...], tool: ToolFacts) -> str | None:

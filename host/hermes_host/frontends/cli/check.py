@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 @click.command("check")
 @click.argument("file", type=click.File("rb"))
 @cli_common.config_option
+@cli_common.client_option
 @cli_common.json_option
-def command(file: BinaryIO, config: Path | None, as_json: bool) -> None:
+def command(file: BinaryIO, config: Path | None, client: str | None, as_json: bool) -> None:
     """Check FILE's syntax, tool calls and types without running it. With -, read stdin."""
     from importlib.util import decode_source
 
@@ -43,4 +44,4 @@ def command(file: BinaryIO, config: Path | None, as_json: bool) -> None:
         cli_common.warn(*verdict.warnings, *host.warnings())
         return cli_common.FAILED if verdict.findings else 0
 
-    cli_common.run_with_host(config, work)
+    cli_common.run_with_host(config, work, client=client)

@@ -79,7 +79,7 @@ def _command(name: str, operation: Operation) -> click.Command:
         f" With - for {k.upper()}, read stdin." for k in positional if k in _FROM_STDIN
     )
     command = click.Command(name, callback=partial(_run, operation), params=parameters, help=about)
-    return cli_common.config_option(cli_common.json_option(command))
+    return cli_common.config_option(cli_common.client_option(cli_common.json_option(command)))
 
 
 def _option(key: str, field: dict[str, Any], required: bool) -> click.Option:
@@ -105,6 +105,7 @@ def _parse_json(text: str) -> Any:
 def _run(
     operation: Operation,
     config: Path | None,
+    client: str | None,
     as_json: bool,
     endpoint: str | None,
     out: Path | None = None,
@@ -127,5 +128,7 @@ def _run(
 
     work = CliOperation(operation, arguments, as_json=as_json, out=out)
     if endpoint is None:
-        cli_common.run_with_host(config, work.locally, lazy=True)
+        cli_common.run_with_host(config, work.locally, lazy=True, client=client)
+    if client is not None:
+        raise cli_common.BadUsage("With --endpoint, give --client to that host's `serve` instead.")
     cli_common.run_remotely(work.remotely(endpoint, config))

@@ -16,8 +16,9 @@ _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 @click.command("doctor")
 @click.option("--verify-sandbox", is_flag=True, help="Also try each promise in a real kernel.")
 @cli_common.config_option
+@cli_common.client_option
 @cli_common.json_option
-def command(verify_sandbox: bool, config: Path | None, as_json: bool) -> None:
+def command(verify_sandbox: bool, config: Path | None, client: str | None, as_json: bool) -> None:
     """Check the config, servers, sandbox and interpreter, and say what to change."""
     import asyncio
 
@@ -26,7 +27,7 @@ def command(verify_sandbox: bool, config: Path | None, as_json: bool) -> None:
 
     path = config or find_config()
     try:
-        sections = asyncio.run(doctor.examine(path, verifies_sandbox=verify_sandbox))
+        sections = asyncio.run(doctor.examine(path, verifies_sandbox=verify_sandbox, client=client))
         status = cli_common.FAILED if any(section.status == "error" for section in sections) else 0
     except ConfigError as error:
         sections, status = [doctor.invalid_config(path, error)], cli_common.BAD_USAGE

@@ -11,15 +11,21 @@ from hermes_host.frontends import cli_common
 @click.command("login")
 @click.argument("server")
 @cli_common.config_option
-def command(server: str, config: Path | None) -> None:
+@cli_common.client_option
+def command(server: str, config: Path | None, client: str | None) -> None:
     """Sign in to SERVER with OAuth, in a browser. Running hosts use the login at once."""
     import asyncio
 
-    from hermes_host.config.source import ConfigSource, find_config
+    from hermes_host.config.source import find_config
+    from hermes_host.launchers.sandbox_spec import config_source
     from hermes_host.tools.mcp.oauth import Account
 
-    loaded = ConfigSource(config or find_config()).last_valid
-    entry = loaded.mcp_servers.get(server)
+    source = config_source(config or find_config(), client=client)
+    loaded = source.last_valid
+    # A remote server stays direct until this login has succeeded.
+    followed = (view.servers[server] for view in source.clients.values() if server in view.servers)
+    direct = (each.config for each in followed if each.state == "direct")
+    entry = loaded.mcp_servers.get(server) or next(direct, None)
     if entry is None:
         known = ", ".join(sorted(loaded.mcp_servers)) or "none"
         raise cli_common.BadUsage(f"No server {server!r} is configured. Servers: {known}.")

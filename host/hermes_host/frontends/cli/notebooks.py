@@ -26,6 +26,7 @@ _OPTIONS = (
         "--max-tool-calls", type=click.IntRange(min=0), metavar="N", help="Each cell's budget."
     ),
     cli_common.config_option,
+    cli_common.client_option,
 )
 
 
@@ -44,10 +45,12 @@ class NotebookOptions:
     pip: bool
     max_tool_calls: int | None
     config: Path | None
+    client: str | None
 
     @property
     def are_defaults(self) -> bool:
-        return not (self.config or any(value is not None for value in self.flags.values()))
+        has_flags = any(value is not None for value in self.flags.values())
+        return not (self.config or self.client or has_flags)
 
     @property
     def flags(self) -> dict[str, Any]:
@@ -70,7 +73,9 @@ class NotebookOptions:
         calls = self.max_tool_calls if newer.max_tool_calls is None else newer.max_tool_calls
         network = self.network or newer.network
         pip = self.pip or newer.pip
-        return NotebookOptions(bool(network), bool(pip), calls, self.config)
+        return NotebookOptions(
+            bool(network), bool(pip), calls, self.config, newer.client or self.client
+        )
 
     def kernelspec(self, name: str, *, is_for_lab: bool = False) -> dict[str, Any]:
         """Return a kernelspec with these options.
@@ -91,6 +96,8 @@ class NotebookOptions:
             arguments.append("--pip")
         if self.max_tool_calls is not None:
             arguments += ["--max-tool-calls", str(self.max_tool_calls)]
+        if self.client:
+            arguments += ["--client", self.client]
         # The path is written out because Jupyter may be started without that variable.
         if self.config or os.environ.get("HERMES_KERNEL_CONFIG"):
             arguments += ["--config", str(source.path)]
@@ -171,7 +178,7 @@ def kernel(connection_file: Path, **options: Any) -> None:
         chosen = _with_later_install(chosen, stamp)
     custom_name = stamp.name if stamp and stamp.name != kernelspec.NAME else None
     path = connection_file.absolute()
-    asyncio.run(serve_notebook(path, chosen.config, chosen.flags, custom_name))
+    asyncio.run(serve_notebook(path, chosen.config, chosen.flags, custom_name, chosen.client))
 
 
 def _with_later_install(chosen: NotebookOptions, stamp: "Stamp") -> NotebookOptions:

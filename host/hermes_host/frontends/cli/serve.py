@@ -40,9 +40,10 @@ _CLOSING_SECONDS = 30
 )
 @click.option(
     "--client",
-    type=click.Choice(["claude-code", "codex", "opencode", "gemini", "generic"], False),
-    help="The profile to use: when to yield, and a reply's size and form. By default, the name "
-    "that the client gives picks it.",
+    type=click.Choice([*cli_common.CLIENTS, "generic"], False),
+    help="The one client to follow, and the profile to use: when to yield, and a reply's size and "
+    "form. By default, all that the config names are followed, and the client's name picks a "
+    "profile.",
 )
 @click.option(
     "--yield-after",
@@ -70,6 +71,9 @@ def command(
     address = None if http is None else _parse_address(http)
     if yield_after is not None and not yield_after >= 0:
         raise cli_common.BadUsage("--yield-after takes a number of seconds, 0 or more.")
+    followed = client if client in cli_common.CLIENTS else None
+    # Only before the fork is the client our parent.
+    command_line = _command_line_of_parent() if followed and address is None else []
     is_closing = fork_stand_in(_CLOSING_SECONDS) if address is None else None
 
     from hermes_host.tools.mcp.process import NESTED_MARKER
@@ -102,7 +106,25 @@ def command(
             is_closing.set()
         return 0
 
-    cli_common.run_with_host(config, work, starts=False, for_a_person=False, read_only=read_only)
+    cli_common.run_with_host(
+        config,
+        work,
+        starts=False,
+        for_a_person=False,
+        read_only=read_only,
+        client=followed,
+        client_command_line=command_line,
+    )
+
+
+def _command_line_of_parent() -> list[str]:
+    """Return the words of the command that started us, or none if the system does not show them."""
+    import psutil
+
+    try:
+        return psutil.Process(os.getppid()).cmdline()
+    except psutil.Error:
+        return []
 
 
 async def _serve_http(

@@ -18,8 +18,11 @@ if TYPE_CHECKING:
 @click.argument("tool")
 @click.argument("arguments", metavar="[JSON]", required=False)
 @cli_common.config_option
+@cli_common.client_option
 @cli_common.json_option
-def command(tool: str, arguments: str | None, config: Path | None, as_json: bool) -> None:
+def command(
+    tool: str, arguments: str | None, config: Path | None, client: str | None, as_json: bool
+) -> None:
     """Say whether a call of TOOL would be allowed, asked about or denied, and by which rule.
 
     JSON is an object with its arguments; with -, it is read from stdin. Nothing is sent.
@@ -38,7 +41,7 @@ def command(tool: str, arguments: str | None, config: Path | None, as_json: bool
         cli_common.warn(*host.warnings())
         return 0
 
-    cli_common.run_with_host(config, work, lazy=True)
+    cli_common.run_with_host(config, work, lazy=True, client=client)
 
 
 def _parse_arguments(text: str) -> dict[str, Any]:

@@ -26,13 +26,19 @@ _WATCH_SECONDS = 1.0
 
 
 async def serve_notebook(
-    connection_file: Path, config: Path | None, flags: Mapping[str, Any], spec_name: str | None
+    connection_file: Path,
+    config: Path | None,
+    flags: Mapping[str, Any],
+    spec_name: str | None,
+    client: str | None,
 ) -> None:
     """Serve one notebook from a host of its own, until Jupyter shuts the kernel down."""
     async with AsyncExitStack() as stack:
 
         async def start_host() -> HostContext:
-            host = Host(ForNotebook(config or find_config(), flags), for_a_person=True)
+            host = Host(
+                ForNotebook(config or find_config(), flags), for_a_person=True, client=client
+            )
             return (await stack.enter_async_context(host)).context
 
         proxy = NotebookProxy(
