@@ -23,6 +23,7 @@ from hermes_host.config.following.obstacles import (
     our_entries,
     refusal,
 )
+from hermes_host.config.following.path_patterns import with_home
 from hermes_host.config.following.servers import server_config
 from hermes_host.config.following.start import Start
 from hermes_host.config.following.switches import Switch
@@ -171,8 +172,8 @@ class _Reading:
         if not self._is_admitted(name):
             reason = f"{self.requirements.source} does not list it"
             return FollowedServer(config, file, "off", reason)
-        if not is_hidden and (reason := self._why_no_switch(name)):
-            return FollowedServer(config, file, "direct", reason)
+        if not is_hidden and (why := self._why_no_switch(name)):
+            return FollowedServer(config, file, "direct", why)
         prefixes = _spellings(f"mcp__{name}__")
         hooks = (h.origin for h in self.hooks if any(map(h.may_match_below, prefixes)))
         switch = Switch(self._user_file, keys, False)
@@ -267,7 +268,7 @@ class _Reading:
         for role, settings in self.layers.table("agents").items():
             if isinstance(named := value_at(settings, "config_file"), str):
                 file = self.layers.file("agents", role, "config_file", otherwise=self._user_file)
-                yield file.parent / _with_home(named, self.start)
+                yield file.parent / with_home(named, self.start)
 
     def _config(self, name: str, entry: Document, is_hidden: bool) -> ServerConfig:
         variables = self.start.variables
@@ -332,19 +333,16 @@ def _flags(command_line: tuple[str, ...]) -> Layer:
         for part in reversed(key.strip().split(".")):
             value = {part: value}
         data = merged(data, value)
-    data |= {"sandbox_mode": mode for mode in option_values(command_line, "-s", "--sandbox")}
-    policies = option_values(command_line, "-a", "--ask-for-approval")
-    data |= {"approval_policy": policy for policy in policies}
+    for mode in option_values(command_line, "-s", "--sandbox"):
+        data["sandbox_mode"] = mode
+    for policy in option_values(command_line, "-a", "--ask-for-approval"):
+        data["approval_policy"] = policy
     return Layer(_COMMAND_LINE, data).checked(_SHAPE)
 
 
 def _spellings(name: str) -> list[str]:
     """Return the names under which a hook may see a tool."""
     return [name, re.sub(r"\W", "_", name, flags=re.ASCII)]
-
-
-def _with_home(path: str, start: Start) -> str:
-    return str(start.home) + path[1:] if path == "~" or path.startswith("~/") else path
 
 
 def _file_rules(reading: _Reading) -> tuple[tuple[str, ...], tuple[FileRule, ...]]:
@@ -368,7 +366,7 @@ def _file_rules(reading: _Reading) -> tuple[tuple[str, ...], tuple[FileRule, ...
     required = reading.requirements
     for path in required.get("permissions", "filesystem", "deny_read") or []:
         origin = Origin(required.source, f"permissions.filesystem.deny_read: {path}")
-        entries[SYSTEM_FOLDER / _with_home(path, start)] = ("deny", origin)
+        entries[SYSTEM_FOLDER / with_home(path, start)] = ("deny", origin)
     hidden = {str(p): origin for p, (access, origin) in entries.items() if access == "deny"}
     rules += [FileRule("deny", path, origin) for path, origin in hidden.items()]
     rules += [FileRule(effect, str(p), o) for p, (access, o) in entries.items() if access == "read"]
@@ -397,7 +395,7 @@ def _profile_entries(
         for key, value in layers.table(*keys).items():
             if isinstance(value, int) or (key.startswith(":") and key not in special):
                 continue
-            base = special.get(key) or here / _with_home(key, start)
+            base = special.get(key) or here / with_home(key, start)
             for below, access in (value if isinstance(value, Mapping) else {".": value}).items():
                 text = f'{".".join(keys)}: {Path(key, below)} = "{access}"'
                 origin = Origin(layers.source(*keys, key), text)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from hermes_host.config.following.files import Document, Files
 from hermes_host.config.following.switches import Switch
+from hermes_host.config.formats.documents import parse_document
 from hermes_host.config.formats.parsing import Repeated
 from hermes_host.config.keys import shown
 from hermes_host.errors import ConfigError
@@ -128,6 +129,18 @@ class Layers:
         position = max(n for n, layer in enumerate(self.all) if layer.source == file)
         stronger = Layers(self.all[position + 1 :])
         return stronger.source(*keys) if stronger.having(*keys) else None
+
+
+def front_matter(path: Path, files: Files, shape: Mapping[str, Shape]) -> Layer:
+    """Read some keys of the YAML at the top of an agent's Markdown file. Raises ConfigError.
+
+    The other keys are blanked first, since clients forgive a description that is not YAML.
+    """
+    text = files.text(path)
+    found = re.match(r"---.*\n((?s:.*?))^---", text, re.MULTILINE)
+    other_key = rf"(?m)^(?!(?:{'|'.join(shape)})\b)\w.*\n(?:[ \t-].*\n|\n)*"
+    kept = re.sub(other_key, lambda other: "\n" * other[0].count("\n"), found[1] if found else "")
+    return Layer(path, parse_document(f"\n{kept}".encode(), path), text).checked(dict(shape))
 
 
 def merged(weaker: Document, stronger: Document) -> dict[str, Any]:
