@@ -9,6 +9,7 @@ gets to FOLDER/log.jsonl. A call echoes its tool and arguments, unless these arg
     stderr, exit          write to stderr; exit with this status and no reply
     reply, error, size    answer with this result, this JSON-RPC error, or this much text
     progress, rounds      report progress at these intervals; ask so often for the request again
+    ask                   send the client this request, and answer with the client's reply
     line                  answer with this line, in which ID stands for the request's id;
                           or, for ODD, with the state's odd_line
 """
@@ -16,6 +17,7 @@ gets to FOLDER/log.jsonl. A call echoes its tool and arguments, unless these arg
 import contextvars
 import json
 import os
+import queue
 import signal
 import sys
 import threading
@@ -27,6 +29,7 @@ folder = Path(sys.argv[1])
 TRANSPORT = sys.argv[2] if sys.argv[2:] else "stdio"
 writing = threading.Lock()
 subscriptions = []
+replies = {}
 sink = contextvars.ContextVar("sink", default=None)
 
 
@@ -99,6 +102,20 @@ def list_tools(request):
     answer(request, page)
 
 
+def ask(request, question):
+    """Ask the client in the way of the server's era, and answer the call with its reply."""
+    if state().get("era") != "modern":
+        replies[key := f"ask-{request['id']}"] = queue.Queue()
+        send(id=key, **question)
+        reply = replies[key].get()
+        reply = reply.get("result") or {"error": reply["error"]}
+    elif (reply := request["params"].get("inputResponses", {}).get("q")) is None:
+        answer(request, {"resultType": "input_required", "inputRequests": {"q": question}})
+        return
+    log({"method": "told", "reply": reply})
+    answer(request, {"content": [], "structuredContent": reply})
+
+
 def call_tool(request):
     name, arguments = request["params"]["name"], request["params"].get("arguments", {})
     if "set_state" in arguments:
@@ -120,7 +137,9 @@ def call_tool(request):
         print(arguments["stderr"], file=sys.stderr, flush=True)
     if "exit" in arguments:
         os._exit(arguments["exit"])
-    if "line" in arguments:
+    if "ask" in arguments:
+        ask(request, arguments["ask"])
+    elif "line" in arguments:
         line = state()["odd_line"] if arguments["line"] == "ODD" else arguments["line"]
         write(line.replace("ID", str(request["id"])))
     elif "error" in arguments:
@@ -137,15 +156,19 @@ def handle(request):
     now, method = state(), request.get("method")
     modern = now.get("era") == "modern"
     capabilities = {"tools": {"listChanged": True}} | now.get("capabilities", {})
-    if method == "server/discover" and now.get("exit_on_discover"):
+    said = {"instructions": now["instructions"]} if "instructions" in now else {}
+    if method is None and request.get("id") in replies:
+        replies[request["id"]].put(request)
+    elif method == "server/discover" and now.get("exit_on_discover"):
         os._exit(1)
     elif method == "server/discover" and modern:
-        answer(request, {"supportedVersions": [MODERN], "capabilities": capabilities})
+        answer(request, {"supportedVersions": [MODERN], "capabilities": capabilities} | said)
     elif method == "initialize" and not modern:
         info = {"name": "raw", "version": "1"}
         version = request["params"]["protocolVersion"]
         answer(
-            request, {"protocolVersion": version, "capabilities": capabilities, "serverInfo": info}
+            request,
+            {"protocolVersion": version, "capabilities": capabilities, "serverInfo": info} | said,
         )
     elif method == "subscriptions/listen":
         subscriptions.append(meta := {"io.modelcontextprotocol/subscriptionId": request["id"]})
@@ -237,6 +260,8 @@ def main():
             time.sleep(300)
             os._exit(0)
     log({"method": "started", "pid": os.getpid()})
+    if state().get("logs_surroundings"):
+        log({"method": "surroundings", "folder": os.getcwd(), "variables": dict(os.environ)})
     while state().get("hang"):
         time.sleep(0.01)
     for line in sys.stdin:

@@ -56,7 +56,9 @@ async def test_the_two_paths_write_the_same_messages_but_for_the_id(rig, server,
     for count, is_direct in enumerate((True, False), 1):
         monkeypatch.setattr(connection, "CALLS_DIRECTLY", is_direct)
         params = {"name": "f", "arguments": arguments}
-        task = asyncio.create_task(host.catalog.servers["s"].request("tools/call", params, "f"))
+        task = asyncio.create_task(
+            host.catalog.servers["s"].request("tools/call", params, "f", None)
+        )
         await asyncio.sleep(0)
         task.cancel()
         await until(lambda n=count: len(server.received("notifications/cancelled")) == n)

@@ -25,7 +25,7 @@ from hermes_host.serving.operations.directory import Names
 from hermes_host.serving.operations.handlers import Handlers
 from hermes_host.serving.operations.requester import Json, Requester
 from hermes_host.serving.operations.table import OPERATIONS, Operation
-from hermes_host.tools.approvals.requests import Approval, ApprovalRequest, Unanswered
+from hermes_host.tools.approvals.requests import ApprovalRequest, Response, Unanswered
 from hermes_kernel.text import clean
 from hermes_stubs.render.typed_module import HEADER
 from hermes_stubs.search import summary
@@ -78,7 +78,7 @@ class CliOperation:
             await client.perform(endpoint, config, OPERATIONS["close_session"], closing, show)
         return await self._finish(data)
 
-    async def _ask(self, host: Host, request: ApprovalRequest) -> Approval:
+    async def _ask(self, host: Host, request: ApprovalRequest) -> Response:
         try:
             return await self._terminal.ask(request)
         except Unanswered:
@@ -171,6 +171,8 @@ def reply_lines(operation: str, data: Json) -> Iterable[str]:
 
 def _tool_lines(data: Json) -> list[str]:
     def status_text(row: Json) -> str:
+        if row.get("reason") == "instructions":
+            return f"the server's instructions say: {row['summary']}"
         if not row["callable"]:
             return f"{row['reason']}: {row['detail']}"
         how = "asks first" if row.get("needs_approval") else "callable"
@@ -179,7 +181,8 @@ def _tool_lines(data: Json) -> list[str]:
     rows = data["tools"]
     among = f" among {data['total']} tools" if "total" in data else ""
     table = aligned([(row["name"], status_text(row)) for row in rows])
-    count = f"{sum(row['callable'] for row in rows)} of {len(rows)} tools can be called."
+    tools = [row for row in rows if row.get("reason") != "instructions"]
+    count = f"{sum(row['callable'] for row in tools)} of {len(tools)} tools can be called."
     unmatched = rows[0].get("unmatched_words") if rows else None
     if unmatched:
         count += f" No tool has the words: {', '.join(unmatched)}."
@@ -266,20 +269,23 @@ class Terminal:
                 text = printable(text)
             click.echo(text, nl=False, err=err)
 
-    async def ask(self, request: ApprovalRequest) -> Approval:
+    async def ask(self, request: ApprovalRequest) -> Response:
         """Ask the user for approval. Raises Unanswered if there is no terminal."""
         try:
             terminal = os.open("/dev/tty", os.O_RDWR)  # stdin may be carrying the code.
         except OSError:
             raise Unanswered("there is no terminal to ask on") from None
+
+        async def ask(prompt: str) -> str:
+            # Earlier input is discarded. It answered something else, perhaps a cell's imitation of
+            # this prompt.
+            termios.tcflush(terminal, termios.TCIFLUSH)
+            _write(terminal, f"\n\x1b[0;7m hermes-kernel \x1b[0m {prompt}")
+            return await _read_line(terminal)
+
         try:
             async with self._lock:
-                # Earlier input is discarded. It answered something else, perhaps a cell's imitation
-                # of this prompt.
-                termios.tcflush(terminal, termios.TCIFLUSH)
-                mark = "\x1b[0;7m hermes-kernel \x1b[0m"
-                _write(terminal, f"\n{mark} {request.question}\nAllow? {request.choices}")
-                return request.read(await _read_line(terminal))
+                return await request.ask_by_lines(ask, "Allow?")
         finally:
             os.close(terminal)
 
@@ -301,4 +307,4 @@ async def _read_line(terminal: int) -> str:
         raise
     finally:
         loop.remove_reader(terminal)
-    return os.read(terminal, 1024).decode(errors="replace")
+    return os.read(terminal, 65536).decode(errors="replace")

@@ -20,7 +20,8 @@ import platformdirs
 from hermes_host.config.source import ConfigSource, find_config
 from hermes_host.errors import HostError, NotFound
 from hermes_host.notebook import attach_server
-from hermes_host.tools.approvals.pending import STALE, check_answer
+from hermes_host.tools.approvals.pending import STALE, check_answer, check_answer_fits
+from hermes_host.tools.approvals.requests import ApprovalRequest
 
 _ANSWER_SECONDS = 10.0
 _MAX_ANSWER_BYTES = 256 * 1024 * 1024
@@ -79,14 +80,24 @@ class LiveInbox:
         rows = [row for _, row in self._rows.values()]
         return sorted(rows, key=itemgetter("expires_at")), warnings
 
+    async def answer_with_texts(self, id: str, typed: dict[str, Any]) -> None:
+        """Accept a server's form, with the text that a person typed for each of its fields."""
+        await self.questions()
+        form = ApprovalRequest.from_row(self._rows[id][1]).form if id in self._rows else None
+        await self.answer(id, form.read(typed) if form else typed)
+
     async def answer(self, id: str, choice: Any) -> None:
         """Answer an approval request. Raises NotFound if it is no longer waiting."""
         check_answer(choice)
         await self.questions()
+        if id not in self._rows:
+            raise NotFound(STALE)
+        host, row = self._rows[id]
+        check_answer_fits(ApprovalRequest.from_row(row), choice)
         try:
-            async with _request(self._rows[id][0], op="answer", id=id, answer=choice):
+            async with _request(host, op="answer", id=id, answer=choice):
                 pass
-        except (KeyError, _HostEnded, _ErrorReply):
+        except (_HostEnded, _ErrorReply):
             raise NotFound(STALE) from None
 
 

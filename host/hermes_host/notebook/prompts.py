@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from hermes_host.notebook.request import Request
 from hermes_host.notebook.sockets import Message
-from hermes_host.tools.approvals.requests import Approval, ApprovalRequest, Unanswered
+from hermes_host.tools.approvals.requests import ApprovalRequest, Response, Unanswered
 
 HOST_MARK = "┃ "
 CELL_MARK = "(from the cell) "
@@ -53,18 +53,21 @@ class Prompts:
         async with self._one_at_a_time:
             return await self._ask(request, mark_cell_prompt(prompt), password)
 
-    async def approve(self, request: Request, call: ApprovalRequest) -> Approval:
+    async def approve(self, request: Request, call: ApprovalRequest) -> Response:
         """Ask the person to approve a call. Raises Unanswered if the frontend cannot ask."""
         if not request.content.get("allow_stdin"):
             raise Unanswered("this frontend cannot ask questions")
-        lines = f"{call.question}\nhermes-kernel: allow? {call.choices}".split("\n")
+
+        async def ask(prompt: str) -> str:
+            lines = prompt.split("\n")
+            return await self._ask(request, "\n".join(HOST_MARK + line for line in lines))
+
         async with self._one_at_a_time:
             self.on_approving(True)
             try:
-                answer = await self._ask(request, "\n".join(HOST_MARK + line for line in lines))
+                return await call.ask_by_lines(ask, "hermes-kernel: allow?")
             finally:
                 self.on_approving(False)
-        return call.read(answer)
 
     def on_cell(self, request: Request) -> None:
         """Show the open prompt again if a cell is queued from a page that has not seen it.

@@ -1,5 +1,6 @@
 """The state that the broker keeps for one call, and what it needs of the calling cell."""
 
+import time
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -7,11 +8,15 @@ from hermes_host.config.models import Config
 from hermes_host.policy.budget import Ticket
 from hermes_host.policy.urls import Url, find_urls
 from hermes_host.tools.approvals.cell import Approvals, BatchCall, GivenApproval
+from hermes_host.tools.approvals.forms import Form
+from hermes_host.tools.approvals.requests import NotApproved
+from hermes_host.tools.catalog import Entry
 from hermes_host.tools.file_writes import FileChange
 from hermes_host.tools.records import CallRecord
+from hermes_host.tools.servers.calls import CANCELLED
 from hermes_host.tools.servers.throttle import Throttle
 from hermes_host.tools.targets import Target
-from hermes_host.tools.tool import Tool
+from hermes_host.tools.tool import Result, Tool
 
 
 class Caller(Protocol):
@@ -50,6 +55,41 @@ class Attempt:
         if self.turn is not None:
             self.turn.give_back(was_used=was_used)
         self.turn = None
+
+
+@dataclass
+class FormAsker:
+    """The `Asker` of one call. It turns a server's form into a request of the calling cell."""
+
+    cell: Caller
+    entry: Entry
+    arguments: dict[str, Any]
+    record: CallRecord
+
+    async def ask(self, params: Any) -> Result:
+        try:
+            form = Form.from_request(params)
+        except ValueError as why:
+            self.warn(str(why))
+            return CANCELLED
+        asked_at = time.monotonic()
+        try:
+            values = await self.cell.approvals.fill_in(self.entry, self.arguments, form)
+        except NotApproved as why:
+            self.warn(str(why))
+            return CANCELLED
+        finally:
+            self.record.waited_seconds += time.monotonic() - asked_at
+        if values is None:
+            self.warn("the user declined it")
+            return {"action": "decline"}
+        return {"action": "accept", "content": values}
+
+    def warn(self, why: str) -> None:
+        self.cell.warn_of_call(
+            f"During {self.record.name}, the server {self.entry.facts.id.server!r} sent a form "
+            f"for the user. It was not filled in: {why}."
+        )
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from hermes_host.tasks import is_large_request, run_cpu_bound
 from hermes_host.tools import file_writes
 from hermes_host.tools.approvals.cell import Batch, BatchCall, GivenApproval
 from hermes_host.tools.approvals.requests import NotApproved
-from hermes_host.tools.attempt import Attempt, Caller, SchemaCheck
+from hermes_host.tools.attempt import Attempt, Caller, FormAsker, SchemaCheck
 from hermes_host.tools.catalog import Catalog, Entry
 from hermes_host.tools.file_writes import FileChange, InspectWrite, changed_meanwhile
 from hermes_host.tools.records import CallRecord, Verdict
@@ -388,7 +388,9 @@ class Broker:
         if change is not None:
             return lambda _method, _params: change.apply(change)
         unused = [admission.entry]
-        name = admission.entry.facts.name
+        name, server = admission.entry.facts.name, admission.entry.server
+        assert attempt.caller is not None
+        asker = FormAsker(attempt.caller, admission.entry, admission.arguments, attempt.record)
 
         async def send(method: str, params: dict[str, Any]) -> Result:
             if unused:
@@ -399,9 +401,9 @@ class Broker:
                 unpaid = replace(admission.ticket, spending=Spending())
                 enforce(self._decide(entry, unpaid, admission.arguments, approval).refusal, name)
             assert entry.server is not None
-            return await entry.server.request(method, params, name)
+            return await entry.server.request(method, params, name, asker)
 
-        return partial(until_complete, send, name)
+        return partial(until_complete, send, name, asker, server.config.roots if server else ())
 
     def _enforce(self, refusal: Refusal | None, record: CallRecord) -> None:
         record.rule = self._redact(refusal.rule) if refusal and refusal.rule else None

@@ -1,5 +1,6 @@
 """Answers questions about tools. Nothing here dispatches a call or costs budget."""
 
+import re
 from typing import Any
 
 from hermes_host.errors import ConfigError
@@ -27,6 +28,7 @@ _SUGGESTION_SECONDS = 3.0
 # How long a search waits for the model's vectors, which is enough to read cached ones.
 _VECTORS_SECONDS = 0.5
 _MAX_UNSEEN_SERVERS = 3
+_MAX_INSTRUCTION_ROWS = 2
 _MAX_FAILURE_LENGTH = 300
 
 
@@ -75,12 +77,15 @@ class Discovery:
         if entry.tool.is_hidden:
             return name + _status_line(status)
         rules = gate.rules_in_words(entry.config, entry.facts, spec.input_schema)
-        return "\n".join([text + _status_line(status), *(rules if status.callable else [])])
+        lines = [text + _status_line(status), *(rules if status.callable else [])]
+        if entry.server and entry.server.instructions:
+            lines.append(_where_instructions_are(entry.server.name))
+        return "\n".join(lines)
 
     async def search(self, query: str, limit: int) -> list[dict[str, Any]]:
-        """Return the best matches, then a row for each of a few servers whose tools cannot be seen.
+        """Return the best matches, then rows for servers' instructions and for unseen servers.
 
-        Those servers are not started, because a cell must not be able to run one that is not
+        Unseen servers are not started, because a cell must not be able to run one that is not
         exposed.
         """
         inventory = await self._current("search_tools")
@@ -106,11 +111,41 @@ class Discovery:
         is_asked_for = bool(ours) and ours[0].name == query.strip()
         is_asked_for &= not any(row.tool == query.strip() for row in found[:1])
         found = [ours[0], *found, *ours[1:]] if is_asked_for else [*found, *ours]
-        rows = [brief(row) for row in found[:limit] + (named + others)[:_MAX_UNSEEN_SERVERS]]
-        missing = [word for word in Finder(named).unmatched(query) if word in unmatched]
+        said = self._matching_instructions(query, unmatched, unseen)
+        rows = [brief(row) for row in found[:limit] + said + (named + others)[:_MAX_UNSEEN_SERVERS]]
+        missing = [word for word in Finder(named + said).unmatched(query) if word in unmatched]
         if missing and rows and not ours:
             rows[0]["unmatched_words"] = missing
         return rows
+
+    def _matching_instructions(
+        self, query: str, unmatched: list[str], unseen: dict[str, ToolStatus]
+    ) -> list[ToolStatus]:
+        """Return a row for each of a few servers, with the best sentence of its instructions.
+
+        A sentence must have all of the query's words, or one of `unmatched`, which no tool has.
+        """
+        sentences = [
+            ToolStatus(
+                server.name,
+                server.name,
+                None,
+                False,
+                "instructions",
+                f"the summary is in the server's own words. {_where_instructions_are(server.name)}",
+                description=sentence,
+            )
+            for server in self._catalog.exposed_servers()
+            if server.instructions and server.name not in unseen
+            for sentence in re.split(r"(?<=[.!?])\s+|\n+", server.instructions)
+        ]
+        best: dict[str, ToolStatus] = {}
+        for row in Finder(sentences).search(query) if sentences else ():
+            if row.server not in best and len(best) < _MAX_INSTRUCTION_ROWS:
+                lacking = Finder([row]).unmatched(query)
+                if not lacking or any(word not in lacking for word in unmatched):
+                    best[row.server] = row
+        return list(best.values())
 
     async def wait_for_vectors(self) -> None:
         """Wait for the search vectors with no time limit, for a host that ends after one search."""
@@ -220,11 +255,15 @@ class Discovery:
             return row.name + _status_line(row)
         rows = [row for row in inventory.shown if row.server == server]
         names = ", ".join(row.name for row in rows if row.callable)
-        return (
+        text = (
             f"{sum(row.callable for row in rows)} of this server's {len(rows)} tools can be "
             f"called. search_tools finds them by words, and says why others are refused.\n"
             f"{shorten(names, signatures.MAX_SIGNATURE_LENGTH)}"
         ).rstrip()
+        if instructions := self._catalog.servers[server].instructions:
+            quoted = "\n".join(f"> {line}" for line in instructions.splitlines())
+            text += f"\nThe server's instructions, in its own words:\n{quoted}"
+        return text
 
     def _unseen_servers(self) -> dict[str, ToolStatus]:
         """Return a row for each server that is disabled, not exposed, failing or still starting."""
@@ -279,6 +318,10 @@ class Discovery:
 
 def _server_row(server: str, reason: str, detail: str) -> ToolStatus:
     return ToolStatus(f"{prefix(server)}*", server, None, False, reason, detail)
+
+
+def _where_instructions_are(server: str) -> str:
+    return f"describe({server!r}) shows the server's instructions."
 
 
 def _status_line(status: ToolStatus) -> str:

@@ -14,13 +14,6 @@ Result = dict[str, Any]
 """An MCP result, with the wire's keys."""
 
 
-def state_to_resend(result: Result) -> str | None:
-    """Return the `requestState` of a result that asks only for its request to be sent again."""
-    is_round = result.get("resultType") == "input_required" and not result.get("inputRequests")
-    state = result.get("requestState") if is_round else None
-    return state if isinstance(state, str) else None
-
-
 @dataclass(frozen=True)
 class Answer:
     """What a tool returned."""

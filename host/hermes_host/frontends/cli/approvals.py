@@ -92,7 +92,8 @@ async def _watch(inbox: "LiveInbox", as_json: bool) -> int:
 
 
 def _describe(row: dict[str, Any]) -> str:
-    from hermes_host.tools.approvals.requests import ApprovalRequest, as_text
+    from hermes_host.tools.approvals.requests import ApprovalRequest
+    from hermes_host.tools.approvals.text import as_text
 
     left = max(row["expires_at"] - time.time(), 0)
     is_batch = len(row["batch"]) > 1

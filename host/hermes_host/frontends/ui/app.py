@@ -27,7 +27,9 @@ from hermes_host.serving.http.exchange import json_body, json_response, query_ar
 from hermes_host.serving.http.guard import Guard
 from hermes_host.storage.folders import RuntimeFolder
 from hermes_host.storage.history import reading
-from hermes_host.tools.approvals.requests import ApprovalRequest, as_text, tabulate
+from hermes_host.tools.approvals.forms import Form
+from hermes_host.tools.approvals.requests import ApprovalRequest, tabulate
+from hermes_host.tools.approvals.text import as_text
 from hermes_stubs.text import printable
 
 Json = dict[str, Any]
@@ -98,7 +100,10 @@ class _Api:
 
     async def answer(self, request: Request) -> Response:
         choice = (await json_body(request)).get("answer")
-        await self._inbox.answer(request.path_params["id"], choice)
+        if isinstance(choice, dict):
+            await self._inbox.answer_with_texts(request.path_params["id"], choice)
+        else:
+            await self._inbox.answer(request.path_params["id"], choice)
         return json_response({"answered": True})
 
     async def cells(self, request: Request) -> Response:
@@ -141,7 +146,13 @@ def question_view(row: Json) -> Json:
         "table": table,
         "cautions": request.cautions,
         "diff": request.diff,
+        "form": request.form and _form_view(request.form),
     }
+
+
+def _form_view(form: Form) -> Json:
+    fields = [[name, form.label(name)] for name in form.fields]
+    return {"message": printable(form.message), "fields": fields}
 
 
 def cell_view(record: Json) -> Json:

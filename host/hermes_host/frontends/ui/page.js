@@ -15,6 +15,8 @@ const ANSWERED = {
   cell: ["good", "Allowed for the rest of the cell"],
   no: ["bad", "Refused one call"],
   none: ["bad", "Refused all"],
+  values: ["good", "Sent to the server"],
+  declined: ["bad", "Declined"],
   stale: ["", "No longer waiting: answered elsewhere, timed out, or its cell ended"],
 };
 
@@ -81,7 +83,34 @@ function pauseButtons() {
   pauseTimer = setTimeout(() => mark("false"), PAUSE_MS);
 }
 
+function formCard(question) {
+  const { message, fields } = question.form;
+  const inputs = fields.map(() => make("input", { type: "text", autocomplete: "off" }));
+  const typed = () => Object.fromEntries(fields.map(([name], n) => [name, inputs[n].value]));
+  const problem = make("p", { class: "caution", role: "alert", hidden: "" });
+  const showProblem = (text) => Object.assign(problem, { textContent: text, hidden: false });
+  const choices = [["values", fields.length ? "Send" : "Accept", "yes"], ["declined", "Decline", "no"]];
+  const buttons = choices.map(([outcome, text, kind]) => {
+    const button = make("button", { type: "button", class: kind }, text);
+    button.onclick = () =>
+      button.ariaDisabled !== "true" && answer(question.id, outcome === "values" ? typed() : "no", outcome, showProblem);
+    return button;
+  });
+  return make(
+    "article",
+    { class: "question", tabindex: -1, "aria-label": question.tool },
+    make("h3", {}, make("code", {}, question.tool), " ", badge("warn", "the server asks")),
+    facts(folder(question.workspace), question.session && `session ${question.session}`, make("time", {})),
+    ...question.cautions.map((text) => make("p", { class: "caution" }, text)),
+    ...titled("In the server's own words", block(message)),
+    ...fields.map(([, label], n) => make("label", { class: "field" }, label, inputs[n])),
+    problem,
+    make("div", { class: "actions" }, ...buttons),
+  );
+}
+
 function questionCard(question) {
+  if (question.form) return formCard(question);
   const { count, common } = question;
   const choices = count > 1
     ? [["batch", `Allow all ${count}`, "yes"], ["none", "Refuse all", "no"],
@@ -109,16 +138,16 @@ function questionCard(question) {
   );
 }
 
-async function answer(id, choice) {
+async function answer(id, choice, outcome = choice, showProblem = report) {
   const entry = waiting.get(id);
   if (entry.isSending) return;
   entry.isSending = true;
   try {
     await api(`questions/${id}`, { answer: choice });
-    finish(id, choice);
+    finish(id, outcome);
   } catch (error) {
     if (error.status === 404) finish(id, "stale");
-    else report(error.message);
+    else showProblem(error.message);
   }
   entry.isSending = false;
 }

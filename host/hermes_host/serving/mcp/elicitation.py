@@ -15,7 +15,13 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS, is_version_at_least
 from hermes_host.errors import SessionError
 from hermes_host.serving.operations.handlers import Reply
 from hermes_host.tasks import unless
-from hermes_host.tools.approvals.requests import Approval, ApprovalRequest, Approver, Unanswered
+from hermes_host.tools.approvals.requests import (
+    Approval,
+    ApprovalRequest,
+    Approver,
+    Response,
+    Unanswered,
+)
 
 # How long a parked cell's result waits for a client that has not come back.
 _UNCLAIMED_SECONDS = 600.0
@@ -71,14 +77,14 @@ class Elicitation:
             operation = _Operation((params.name, params.arguments), running, forms)
         else:
 
-            async def ask(request: ApprovalRequest) -> Approval:
+            async def ask(request: ApprovalRequest) -> Response:
                 form = _form(request, context.protocol_version)
                 send = context.session.elicit_form
                 try:
                     reply = await send(form.message, form.requested_schema, context.request_id)
                 except MCPError:
                     raise Unanswered("the client could not show the question") from None
-                return _read_answer(reply, form)
+                return _read_answer(reply, form, request)
 
             return await start(ask)
 
@@ -126,12 +132,12 @@ class Elicitation:
         return operation
 
 
-async def _ask_later(forms: asyncio.Queue[_OpenForm], request: ApprovalRequest) -> Approval:
+async def _ask_later(forms: asyncio.Queue[_OpenForm], request: ApprovalRequest) -> Response:
     open_form = _OpenForm(
         _form(request, MODERN_PROTOCOL_VERSIONS[0]), asyncio.get_running_loop().create_future()
     )
     forms.put_nowait(open_form)
-    return _read_answer(await open_form.reply, open_form.form)
+    return _read_answer(await open_form.reply, open_form.form, request)
 
 
 def _can_ask(context: Context) -> bool:
@@ -141,6 +147,10 @@ def _can_ask(context: Context) -> bool:
 
 
 def _form(request: ApprovalRequest, version: str) -> mcp_types.ElicitRequestFormParams:
+    if request.form is not None:
+        return mcp_types.ElicitRequestFormParams(
+            message=request.question, requested_schema=request.form.schema
+        )
     count = len(request.batch)
     message = request.question
     if count > 1 and len(message) > _MAX_MESSAGE_LENGTH:
@@ -166,12 +176,16 @@ def _form(request: ApprovalRequest, version: str) -> mcp_types.ElicitRequestForm
     return mcp_types.ElicitRequestFormParams(message=message, requested_schema=schema)
 
 
-def _read_answer(reply: object, form: mcp_types.ElicitRequestFormParams) -> Approval:
+def _read_answer(
+    reply: object, form: mcp_types.ElicitRequestFormParams, request: ApprovalRequest
+) -> Response:
     """Turn the client's reply into an answer. A choice that was not offered counts as no."""
     if not isinstance(reply, mcp_types.ElicitResult) or reply.action == "cancel":
         raise Unanswered("nobody answered: the client cancelled the question")
     if reply.action != "accept":
         return "none"
+    if request.form is not None:
+        return {name: value for name, value in (reply.content or {}).items() if value is not None}
     allow = form.requested_schema["properties"]["allow"]
     offered = allow.get("enum") or [choice["const"] for choice in allow["oneOf"]]
     choice: Approval = next((c for c in offered if c == (reply.content or {}).get("allow")), "no")

@@ -10,14 +10,15 @@ import copy
 import itertools
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from hermes_host.config.models import ServerConfig
 from hermes_host.policy.gate import Decision
 from hermes_host.tasks import run_cpu_bound
 from hermes_host.tools.approvals.diffs import diff_of
+from hermes_host.tools.approvals.forms import Form
 from hermes_host.tools.approvals.pending import PendingApprovals
 from hermes_host.tools.approvals.requests import (
     ANSWERS,
@@ -40,6 +41,7 @@ MAX_OPEN_BATCHES = 16
 
 _INBOX_IS_OFF = "with code_execution.approval_inbox, the request would wait for the user"
 
+T = TypeVar("T")
 ApprovalCheck = Callable[[dict[str, Any]], Decision | None]
 """Takes a call's arguments, and returns the gate's decision if the call lacks only approval."""
 
@@ -130,7 +132,7 @@ class Approvals:
         self._for_the_cell: dict[ToolId, GivenApproval] = {}
         self._batches: dict[int, Batch] = {}
         self._numbers = itertools.count()
-        self._asking: asyncio.Task[None] | None = None
+        self._asking: asyncio.Task[Any] | None = None
         self._refusals = 0
         self._closed: str | None = None
 
@@ -169,9 +171,8 @@ class Approvals:
         answer = item.batch.answers.get(item.position) if item else None
         if isinstance(answer, str):
             raise NotApproved(answer)
-        if entry.tool.needs_person or (
-            item and item.batch.change and item.batch.change.protected_as
-        ):
+        is_protected = item and item.batch.change and item.batch.change.protected_as
+        if is_protected or entry.tool.needs_person:
             return answer  # An approval for the rest of the cell covers neither of these.
         for_the_cell = self._for_the_cell.get(entry.facts.id)
         return answer or (for_the_cell if for_the_cell and for_the_cell.covers(entry) else None)
@@ -209,10 +210,51 @@ class Approvals:
             rule=waiting[positions[0]][1].rule,
             new_hosts=[list(decision.new_hosts) for _, decision in waiting.values()],
         )
-        self._on_wait(True)
-        self._asking = asking = asyncio.create_task(
-            self._ask_and_record(entry, request, batch, positions)
+        await self._as_only_request(self._ask_and_record(entry, request, batch, positions))
+
+    async def fill_in(
+        self, entry: Entry, arguments: dict[str, Any], form: Form
+    ) -> dict[str, Any] | None:
+        """Have a person fill in the form that a server sent during a call.
+
+        Return its values, or None if the person declined. Raises NotApproved if there are neither.
+        """
+        while self._asking is not None:
+            await asyncio.wait([self._asking])
+        if self._closed is not None:
+            raise NotApproved(self._closed)
+        spec = entry.tool.spec
+        request = ApprovalRequest(
+            name=entry.facts.name,
+            server=spec.id.server,
+            tool=spec.id.tool,
+            arguments=copy.deepcopy(arguments),
+            description=spec.description,
+            session=self._session,
+            identity=self._identity,
+            form=form,
         )
+        answer, why = await self._as_only_request(self._wait_for_answer(entry, request))
+        problem = form.problem(answer) if isinstance(answer, dict) else None
+        if isinstance(answer, dict) and problem is None:
+            self._refusals = 0
+            return answer
+        self._count_refusal()
+        if why is not None:
+            raise NotApproved(why)
+        if answer is False or answer in ("no", "none"):
+            return None
+        # The problem is left out, because it would show the cell what the person typed.
+        if problem:
+            raise NotApproved("the values that were given do not fit its fields")
+        raise NotApproved(
+            "`approve` must return a dict of values to accept an ApprovalRequest.form"
+        )
+
+    async def _as_only_request(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run `work` as the cell's one open request, with the cell's clock stopped."""
+        self._on_wait(True)
+        self._asking = asking = asyncio.create_task(work)
         asking.add_done_callback(self._on_answered)
         try:
             await asyncio.wait([asking])
@@ -226,7 +268,7 @@ class Approvals:
             raise
         if asking.cancelled():
             raise NotApproved("the cell ended before there was an answer")
-        asking.result()
+        return asking.result()
 
     def close(self) -> None:
         self._closed = "the cell has ended"
@@ -245,13 +287,11 @@ class Approvals:
         if change := batch.change:
             diff = await run_cpu_bound(diff_of, change.before, change.after)
             request = replace(request, diff=diff, protected_as=change.protected_as)
-        answer, why = await self._wait_for_answer(entry, request)
+        said, why = await self._wait_for_answer(entry, request)
+        said, why = "call" if said is True else said, why or "the user said no"
+        answer = ANSWERS[ANSWERS.index(said)] if isinstance(said, str) and said in ANSWERS else "no"
         if answer in ("no", "none"):
-            self._refusals += 1
-            if self._refusals >= MAX_REFUSALS_IN_A_ROW:
-                self._closed = (
-                    f"after {self._refusals} refusals in a row, this cell may ask no more"
-                )
+            self._count_refusal()
             if answer == "none" or batch.stops_on_refusal:
                 rest = why if answer == "none" else f"{why} to an earlier call of this .map"
                 batch.answers |= dict.fromkeys(positions, rest)
@@ -263,10 +303,15 @@ class Approvals:
         if answer == "cell":
             self._for_the_cell[entry.facts.id] = approval
 
+    def _count_refusal(self) -> None:
+        self._refusals += 1
+        if self._refusals >= MAX_REFUSALS_IN_A_ROW:
+            self._closed = f"after {self._refusals} refusals in a row, this cell may ask no more"
+
     async def _wait_for_answer(
         self, entry: Entry, request: ApprovalRequest
-    ) -> tuple[Approval, str]:
-        """Wait for the answer. Return it with a clause that explains it if it is a refusal."""
+    ) -> tuple[object, str | None]:
+        """Return the answer as it was given. If none was, return a refusal and the reason."""
         settings = entry.config.code_execution
         inbox, seconds = settings.approval_inbox, settings.approval_timeout
         try:
@@ -286,9 +331,7 @@ class Approvals:
             return "none", f"{why} ({_INBOX_IS_OFF})"
         except NotApproved as why:
             return "no", str(why)
-        said = "call" if answer is True else answer
-        choice = ANSWERS[ANSWERS.index(said)] if isinstance(said, str) and said in ANSWERS else "no"
-        return choice, "the user said no"
+        return answer, None
 
 
 def _are_same(announced: Any, given: Any) -> bool:

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from itertools import takewhile
 
-from hermes_host.tools.approvals.requests import as_text
+from hermes_host.tools.approvals.text import as_text
 
 MAX_DIFF_LENGTH = 50_000
 """In characters.

@@ -4,18 +4,18 @@ import asyncio
 import secrets
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from hermes_host.errors import HostError, NotFound
 from hermes_host.tasks import invoke, unless
 from hermes_host.tools.approvals.requests import (
     ANSWERS,
-    Approval,
     ApprovalRequest,
     Approver,
     NobodyToAsk,
     NotApproved,
+    Response,
     Unanswered,
 )
 
@@ -37,7 +37,9 @@ class PendingApproval:
     """A Unix time."""
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self.request) | {"cell": self.cell_id, "expires_at": self.expires_at}
+        form = self.request.form and asdict(self.request.form)
+        more = {"form": form, "cell": self.cell_id, "expires_at": self.expires_at}
+        return vars(self.request) | more
 
 
 class PendingApprovals:
@@ -51,7 +53,7 @@ class PendingApprovals:
     def inbox(self) -> list[PendingApproval]:
         return [pending for pending in self if pending.is_in_inbox]
 
-    def answer(self, id: str, choice: Approval) -> bool:
+    def answer(self, id: str, choice: Response) -> bool:
         """Answer a request. Return False if it is unknown, already answered or withdrawn."""
         if id not in self._open or self._open[id][1].done():
             return False
@@ -64,8 +66,10 @@ class PendingApprovals:
         Raises NotFound if the request is not there, and HostError for an invalid answer.
         """
         check_answer(choice)
-        if not any(pending.id == id for pending in self.inbox()):
+        request = next((each.request for each in self.inbox() if each.id == id), None)
+        if request is None:
             raise NotFound(STALE)
+        check_answer_fits(request, choice)
         self.answer(id, choice)
 
     async def ask(
@@ -99,8 +103,22 @@ class PendingApprovals:
 
 
 def check_answer(choice: Any) -> None:
-    if not isinstance(choice, str) or choice not in ANSWERS:
-        raise HostError(f"The answer must be one of {', '.join(ANSWERS)}.")
+    if not isinstance(choice, dict) and choice not in ANSWERS:
+        raise HostError(f"The answer must be one of {', '.join(ANSWERS)}, or a form's values.")
+
+
+def check_answer_fits(request: ApprovalRequest, choice: Response) -> None:
+    """Raise HostError unless a form gets its values or a no, and any other request a word."""
+    if not isinstance(choice, dict):
+        if request.form is not None and choice not in ("no", "none"):
+            raise HostError(
+                "This request is a server's form, which only its values can accept. Fill it in "
+                "on the page of `hermes-kernel ui`, or decline it with the answer no."
+            )
+    elif request.form is None:
+        raise HostError(f"This request has no form. Answer with one of {', '.join(ANSWERS)}.")
+    elif problem := request.form.problem(choice):
+        raise HostError(f"The values do not fit the form: {problem}.")
 
 
 async def _consult(approver: Approver | None, request: ApprovalRequest) -> object:

@@ -2,16 +2,21 @@
 
 import json
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_args
 
 from hermes_host.errors import HostError
+from hermes_host.tools.approvals.forms import Form
+from hermes_host.tools.approvals.text import as_text
 from hermes_stubs.text import aligned
 
 Approval = Literal["call", "batch", "cell", "no", "none"]
 """An answer. `call` approves this call, `batch` each call of its batch, and `cell` this tool for
 the rest of the cell. `no` refuses this call, and `none` its whole batch."""
 ANSWERS: tuple[Approval, ...] = get_args(Approval)
+Response = Approval | dict[str, Any]
+"""An answer to any request. Only a dict of its values accepts a server's form."""
 
 _MAX_COLUMNS = 12
 _MAX_PADDED_LENGTH = 60
@@ -20,7 +25,10 @@ _TYPED: dict[str, Approval] = {"y": "call", "yes": "call", "b": "batch", "a": "c
 
 @dataclass(frozen=True)
 class ApprovalRequest:
-    """A request that a person approve a tool call, or the calls of one `.map`."""
+    """A request that a person approve a tool call, or the calls of one `.map`.
+
+    If it has a `form`, the call has been sent already, and its server asks the person something.
+    """
 
     name: str
     server: str
@@ -44,6 +52,8 @@ class ApprovalRequest:
     """For `host/write_file`: how the file would change. Any cut in it is marked."""
     protected_as: str | None = None
     """If that file is a protected file: what kind of file it is."""
+    form: Form | None = None
+    """What the server asks, in its own words, which may mislead."""
 
     def __post_init__(self) -> None:
         if not self.batch:
@@ -51,19 +61,28 @@ class ApprovalRequest:
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> "ApprovalRequest":
-        return cls(**{each.name: row[each.name] for each in fields(cls) if each.name in row})
+        known = {each.name: row[each.name] for each in fields(cls) if each.name in row}
+        if known.get("form"):
+            known["form"] = Form(**known["form"])
+        return cls(**known)
 
     @property
     def question(self) -> str:
         """The text to show a person.
 
-        The cell's own text appears only in JSON strings and a diff.
+        The text of the cell and of the server appears only in JSON strings and a diff.
         """
+        if self.form is not None:
+            opening = f"The server {as_text(self.server)} asks you this, in its own words:"
+            labels = (f"Field: {self.form.label(name)}" for name in self.form.fields)
+            return "\n".join([opening, as_text(self.form.message), *labels, *self.cautions])
         return "\n".join([self._calls_in_words(), *self.cautions])
 
     @property
     def cautions(self) -> list[str]:
         """Sentences on what approving would do, where the arguments do not make that plain."""
+        if self.form is not None:
+            return ["Your answer goes to that server, which may show it to the cell."]
         if self.protected_as:
             path = as_text(self.arguments["path"])
             return [f"{path} is among {self.protected_as}. It can act outside the sandbox."]
@@ -100,6 +119,8 @@ class ApprovalRequest:
     @property
     def choices(self) -> str:
         """The prompt that lists the possible answers. Pass what the person types to `read`."""
+        if self.form is not None:
+            return "The values as a JSON object, or {} if there are no fields. [N] decline: "
         rest = "[a] this tool for the rest of the cell"
         if (count := len(self.batch)) == 1:
             return f"[y] this call  {rest}  [N] no: "
@@ -108,16 +129,33 @@ class ApprovalRequest:
             "Or only the first call: [y] yes  [N] no: "
         )
 
-    def read(self, typed: str) -> Approval:
+    def read(self, typed: str) -> Response:
         """Return the answer that a person typed. Anything that is not recognised means `no`."""
+        if self.form is not None:
+            with suppress(ValueError):
+                if isinstance(values := json.loads(typed), dict):
+                    return values
+            return "no"
         word = typed.strip().lower()
         if word == "all":
             return "cell" if len(self.batch) == 1 else "batch"
         return next((answer for answer in ANSWERS if answer == word), _TYPED.get(word, "no"))
 
+    async def ask_by_lines(self, ask: Callable[[str], Awaitable[str]], allow: str) -> Response:
+        """Ask through `ask`, which shows a prompt and returns the line that the person types.
 
-Approver = Callable[[ApprovalRequest], Approval | bool | Awaitable[Approval | bool]]
-"""Answers a request. True means `call`. An exception or any unknown answer means `no`."""
+        `allow` is the question that comes before the choices.
+        """
+        if self.form is None:
+            return self.read(await ask(f"{self.question}\n{allow} {self.choices}"))
+        values = await self.form.ask_by_lines(self.question, ask)
+        return "no" if values is None else values
+
+
+Approver = Callable[[ApprovalRequest], Response | bool | Awaitable[Response | bool]]
+"""Answers a request. True means `call`. An exception or any unknown answer means `no`.
+
+A server's form is accepted only by a dict of its values, and never by True."""
 
 
 def checked_approver(approve: Approver | None) -> Approver | None:
@@ -156,12 +194,3 @@ def tabulate(batch: Sequence[dict[str, Any]]) -> tuple[dict[str, Any], list[list
         rows = [[text.get(key, "-") for key in keys] for text in texts]
         heading = [key if key.isascii() and key.isidentifier() else as_text(key) for key in keys]
     return common, [["#", *heading], *([str(n), *row] for n, row in enumerate(rows, 1))]
-
-
-def as_text(value: Any, indent: int | None = None) -> str:
-    """Return a value as JSON, with escapes for whatever could hide or reorder text on a screen."""
-    text = json.dumps(value, ensure_ascii=False, indent=indent)
-    if text.isprintable():
-        return text
-    shown = (c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
-    return "".join(shown).replace("\x7f", "\\u007f")

@@ -33,6 +33,7 @@ from hermes_host.tools.servers.base import (
     OnProgress,
     RawListing,
     SessionExpired,
+    roots_result,
 )
 from hermes_host.tools.servers.listing import all_pages
 from hermes_host.tools.tool import Result
@@ -113,6 +114,7 @@ class Connection:
         if self._client is None:
             raise self._not_listed(connection_closed())
         offered, self._rejection = self._client.server_capabilities, None
+        instructions = self._client.instructions or ""
         try:
             tools = await all_pages(self._list_tools, "tools")
         except Exception as error:
@@ -127,7 +129,9 @@ class Connection:
             for tool in tools:
                 if isinstance(tool, dict):
                     tool.pop("execution", None)
-        return RawListing(tools, offered.resources is not None, offered.prompts is not None)
+        return RawListing(
+            tools, offered.resources is not None, offered.prompts is not None, instructions
+        )
 
     async def request(self, method: str, params: dict[str, Any], on_progress: OnProgress) -> Result:
         exchange = _Exchange(asyncio.timeout(None))
@@ -310,7 +314,22 @@ class Connection:
                 name="hermes-kernel", version=version("hermes-kernel")
             ),
             middleware=[_catch_raw_result, NotificationFilter(self._on_notification)],
+            elicitation_callback=self._on_form,
+            elicitation_capabilities=mcp_types.ElicitationCapability(
+                form=mcp_types.FormElicitationCapability()
+            ),
+            # Roots can replace a server's own folders, so even an empty list would change it.
+            list_roots_callback=self._on_roots if self._config.roots else None,
         )
+
+    async def _on_form(
+        self, context: object, params: mcp_types.ElicitRequestParams
+    ) -> mcp_types.ElicitResult:
+        result = await self._endpoint.on_form(params.model_dump(by_alias=True, exclude_none=True))
+        return mcp_types.ElicitResult.model_validate(result)
+
+    async def _on_roots(self, context: object) -> mcp_types.ListRootsResult:
+        return mcp_types.ListRootsResult.model_validate(roots_result(self._config.roots))
 
     @asynccontextmanager
     async def _transport(self) -> AsyncIterator[tuple[Any, Any]]:
@@ -394,6 +413,11 @@ class _WatchedStream:
         self._stream = stream
         self._on_message = on_message
         self._on_end = on_end
+
+    @property
+    def last_context(self) -> Any:
+        """The context variables of the request on whose HTTP stream the latest message came."""
+        return getattr(self._stream, "last_context", None)
 
     def __aiter__(self) -> Self:
         return self

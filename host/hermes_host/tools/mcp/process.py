@@ -17,6 +17,7 @@ NESTED_MARKER = "HERMES_KERNEL_IS_PARENT"
 """In a server's environment, so that hermes-kernel can refuse to run beneath itself."""
 
 _INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
+_HARMLESS_OF_A_CLIENT = (*_INHERITED, "CLAUDE_PROJECT_DIR", "LANG", "LC_ALL", "TZ")
 _STDERR_BYTES = 2000
 _EXIT_SECONDS = 1.0
 
@@ -38,10 +39,9 @@ class ServerProcess:
         Raises LaunchError, OSError and ValueError.
         """
         config = endpoint.config
-        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        network, logins_removed = network_variables(is_trusted=config.trusted, but=config.env)
-        process, command = cls(logins_removed), [_program(config), *config.args]
-        env = inherited | network | {NESTED_MARKER: "1"} | config.env
+        inherited, logins_removed = _inherited_variables(config)
+        env = inherited | {NESTED_MARKER: "1"} | config.env
+        process, command = cls(logins_removed), [_program(config, env.get("PATH")), *config.args]
         out, err = lambda data: process.on_stdout(data), process._on_stderr
         if config.effective_sandbox is None:
             process.child = Child(
@@ -83,13 +83,29 @@ class ServerProcess:
             self._stderr = re.sub(rb"\A\S+", b"", self._stderr[-_STDERR_BYTES - 1 :])
 
 
-def _program(config: ServerConfig) -> str:
+def _inherited_variables(config: ServerConfig) -> tuple[dict[str, str], list[str]]:
+    """Return the variables that lie beneath a server's `env`, and those whose login was removed.
+
+    A followed server gets its client's. A name does not show whether a value is secret, so a server
+    that is confined or untrusted gets only a few that are known to be harmless.
+    """
+    if config.base_env is None:
+        source, names = dict(os.environ), set(_INHERITED)
+    elif config.trusted and config.effective_sandbox is None:
+        return config.base_env, []
+    else:
+        source, names = config.base_env, set(_HARMLESS_OF_A_CLIENT)
+    network, logins_removed = network_variables(is_trusted=config.trusted, but=config.env)
+    return {name: source[name] for name in names if name in source} | network, logins_removed
+
+
+def _program(config: ServerConfig, path: str | None) -> str:
     """Return the program to run, looking beside the host's Python if it is not on the PATH.
 
     A host that was started from a venv without activating it lacks the venv on its PATH.
     """
     command = str(config.command)
-    if os.sep in command or shutil.which(command, path=config.env.get("PATH")):
+    if os.sep in command or shutil.which(command, path=path):
         return command
     folders = [os.path.dirname(sys.executable), sysconfig.get_path("scripts")]
     return shutil.which(command, path=os.pathsep.join(folders)) or command

@@ -1,7 +1,7 @@
 """What the host needs of a connection to a server. Nothing here imports the SDK."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,6 +53,17 @@ class RawListing:
     tools: list[Any]
     resources: bool = False
     prompts: bool = False
+    instructions: str = ""
+    """What the server said at the handshake about how to use it."""
+
+
+def roots_result(roots: Iterable[Path]) -> Result:
+    """Return the result of `roots/list`."""
+    return {"roots": [{"uri": root.absolute().as_uri(), "name": root.name} for root in roots]}
+
+
+async def _cancel_form(_: Any) -> Result:
+    return {"action": "cancel"}
 
 
 @dataclass(frozen=True)
@@ -69,6 +80,8 @@ class Endpoint:
 
     It takes the server's config, the command, its environment and callbacks for stdout and stderr.
     """
+    on_form: Callable[[Any], Awaitable[Result]] = _cancel_form
+    """Takes the parameters of a server's `elicitation/create`, and returns its result."""
 
 
 class ServerConnection(Protocol):

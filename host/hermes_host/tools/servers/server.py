@@ -23,10 +23,13 @@ from hermes_host.tools.servers.base import (
     ServerConnection,
     SessionExpired,
 )
+from hermes_host.tools.servers.calls import Asker, OpenCall, current_call, pass_form_on
 from hermes_host.tools.servers.listing import prompt_tools, read_tools, resource_tools
-from hermes_host.tools.tool import Result, Tool, state_to_resend
+from hermes_host.tools.tool import Result, Tool
 from hermes_kernel.errors import ToolFailed, ToolUnavailable
+from hermes_stubs.text import printable, shorten
 
+MAX_INSTRUCTIONS_LENGTH = 4096
 QUICK_TOOLS = 500
 """Work on more tools than this is done off the event loop."""
 
@@ -62,6 +65,8 @@ class Server:
         self.state_dir = endpoint.state_dir
         self.tools: dict[str, Tool] | None = None
         """The latest listing, however old. Only `is_current` says whether to act on it."""
+        self.instructions = ""
+        """The server's own words on how to use it, cut to a bounded length."""
         self.failure: str | None = None
         """Why the latest attempt to list it failed, if it did."""
         self.started_at: float | None = None
@@ -72,6 +77,7 @@ class Server:
         self._on_change = on_change
         self._connection: ServerConnection | None = None
         self._open_calls: Counter[ServerConnection] = Counter()
+        self._calls: dict[OpenCall, None] = {}
         self._backoff = Backoff()
         self._closing = Tasks()
         self._listing: _Listing | None = None
@@ -104,22 +110,18 @@ class Server:
             self._refresh = asyncio.create_task(listing, name="hermes-listing", context=Context())
         return self._refresh
 
-    async def request(self, method: str, params: dict[str, Any], name: str) -> Result:
+    async def request(self, method: str, params: dict[str, Any], name: str, asker: Asker) -> Result:
         """Send one request for the tool `name`. Call it only while the listing is current."""
         assert self._listing is not None
         if self._confined is not None:
             self._check_confined(self._confined, params, name)
         connection, seconds = self._listing.connection, self.config.timeout
-        timer, is_open = asyncio.timeout(seconds), True
-
-        def restart_timer() -> None:
-            if is_open and not timer.expired():
-                timer.reschedule(asyncio.get_running_loop().time() + seconds)
-
+        call = OpenCall(asker, seconds)
+        self._calls[call], token = None, current_call.set(call)
         self._open_calls[connection] += 1
         try:
-            async with timer:
-                result = await connection.request(method, params, restart_timer)
+            async with call.timer:
+                result = await connection.request(method, params, call.restart_timer)
         except TimeoutError:
             why = f"gave no answer in {seconds:g} s (mcp_servers.{self.name}.timeout)"
             raise self._unavailable(name, NoAnswer(why, may_have_run=True)) from None
@@ -128,10 +130,10 @@ class Server:
         except BadAnswer as error:
             raise ToolFailed(f"{name} {error}", name) from None
         finally:
-            is_open = False
+            call.ended.set_result(None)
+            del self._calls[call]
+            current_call.reset(token)
             self._end_call(connection)
-        if result.get("resultType") == "input_required" and state_to_resend(result) is None:
-            raise ToolFailed(f"{name} asks for input from a person, which cells cannot give.", name)
         if self._confined is not None and result.get("isError"):
             content = result.get("content")
             if isinstance(content, list) and _SIGNS_OF_A_SANDBOX.search(str(content)):
@@ -161,6 +163,9 @@ class Server:
     async def _confine(self, *arguments: Any) -> ConfinedProcess:
         self._confined = await self._endpoint.confine(*arguments)
         return self._confined
+
+    async def _on_form(self, params: Any) -> Result:
+        return await pass_form_on(list(self._calls), params)
 
     def _sandbox_advice(self) -> str:
         return (
@@ -204,7 +209,9 @@ class Server:
             return NotListed("it has been closed")
         if self._connection is None or not self._connection.is_open:
             self._drop_connection()
-            endpoint = replace(self._endpoint, config=self.config, confine=self._confine)
+            endpoint = replace(
+                self._endpoint, config=self.config, confine=self._confine, on_form=self._on_form
+            )
             self._connection = await self._connect(endpoint)
         connection, seconds = self._connection, self.config.connect_timeout
         try:
@@ -234,6 +241,9 @@ class Server:
         if tools is not self.tools:
             self.tools = tools
             self._on_change()
+        # The text is redacted before it is cut, since half a secret would not be recognised.
+        instructions = self._endpoint.redactor.text(raw.instructions).strip()
+        self.instructions = shorten(printable(instructions), MAX_INSTRUCTIONS_LENGTH)
         self._listing = listing
 
     def _read(self, raw: RawListing) -> dict[str, Tool]:

@@ -1,0 +1,18 @@
+"""A notebook asks the person to fill in a server's form."""
+
+import pytest
+
+from hermes_host.notebook.prompts import HOST_MARK
+from tests.tools.test_what_servers_say import ACCEPTED, ASKING, told
+
+
+@pytest.mark.slow
+async def test_a_notebook_asks_for_each_field_of_a_servers_form(server, open_notebook):
+    notebook = await open_notebook()
+    cell = notebook.start(ASKING)
+    for typed in ("y", "Oslo", "2", ""):
+        prompt = await notebook.prompt()
+        assert all(line.startswith(HOST_MARK) for line in prompt["content"]["prompt"].split("\n"))
+        notebook.answer(typed, prompt)
+    await notebook.finish(cell)
+    assert told(server) == [ACCEPTED]
