@@ -149,7 +149,7 @@ class _Reading:
         defining = "command" if "command" in entry else "url"
         file = self.layers.file("mcp", name, defining, otherwise=user_file)
         data = {key: entry[key] for key in _CONNECTION_KEYS if key in entry}
-        if isinstance(entry.get("timeout"), int):
+        if not isinstance(entry.get("timeout", {}), Mapping):  # opencode ignores a table here.
             data["timeout"] = entry["timeout"]
         raw = RawEntry(name, f"mcp.{name}", verbatim(data), dialect.DIALECT)
         start = self._start
