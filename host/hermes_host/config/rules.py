@@ -98,7 +98,7 @@ def _may_be_stub(selector: str, server: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Origin:
+class RuleOrigin:
     """Where a followed client's rule is written."""
 
     file: Path | str
@@ -121,7 +121,7 @@ class Rule:
     """Pairs of an argument's name and its test."""
     max_calls: int | None = None
     written: Any = field(default=None, compare=False, repr=False)
-    origin: Origin | None = None
+    origin: RuleOrigin | None = None
     """Set if the rule is a followed client's, and not one of `grants`."""
 
     @cached_property
@@ -154,7 +154,7 @@ class ClientRule(NamedTuple):
 
 
 def client_rule(
-    effect: Effect, origin: Origin, when: tuple[tuple[str, Test], ...] = ()
+    effect: Effect, origin: RuleOrigin, when: tuple[tuple[str, Test], ...] = ()
 ) -> ClientRule:
     return ClientRule(effect, Rule("*", when, origin=origin))
 

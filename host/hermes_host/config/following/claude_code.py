@@ -28,7 +28,7 @@ from hermes_host.config.following.start import Start
 from hermes_host.config.following.switches import Switch
 from hermes_host.config.following.view import ClientView, FileRule, FollowedServer
 from hermes_host.config.models import ServerConfig
-from hermes_host.config.rules import Effect, Origin
+from hermes_host.config.rules import Effect, RuleOrigin
 from hermes_host.config.secrets.credentials import secret_in
 from hermes_host.config.secrets.variables import verbatim
 from hermes_host.errors import ConfigError
@@ -170,10 +170,10 @@ class _Reading:
             may_allow = settings.may_widen and (settings.scope == "managed" or not only_managed)
             for effect in _EFFECTS:
                 for text in settings.items(str, "permissions", effect):
-                    origin = Origin(settings.source, f"permissions.{effect}: {text}")
+                    origin = RuleOrigin(settings.source, f"permissions.{effect}: {text}")
                     if settings.scope == "agent":
                         advice = f"A call does not say which agent makes it. {_HAND_BACK}"
-                        origin = Origin(settings.source, f"disallowedTools: {text}", advice)
+                        origin = RuleOrigin(settings.source, f"disallowedTools: {text}", advice)
                     if effect != "allow" or may_allow:
                         yield Permission.parse(effect, text, origin), settings
 
@@ -184,7 +184,7 @@ class _Reading:
                 for group in settings.items(dict, "hooks", event):
                     matcher = str(group.get("matcher") or "")
                     text = f"the {event} hook {matcher!r}"
-                    yield Hook(matcher, Origin(settings.source, text, advice))
+                    yield Hook(matcher, RuleOrigin(settings.source, text, advice))
 
     def _winners(self) -> dict[str, _Entry]:
         """Return the strongest entry of each name."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hermes_host.config.conditions import RealPath
-from hermes_host.config.rules import ClientRule, Effect, Origin, client_rule
+from hermes_host.config.rules import ClientRule, Effect, RuleOrigin, client_rule
 
 _RULE = re.compile(r"([^(]*)\((.*)\)", re.DOTALL)
 _PLAIN_MATCHER = re.compile(r"[\w|, -]+", re.ASCII)
@@ -28,10 +28,10 @@ class Permission:
     tool: str
     detail: str
     """What stands in the parentheses. Empty if the rule covers every use of the tool."""
-    origin: Origin
+    origin: RuleOrigin
 
     @classmethod
-    def parse(cls, effect: Effect, text: str, origin: Origin) -> "Permission":
+    def parse(cls, effect: Effect, text: str, origin: RuleOrigin) -> "Permission":
         found = _RULE.fullmatch(text.strip())
         tool, detail = found.groups() if found else (text.strip(), "")
         return cls(effect, tool.strip(), "" if detail == "*" else detail, origin)
@@ -71,7 +71,7 @@ class Hook:
     """The matcher of a hook that runs before a tool call, and that we do not run."""
 
     matcher: str
-    origin: Origin
+    origin: RuleOrigin
 
     def selects(self, server: str, tool: str) -> bool:
         name = f"mcp__{spelt(server)}__{spelt(tool)}"

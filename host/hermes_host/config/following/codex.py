@@ -29,7 +29,7 @@ from hermes_host.config.following.start import Start
 from hermes_host.config.following.switches import Switch
 from hermes_host.config.following.view import ClientView, FileRule, FollowedServer
 from hermes_host.config.models import ServerConfig
-from hermes_host.config.rules import ClientRule, Effect, Origin, client_rule
+from hermes_host.config.rules import ClientRule, Effect, RuleOrigin, client_rule
 
 SYSTEM_FOLDER = Path("/etc/codex")
 
@@ -83,11 +83,11 @@ _SHAPE = {
 class _ServerRules:
     """The rules of one merged entry."""
 
-    enabled_tools: tuple[tuple[str, ...], Origin] | None
+    enabled_tools: tuple[tuple[str, ...], RuleOrigin] | None
     by_tool: Mapping[str, ClientRule | None]
     """None stands for a tool whose own mode needs no rule, and sets the default aside."""
     default: ClientRule | None
-    obstacle: Origin | None
+    obstacle: RuleOrigin | None
     """What keeps all of the server's tools from being followed."""
 
 
@@ -160,7 +160,9 @@ class _Reading:
         self.hooks = tuple(self._hooks(folders))
         self.agents = list(map(self._layer, self._agent_files(folders)))
 
-    def server(self, name: str, obstacle: Origin | None, ours: frozenset[Switch]) -> FollowedServer:
+    def server(
+        self, name: str, obstacle: RuleOrigin | None, ours: frozenset[Switch]
+    ) -> FollowedServer:
         keys = ("mcp_servers", name, "enabled")
         entry = self.layers.table("mcp_servers", name)
         file = self.layers.file("mcp_servers", name, otherwise=self._user_file)
@@ -183,9 +185,9 @@ class _Reading:
     def rules_of(self, name: str) -> _ServerRules:
         entry = self.layers.table("mcp_servers", name)
 
-        def origin(*keys: str, value: str = "") -> Origin:
+        def origin(*keys: str, value: str = "") -> RuleOrigin:
             text = ".".join(["mcp_servers", name, *keys]) + (f' = "{value}"' if value else "")
-            return Origin(self.layers.source("mcp_servers", name, *keys), text)
+            return RuleOrigin(self.layers.source("mcp_servers", name, *keys), text)
 
         def by_mode(*keys: str) -> ClientRule | None:
             mode = value_at(entry, *keys)
@@ -204,13 +206,13 @@ class _Reading:
         if entry.get("auth", "oauth") != "oauth":
             obstacles.append(origin("auth"))
         obstacles += [
-            Origin(agent.source, f"an agent's own mcp_servers.{name}")
+            RuleOrigin(agent.source, f"an agent's own mcp_servers.{name}")
             for agent in self.agents
             if agent.get("mcp_servers", name)
         ]
         identity = self.requirements.get("mcp_servers", name, "identity") or {}
         if not all(isinstance(value, str) for value in identity.values()):
-            obstacles.append(Origin(self.requirements.source, f"the pattern for {name}"))
+            obstacles.append(RuleOrigin(self.requirements.source, f"the pattern for {name}"))
         return _ServerRules(
             enabled_tools=None if listed is None else (tuple(listed), origin("enabled_tools")),
             by_tool=by_tool,
@@ -354,7 +356,7 @@ def _file_rules(reading: _Reading) -> tuple[tuple[str, ...], tuple[FileRule, ...
     rules = [FileRule("ask", "/**", origin) for origin in limits]
     for settings in (layers, *(Layers([agent]) for agent in reading.agents)):
         if settings.get("sandbox_mode") == "read-only":
-            origin = Origin(settings.source("sandbox_mode"), 'sandbox_mode = "read-only"')
+            origin = RuleOrigin(settings.source("sandbox_mode"), 'sandbox_mode = "read-only"')
             rules.append(FileRule(effect if settings is layers else "ask", "/**", origin))
 
     here = Path(glob.escape(str(start.folder)))
@@ -365,7 +367,7 @@ def _file_rules(reading: _Reading) -> tuple[tuple[str, ...], tuple[FileRule, ...
         entries[here / "*"] = above[0]
     required = reading.requirements
     for path in required.get("permissions", "filesystem", "deny_read") or []:
-        origin = Origin(required.source, f"permissions.filesystem.deny_read: {path}")
+        origin = RuleOrigin(required.source, f"permissions.filesystem.deny_read: {path}")
         entries[SYSTEM_FOLDER / with_home(path, start)] = ("deny", origin)
     hidden = {str(p): origin for p, (access, origin) in entries.items() if access == "deny"}
     rules += [FileRule("deny", path, origin) for path, origin in hidden.items()]
@@ -375,7 +377,7 @@ def _file_rules(reading: _Reading) -> tuple[tuple[str, ...], tuple[FileRule, ...
 
 def _profile_entries(
     layers: Layers, start: Start, here: Path
-) -> Iterator[tuple[Path, tuple[str, Origin]]]:
+) -> Iterator[tuple[Path, tuple[str, RuleOrigin]]]:
     """Yield each glob of the chosen permission profile with its access, the inherited first."""
     names: list[str] = []
     name = layers.get("default_permissions")
@@ -384,7 +386,9 @@ def _profile_entries(
         name = layers.get("permissions", name, "extends")
     if not names:
         return
-    chosen = Origin(layers.source("default_permissions"), f'default_permissions = "{names[-1]}"')
+    chosen = RuleOrigin(
+        layers.source("default_permissions"), f'default_permissions = "{names[-1]}"'
+    )
     if names[0] == ":workspace":
         yield here, ("write", chosen)
     else:
@@ -398,5 +402,5 @@ def _profile_entries(
             base = special.get(key) or here / with_home(key, start)
             for below, access in (value if isinstance(value, Mapping) else {".": value}).items():
                 text = f'{".".join(keys)}: {Path(key, below)} = "{access}"'
-                origin = Origin(layers.source(*keys, key), text)
+                origin = RuleOrigin(layers.source(*keys, key), text)
                 yield base / below, ("deny" if access == "none" else access, origin)

@@ -46,7 +46,7 @@ from hermes_host.config.following.start import Start
 from hermes_host.config.following.switches import Switch
 from hermes_host.config.following.view import ClientView, FileRule, FollowedServer
 from hermes_host.config.models import ServerConfig
-from hermes_host.config.rules import ClientRule, Effect, Origin, client_rule
+from hermes_host.config.rules import ClientRule, Effect, RuleOrigin, client_rule
 from hermes_host.config.secrets.variables import verbatim
 
 SYSTEM_FOLDER = Path(
@@ -89,11 +89,11 @@ _SHAPE = {
 @dataclass(frozen=True)
 class _Rules:
     policies: tuple[Policy, ...]
-    excluded: tuple[tuple[str | None, str, Origin], ...]
+    excluded: tuple[tuple[str | None, str, RuleOrigin], ...]
     """Each tool that no policy can bring back, with its server if the rule is in an entry."""
-    included: Mapping[str, tuple[tuple[str, ...], Origin]]
+    included: Mapping[str, tuple[tuple[str, ...], RuleOrigin]]
     hooks: tuple[Hook, ...]
-    obstacles: Mapping[str, Origin]
+    obstacles: Mapping[str, RuleOrigin]
     """For each server, what keeps all of its tools from being followed."""
 
     def select(self, server: str, tool: str) -> Iterator[ClientRule]:
@@ -189,23 +189,25 @@ class _Reading:
         return followed(config, file, switch, is_hidden=is_hidden, obstacle=obstacle)
 
     def rules(self) -> _Rules:
-        excluded: list[tuple[str | None, str, Origin]] = [
-            (None, name, Origin(source, f"tools.exclude: {name}"))
+        excluded: list[tuple[str | None, str, RuleOrigin]] = [
+            (None, name, RuleOrigin(source, f"tools.exclude: {name}"))
             for source, name in self._items("tools", "exclude")
         ]
         hooked = list(self._layers.all)
         for manifest in self._extensions:
             names = self._layer(manifest).get("excludeTools") or []
-            excluded += [(None, name, Origin(manifest, f"excludeTools: {name}")) for name in names]
+            excluded += [
+                (None, name, RuleOrigin(manifest, f"excludeTools: {name}")) for name in names
+            ]
             hooked.append(self._layer(manifest.parent / "hooks/hooks.json"))
         included, obstacles = {}, {}
         for name in self.names:
             entry, file = self._entries[name]
-            origin = Origin(file, f"mcpServers.{name}.excludeTools")
+            origin = RuleOrigin(file, f"mcpServers.{name}.excludeTools")
             excluded += [(name, tool, origin) for tool in entry.get("excludeTools", [])]
             if "includeTools" in entry:
                 tools = tuple(tool.partition("(")[0] for tool in entry["includeTools"])
-                included[name] = (tools, Origin(file, f"mcpServers.{name}.includeTools"))
+                included[name] = (tools, RuleOrigin(file, f"mcpServers.{name}.includeTools"))
             if obstacle := next(self._obstacles(name), None):
                 obstacles[name] = obstacle
         hooks = [
@@ -356,7 +358,7 @@ class _Reading:
 
     def _policies_of_settings(self) -> Iterator[Policy]:
         def policy(effect: Effect, priority: int, source: Any, text: str, name: str) -> Policy:
-            return Policy(effect, USER_TIER + priority, Origin(source, text), name)
+            return Policy(effect, USER_TIER + priority, RuleOrigin(source, text), name)
 
         for key, (effect, priority) in _LISTS.items():
             is_joined = key == "exclude"
@@ -377,18 +379,18 @@ class _Reading:
             if name == "*":
                 yield policy("deny", _EXCLUDED_SERVER, source, "mcp.excluded: *", "mcp_*")
 
-    def _agents(self) -> Iterator[tuple[list[str], Origin]]:
+    def _agents(self) -> Iterator[tuple[list[str], RuleOrigin]]:
         """Yield the tools of each subagent that has a list of them."""
         for folder in (*self._folders, *(each.parent for each in self._extensions)):
             for path in self._files.listing(folder / "agents", "*.md"):
                 tools = front_matter(path, self._files, {"tools": [str]}).get("tools")
                 if tools is not None:
-                    yield tools, Origin(path, "the agent's list of tools")
+                    yield tools, RuleOrigin(path, "the agent's list of tools")
 
-    def _obstacles(self, name: str) -> Iterator[Origin]:
+    def _obstacles(self, name: str) -> Iterator[RuleOrigin]:
         entry, file = self._entries[name]
         if entry.get("authProviderType", "dynamic_discovery") != "dynamic_discovery":
-            yield Origin(file, f"mcpServers.{name}.authProviderType")
+            yield RuleOrigin(file, f"mcpServers.{name}.authProviderType")
         our_tools = [full_name(each, "execute_code") for each in self._our_names]
         for tools, origin in self._agents():
             can_call_us = any(fnmatchcase(ours, each) for ours in our_tools for each in tools)

@@ -8,7 +8,7 @@ from typing import Any
 
 from hermes_host.config.following.files import Files
 from hermes_host.config.following.layers import Layer
-from hermes_host.config.rules import Effect, Origin
+from hermes_host.config.rules import Effect, RuleOrigin
 
 # A rule's rank is its tier plus its priority, which is from 0 to 999.
 EXTENSION_TIER, USER_TIER, ADMIN_TIER = 2000, 4000, 5000
@@ -33,7 +33,7 @@ class Policy:
 
     effect: Effect
     rank: int
-    origin: Origin
+    origin: RuleOrigin
     tool_name: str
     server: str | None = None
     is_certain: bool = True
@@ -111,7 +111,7 @@ def _policies(
         yield Policy(
             _EFFECTS[rule["decision"]],
             tier + rule["priority"],
-            Origin(file, text),
+            RuleOrigin(file, text),
             name,
             server,
             is_certain=holds_always and not tests and "interactive" not in rule,

@@ -15,7 +15,7 @@ from hermes_host.config.following.layers import Layer, Shape
 from hermes_host.config.following.switches import Switch
 from hermes_host.config.following.view import FollowedServer
 from hermes_host.config.models import ServerConfig
-from hermes_host.config.rules import ClientRule, Origin, client_rule
+from hermes_host.config.rules import ClientRule, RuleOrigin, client_rule
 
 HOOK_GROUPS: Shape = [{"matcher": str}]
 """The shape of one event's hooks, in Codex and in Gemini CLI."""
@@ -26,7 +26,7 @@ class Hook:
     """A hook that a client runs before the tools that match."""
 
     matcher: str
-    origin: Origin
+    origin: RuleOrigin
     matches_whole_names: bool
     """Whether plain names, alone or joined by `|`, must match whole. Others are regexes."""
 
@@ -34,7 +34,7 @@ class Hook:
     def all_in(cls, layer: Layer, event: str, *, matches_whole_names: bool) -> Iterator["Hook"]:
         for group in layer.get("hooks", event) or []:
             matcher = group.get("matcher", "").strip()
-            origin = Origin(layer.source, f"the {event} hook for {matcher or '*'}")
+            origin = RuleOrigin(layer.source, f"the {event} hook for {matcher or '*'}")
             yield cls(matcher, origin, matches_whole_names)
 
     def matches(self, name: str) -> bool:
@@ -69,7 +69,7 @@ class Hook:
         return self.matches_whole_names and re.fullmatch(r"[\w|]+", self.matcher) is not None
 
 
-def refusal(client: str, server: str, obstacle: Origin) -> ClientRule:
+def refusal(client: str, server: str, obstacle: RuleOrigin) -> ClientRule:
     """Return the rule that refuses a tool because of something that cannot be followed."""
     advice = (
         "hermes-kernel cannot follow that. To hand the server back to the client, the user can run "
@@ -79,7 +79,12 @@ def refusal(client: str, server: str, obstacle: Origin) -> ClientRule:
 
 
 def followed(
-    config: ServerConfig, file: Path, switch: Switch, *, is_hidden: bool, obstacle: Origin | None
+    config: ServerConfig,
+    file: Path,
+    switch: Switch,
+    *,
+    is_hidden: bool,
+    obstacle: RuleOrigin | None,
 ) -> FollowedServer:
     """Return a server that the user has not turned off. `is_hidden` says if our switch holds."""
     reason = f"{obstacle} cannot be followed" if obstacle else ""

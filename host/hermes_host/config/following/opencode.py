@@ -28,7 +28,7 @@ from hermes_host.config.following.start import Start
 from hermes_host.config.following.switches import Switch
 from hermes_host.config.following.view import ClientView, FileRule, FollowedServer
 from hermes_host.config.formats.documents import parse_document
-from hermes_host.config.rules import ClientRule, Effect, Origin, client_rule
+from hermes_host.config.rules import ClientRule, Effect, RuleOrigin, client_rule
 from hermes_host.config.secrets.variables import Variables, verbatim
 
 SYSTEM_FOLDERS = (Path("/etc/opencode"), Path("/Library/Application Support/opencode"))
@@ -61,7 +61,7 @@ class _Permission:
     name: str
     target: str
     effect: Effect
-    origin: Origin
+    origin: RuleOrigin
 
     def holds_for(self, name: str, target: str = "*") -> bool:
         """Whether the rule matches. For an MCP tool, opencode takes `*` as the target."""
@@ -80,7 +80,7 @@ class _Rules:
     general: Permissions
     of_agents: tuple[Permissions, ...]
     """The rules of each agent that can call us. A call does not say which agent made it."""
-    plugin: Origin | None
+    plugin: RuleOrigin | None
 
     def select(self, server: str, tool: str) -> Iterator[ClientRule]:
         name = _spelt(f"{server}_{tool}")
@@ -175,7 +175,7 @@ class _Reading:
         """Return the globs that cells may not read, and the rules for editing."""
         flags = option_values(self._start.command_line, "--agent")
         current = [self.layers.get("default_agent") or "build", *flags][-1]
-        built_in = _Permission("edit", "*", "deny", Origin("opencode", "the plan agent"))
+        built_in = _Permission("edit", "*", "deny", RuleOrigin("opencode", "the plan agent"))
         first = (built_in,) if current == "plan" else ()
         main = (*first, *self.general, *self._agents.get(current, ()))
         unreadable: list[str] = []
@@ -322,7 +322,7 @@ class _Reading:
     def _can_call_us(self, own: Permissions) -> bool:
         return len(list(self._denials_of_us(own))) < max(len(self.our_names), 1)
 
-    def _rules_for_one_agent(self, server: str) -> Iterator[Origin]:
+    def _rules_for_one_agent(self, server: str) -> Iterator[RuleOrigin]:
         """Yield the agents' rules that give an agent more or less of a server than others have."""
         prefix = _spelt(f"{server}_")
         is_limited = any(r.effect != "allow" and r.may_hold_below(prefix) for r in self.general)
@@ -335,7 +335,7 @@ class _Reading:
                 if differs and rule.may_hold_below(prefix):
                     yield rule.origin
 
-    def _guarding_plugins(self) -> Iterator[Origin]:
+    def _guarding_plugins(self) -> Iterator[RuleOrigin]:
         """Yield the plugins that may stop a tool. A package is not read, so any may."""
         local = [
             path
@@ -344,11 +344,11 @@ class _Reading:
             for path in self._files.listing(folder / kind, "*.[jt]s")
         ]
         yield from (
-            Origin(p, "the plugin") for p in local if _MAY_GUARD.search(self._files.text(p))
+            RuleOrigin(p, "the plugin") for p in local if _MAY_GUARD.search(self._files.text(p))
         )
         for layer in self.layers.all:
             if layer.get("plugin"):
-                yield Origin(layer.source, "a package under plugin")
+                yield RuleOrigin(layer.source, "a package under plugin")
 
 
 def _is_section(value: Any) -> bool:
@@ -369,8 +369,8 @@ def _with_tables(settings: Document) -> dict[str, Any]:
 def _permissions(layers: Layers, *place: str) -> Permissions:
     """Return the rules in opencode's order. `permission` is laid over the older `tools`."""
 
-    def origin(*keys: str, value: str) -> Origin:
-        return Origin(layers.source(*place, *keys), f"{'.'.join([*place, *keys])}: {value}")
+    def origin(*keys: str, value: str) -> RuleOrigin:
+        return RuleOrigin(layers.source(*place, *keys), f"{'.'.join([*place, *keys])}: {value}")
 
     rules: dict[str, list[_Permission]] = {}
     for key, is_on in layers.table(*place, "tools").items():

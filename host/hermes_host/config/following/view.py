@@ -7,7 +7,7 @@ from typing import Literal
 
 from hermes_host.config.following.switches import Switch
 from hermes_host.config.models import ServerConfig
-from hermes_host.config.rules import ClientRules, Effect, Origin
+from hermes_host.config.rules import ClientRules, Effect, RuleOrigin
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class FileRule:
     effect: Effect
     glob: str
     """An absolute glob, as in `sandbox.hide`. A folder that matches covers all that is in it."""
-    origin: Origin
+    origin: RuleOrigin
 
 
 @dataclass(frozen=True)
