@@ -24,7 +24,7 @@ config_option = click.option(
     metavar="FILE",
     help="Default: $HERMES_KERNEL_CONFIG, then config.yaml in the user's config folder.",
 )
-CLIENTS = ("claude-code", "codex", "opencode", "gemini")
+CLIENTS = ("claude-code", "codex", "opencode", "gemini", "cursor", "vscode", "claude-desktop")
 client_option = click.option(
     "--client",
     type=click.Choice(CLIENTS, case_sensitive=False),

@@ -18,8 +18,9 @@ from typing import Any, Literal
 
 from hermes_host.config.models import Config
 from hermes_host.config.rules import as_rule, selects
-from hermes_host.config.source import default_config_path
+from hermes_host.config.source import ConfigSource, default_config_path
 from hermes_host.errors import ConfigError, HostError, LaunchError
+from hermes_host.frontends.setup.checkup import check_clients, client_lines
 from hermes_host.host import Host
 from hermes_host.launchers.base import LaunchContext
 from hermes_host.launchers.configured import ConfiguredLauncher
@@ -77,6 +78,17 @@ async def config_section(catalog: Catalog) -> ReportSection:
     return ReportSection("config", "warning" if warnings else "ok", [*lines, *warnings], facts)
 
 
+async def clients_section(catalog: Catalog) -> ReportSection:
+    """Report which servers of each client stay direct, and whether `setup` should run again."""
+    source = catalog.source
+    followed = source.clients if isinstance(source, ConfigSource) else ()
+    rows = check_clients(source.path, followed) if source.path else []
+    lines = [line for row in rows for line in client_lines(row)] or ["None has been set up."]
+    needs_attention = any(row["run_setup"] or "error" in row for row in rows)
+    status: Status = "warning" if needs_attention else "ok"
+    return ReportSection("clients", status, lines, {"clients": rows})
+
+
 async def interpreter_section(catalog: Catalog) -> ReportSection:
     """Report which Python runs the cells, and the versions of the host's packages."""
     packages = {name: version(name) for name in ("hermes-kernel", "ipykernel", "mcp")}
@@ -125,7 +137,7 @@ async def servers_section(catalog: Catalog) -> ReportSection:
     if any(row["state"] == "unavailable" for row in rows):
         status = "error"
     lines = [line for row in rows for line in _server_lines(_with_plain_names(row))]
-    lines = lines or ["None is configured. Add mcp_servers, or name a client's file in mcp_config."]
+    lines = lines or ["None is configured. Run hermes-kernel setup, or add mcp_servers."]
     return ReportSection("servers", status, lines, {"servers": rows})
 
 
@@ -383,6 +395,7 @@ def _result(probe: Probe, works: bool, is_possible: bool, warning: str) -> str:
 
 SECTIONS: list[Callable[[Catalog], Awaitable[ReportSection]]] = [
     config_section,
+    clients_section,
     servers_section,
     broad_grants_section,
     sandbox_section,

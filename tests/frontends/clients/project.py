@@ -45,6 +45,7 @@ def give_servers(home, client):
         write(home / ".codex/config.toml", "\n".join(tables))
     elif client == "gemini":
         write(home / ".gemini/settings.json", json.dumps({"mcpServers": servers} | GEMINIS_LOGIN))
+        write(home / ".gemini/trustedFolders.json", json.dumps({str(home): "TRUST_FOLDER"}))
     else:
         write(home / ".claude.json", json.dumps({"mcpServers": servers}))
     return web

@@ -52,7 +52,7 @@ trust_level = "trusted"
     "old": {"command": "gone"}
   },
   "mcp": {"excluded": ["old"]},
-  "tools": {"exclude": ["shop__drop_all"]}
+  "tools": {"exclude": ["mcp_shop_drop_all"]}
 }
 """
     },
@@ -113,4 +113,6 @@ def furnish(home, client, server):
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text(text)
         (home / name).chmod(0o644)
+    if client == "gemini":
+        (home / ".gemini/trustedFolders.json").write_text(json.dumps({str(home): "TRUST_FOLDER"}))
     return [home / name for name in FILES[client]]

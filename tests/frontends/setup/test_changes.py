@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from hermes_host.config.formats.yaml_dialect import new_yaml
 from hermes_host.frontends.setup.changes import Change, EditedFile, value_at
-from hermes_host.frontends.setup.journal import FilePlan
+from hermes_host.frontends.setup.plan import FilePlan
 
 
 def commented_yaml(data):
@@ -66,7 +66,7 @@ def test_a_change_and_its_inverse(name, parse, write, data, change):
     }
     assert value_at(parse(edited.decode()), change.keys, []) == meant[change.action]
     assert edited.count(b"kept") == text.count("kept") or (change.action == "set" and old)
-    restored = FilePlan(Path(name), file.inverse).edited(edited).content()
+    restored = FilePlan(Path(name), tuple(file.inverse)).applied_to(edited)[0]
     assert without_order(parse(restored.decode())) == without_order(data)
 
 

@@ -1,53 +1,28 @@
 """`hermes-kernel setup` and `--undo`, in a home folder of the test's own."""
 
-import asyncio
 import json
 import re
+import sys
 import tomllib
 
 import json5
 import pytest
-from click.testing import CliRunner
 
-from hermes_host import Host
-from hermes_host.config.source import ConfigSource, default_config_path
-from hermes_host.frontends.cli import main
+from hermes_host.config.source import default_config_path
 from hermes_host.sandbox.backends import selection
 from tests.frontends.setup.homes import FILES, SECRET, furnish
+from tests.frontends.setup.steps import contents, parsed, served, setup, verdicts
 from tests.servers.handle import RawServer
-from tests.support import PROGRAM, mentions, numbers, reading
+from tests.support import mentions, numbers, reading, writing
 
 each_client = pytest.mark.parametrize("client", FILES)
-
-
-def setup(*words, typed=None, status=0):
-    result = CliRunner().invoke(main, ["setup", *words], input=typed, catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output
-
-
-def contents(home):
-    paths = (path for path in home.rglob("*") if path.is_file() and ".local" not in path.parts)
-    return {path: (path.read_bytes(), path.stat().st_mode) for path in paths}
-
-
-def parsed(path):
-    return (tomllib if path.suffix == ".toml" else json5).loads(path.read_text())
-
-
-def verdicts(*tools):
-    async def ask():
-        async with Host(default_config_path(), lazy=True) as host:
-            return [(await host.why(tool)).verdict for tool in tools]
-
-    return asyncio.run(ask())
 
 
 def is_direct(client, paths):
     first, last = parsed(paths[0]), parsed(paths[-1])
     match client:
         case "claude-code":
-            return {"serverName": "shop"} not in last.get("deniedMcpServers", [])
+            return "deniedMcpServers" not in last
         case "codex" | "opencode":
             return (first.get("mcp") or first["mcp_servers"])["shop"].get("enabled", True)
         case "gemini":
@@ -66,7 +41,8 @@ def test_it_moves_a_server_behind_the_gate_twice_over_and_back(home, shop, clien
     said += setup("--yes")
     after = contents(home)
     assert not is_direct(client, paths)
-    assert PROGRAM in paths[0].read_text()
+    words = [sys.executable, "-I", "-m", "hermes_host", "serve", "--client", client]
+    assert all(json.dumps(word) in paths[0].read_text() for word in words)
     tools = ("shop/price", "shop/list_orders", "shop/refund", "shop/drop_all", "old/x")
     assert verdicts(*tools) == ["allow", "ask", "ask", "deny", "deny"]
     for path in paths:
@@ -80,9 +56,7 @@ def test_it_moves_a_server_behind_the_gate_twice_over_and_back(home, shop, clien
     with_the_secret = [path for path in added if SECRET.encode() in path.read_bytes()]
     assert {path.stat().st_mode & 0o077 for path in with_the_secret} == {0}
     assert SECRET not in said + default_config_path().read_text()
-    assert ConfigSource(default_config_path()).last_valid.mcp_servers["shop"].env == {
-        "SHOP_KEY": SECRET
-    }
+    assert served()["shop"].env == {"SHOP_KEY": SECRET}
 
     setup(client, "--yes")
     assert contents(home) == after
@@ -103,7 +77,7 @@ def test_undo_keeps_what_was_edited_since(home, shop, client):
     setup(client, "--undo", "--yes")
     assert list(map(parsed, paths)) == before
     assert all(" later\n" in path.read_text() for path in (*paths, default_config_path()))
-    assert ConfigSource(default_config_path()).last_valid.mcp_servers == {}
+    assert served() == {}
 
 
 @pytest.mark.parametrize("client", ["codex", "vscode"])
@@ -133,10 +107,7 @@ def test_only_a_persons_yes_takes_a_likely_read_and_by_its_exact_name(home, shop
     setup("cursor", "--yes", typed="y\ny\n")
     assert verdicts("shop/list_orders") == ["ask"]
     setup("cursor", typed=typed)
-    assert (
-        list(ConfigSource(default_config_path()).last_valid.mcp_servers["shop"].read_only_tools)
-        == reads
-    )
+    assert list(served()["shop"].read_only_tools) == reads
 
 
 @pytest.mark.parametrize("typed", ["y\nn\n", "y\n", ""])
@@ -164,34 +135,33 @@ def test_a_server_that_cannot_run_behind_us_stays_direct(home, shop):
     path.write_text(json.dumps({"servers": {"shop": shop.entry, "needy": needy}}))
     assert mentions(setup("vscode", "--yes"), "needy", "direct")
     assert list(parsed(path)["servers"]) == ["needy", "hermes"]
-    assert list(ConfigSource(default_config_path()).last_valid.mcp_servers) == ["shop"]
+    assert list(served()) == ["shop"]
 
 
-def test_a_projects_servers_start_only_after_a_yes_and_keep_their_folder(home, shop, tmp_path):
-    main_file, _ = furnish(home, "claude-code", shop)
-    project = home / "project"
-    shared, local = (
-        RawServer(tmp_path / name, tools=[reading("f")]) for name in ("shared", "local")
-    )
-    (project / ".mcp.json").write_text(json.dumps({"mcpServers": {"shop": shared.entry}}))
-    own = {"projects": {str(project): {"mcpServers": {"db": local.entry}}}}
-    main_file.write_text(json.dumps(parsed(main_file) | own))
-    setup("claude-code", "--dry-run")
-    setup("claude-code", typed="n\nn\nn\n", status=1)
-    assert shared.pids + local.pids == []
+def test_a_project_without_recorded_trust_starts_a_server_only_after_a_yes(home, shop, tmp_path):
+    furnish(home, "cursor", shop)
+    db = RawServer(tmp_path / "db", tools=[reading("f")])
+    (path := home / "project/.cursor/mcp.json").parent.mkdir()
+    path.write_text(json.dumps({"mcpServers": {"db": db.entry}}))
+    setup("cursor", "--dry-run")
+    setup("cursor", typed="n\nn\ny\n")
+    assert (db.pids, list(served()), list(parsed(path)["mcpServers"])) == ([], ["shop"], ["db"])
+    setup("cursor", typed="y\nn\ny\n")
+    assert (served()["db"].cwd, parsed(path)["mcpServers"]) == (home / "project", {})
 
-    assert "shop-project" in setup("claude-code", "--yes")
-    servers = ConfigSource(default_config_path()).last_valid.mcp_servers
-    assert {name: s.cwd for name, s in servers.items()} == {
-        "shop": None,
-        "shop-project": project,
-        "db": project,
-    }
-    assert parsed(project / ".claude/settings.local.json") == {"disabledMcpjsonServers": ["shop"]}
-    assert parsed(main_file)["projects"][str(project)]["disabledMcpServers"] == ["db"]
-    after = contents(home)
-    setup("claude-code", "--yes")
-    assert contents(home) == after
+
+def test_the_summary_counts_what_the_gate_will_do(home, tmp_path):
+    url = {"type": "object", "properties": {"url": {"type": "string", "format": "uri"}}}
+    tools = [*map(reading, ("plain", "guarded", "asked")), reading("fetch") | {"inputSchema": url}]
+    tools += map(writing, ("allowed", "list_orders", "put", "drop", "drop_too", "drop_three"))
+    _, settings = furnish(home, "claude-code", RawServer(tmp_path / "shop", tools=tools))
+    rules = {"allow": ["mcp__shop__allowed"], "ask": ["mcp__shop__asked"]}
+    rules["deny"] = ["mcp__shop__drop*", "mcp__shop__guarded(x:1)"]
+    settings.write_text(json.dumps({"permissions": rules}))
+    said = setup("claude-code", typed="y\ny\n")
+    assert [10, 3, 2, 2, 3] in [numbers(line) for line in said.splitlines() if "shop:" in line]
+    unasked = verdicts("shop/plain", "shop/allowed", "shop/list_orders")
+    assert unasked == ["allow"] * 3
 
 
 def test_a_server_that_the_client_forbids_is_not_taken(home, shop):
@@ -199,7 +169,8 @@ def test_a_server_that_the_client_forbids_is_not_taken(home, shop):
     command = [shop.entry["command"], *shop.entry["args"]]
     for rules in ({"deniedMcpServers": [{"serverCommand": command}]}, {"allowedMcpServers": []}):
         settings.write_text(json.dumps(rules))
-        assert "0 direct" in setup("claude-code", "--dry-run")
+        setup("claude-code", "--yes")
+        assert served() == {}
     assert shop.pids == []
 
 
@@ -215,25 +186,34 @@ def test_the_users_own_config_and_entry_are_kept(home, shop, monkeypatch):
     default_config_path().write_text(written)
     assert mentions(setup("codex", "--yes"), "policy")
     assert default_config_path().read_text() == (
-        written.replace("~/.codex/config.toml", "servers/codex.json")
-        + "    expose_mcp_tools: [shop]\n"
+        written.replace("\n- ~/.codex/config.toml", " []")
+        + "    expose_mcp_tools: [shop]\nfollow: [codex]\n"
     )
     assert verdicts("shop/price", "shop/refund") == ["allow", "deny"]
     gate = parsed(path)["mcp_servers"]["gate"]
-    assert gate["args"] == ["serve", "--read-only", "--config", str(default_config_path())]
-    assert (gate["required"], gate["env_vars"][-1]) == (True, "SHOP_REGION")
+    options = ["--read-only", "--config", str(default_config_path()), "--client", "codex"]
+    assert gate["args"] == ["-I", "-m", "hermes_host", "serve", *options]
+    assert gate["required"]
+    assert {"SHOP_REGION", "CODEX_HOME"} <= set(gate["env_vars"])
     assert mentions(setup("codex", "--config", str(home / "other.yaml"), status=2), "--config")
 
 
-def test_two_clients_share_a_config_and_each_is_undone_alone(home, shop, tmp_path):
+@pytest.mark.parametrize("order", [("codex", "cursor"), ("cursor", "codex")])
+def test_two_clients_share_a_config_and_each_is_undone_alone(home, shop, order):
     furnish(home, "codex", shop)
-    furnish(home, "cursor", RawServer(tmp_path / "another", tools=[reading("f")]))
+    furnish(home, "cursor", shop)
+    default_config_path().parent.mkdir(parents=True)
+    default_config_path().write_text("code_execution:\n  timeout: 60\n")
+    before = contents(home)
     assert mentions(setup("--yes", status=2), "codex", "cursor")
     setup("codex", "--yes")
     setup("cursor", "--yes")
-    assert verdicts("shop/price", "shop-cursor/f") == ["allow", "allow"]
-    setup("codex", "--undo", "--yes")
-    assert verdicts("shop/price", "shop-cursor/f") == ["deny", "allow"]
+    setup(order[0], "--undo", "--yes")
+    assert verdicts("shop/price", "shop/drop_all", client=order[1]) == ["allow", "deny"]
+    assert served(order[0]) == {}
+    setup(order[1], "--undo", "--yes")
+    assert default_config_path().read_text() == "code_execution:\n  timeout: 60\n"
+    assert contents(home).items() >= before.items()
 
 
 def test_a_config_that_cells_could_write_is_refused(home):

@@ -11,6 +11,7 @@ from typing import Any
 
 from hermes_host.config.clients import entries
 from hermes_host.config.conditions import RealPath
+from hermes_host.config.following.accepted_reads import with_accepted_reads
 from hermes_host.config.following.files import Files
 from hermes_host.config.following.readers import READERS, read_client
 from hermes_host.config.following.start import Start
@@ -42,6 +43,10 @@ def with_followed(
         client: read_client(client, following.start, files, ours.get(client, frozenset()))
         for client in config.follow
         if following.client in (None, client)
+    }
+    views = {
+        client: with_accepted_reads(view, client, following.start.folder, record, files)
+        for client, view in views.items()
     }
     warnings = [warning for view in views.values() for warning in view.warnings]
     if not views:
@@ -113,8 +118,8 @@ def _served(name: str, own: ServerConfig | None, served: list[FollowedServer]) -
         places.append("the config of hermes-kernel")
     server = entries.combine(name, given)
     changes: dict[str, Any] = {"taken_from": tuple(dict.fromkeys(each.file for each in served))}
-    if own is not None:
-        changes["read_only_tools"] = own.read_only_tools
+    accepted = [tool for each in served for tool in each.config.read_only_tools]
+    changes["read_only_tools"] = (*(own.read_only_tools if own else ()), *accepted)
     if any(_meaning(other) != _meaning(meanings[0]) for other in meanings):
         cure = "rename one" + (", or pick one client with --client" if served[1:] else "")
         changes["problem"] = f"its name means different servers in {' and '.join(places)}; {cure}"

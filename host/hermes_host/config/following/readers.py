@@ -13,6 +13,9 @@ READERS = {
     "codex": "codex",
     "opencode": "opencode",
     "gemini": "gemini",
+    "cursor": "cursor",
+    "vscode": "vscode",
+    "claude-desktop": "claude_desktop",
 }
 
 

@@ -84,9 +84,11 @@ def command(
         raise cli_common.BadUsage("This server is hermes-kernel itself, so it is skipped.")
 
     async def work(host: "Host") -> int:
-        from hermes_host.serving.mcp.description import ServerDescription
+        from hermes_host.serving.mcp.description import PROFILES, ServerDescription
         from hermes_host.serving.mcp.stdio import serve_stdio
         from hermes_host.tools.mcp.connect import import_in_a_thread
+
+        profile = client if client in PROFILES else None
 
         async def start() -> None:
             await host.start()
@@ -96,7 +98,7 @@ def command(
             gc.enable()
 
         description = ServerDescription(
-            host, offered, client=client, yield_after=yield_after, over_http=bool(http)
+            host, offered, client=profile, yield_after=yield_after, over_http=bool(http)
         )
         if address is not None:
             await start()

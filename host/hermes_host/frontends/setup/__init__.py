@@ -1,6 +1,8 @@
-"""`hermes-kernel setup`, which moves a client's servers behind the gate and can move them back.
+"""`hermes-kernel setup`, which puts a client's servers behind the gate and can take that back.
 
-`clients` says where each client keeps its servers, and `finding` reads them. `takeover` and
-`registration` plan the changes, `probing` tries the servers, and `dialogue` shows the plan to the
-user. `journal` then writes the files, through `changes`, and keeps what `--undo` needs.
+It copies no server and no rule, since the host reads them from the client's own files (see
+`config.following`). `registration` plans our entry in the client, with what `clients` knows of each
+one. `takeover` decides which direct servers to switch off, `probing` tries them, and `earlier`
+converts a set-up that copied servers. `dialogue` shows the resulting `plan` to the user. `journal`
+then writes it and keeps what `--undo` needs. `checkup` is the part of `doctor` about all this.
 """

@@ -3,22 +3,30 @@
 import asyncio
 import json
 import shlex
+from collections.abc import Collection
 from pathlib import Path
 
 import click
 
+from hermes_host.config.following.start import Start
 from hermes_host.config.models import CodeExecution, Config
 from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.config.source import default_config_path, find_config
 from hermes_host.errors import HostError
 from hermes_host.frontends.cli_common import printable, warn
-from hermes_host.frontends.setup.changes import Change
-from hermes_host.frontends.setup.clients import ClientApp, all_clients
-from hermes_host.frontends.setup.finding import ClientFiles, FoundServer, config_named_by
-from hermes_host.frontends.setup.journal import FilePlan, Journal, read_if_there
-from hermes_host.frontends.setup.probing import ServerProbe, probe_servers
-from hermes_host.frontends.setup.registration import sandbox_problem
-from hermes_host.frontends.setup.takeover import Takeover
+from hermes_host.frontends.setup.clients import CLIENTS, ClientApp
+from hermes_host.frontends.setup.earlier import copy_path
+from hermes_host.frontends.setup.journal import Journal
+from hermes_host.frontends.setup.plan import FilePlan, Plan
+from hermes_host.frontends.setup.probing import Listing, count_tools, likely_reads, probe_servers
+from hermes_host.frontends.setup.registration import (
+    check_program,
+    config_named_by,
+    own_entry,
+    sandbox_problem,
+)
+from hermes_host.frontends.setup.takeover import ProjectServer, Takeover
+from hermes_host.frontends.setup.writing import read_if_there
 from hermes_host.storage.folders import users_workspace
 from hermes_stubs.text import aligned, shorten
 
@@ -39,16 +47,16 @@ class Dialogue:
 
     def client(self, name: str | None, *, undo: bool) -> ClientApp:
         """Return the named client, or else the one that is found. Raises HostError."""
-        clients = all_clients(Path.cwd())
+        clients = {name: app(Start.here()) for name, app in CLIENTS.items()}
         if name is not None:
             name = name.strip().lower().replace("_", "-").replace(" ", "-")
             if found := clients.get(_SPELLINGS.get(name, name)):
                 return found
             raise HostError(f"There is no client {name!r}. Name one of {', '.join(clients)}.")
         if undo:
-            present = [name for name in clients if Journal(name).steps()]
+            present = [name for name in clients if Journal(name).steps]
         else:
-            present = [n for n, c in clients.items() if any(p.path.exists() for p in c.places)]
+            present = [n for n, c in clients.items() if c.user_file.exists()]
         if len(present) > 1 and self._asks:
             return clients[click.prompt("Which client", type=click.Choice(present))]
         if len(present) == 1:
@@ -59,58 +67,53 @@ class Dialogue:
             raise HostError("There is nothing to undo.")
         raise HostError(f"No client's files were found. Name one of {', '.join(clients)}.")
 
-    def set_up(self, client: ClientApp, config: Path | None) -> None:
+    def set_up(self, client: ClientApp, config: Path | None, keep: Collection[str]) -> None:
         """Plan the move of the client's servers, show the plan, and carry it out if agreed."""
-        files = ClientFiles(client)
-        plan = Takeover(files, _config_for(files, config))
-        servers = sorted(files.direct_servers(), key=lambda s: s.place.project is not None)
-        servers, unstarted = self._confirm_project_servers(servers)
-        names = [plan.take(server) for server in servers]
-        config_now = plan.loaded()
-        wanted = [n for n in dict.fromkeys([*plan.copied, *names]) if n in config_now.mcp_servers]
-        started = [name for name in wanted if plan.taken.get(name) not in unstarted]
-        _say(f"{client.title}: {len(servers)} direct, {len(plan.copied)} behind hermes-kernel.")
-        if started:
-            _say("Starting them, to list their tools. No tool is called.\n")
-        probes = asyncio.run(probe_servers(config_now, started, is_for_real=not self._dry_run))
-        for name, found in probes.items():
-            self._report(name, found, plan, config_now)
-        moving = [
-            s
-            for s, n in zip(servers, names, strict=True)
-            if not probes.get(n, ServerProbe()).failure
-        ]
-        plans = [each for each in plan.files(moving) if _effective_changes(each)]
-        warn(*plan.loaded().warnings, client.caveat)
-        if config_now.code_execution.launcher.type == "local":
-            warn(sandbox_problem(config_now))
-        if not plans:
+        check_program()
+        takeover = Takeover(client, _config_for(client, config))
+        takeover.keep(keep)
+        _say(f"{client.title} has {len(takeover.servers)} servers in {takeover.here}.")
+        redactor = Redactor()
+        servers = {str(n): each.found.config for n, each in enumerate(takeover.servers)}
+        redactor.learn_config(Config(mcp_servers=servers))
+        listings = self._try_servers(takeover, redactor)
+        plan = takeover.planned()
+        loaded = takeover.loaded(plan, takeover.here)
+        _summarize(takeover, plan, listings)
+        warn(*loaded.warnings, *takeover.warnings, client.caveat)
+        if loaded.code_execution.launcher.type == "local":
+            warn(sandbox_problem(loaded))
+        files = list(plan.effective())
+        if not files:
             _say("Nothing needs changing.")
+            if not self._dry_run:
+                takeover.carry_out([])
             return
         _say("\nThe changes:")
-        for each in plans:
-            _show(each, is_copy=each.path == plan.copy)
+        for file in files:
+            _show(file, takeover, redactor)
         if self._agrees("Make them?"):
-            journal = Journal(client.name)
-            journal.carry_out(plans)
-            _conclude(client, plan, journal)
+            takeover.carry_out(files)
+            _conclude(takeover, loaded.code_execution)
 
     def undo(self, client: ClientApp) -> None:
         """Show what undoing the setup would change, and do it if agreed."""
         journal = Journal(client.name)
-        files = journal.undone()
-        if not files:
+        if not journal.steps:
             _say(f"There is nothing to undo for {client.title}.")
             return
-        for path, (content, is_exact) in files.items():
+        journal.follow_moves(client.start.folder)
+        heirs = journal.leave_shared_settings(Journal(n) for n in CLIENTS if n != client.name)
+        for path in journal.paths:
+            content, is_exact = journal.undone(path, read_if_there(path))
             if is_exact:
                 _say(f"{path}: {'remove it' if content is None else 'restore it'}")
             elif content is None:
-                _say(f"{path}: it has been deleted since. Its backup is in {journal.folder}")
+                _say(f"{path}: it has been deleted or moved. Its backup is in {journal.folder}")
             else:
                 _say(f"{path}: take back what setup changed, and keep the later edits")
         if self._agrees("Undo these?"):
-            journal.undo()
+            journal.undo(heirs)
             _say(f"Done. Restart {client.title}.")
 
     def _agrees(self, question: str) -> bool:
@@ -121,53 +124,62 @@ class Dialogue:
             raise click.ClickException("Nothing was changed. Use --yes to skip the prompts.")
         return True
 
-    def _confirm_project_servers(
-        self, servers: list[FoundServer]
-    ) -> tuple[list[FoundServer], list[FoundServer]]:
-        """Return the servers to take over, and those among them that must not be started.
+    def _try_servers(
+        self, takeover: Takeover, redactor: Redactor
+    ) -> dict[tuple[str, ...], Listing]:
+        """Start the servers that could go behind the gate, and return their tools by their keys.
 
-        A stranger may have written a project's files, so its servers start only if the user agrees.
+        One that fails stays direct. Of the others, the user may accept tools as read-only.
         """
-        in_project = [server for server in servers if server.place.project]
-        if not in_project:
-            return servers, []
-        _say("These belong to this project. Behind hermes-kernel, every project would have them:")
-        for server in in_project:
-            redactor = Redactor()
-            entry = {"command": "-", "args": server.command_line}
-            redactor.learn_config(Config.model_validate({"mcp_servers": {"-": entry}}))
-            runs = redactor.text(shlex.join(server.command_line)) or "a URL"
-            _say(f"  {server.name}: {runs} ({server.place.path})")
-        if self._asks and _prompt("Start them, and take them over? [y/N]") not in ("y", "yes"):
-            return [server for server in servers if server not in in_project], []
-        return servers, in_project if self._dry_run and not self._yes else []
+        unstarted = self._confirm_project_servers(takeover, redactor)
+        plan, (_, reasons) = takeover.planned(), takeover.decide()
+        servers = [s for s in takeover.servers if s.key not in reasons and s not in unstarted]
+        if servers:
+            _say("Starting them, to list their tools. No tool is called.")
+        listings = {}
+        for folder in dict.fromkeys(server.folder for server in servers):
+            config = takeover.loaded(plan, folder)
+            named = {server.name: server for server in servers if server.folder == folder}
+            probes = asyncio.run(probe_servers(config, named, is_for_real=not self._dry_run))
+            for name, found in probes.items():
+                if isinstance(found, str):
+                    takeover.leave_direct(named[name], f"it did not start: {found}")
+                    continue
+                listings[named[name].key] = found
+                if reads := likely_reads(config, name, found):
+                    _say(f"\nThese tools of {name} may only read, going by their names:")
+                    rows = [(tool, shorten(about, 70)) for tool, about in reads.items()]
+                    _say("\n".join(f"    {line}" for line in aligned(rows)))
+                    takeover.accept_reads(named[name], self._choose_reads(list(reads)))
+        return listings
 
-    def _report(self, name: str, found: ServerProbe, plan: Takeover, config: Config) -> None:
-        """Print what a server offers, and update the plan with its failure or its chosen reads."""
-        server = plan.taken.get(name)
-        entry = config.mcp_servers[name]
-        title = f"{name} (renamed from {server.name})" if server and server.name != name else name
-        if found.failure:
-            _say(f"{title}: unavailable: {found.failure}.")
-            if server is not None:
-                _say("  It stays direct, outside the gate. Fix that, and run setup again.")
-                # A server with a URL is still copied, because it may only need `login`.
-                if entry.problem or not entry.url:
-                    del plan.taken[name]
-            return
-        counts = {
-            "run unasked": found.unasked,
-            "ask first": found.asking,
-            "are refused": found.refused,
-        }
-        parts = ", ".join(f"{len(tools)} {words}" for words, tools in counts.items() if tools)
-        total = sum(map(len, counts.values()))
-        _say(f"{title}: {total} tools: {parts}" if total else f"{title}: no tools")
-        if found.likely_reads:
-            _say("  These may only read, going by their names:")
-            rows = [(tool, shorten(about, 70)) for tool, about in found.likely_reads.items()]
-            _say("\n".join(f"    {line}" for line in aligned(rows)))
-            plan.reads[name] = self._choose_reads(list(found.likely_reads))
+    def _confirm_project_servers(
+        self, takeover: Takeover, redactor: Redactor
+    ) -> list[ProjectServer]:
+        """Return the servers that must not be started.
+
+        A stranger may have written a project's files. If the client does not record which projects
+        the user trusts, their servers start only after a yes.
+        """
+        if takeover.client.records_trust:
+            return []
+        _, reasons = takeover.decide()
+        servers = [
+            each
+            for each in takeover.servers
+            if takeover.is_the_projects(each)
+            and not (takeover.is_behind_us(each) or each.key in reasons)
+        ]
+        if not servers:
+            return []
+        _say("These come from this project's files:")
+        for each in servers:
+            runs = redactor.text(shlex.join(each.found.config.command_line)) or "a URL"
+            _say(f"  {each.name}: {runs} ({each.found.file})")
+        if self._asks and _prompt("Start them, and take them over? [y/N]") not in ("y", "yes"):
+            for each in servers:
+                takeover.leave_direct(each, "you did not let it start")
+        return [] if self._yes or self._asks else servers
 
     def _choose_reads(self, tools: list[str]) -> list[str]:
         if not self._asks:
@@ -179,57 +191,84 @@ class Dialogue:
         return tools if answer in ("y", "yes") else []
 
 
-def _config_for(files: ClientFiles, given: Path | None) -> Path:
+def _config_for(client: ClientApp, given: Path | None) -> Path:
     """Return the config file to use. Raises HostError if the choice is unsafe or conflicts."""
-    own = files.own_entry()
-    in_use = own and config_named_by(own[1])
+    in_use = config_named_by(own_entry(client, Plan())[1])
     config = (given or in_use or find_config() or default_config_path()).expanduser().absolute()
     if in_use and in_use != config:
-        raise HostError(f"{files.client.title} runs hermes-kernel on {in_use}. Leave out --config.")
+        raise HostError(f"{client.title} runs hermes-kernel on {in_use}. Leave out --config.")
     workspace = users_workspace(CodeExecution(), Path.cwd())
     if workspace and config.resolve().is_relative_to(workspace.resolve()):
         raise HostError(
             f"{config} lies in this folder, where cells could write it. Give a --config outside "
             "it, or run setup in your project's folder."
         )
-    if config in files.documents:
+    if config == client.user_file:
         raise HostError(f"{config} is the client's own file. Give another --config.")
     return config
 
 
-def _effective_changes(plan: FilePlan) -> list[Change]:
-    file = plan.edited(read_if_there(plan.path))
-    file.content()  # An unsafe edit raises here, before anything is shown.
-    return file.made
-
-
-def _show(plan: FilePlan, *, is_copy: bool) -> None:
-    """Print a file's changes. A server's entry is shown only by name, since it may hold secrets."""
-    is_new = not plan.path.exists()
-    new_mark = " (new)" if is_new else ""
-    private_mark = ", readable only by you" if is_copy else ""
-    _say(f"\n{plan.path}{new_mark}{private_mark}")
-    if is_new and plan.template:
-        lines = plan.edited(None).content().decode().splitlines()
-        _say("\n".join(f"  | {line}".rstrip() for line in lines))
-        return
-    for change in _effective_changes(plan):
-        key = ".".join(change.keys)
-        value = json.dumps(change.value, ensure_ascii=False)
-        words = {"add": f"add {value[1:-1]} to {key}", "drop": f"take {value[1:-1]} out of {key}"}
-        words["remove"] = f"remove {key}, which has no switch to turn it off"
-        if is_copy and len(change.keys) > 1:
-            _say(f"  copy {key}")
+def _summarize(takeover: Takeover, plan: Plan, listings: dict[tuple[str, ...], Listing]) -> None:
+    """Print what becomes of each server, with its tools counted under the final config."""
+    _, reasons = takeover.decide()
+    _say("")
+    for old, new in takeover.moves.items():
+        _say(f"{old} has moved to {new}.")
+    for server in takeover.servers:
+        title = server.name if server.folder == takeover.here else f"{server.name} (elsewhere)"
+        if server.key in reasons:
+            verb = "is handed back and is" if takeover.is_behind_us(server) else "stays"
+            _say(f"{title}: {verb} direct, outside the gate: {reasons[server.key]}.")
+        elif server.key in listings:
+            config = takeover.loaded(plan, server.folder)
+            counts = count_tools(config, server.name, listings[server.key])
+            parts = ", ".join(f"{count} {words}" for words, count in counts.items() if count)
+            _say(
+                f"{title}: {sum(counts.values())} tools: {parts}" if parts else f"{title}: no tools"
+            )
         else:
-            _say("  " + words.get(change.action, f"set {key} to {value}"))
+            _say(f"{title}: goes behind the gate. It was not started.")
+    for name, why in takeover.servers_that_are_off().items():
+        _say(f"{name}: is off, and stays so: {why}.")
+    for name in takeover.conversion.edited:
+        copy = copy_path(takeover.config, takeover.client.name)
+        _say(
+            f"{name}: stays a copy in {copy}, which every project has, because you have edited it "
+            "or its settings. To have it followed, move your edits to the client's entry, turn "
+            "that on, delete the copy and run setup again."
+        )
 
 
-def _conclude(client: ClientApp, plan: Takeover, journal: Journal) -> None:
-    flag = (
-        "" if plan.config == default_config_path() else f" --config {shlex.quote(str(plan.config))}"
-    )
+def _show(file: FilePlan, takeover: Takeover, redactor: Redactor) -> None:
+    """Print a file's changes. A server's entry is shown only by name, since it may hold secrets."""
+    before = read_if_there(file.path)
+    after, made, _ = file.applied_to(before)
+    _say(f"\n{file.path}{' (new)' if before is None else ''}")
+    if file.path == takeover.record:
+        _say("  note which servers are off for hermes-kernel, and the reads that you accept")
+    elif after is None:
+        _say("  delete it")
+    elif before is None and file.template:
+        _say("\n".join(f"  | {line}".rstrip() for line in after.decode().splitlines()))
+    else:
+        for change in made:
+            key = ".".join(change.keys)
+            value = redactor.text(json.dumps(change.value, ensure_ascii=False))
+            if change.action in ("add", "drop"):
+                words = "add {} to {}" if change.action == "add" else "take {} out of {}"
+                _say("  " + words.format(value[1:-1], key))
+            elif change.action.startswith("remove"):
+                _say(f"  remove {key}")
+            elif isinstance(change.value, dict) and takeover.ours.name not in change.keys:
+                _say(f"  set {key}")
+            else:
+                _say(f"  set {key} to {value}")
+
+
+def _conclude(takeover: Takeover, settings: CodeExecution) -> None:
+    client, journal, config = takeover.client, takeover.journal, takeover.config
+    flag = "" if config == default_config_path() else f" --config {shlex.quote(str(config))}"
     _say(f"\nDone. Restart {client.title}, which then has the tool execute_code.")
-    settings = plan.loaded().code_execution
     if settings.grants.otherwise != "ask" or not settings.approval_inbox:
         _say(
             "Your config's policy was kept. To be asked about writes, set grants.otherwise: ask "

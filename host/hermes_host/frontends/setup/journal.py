@@ -3,157 +3,182 @@
 The journal has one step for each write: the file's backup, a digest of what was written, and the
 inverse changes. If the file still has that digest, undoing restores the backup. Otherwise it makes
 the inverse changes, so that later edits are kept.
+
+Format 1 was written by a `setup` that copied servers. Its steps are marked `copies` when they are
+read, until `earlier` has converted that set-up.
 """
 
 import hashlib
 import json
-import os
-import stat
-import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import astuple, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
 from hermes_host.errors import HostError
-from hermes_host.frontends.setup.changes import Change, EditedFile
-from hermes_host.storage.folders import make_private
+from hermes_host.frontends.setup.changes import Change
+from hermes_host.frontends.setup.plan import FilePlan
+from hermes_host.frontends.setup.writing import check_writable, read_if_there, update
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass
-class FilePlan:
-    """The changes to make to one file."""
+class Step:
+    """One write to one file."""
 
-    path: Path
-    changes: list[Change] = field(default_factory=list)
-    template: bytes = b""
-    """The content to start from if the file does not exist."""
-    holds_secrets: bool = False
+    path: str
+    backup: str | None
+    """The name of the copy of the file as it was, or None if there was no file."""
+    written: str | None
+    """The digest of the new content, or None if the file was deleted."""
+    inverse: list[Any]
+    folder: int | None = None
+    """The inode of the file's folder, by which the file is recognised after its project moves."""
+    copies: bool = False
 
-    def edited(self, content: bytes | None) -> EditedFile:
-        """Apply the changes to `content`, or to the template if it is None. Raises ConfigError."""
-        file = EditedFile(self.path, self.template if content is None else content)
-        for change in self.changes:
-            file.make(change)
-        return file
+    @property
+    def inverse_changes(self) -> list[Change]:
+        return [Change(action, tuple(keys), value) for action, keys, value in self.inverse]
 
 
-def read_if_there(path: Path) -> bytes | None:
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise HostError(f"{path} cannot be read: {error.strerror}.") from None
+@dataclass
+class Notes:
+    """What a later `setup` and `doctor` need to know of the earlier runs."""
+
+    kept: list[list[str]] = field(default_factory=list)
+    """The name and the file of each server that `--keep` left direct."""
+    projects: list[str] = field(default_factory=list)
+    """The folders in which `setup` has been run."""
 
 
 class Journal:
     """One client's journal. It holds secrets, as the backups do, so its folder is private."""
 
     def __init__(self, client: str) -> None:
+        """Read the journal, if there is one. Raises HostError."""
         self.folder = platformdirs.user_state_path("hermes-kernel") / "setup" / client
         self._path = self.folder / "journal.json"
-
-    def steps(self) -> list[dict[str, Any]]:
-        """Return a step for each file that was written, the oldest first."""
         try:
-            content = read_if_there(self._path)
-            journal = json.loads(content) if content else None
-            if journal and journal["version"] != VERSION:
+            stored = json.loads(read_if_there(self._path) or '{"version": 2, "steps": []}')
+            if stored["version"] not in (1, VERSION):
                 raise HostError(f"{self._path} needs a newer hermes-kernel.")
-            return list(journal["steps"]) if journal else []
+            mark = {"copies": True} if stored["version"] == 1 else {}
+            self.steps = [Step(**step | mark) for step in stored["steps"]]
+            """The oldest first."""
+            self.notes = Notes(**stored.get("notes", {}))
         except (ValueError, KeyError, TypeError):
             raise HostError(f"{self._path} is damaged. The backups are beside it.") from None
 
+    def follow_moves(self, here: Path) -> dict[Path, Path]:
+        """Point the steps at the files that have moved to this project. Return old and new paths.
+
+        A file has moved if it is gone, and one here has its name, its content and the inode of its
+        folder. The inode alone is not enough, since a new folder may get that of a deleted one.
+        """
+        moves = {}
+        for old, step in {Path(step.path): step for step in self.steps}.items():
+            if old.parent.exists():
+                continue
+            for folder in (here, *here.parents):
+                for new in (folder / old.name, folder / old.parent.name / old.name):
+                    with suppress(OSError):
+                        is_same_folder = new.parent.stat().st_ino == step.folder
+                        if is_same_folder and digest(new.read_bytes()) == step.written:
+                            moves[old] = new
+        for step in self.steps:
+            step.path = str(moves.get(Path(step.path), step.path))
+        return moves
+
     def carry_out(self, plans: list[FilePlan]) -> None:
         """Write the plans. The files are read again, since a running client may rewrite its own."""
-        steps = self.steps()
-        writes = []
         for plan in plans:
-            before = read_if_there(plan.path)
-            file = plan.edited(before)
-            if file.made:
-                _check_writable(plan.path)
-                writes.append((plan, before, file.content(), file.inverse))
-        for plan, before, after, inverse in writes:
-            step = {"path": str(plan.path), "backup": None, "written": _digest(after)}
-            if before is not None:
-                backup = _digest(before)[:12] + f"-{plan.path.name.lstrip('.')}"
-                _write(self.folder / backup, before, private=True)
-                step["backup"] = backup
-            steps.append(step | {"inverse": list(map(astuple, inverse))})
-            self._save(steps)
-            _write(plan.path, after, private=plan.holds_secrets)
+            plan.applied_to(read_if_there(plan.path))
+            check_writable(plan.path)
+        for plan in plans:
+            update(plan.path, partial(self._record_step, plan, list(self.steps)))
+        for step in self.steps:
+            step.copies = False
+        self._save()
 
-    def undone(self) -> dict[Path, tuple[bytes | None, bool]]:
-        """Return what undoing would leave in each file, without writing anything.
+    def _record_step(
+        self, plan: FilePlan, earlier: list[Step], before: bytes | None
+    ) -> bytes | None:
+        """Return a file's new content, after noting how to undo it. A retry replaces the note."""
+        after, _, inverse = plan.applied_to(before)
+        backup = None
+        if before is not None:
+            backup = f"{hashlib.sha256(before).hexdigest()[:12]}-{plan.path.name.lstrip('.')}"
+            update(self.folder / backup, lambda _: before)
+        folder = plan.path.resolve().parent.stat().st_ino
+        step = Step(str(plan.path), backup, digest(after), list(map(astuple, inverse)), folder)
+        self.steps = [*earlier, step]
+        self._save()
+        return after
 
-        Each value is the content, or None for no file, and whether that is exactly the original.
-        """
-        files: dict[Path, tuple[bytes | None, bool]] = {}
-        for step in reversed(self.steps()):
-            path = Path(step["path"])
-            content, is_exact = files[path] if path in files else (read_if_there(path), True)
-            backup = step["backup"] and read_if_there(self.folder / step["backup"])
-            is_backup_lost = step["backup"] and backup is None
-            if content is not None and _digest(content) == step["written"] and not is_backup_lost:
+    @property
+    def paths(self) -> list[Path]:
+        """The files that were written, in the order in which to undo them."""
+        return list(dict.fromkeys(Path(step.path) for step in self.steps))[::-1]
+
+    def undone(self, path: Path, content: bytes | None) -> tuple[bytes | None, bool]:
+        """Return what undoing leaves of a file's content, and whether that is the original."""
+        is_exact = True
+        for step in reversed([step for step in self.steps if step.path == str(path)]):
+            backup = read_if_there(self.folder / step.backup) if step.backup else None
+            # A file that we made may since have become a link, which must not be left dangling.
+            can_restore = backup is not None or not (step.backup or path.is_symlink())
+            if can_restore and digest(content) == step.written:
                 content = backup
             elif content is not None:
-                inverse = [Change(action, tuple(keys), v) for action, keys, v in step["inverse"]]
-                content, is_exact = FilePlan(path, inverse).edited(content).content(), False
-            files[path] = content, is_exact and (content is not None or not step["backup"])
-        return files
+                content = FilePlan(path, tuple(step.inverse_changes)).applied_to(content)[0]
+                is_exact = False
+            elif step.backup:
+                is_exact = False
+        return content, is_exact
 
-    def undo(self) -> None:
+    def leave_shared_settings(self, others: Iterable["Journal"]) -> list["Journal"]:
+        """Move the undoing of our changes to `code_execution` to a client that shares the config.
+
+        That client may rely on them, since its own `setup` found them there. Returns the journals
+        that changed. Nothing is written before `undo`.
+        """
+        heirs = {path: other for other in others for path in other.paths}
+        changed = []
+        for step in reversed(self.steps):
+            heir = heirs.get(Path(step.path))
+            shared = [
+                change
+                for change in step.inverse
+                if change[1][0] == "code_execution" or change[:2] == ["remove_if_empty", ["follow"]]
+            ]
+            if heir and shared:
+                step.inverse = [change for change in step.inverse if change not in shared]
+                step.written = ""  # No content has this digest, so the backup is not restored.
+                heir.steps.insert(0, Step(step.path, None, "", shared))
+                changed.append(heir)
+        return changed
+
+    def undo(self, heirs: Iterable["Journal"]) -> None:
         """Undo every step and delete the journal. The backups are kept."""
-        files = self.undone()
-        for path in files:
-            _check_writable(path)
-        for path, (content, _) in files.items():
-            if content is None:
-                path.unlink(missing_ok=True)
-            else:
-                _write(path, content, private=False)
+        paths = [p for p in self.paths if p.exists() or self.undone(p, None)[0] is not None]
+        for path in paths:
+            check_writable(path)
+        for path in paths:
+            update(path, partial(lambda path, content: self.undone(path, content)[0], path))
+        for heir in heirs:
+            heir._save()
         self._path.unlink()
 
-    def _save(self, steps: list[dict[str, Any]]) -> None:
-        text = json.dumps({"version": VERSION, "steps": steps}, indent=1, default=str)
-        _write(self._path, text.encode(), private=True)
+    def _save(self) -> None:
+        steps = list(map(asdict, self.steps))
+        journal = {"version": VERSION, "steps": steps, "notes": asdict(self.notes)}
+        update(self._path, lambda _: json.dumps(journal, indent=1, default=str).encode())
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def _check_writable(path: Path) -> None:
-    real = path.resolve()
-    folder = next(folder for folder in real.parents if folder.exists())
-    if not os.access(folder, os.W_OK) or (real.exists() and not os.access(real, os.W_OK)):
-        raise HostError(f"{real} cannot be written, so nothing was changed. Make it writable.")
-
-
-def _write(path: Path, content: bytes, *, private: bool) -> None:
-    """Write a file in one step. A symbolic link is followed, and a new file is private."""
-    real = path.resolve()
-    try:
-        make_private(real.parent)
-        with tempfile.NamedTemporaryFile(dir=real.parent, delete=False) as draft:
-            try:
-                if not private and real.exists():
-                    old = real.stat()
-                    os.fchmod(draft.fileno(), stat.S_IMODE(old.st_mode))
-                    with suppress(PermissionError):
-                        os.fchown(draft.fileno(), old.st_uid, old.st_gid)
-                draft.write(content)
-                draft.flush()
-                os.fsync(draft.fileno())
-                os.replace(draft.name, real)
-            finally:
-                Path(draft.name).unlink(missing_ok=True)
-    except OSError as error:
-        advice = "`setup --undo` takes back what was changed before it"
-        raise HostError(f"{path} cannot be written ({error.strerror}). {advice}.") from None
+def digest(content: bytes | None) -> str | None:
+    return None if content is None else hashlib.sha256(content).hexdigest()

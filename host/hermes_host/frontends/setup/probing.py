@@ -1,14 +1,14 @@
 """Starts the servers under the planned config to learn what cells could call, and calls no tool."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
 
 from hermes_host.config.models import Config
 from hermes_host.config.source import ConfigSource
 from hermes_host.launchers.servers.confined import confine_server
 from hermes_host.policy.tool_policy import policy_of
+from hermes_host.policy.urls import declares_a_url
 from hermes_host.processes.reaper import Reaper
 from hermes_host.storage.listings import write_listing
 from hermes_host.tools.catalog import Catalog
@@ -33,22 +33,13 @@ _WRITING = {
 }
 
 
-@dataclass
-class ServerProbe:
-    """One server's tools, grouped by what the gate would do, or why the server did not start."""
-
-    failure: str | None = None
-    unasked: list[str] = field(default_factory=list)
-    asking: list[str] = field(default_factory=list)
-    refused: list[str] = field(default_factory=list)
-    likely_reads: dict[str, str] = field(default_factory=dict)
-    """The tools that seem only to read, each with the start of its description."""
+Listing = Mapping[str, Tool]
 
 
 async def probe_servers(
     config: Config, names: Collection[str], *, is_for_real: bool
-) -> dict[str, ServerProbe]:
-    """Start and list the named servers. If `is_for_real`, also store their listings."""
+) -> dict[str, Listing | str]:
+    """Return each named server's tools, or why it failed. If `is_for_real`, store the listings."""
     with closing(Reaper()) as reaper:
         catalog = Catalog(ConfigSource(config), reaper, confine_server)
         try:
@@ -59,13 +50,8 @@ async def probe_servers(
             for server in servers:
                 if server.tools is not None and is_for_real:
                     write_listing(config, server.name, names_and_hints(server.tools.values()))
-            inventory = Inventory(config, {server.name: server.tools for server in servers})
-            return {name: ServerProbe() for name in names} | {
-                server.name: ServerProbe(server.failure)
-                if server.failure
-                else _group_tools(server.name, inventory)
-                for server in servers
-            }
+            unknown: dict[str, Listing | str] = dict.fromkeys(names, "our config turns it off")
+            return unknown | {each.name: each.failure or each.tools or {} for each in servers}
         finally:
             await catalog.close()
 
@@ -80,16 +66,37 @@ def is_likely_read(tool: Tool) -> bool:
     return is_plain and reads and not tool.is_marked_writing
 
 
-def _group_tools(server: str, inventory: Inventory) -> ServerProbe:
-    found = ServerProbe()
+def likely_reads(config: Config, server: str, listing: Listing) -> dict[str, str]:
+    """Return the tools that seem only to read but lack a hint, each with its summary."""
+    inventory = Inventory(config, {server: listing})
+    found = {}
     for id, tool in inventory.tools.items():
-        if id.server != server or tool.is_ours:
-            continue
-        status, facts = inventory.statuses[id], inventory.facts(id)
-        kind = found.asking if status.needs_approval else found.unasked
-        (kind if status.callable else found.refused).append(id.tool)
-        can_be_vouched_for = status.reason in (None, "untrusted", "not_read_only")
-        policy = policy_of(inventory.config, facts)
-        if can_be_vouched_for and policy.ungranted and not policy.ask and is_likely_read(tool):
-            found.likely_reads[id.tool] = summary(tool.spec.description)
+        policy = policy_of(config, inventory.facts(id))
+        can_be_vouched_for = inventory.statuses[id].reason in (None, "untrusted", "not_read_only")
+        is_undecided = policy.ungranted and not policy.ask and not tool.is_ours
+        if can_be_vouched_for and is_undecided and is_likely_read(tool):
+            found[id.tool] = summary(tool.spec.description)
     return found
+
+
+def count_tools(config: Config, server: str, listing: Listing) -> dict[str, int]:
+    """Count a server's tools by what the gate does with a call, under words for the user."""
+    inventory = Inventory(config, {server: listing})
+    counts = dict.fromkeys(
+        ["run unasked", "depend on their arguments", "ask first", "are refused"], 0
+    )
+    for id, tool in inventory.tools.items():
+        status, policy = inventory.statuses[id], policy_of(config, inventory.facts(id))
+        is_allowed = not policy.ungranted or any(not rule.when for rule in policy.allow)
+        takes_urls = policy.checks_urls and declares_a_url(tool.spec.input_schema)
+        if tool.is_ours:
+            continue
+        if not status.callable:
+            counts["are refused"] += 1
+        elif status.needs_approval:
+            counts["ask first"] += 1
+        elif policy.ask or policy.deny or takes_urls or not is_allowed:
+            counts["depend on their arguments"] += 1
+        else:
+            counts["run unasked"] += 1
+    return counts
