@@ -79,6 +79,12 @@ async def rules(*kind):
     return samples
 
 
+async def following(**how):
+    import followed
+
+    return await followed.compare(CONFIG, run, **how)
+
+
 async def start(**how):
     import starts
 
@@ -143,6 +149,8 @@ async def main():
                 "rules": lambda: rules(10, TEXTS + OTHER_TESTS),
                 "globs": lambda: rules(100, TEXTS),
                 "regexes": lambda: rules(100, OTHER_TESTS),
+                "following": lambda: following(is_rewritten=False),
+                "rewriting": lambda: following(is_rewritten=True),
                 "cell": lambda: timed(lambda: run(session, "pass"), CELLS),
                 "session": lambda: sessions(1),
                 "sessions": lambda: sessions(SESSIONS),
