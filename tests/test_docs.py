@@ -16,7 +16,7 @@ from hermes_host.config.models import CodeExecution, ServerConfig
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-SET_BY_THE_LOADER = {"problem", "taken_from", "exclude_unless"}
+SET_BY_THE_LOADER = {"problem", "taken_from", "exclude_unless", "base_env", "roots", "client_rules"}
 
 
 def page(name):

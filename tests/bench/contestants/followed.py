@@ -58,6 +58,7 @@ def lay_out(home, project, config):
     rules = {"permissions": {"deny": [f"mcp__s__tool_{n}" for n in range(10)]}}
     write(switch.file, rules | {"deniedMcpServers": [command]})
     (project / ".git").mkdir(parents=True)
+    (project / ".git/HEAD").touch()
     write(project / ".mcp.json", {"mcpServers": {"s": server}})
     write(project / ".claude/settings.json", rules)
     write(project / ".claude/settings.local.json", {"enabledMcpjsonServers": ["s"]})

@@ -43,7 +43,7 @@ class Files:
         self._had_content: set[Path] = previous._had_content if previous else set()
         self._watches: dict[tuple[Path, Hashable], Watch] = {}
         self._earlier: Mapping[Path, Seen] = {}
-        self._checks: tuple[set[bytes], list[Watch]] | None = None
+        self._checks: tuple[dict[bytes, bool], list[Watch]] | None = None
 
     def content(self, path: Path) -> bytes | None:
         """Return a file's bytes, or None if there is no such file. Raises ConfigError."""
@@ -105,6 +105,8 @@ class Files:
 
         The repository must name the worktree too. Otherwise any folder could claim its trust.
         """
+        if self.exists(root / ".git/HEAD"):
+            return root
         link = self.text(root / ".git").strip()
         if not link.startswith("gitdir:"):
             return root
@@ -118,9 +120,9 @@ class Files:
         """Whether anything that a reader saw is different now. This runs before every tool call."""
         if self._checks is None:
             return self._plan_checks()
-        missing, watches = self._checks
-        for path in missing:
-            if os.access(path, os.F_OK):
+        existence, watches = self._checks
+        for path, exists in existence.items():
+            if os.access(path, os.F_OK) is not exists:
                 return self._plan_checks()
         return any(map(Watch.refresh, watches))
 
@@ -157,11 +159,14 @@ class Files:
 
         Most paths do not exist. One test of a missing folder answers for all that would be in it.
         """
-        missing = {path: first_missing(path) for path in self.paths}
-        self._checks = (
-            {os.fsencode(path) for path in missing.values() if path},
-            [watch for (path, _), watch in self._watches.items() if not missing[path]],
-        )
+        existence, watches = {}, []
+        for (path, kind), watch in self._watches.items():
+            missing = first_missing(path)
+            if missing or kind == _EXISTS:
+                existence[os.fsencode(missing or path)] = not missing
+            else:
+                watches.append(watch)
+        self._checks = existence, watches
         return any(map(Watch.refresh, self._watches.values()))
 
     def _look(

@@ -1,14 +1,16 @@
 """Keeps what a reader saw on the disk, with a cheap test of whether it is still so."""
 
 import os
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-# Two edits that are this close together may have the same timestamp. The system's clock for files
-# ticks at least every 10 ms, but some file systems keep only whole seconds.
-_FINE_GRAIN_NS, _COARSE_GRAIN_NS = 20_000_000, 2_000_000_000
+# Some file systems round their timestamps, to a multiple of the first and by up to the second.
+_ROUNDED_TO_NS, _ROUNDED_BY_NS = 10_000_000, 2_000_000_000
+_LONGEST_TICK_NS = 20_000_000
+_CLOCK_REALTIME_COARSE = 5  # Linux stamps files by this clock, for which Python has no name.
 
 
 class Watch:
@@ -53,5 +55,9 @@ def _stamp(path: bytes) -> tuple[int, ...] | None:
 
 
 def _is_settled(changed_at: int) -> bool:
-    grain = _FINE_GRAIN_NS if changed_at % 1_000_000_000 else _COARSE_GRAIN_NS
-    return time.time_ns() - changed_at > grain
+    """Whether a further edit would certainly get a later timestamp."""
+    if changed_at % _ROUNDED_TO_NS == 0:
+        return time.time_ns() > changed_at + _ROUNDED_BY_NS
+    if sys.platform == "linux":
+        return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) > changed_at
+    return time.time_ns() > changed_at + _LONGEST_TICK_NS
