@@ -11,9 +11,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hermes_host.config.following.json_parts import JsonParts, Keys
+from hermes_host.config.following.notices import Notices
 from hermes_host.config.following.watching import Watch, first_missing
 from hermes_host.config.formats.documents import decode, parse_document
 from hermes_host.errors import ConfigError
@@ -22,7 +23,7 @@ Document = Mapping[str, Any]
 Seen = Mapping[Hashable, Any]
 """What was seen at one path, by the kind of look."""
 
-_CONTENT, _EXISTS, _PARTS = "content", "exists", "parts"
+_CONTENT, _EXISTS, _PARTS, _LISTING = "content", "exists", "parts", "listing"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,14 @@ class _Fault:
     """Stands for a file that cannot be used. The message follows its path."""
 
     message: str
+
+
+class _Checks(NamedTuple):
+    """The least that must be checked to know that nothing has changed."""
+
+    has_notices: bool
+    existence: dict[bytes, bool]
+    watches: list[Watch]
 
 
 class Files:
@@ -43,7 +52,8 @@ class Files:
         self._had_content: set[Path] = previous._had_content if previous else set()
         self._watches: dict[tuple[Path, Hashable], Watch] = {}
         self._earlier: Mapping[Path, Seen] = {}
-        self._checks: tuple[dict[bytes, bool], list[Watch]] | None = None
+        self._notices: Notices = previous._notices if previous else Notices()
+        self._checks: _Checks | None = None
 
     def content(self, path: Path) -> bytes | None:
         """Return a file's bytes, or None if there is no such file. Raises ConfigError."""
@@ -93,7 +103,7 @@ class Files:
 
     def listing(self, folder: Path, pattern: str) -> list[Path]:
         """Return the sorted paths below a folder that match a glob, such as `*.toml`."""
-        kind = "listing", pattern
+        kind = _LISTING, pattern
         return list(self._look(folder, kind, lambda: sorted(folder.glob(pattern)), "/" in pattern))
 
     def repository_root(self, folder: Path) -> Path | None:
@@ -118,13 +128,13 @@ class Files:
 
     def changed(self) -> bool:
         """Whether anything that a reader saw is different now. This runs before every tool call."""
-        if self._checks is None:
+        checks = self._checks
+        if checks is None or (checks.has_notices and self._notices.any_arrived()):
             return self._plan_checks()
-        existence, watches = self._checks
-        for path, exists in existence.items():
+        for path, exists in checks.existence.items():
             if os.access(path, os.F_OK) is not exists:
                 return self._plan_checks()
-        return any(map(Watch.refresh, watches))
+        return any(map(Watch.refresh, checks.watches))
 
     @property
     def paths(self) -> list[Path]:
@@ -157,22 +167,28 @@ class Files:
     def _plan_checks(self) -> bool:
         """Look at everything, and return whether it has changed. Make the next checks cheaper.
 
-        Most paths do not exist. One test of a missing folder answers for all that would be in it.
+        Notices cover all but what is inside a listed folder. Where there are none, it helps that
+        most paths do not exist: one test of a missing folder answers for all that would be in it.
         """
-        existence, watches = {}, []
+        checks = _Checks(bool(self._watches) and self._notices.ask_for(self.paths), {}, [])
         for (path, kind), watch in self._watches.items():
+            is_listing = isinstance(kind, tuple) and kind[0] == _LISTING
+            if checks.has_notices and not (is_listing and os.path.exists(path)):
+                continue
             missing = first_missing(path)
             if missing or kind == _EXISTS:
-                existence[os.fsencode(missing or path)] = not missing
+                checks.existence[os.fsencode(missing or path)] = not missing
             else:
-                watches.append(watch)
-        self._checks = existence, watches
+                checks.watches.append(watch)
+        self._checks = checks
         return any(map(Watch.refresh, self._watches.values()))
 
     def _look(
         self, path: Path, kind: Hashable, look: Callable[[], Any], is_deep: bool = False
     ) -> Any:
         key = path, kind
+        if "\0" in str(path):
+            raise ConfigError(f"A client's file names the path {str(path)!r}, which is not valid.")
         if key not in self._watches:
             if key in self._reusable:
                 self._reusable[key].refresh()
