@@ -164,6 +164,13 @@ written[0], [read(name) for name in ("sub/private.txt", "keep.txt", "open.txt")]
     assert await rig.value(code) == ("denied", ["", "before", "after"])
 
 
+async def test_a_rule_against_reading_a_folder_above_the_project_hides_its_files(claude, rig):
+    (claude.root / "file.txt").write_text("private")
+    edit(claude.user, permissions={"deny": [f"Read(/{claude.root.parent}/**)"]})
+    code = "import subprocess; subprocess.run(['cat', 'file.txt'], capture_output=True).stdout"
+    assert await rig.value(code) == b""
+
+
 def test_the_clients_own_state_and_missing_files_cost_nothing(claude):
     token = {"API_TOKEN": "sk-a-very-secret-value-1"}
     plain = edit(claude.root.parent / ".mcp.json", mcpServers={"a": entry("a")})

@@ -249,7 +249,9 @@ class ConfigSource:
             files.keep_previous()
             raise
         if self.clients:
-            self.redactor.learn_config(config)
+            for view in self.clients.values():
+                servers = {name: server.config for name, server in view.servers.items()}
+                self.redactor.learn_config(config.model_copy(update={"mcp_servers": servers}))
             with_secrets = files.holding_secrets(self.redactor.text)
             self._followed_secret_files = [self._record, *with_secrets]
         return config

@@ -1,10 +1,10 @@
 """Adds the servers and rules of the followed clients to our own config."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from glob import has_magic
+from glob import escape, has_magic
 from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import Any
@@ -55,7 +55,7 @@ def with_followed(
             f"To follow it, run hermes-kernel setup {following.client}."
         )
     settings = config.code_execution
-    unreadable = (glob for view in views.values() for glob in view.unreadable)
+    unreadable = _hidden(views, settings.workspace or following.start.folder)
     hide = tuple(dict.fromkeys((*settings.sandbox.hide, *unreadable)))
     sandbox = settings.sandbox.model_copy(update={"hide": hide})
     edit_rules = tuple(
@@ -74,6 +74,18 @@ def with_followed(
         "secrets": tuple(secrets),
     }
     return config.model_copy(update=changes), views
+
+
+def _hidden(views: Mapping[str, ClientView], workspace: Path) -> Iterator[str]:
+    """Yield the entries of `sandbox.hide` for the clients' rules against reading files.
+
+    A sandbox always shows its workspace, so a rule that covers that folder hides what is in it.
+    """
+    real = os.path.realpath(workspace)
+    for glob in (glob for view in views.values() for glob in view.unreadable):
+        yield glob
+        if _InFiles(glob).fits(real, PurePath):
+            yield f"{escape(real)}/*"
 
 
 def _servers(
