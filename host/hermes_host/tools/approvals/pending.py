@@ -23,6 +23,24 @@ STALE = (
     "No approval request with that id is waiting. It was answered or timed out, or its cell "
     "has ended."
 )
+_OUTCOMES_KEPT = 1000
+
+Outcome = str
+"""How a request ended. It is the `Approval` that was given, or one of these:
+
+- `values`: a server's form was filled in. The values are not kept.
+- `covered`: a rule came to cover the request, so it needed no answer.
+- `timed_out`: nobody answered in time.
+- `withdrawn`: its cell ended, or stopped waiting for it.
+- `failed`: the person could not be asked.
+"""
+
+
+class Covered:
+    """What `ask` returns for a request that `end_as_covered` ended.
+
+    It is no approval. The gate must decide about the calls again.
+    """
 
 
 @dataclass(frozen=True)
@@ -45,6 +63,7 @@ class PendingApproval:
 class PendingApprovals:
     def __init__(self) -> None:
         self._open: dict[str, tuple[PendingApproval, asyncio.Future[object]]] = {}
+        self._outcomes: dict[str, Outcome] = {}
 
     def __iter__(self) -> Iterator[PendingApproval]:
         """Iterate over the unanswered requests, the oldest first."""
@@ -53,7 +72,18 @@ class PendingApprovals:
     def inbox(self) -> list[PendingApproval]:
         return [pending for pending in self if pending.is_in_inbox]
 
-    def answer(self, id: str, choice: Response) -> bool:
+    def outcome(self, id: str) -> Outcome | None:
+        """Return how a request ended, or None if it waits, is unknown or ended long ago."""
+        if id in self._open and self._open[id][1].done() and not self._open[id][1].cancelled():
+            pending, answer = self._open[id]
+            return _outcome_of(pending.request, answer.result())
+        return self._outcomes.get(id)
+
+    def end_as_covered(self, id: str) -> bool:
+        """End a request because a rule now covers it. Return False if it no longer waits."""
+        return self.answer(id, Covered())
+
+    def answer(self, id: str, choice: Response | Covered) -> bool:
         """Answer a request. Return False if it is unknown, already answered or withdrawn."""
         if id not in self._open or self._open[id][1].done():
             return False
@@ -83,12 +113,14 @@ class PendingApprovals:
     ) -> object:
         """Open a request, and return the first answer, from the approver or from anyone else.
 
-        Raises NotApproved and TimeoutError.
+        The result is a `Covered` if `end_as_covered` came first. Raises NotApproved and
+        TimeoutError.
         """
         request = replace(request, id=secrets.token_hex(12))
         answer: asyncio.Future[object] = asyncio.get_running_loop().create_future()
         pending = PendingApproval(request.id, cell_id, request, inbox, time.time() + seconds)
         self._open[request.id] = pending, answer
+        outcome = "withdrawn"
         try:
             async with asyncio.timeout(seconds):
                 try:
@@ -96,10 +128,29 @@ class PendingApprovals:
                 except Unanswered:
                     if not inbox:
                         raise
-                    return await answer
-            return answer.result() if answer.done() else choice
+                    choice = await answer
+            choice = answer.result() if answer.done() else choice
+            outcome = _outcome_of(request, choice)
+            return choice
+        except (TimeoutError, NotApproved) as error:
+            outcome = "timed_out" if isinstance(error, TimeoutError) else "failed"
+            raise
         finally:
             del self._open[request.id]
+            self._outcomes[request.id] = outcome
+            if len(self._outcomes) > _OUTCOMES_KEPT:
+                del self._outcomes[next(iter(self._outcomes))]
+
+
+def _outcome_of(request: ApprovalRequest, choice: object) -> Outcome:
+    """Name the answer that an approver gave, which may be any object."""
+    if isinstance(choice, Covered):
+        return "covered"
+    if request.form is not None:
+        return "values" if isinstance(choice, dict) and not request.form.problem(choice) else "no"
+    if choice is True:
+        return "call"
+    return choice if isinstance(choice, str) and choice in ANSWERS else "no"
 
 
 def check_answer(choice: Any) -> None:
