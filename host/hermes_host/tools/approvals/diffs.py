@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from itertools import takewhile
 
-from hermes_host.tools.approvals.text import as_text
+from hermes_host.tools.approvals.text import as_line
 
 MAX_DIFF_LENGTH = 50_000
 """In characters.
@@ -78,9 +78,7 @@ def _range(start: int, end: int) -> str:
 
 def _visible(line: str) -> str:
     whole = line.removesuffix("\n")
-    text = whole[:_MAX_LINE_LENGTH]
-    if not text.isprintable():
-        text = "".join(c if c.isprintable() or c == "\t" else as_text(c)[1:-1] for c in text)
+    text = as_line(whole[:_MAX_LINE_LENGTH])
     if (left := len(whole) - _MAX_LINE_LENGTH) > 0:
         text += f"\n[That line is cut: {left:,} more characters are NOT shown.]"
     return text if line.endswith("\n") else f"{text}\n\\ No newline at end of file"

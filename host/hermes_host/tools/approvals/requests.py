@@ -8,12 +8,14 @@ from typing import Any, Literal, get_args
 
 from hermes_host.errors import HostError
 from hermes_host.tools.approvals.forms import Form
+from hermes_host.tools.approvals.layout import Layout, lay_out
 from hermes_host.tools.approvals.text import as_text
 from hermes_stubs.text import aligned
 
-Approval = Literal["call", "batch", "cell", "no", "none"]
+Approval = Literal["call", "batch", "cell", "always", "always_any", "no", "none"]
 """An answer. `call` approves this call, `batch` each call of its batch, and `cell` this tool for
-the rest of the cell. `no` refuses this call, and `none` its whole batch."""
+the rest of the cell. `no` refuses this call, and `none` its whole batch. `always` and
+`always_any` approve the whole batch and store a rule: for calls like these, or for any arguments."""
 ANSWERS: tuple[Approval, ...] = get_args(Approval)
 Response = Approval | dict[str, Any]
 """An answer to any request. Only a dict of its values accepts a server's form."""
@@ -54,6 +56,19 @@ class ApprovalRequest:
     """If that file is a protected file: what kind of file it is."""
     form: Form | None = None
     """What the server asks, in its own words, which may mislead."""
+    remembers: dict[Approval, str] = field(default_factory=dict, repr=False)
+    """For `always` and `always_any`, if on offer: a sentence on what the stored rule would cover.
+
+    A value from the cell appears in it only as `as_text` gives it.
+    """
+    client: str | None = None
+    """The name that the cell's client gives itself, or else how the cell arrived, such as `cli`."""
+    project: str | None = None
+    """The path of the cell's workspace."""
+    label: str | None = None
+    """The cell's label. Whoever wrote the cell chose it, so it may mislead."""
+    stops_on_refusal: bool = True
+    """Whether `no` ends the whole batch, as `none` does."""
 
     def __post_init__(self) -> None:
         if not self.batch:
@@ -65,6 +80,10 @@ class ApprovalRequest:
         if known.get("form"):
             known["form"] = Form(**known["form"])
         return cls(**known)
+
+    def layout(self) -> Layout:
+        """Lay out all that would be sent, for a place that draws the request itself."""
+        return lay_out(self.batch, self.diff)
 
     @property
     def question(self) -> str:
