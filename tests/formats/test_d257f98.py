@@ -201,6 +201,20 @@ def test_the_journal_undoes_the_setup(rig, home, theme):
 
 
 @pytest.mark.slow
+def test_setup_converts_the_copy_and_can_still_be_undone(rig, shop, home):
+    file = home / ".cursor/mcp.json"
+    file.write_text(file.read_text().replace(str(HOME), str(home)))
+    assert run_program("setup", "cursor", "--yes", cwd=rig.workspace).returncode == 0
+    assert not (home / ".config/hermes-kernel/servers/cursor.json").exists()
+    assert "shop" not in json.loads(file.read_text())["mcpServers"]
+    code = "from hermes_tools import tools\ntools.shop.price(n=1)"
+    assert run_program("exec", code, cwd=rig.workspace).returncode == 0
+    assert shop.arguments == [{"n": 1}]
+    assert run_program("setup", "cursor", "--undo", "--yes", cwd=rig.workspace).returncode == 0
+    assert json.loads(file.read_text()) == json.loads(CLIENT_FILE)
+
+
+@pytest.mark.slow
 def test_a_module_that_was_written_out_still_reaches_the_host(rig, shop):
     shutil.copy(STORED / "hermes_tools.txt", rig.folder / "hermes_tools.py")
     program = """

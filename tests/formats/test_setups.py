@@ -16,6 +16,8 @@ from tests.formats.write_setups_d257f98 import BEFORE, HOME
 from tests.frontends.conftest import home, shop  # noqa: F401
 from tests.frontends.setup.steps import checked, parsed, put, served, setup, verdicts
 
+pytestmark = pytest.mark.slow
+
 STORED = json.loads(Path(__file__).with_name("setups-d257f98.json").read_text())
 
 

@@ -29,7 +29,7 @@ from hermes_host.launchers.sandbox_spec import config_source
 from hermes_host.launchers.servers.confined import confine_server
 from hermes_host.policy import gate
 from hermes_host.policy.fixes import Edit, fixes
-from hermes_host.policy.tool_policy import ToolFacts
+from hermes_host.policy.tool_policy import ToolFacts, policy_of
 from hermes_host.processes.reaper import Reaper
 from hermes_host.sandbox import cgroups
 from hermes_host.sandbox.probes import HIDE, Probe, ProbeSite, Round
@@ -207,6 +207,10 @@ def _server_facts(catalog: Catalog, name: str) -> Facts:
 
 
 def _explain_refusal(config: Config, reason: str, tool: ToolFacts) -> str:
+    if reason == "denied" and not fixes(config, reason, [tool]):
+        rule = next((rule for rule in policy_of(config, tool).deny if not rule.when), None)
+        if rule and rule.origin:
+            return f"{rule.origin} refuses them. {rule.origin.advice}".rstrip(". ")
     if reason != "not_exposed":
         return _WHY.get(reason, reason)
     keys = fixes(config, reason, [tool])[0].keys
@@ -254,7 +258,7 @@ def _server_lines(row: Facts) -> Iterator[str]:
             yield "    Each call then needs your approval. To skip that, list the tools that only"
             key = f"mcp_servers.{row['name']}.read_only_tools"
             yield f"    read in {key}, or give one a rule in grants.allow."
-        if after < len(names):
+        if group["fixes"] and after < len(names):
             yield f"    That makes {after} of them callable. Run doctor again for the rest."
 
 

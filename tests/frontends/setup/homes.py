@@ -3,6 +3,8 @@
 import json
 import sys
 
+import pytest
+
 SECRET = "sk-live-9f8e7d6c5b4a39281706"
 FILES = {
     "claude-code": {
@@ -116,3 +118,8 @@ def furnish(home, client, server):
     if client == "gemini":
         (home / ".gemini/trustedFolders.json").write_text(json.dumps({str(home): "TRUST_FOLDER"}))
     return [home / name for name in FILES[client]]
+
+
+def quick_first(first, *others):
+    """Parameters of which `make test` runs only the first."""
+    return [first, *(pytest.param(each, marks=pytest.mark.slow) for each in others)]

@@ -1,13 +1,15 @@
 """Which servers `setup` switches off, in a home with several projects, and what `doctor` says."""
 
 import json
+import re
 import sys
+from fnmatch import translate
 
 import pytest
 from click.testing import CliRunner
 
 from hermes_host.frontends.cli import main
-from tests.frontends.setup.homes import furnish
+from tests.frontends.setup.homes import SECRET, furnish, quick_first
 from tests.frontends.setup.steps import checked, contents, parsed, put, served, setup
 from tests.servers.handle import RawServer
 from tests.support import mentions, writing
@@ -36,7 +38,7 @@ def switches(settings):
     return [item["serverCommand"][-1] for item in parsed(settings).get("deniedMcpServers", [])]
 
 
-@pytest.mark.parametrize("client", ["claude-code", "cursor"])
+@pytest.mark.parametrize("client", quick_first("claude-code", "cursor"))
 def test_namesakes_stay_apart_and_so_do_their_accepted_reads(
     home, claude, other, tmp_path, monkeypatch, client
 ):
@@ -58,7 +60,7 @@ def test_namesakes_stay_apart_and_so_do_their_accepted_reads(
     assert (served()["db"].env, served()["db"].read_only_tools) == ({"OF": "other"}, ())
 
 
-@pytest.mark.parametrize("client", ["claude-code", "cursor"])
+@pytest.mark.parametrize("client", quick_first("claude-code", "cursor"))
 def test_the_users_server_is_taken_although_a_namesake_hides_it_here(
     home, claude, shop, other, tmp_path, monkeypatch, client
 ):
@@ -104,7 +106,9 @@ def test_a_server_is_handed_back_when_a_hook_appears_and_taken_when_it_goes(home
     assert contents(home) == before
 
 
-@pytest.mark.parametrize("client", ["claude-code", "codex", "gemini", "opencode", "vscode"])
+@pytest.mark.parametrize(
+    "client", quick_first("claude-code", "codex", "gemini", "opencode", "vscode")
+)
 def test_keep_hands_a_server_back_and_is_remembered(home, shop, client):
     furnish(home, client, shop)
     assert mentions(setup(client, "--keep", "shpo", status=2), "shpo", "shop")
@@ -122,7 +126,7 @@ def test_a_kept_server_is_not_hidden_by_the_switch_of_its_twin(home, claude, sho
 
 
 @pytest.mark.parametrize("kind", ["serverName", "serverCommand"])
-@pytest.mark.parametrize("scope", ["user", "project"])
+@pytest.mark.parametrize("scope", quick_first("user", "project"))
 def test_claude_codes_allow_list_gets_our_entry_in_its_own_terms(home, claude, shop, kind, scope):
     item = {kind: "shop" if kind == "serverName" else [sys.executable, *shop.entry["args"]]}
     path = claude if scope == "user" else home / "project/.claude/settings.json"
@@ -135,7 +139,7 @@ def test_claude_codes_allow_list_gets_our_entry_in_its_own_terms(home, claude, s
     assert ("allowedMcpServers" in parsed(claude)) == (scope == "user")
 
 
-@pytest.mark.parametrize("client", ["claude-code", "codex", "opencode"])
+@pytest.mark.parametrize("client", quick_first("claude-code", "codex", "opencode"))
 def test_a_command_that_a_reinstall_has_left_stale_is_noticed_and_mended(home, shop, client):
     path, *_ = furnish(home, client, shop)
     setup(client, "--yes")
@@ -147,6 +151,7 @@ def test_a_command_that_a_reinstall_has_left_stale_is_noticed_and_mended(home, s
     assert (parsed(path), checked(client)["run_setup"]) == (before, [])
 
 
+@pytest.mark.slow
 def test_doctor_reports_a_variable_that_codex_does_not_pass_on(home, shop):
     [path] = furnish(home, "codex", shop)
     setup("codex", "--yes")
@@ -171,3 +176,43 @@ def test_a_project_that_has_moved_keeps_its_entries(home, shop, monkeypatch, is_
     setup("cursor", "--undo", "--yes")
     assert (moved / ".cursor/mcp.json").read_bytes() == before
     assert not (home / "project").exists()
+
+
+@pytest.mark.parametrize("is_in_git", [True, False])
+def test_a_switch_with_a_secret_goes_only_into_a_private_file(home, claude, shop, is_in_git):
+    entry = shop.entry | {"args": ["-X", f"token={SECRET}", *shop.entry["args"]]}
+    put(home / ".claude.json", {"mcpServers": {"shop": entry | {"env": {"SHOP_KEY": SECRET}}}})
+    claude.chmod(0o644)
+    if is_in_git:
+        (home / "dotfiles/.git").mkdir(parents=True)
+        claude.symlink_to(claude.rename(home / "dotfiles/settings.json"))
+    assert SECRET not in setup("claude-code", "--yes")
+    found = SECRET in claude.read_text(), claude.stat().st_mode & 0o777, list(served())
+    assert found == ((False, 0o644, []) if is_in_git else (True, 0o600, ["shop"]))
+
+
+@pytest.mark.parametrize("client", quick_first("claude-code", "gemini", "opencode"))
+def test_the_agents_shell_is_denied_our_answering_commands(home, client):
+    put(home / ".config/opencode/opencode.json", {"permission": "ask"})
+    setup(client, "--yes")
+    if client == "claude-code":
+        denied = parsed(home / ".claude/settings.json")["permissions"]["deny"]
+        patterns = [translate(rule.removeprefix("Bash(").removesuffix(")")) for rule in denied]
+    elif client == "gemini":
+        rules = parsed(home / ".gemini/policies/hermes-kernel.toml")["rule"]
+        patterns = [rule["commandRegex"] for rule in rules if rule["decision"] == "deny"]
+    else:
+        rules = parsed(home / ".config/opencode/opencode.json")["permission"]
+        assert next(iter(rules.items())) == ("*", "ask")
+        patterns = [translate(glob) for glob, effect in rules["bash"].items() if effect == "deny"]
+    lines = "/bin/hermes-kernel approve 1", "python -m hermes_host ui", "hermes-kernel approvals"
+    assert [bool(re.match("|".join(patterns), line)) for line in lines] == [True, True, False]
+
+
+@pytest.mark.slow
+def test_doctor_names_the_clients_file_that_denies_a_tool(home, shop):
+    _, settings = furnish(home, "claude-code", shop)
+    setup("claude-code", "--yes")
+    report = json.loads(CliRunner().invoke(main, ["doctor", "--json"]).stdout)
+    [denied] = report["servers"]["servers"][0]["withheld"]
+    assert (denied["tools"], str(settings) in denied["why"]) == (["drop_all"], True)

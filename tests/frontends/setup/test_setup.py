@@ -10,12 +10,12 @@ import pytest
 
 from hermes_host.config.source import default_config_path
 from hermes_host.sandbox.backends import selection
-from tests.frontends.setup.homes import FILES, SECRET, furnish
-from tests.frontends.setup.steps import contents, parsed, served, setup, verdicts
+from tests.frontends.setup.homes import FILES, SECRET, furnish, quick_first
+from tests.frontends.setup.steps import checked, contents, parsed, served, setup, verdicts
 from tests.servers.handle import RawServer
 from tests.support import mentions, numbers, reading, writing
 
-each_client = pytest.mark.parametrize("client", FILES)
+each_client = pytest.mark.parametrize("client", quick_first(*FILES))
 
 
 def is_direct(client, paths):
@@ -132,10 +132,14 @@ def test_a_file_that_cannot_be_parsed_or_edited_stops_everything(home, shop, tex
 def test_a_server_that_cannot_run_behind_us_stays_direct(home, shop):
     [path] = furnish(home, "vscode", shop)
     needy = {"command": "x", "env": {"KEY": "${input:key}"}}
-    path.write_text(json.dumps({"servers": {"shop": shop.entry, "needy": needy}}))
+    path.write_text(
+        json.dumps({"servers": {"shop": shop.entry, "needy": needy, "broken": {"command": "gone"}}})
+    )
     assert mentions(setup("vscode", "--yes"), "needy", "direct")
-    assert list(parsed(path)["servers"]) == ["needy", "hermes"]
+    assert list(parsed(path)["servers"]) == ["needy", "broken", "hermes"]
     assert list(served()) == ["shop"]
+    row = checked("vscode")
+    assert (list(row["direct"]), row["run_setup"]) == (["broken", "needy"], [])
 
 
 def test_a_project_without_recorded_trust_starts_a_server_only_after_a_yes(home, shop, tmp_path):

@@ -8,6 +8,7 @@ from hermes_host.config.following.start import Start
 from hermes_host.errors import HostError
 from hermes_host.frontends.setup import registration
 from hermes_host.frontends.setup.clients import CLIENTS, ClientApp
+from hermes_host.frontends.setup.earlier import config_of
 from hermes_host.frontends.setup.journal import Journal
 from hermes_host.frontends.setup.plan import Plan
 from hermes_host.frontends.setup.takeover import Takeover
@@ -32,7 +33,7 @@ def check_clients(config: Path, followed: Collection[str]) -> list[dict[str, Any
         row: dict[str, Any] = {"name": name, "direct": {}, "off": {}, "hand_back": {}}
         row["run_setup"] = []
         try:
-            if any(step.copies and step.path == str(config) for step in Journal(name).steps):
+            if config_of(Journal(name)) == config:
                 rows.append(row | {"run_setup": ["copies"]})
             elif name in followed:
                 rows.append(row | _check(CLIENTS[name](Start.here()), config))
@@ -59,8 +60,10 @@ def _check(client: ClientApp, config: Path) -> dict[str, Any]:
     wanted = client.entry(takeover.ours)
     here = [server for server in takeover.servers if server.folder == takeover.here]
     served = [server for server in here if takeover.is_behind_us(server)]
-    new = "it was added after setup, or it did not start then"
-    direct = {s.name: reasons.get(s.key, new) for s in here if s not in served}
+    tried = takeover.journal.notes.left_direct
+    reasons_before = {key: f"when setup last ran, {why}" for key, why in tried.items()}
+    new = "setup has not switched it off"
+    direct = {s.name: (reasons_before | reasons).get(s.key, new) for s in here if s not in served}
     found = {
         "unregistered": not entry,
         "stale_command": entry and any(entry.get(k) != wanted.get(k) for k in ("command", "args")),

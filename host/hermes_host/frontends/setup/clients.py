@@ -1,6 +1,7 @@
 """Describes each client for `setup`: where our entry goes, and what else the client needs."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import platformdirs
 
 from hermes_host.config.following import claude_desktop, cursor, vscode
+from hermes_host.config.following.files import Files
 from hermes_host.config.following.removed_entries import Layout
 from hermes_host.config.following.start import Start
 from hermes_host.config.following.switches import Switch
@@ -20,8 +22,7 @@ TOOL = "execute_code"
 _CALL_SECONDS = 900
 # The commands with which an agent's shell could answer the agent's own approval requests.
 _PROGRAMS, _ANSWERING = ("hermes-kernel", "hermes_host"), ("approve", "ui")
-_ANSWERING_GLOBS = [f"*{program} {word}*" for program in _PROGRAMS for word in _ANSWERING]
-_ANSWERING_GLOBS += [f"*{program}* approve *" for program in _PROGRAMS]
+_ANSWERING_GLOBS = [f"*{program}{rest}*" for program in _PROGRAMS for rest in ("*approve", " ui")]
 _WHY_FORBIDDEN = "Only the user answers the approval requests of hermes-kernel."
 
 
@@ -37,7 +38,7 @@ class Registration:
     """Whether cells are sandboxed, so that the client need not ask about each."""
 
 
-class ClientApp:
+class ClientApp(ABC):
     """A client that `setup` supports, as it is started in one folder."""
 
     name: str
@@ -47,14 +48,16 @@ class ClientApp:
     caveat: str | None = None
     records_trust = True
     """Whether its files say which projects the user trusts."""
+    filters_variables = False
+    """Whether it passes some variables to a server only if the server's entry names them."""
 
     def __init__(self, start: Start) -> None:
         self.start = start
 
     @property
+    @abstractmethod
     def user_file(self) -> Path:
         """The file of the servers that every project has, which gets our entry."""
-        raise NotImplementedError
 
     def entry(self, ours: Registration) -> dict[str, Any]:
         return {"command": ours.command[0], "args": ours.command[1:]}
@@ -156,7 +159,7 @@ class ClaudeCode(ClientApp):
             denied = _list_at(plan.document(path), "deniedMcpServers")
             if {"serverName": ours.name} in denied or {"serverCommand": ours.command} in denied:
                 return f"deniedMcpServers in {path} names hermes-kernel"
-        keys = "projects", str(self._folders_from_root()[0])
+        keys = "projects", str(Files().main_repository(self._folders_from_root()[0]))
         project = value_at(plan.document(self.user_file), keys)
         if ours.name in _list_at(project, "disabledMcpServers"):
             return f"you have disabled {ours.name!r} in that project"
@@ -188,6 +191,7 @@ class ClaudeCode(ClientApp):
 
 class Codex(ClientApp):
     name, title, section = "codex", "Codex", "mcp_servers"
+    filters_variables = True
     # Codex passes a server only the variables that its entry names, and the host needs these.
     _NEEDED = (
         *("CODEX_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_RUNTIME_DIR"),
@@ -237,6 +241,7 @@ class Codex(ClientApp):
 class Gemini(ClientApp):
     name, title, section = "gemini", "Gemini CLI", "mcpServers"
     caveat = "Servers of extensions stay direct."
+    filters_variables = True
 
     @property
     def user_file(self) -> Path:

@@ -9,13 +9,12 @@ from pathlib import Path
 import click
 
 from hermes_host.config.following.start import Start
-from hermes_host.config.models import CodeExecution, Config
-from hermes_host.config.secrets.redaction import Redactor
+from hermes_host.config.models import CodeExecution
 from hermes_host.config.source import default_config_path, find_config
 from hermes_host.errors import HostError
 from hermes_host.frontends.cli_common import printable, warn
 from hermes_host.frontends.setup.clients import CLIENTS, ClientApp
-from hermes_host.frontends.setup.earlier import copy_path
+from hermes_host.frontends.setup.earlier import config_of, copy_path
 from hermes_host.frontends.setup.journal import Journal
 from hermes_host.frontends.setup.plan import FilePlan, Plan
 from hermes_host.frontends.setup.probing import Listing, count_tools, likely_reads, probe_servers
@@ -73,10 +72,7 @@ class Dialogue:
         takeover = Takeover(client, _config_for(client, config))
         takeover.keep(keep)
         _say(f"{client.title} has {len(takeover.servers)} servers in {takeover.here}.")
-        redactor = Redactor()
-        servers = {str(n): each.found.config for n, each in enumerate(takeover.servers)}
-        redactor.learn_config(Config(mcp_servers=servers))
-        listings = self._try_servers(takeover, redactor)
+        listings = self._try_servers(takeover)
         plan = takeover.planned()
         loaded = takeover.loaded(plan, takeover.here)
         _summarize(takeover, plan, listings)
@@ -91,7 +87,7 @@ class Dialogue:
             return
         _say("\nThe changes:")
         for file in files:
-            _show(file, takeover, redactor)
+            _show(file, takeover)
         if self._agrees("Make them?"):
             takeover.carry_out(files)
             _conclude(takeover, loaded.code_execution)
@@ -124,14 +120,12 @@ class Dialogue:
             raise click.ClickException("Nothing was changed. Use --yes to skip the prompts.")
         return True
 
-    def _try_servers(
-        self, takeover: Takeover, redactor: Redactor
-    ) -> dict[tuple[str, ...], Listing]:
+    def _try_servers(self, takeover: Takeover) -> dict[str, Listing]:
         """Start the servers that could go behind the gate, and return their tools by their keys.
 
         One that fails stays direct. Of the others, the user may accept tools as read-only.
         """
-        unstarted = self._confirm_project_servers(takeover, redactor)
+        unstarted = self._confirm_project_servers(takeover)
         plan, (_, reasons) = takeover.planned(), takeover.decide()
         servers = [s for s in takeover.servers if s.key not in reasons and s not in unstarted]
         if servers:
@@ -153,9 +147,7 @@ class Dialogue:
                     takeover.accept_reads(named[name], self._choose_reads(list(reads)))
         return listings
 
-    def _confirm_project_servers(
-        self, takeover: Takeover, redactor: Redactor
-    ) -> list[ProjectServer]:
+    def _confirm_project_servers(self, takeover: Takeover) -> list[ProjectServer]:
         """Return the servers that must not be started.
 
         A stranger may have written a project's files. If the client does not record which projects
@@ -174,7 +166,7 @@ class Dialogue:
             return []
         _say("These come from this project's files:")
         for each in servers:
-            runs = redactor.text(shlex.join(each.found.config.command_line)) or "a URL"
+            runs = takeover.redactor.text(shlex.join(each.found.config.command_line)) or "a URL"
             _say(f"  {each.name}: {runs} ({each.found.file})")
         if self._asks and _prompt("Start them, and take them over? [y/N]") not in ("y", "yes"):
             for each in servers:
@@ -193,7 +185,7 @@ class Dialogue:
 
 def _config_for(client: ClientApp, given: Path | None) -> Path:
     """Return the config file to use. Raises HostError if the choice is unsafe or conflicts."""
-    in_use = config_named_by(own_entry(client, Plan())[1])
+    in_use = config_named_by(own_entry(client, Plan())[1]) or config_of(Journal(client.name))
     config = (given or in_use or find_config() or default_config_path()).expanduser().absolute()
     if in_use and in_use != config:
         raise HostError(f"{client.title} runs hermes-kernel on {in_use}. Leave out --config.")
@@ -208,7 +200,7 @@ def _config_for(client: ClientApp, given: Path | None) -> Path:
     return config
 
 
-def _summarize(takeover: Takeover, plan: Plan, listings: dict[tuple[str, ...], Listing]) -> None:
+def _summarize(takeover: Takeover, plan: Plan, listings: dict[str, Listing]) -> None:
     """Print what becomes of each server, with its tools counted under the final config."""
     _, reasons = takeover.decide()
     _say("")
@@ -239,11 +231,14 @@ def _summarize(takeover: Takeover, plan: Plan, listings: dict[tuple[str, ...], L
         )
 
 
-def _show(file: FilePlan, takeover: Takeover, redactor: Redactor) -> None:
+def _show(file: FilePlan, takeover: Takeover) -> None:
     """Print a file's changes. A server's entry is shown only by name, since it may hold secrets."""
     before = read_if_there(file.path)
     after, made, _ = file.applied_to(before)
-    _say(f"\n{file.path}{' (new)' if before is None else ''}")
+    private = (
+        ", made readable only by you, since a switch holds a secret" if file.is_private else ""
+    )
+    _say(f"\n{file.path}{' (new)' if before is None else ''}{private}")
     if file.path == takeover.record:
         _say("  note which servers are off for hermes-kernel, and the reads that you accept")
     elif after is None:
@@ -253,7 +248,7 @@ def _show(file: FilePlan, takeover: Takeover, redactor: Redactor) -> None:
     else:
         for change in made:
             key = ".".join(change.keys)
-            value = redactor.text(json.dumps(change.value, ensure_ascii=False))
+            value = takeover.redactor.text(json.dumps(change.value, ensure_ascii=False))
             if change.action in ("add", "drop"):
                 words = "add {} to {}" if change.action == "add" else "take {} out of {}"
                 _say("  " + words.format(value[1:-1], key))

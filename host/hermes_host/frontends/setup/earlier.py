@@ -35,6 +35,14 @@ def copy_path(config: Path, client: str) -> Path:
     return config.parent / "servers" / f"{client}.json"
 
 
+def config_of(journal: Journal) -> Path | None:
+    """Return the config beside which servers were copied, unless that has been converted."""
+    for step in journal.steps:
+        if step.copies and any(change.keys == ("mcp_config",) for change in step.inverse_changes):
+            return Path(step.path)
+    return None
+
+
 def is_copy_of(copy: str, original: str) -> bool:
     """Whether a copy may be of that server. One whose name was taken was given a suffix."""
     return copy == original or copy.startswith(f"{original}-")

@@ -54,6 +54,8 @@ class Notes:
     """The name and the file of each server that `--keep` left direct."""
     projects: list[str] = field(default_factory=list)
     """The folders in which `setup` has been run."""
+    left_direct: dict[str, str] = field(default_factory=dict)
+    """Why the last run left a server direct that has a switch, by the server's key."""
 
 
 class Journal:
@@ -100,7 +102,8 @@ class Journal:
             plan.applied_to(read_if_there(plan.path))
             check_writable(plan.path)
         for plan in plans:
-            update(plan.path, partial(self._record_step, plan, list(self.steps)))
+            edit = partial(self._record_step, plan, list(self.steps))
+            update(plan.path, edit, private=plan.is_private)
         for step in self.steps:
             step.copies = False
         self._save()

@@ -24,6 +24,8 @@ class FilePlan:
     """The content to start from if the file does not exist."""
     is_deleted: bool = False
     """Whether the file is deleted instead."""
+    is_private: bool = False
+    """Whether only its owner may read it afterwards. A new file is always private."""
 
     def applied_to(self, content: bytes | None) -> tuple[bytes | None, list[Change], list[Change]]:
         """Return the new content, the changes that had an effect, and those that undo them.
@@ -64,6 +66,13 @@ class Plan:
         for path, change in edits:
             file = plan._files.get(path, FilePlan(path))
             plan = plan.with_file(replace(file, changes=(*file.changes, change)))
+        return plan
+
+    def with_private(self, paths: Iterable[Path]) -> "Plan":
+        """Return this plan with some of its files made private."""
+        plan = self
+        for path in paths:
+            plan = plan.with_file(replace(plan._files[path], is_private=True))
         return plan
 
     def __contains__(self, path: Path) -> bool:

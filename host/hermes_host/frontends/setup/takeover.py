@@ -6,50 +6,28 @@ of: without any of our switches, and with those that we want. A switch is droppe
 server that we would not serve. A switch from an earlier run passes the same test, or is taken back.
 """
 
-import glob
 import json
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hermes_host.config.fields import one_or_many, truth
 from hermes_host.config.following import accepted_reads, switches
+from hermes_host.config.following.files import Files
 from hermes_host.config.following.merging import Following, with_followed
 from hermes_host.config.following.readers import read_client
 from hermes_host.config.following.switches import Switch
 from hermes_host.config.following.view import ClientView, FollowedServer
 from hermes_host.config.loading import Loader
 from hermes_host.config.models import Config, ServerConfig
-from hermes_host.config.rules import may_select_from
+from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.errors import HostError
-from hermes_host.frontends.setup import earlier, registration
-from hermes_host.frontends.setup.changes import Change, value_at
+from hermes_host.frontends.setup import earlier, own_config, registration
+from hermes_host.frontends.setup.changes import Change
 from hermes_host.frontends.setup.clients import TOOL, ClientApp, Registration
 from hermes_host.frontends.setup.journal import Journal
-from hermes_host.frontends.setup.plan import Edit, FilePlan, Plan, PlannedFiles
-
-_TEMPLATE = """\
-# An edit holds from the next call. `hermes-kernel doctor` shows what can be called.
-code_execution:
-  expose_mcp_tools: true
-  max_tool_calls: 1000  # For each cell.
-  max_write_calls: 50   # Of those, calls that may write.
-  approval_inbox: true  # Requests also wait in `hermes-kernel ui` and `hermes-kernel approvals`.
-  history:
-    arguments: full     # So that you can see what was sent.
-  grants:
-    # Rules let some writes run without approval. Try a rule with `hermes-kernel why TOOL JSON`.
-    # allow:
-    #   - {tool: host/write_file, when: {path: {under: "${workspaceFolder}/src"}}, max_calls: 20}
-    # With no rule, these need your approval: a call that may write, an edit to a file of the
-    # project, and a URL on a new host.
-    otherwise: ask
-
-# The servers and rules of these clients are read from their own files, for each project.
-follow: []
-"""
+from hermes_host.frontends.setup.plan import FilePlan, Plan, PlannedFiles
 
 
 @dataclass(frozen=True)
@@ -61,9 +39,9 @@ class ProjectServer:
     found: FollowedServer
 
     @property
-    def key(self) -> tuple[str, ...]:
+    def key(self) -> str:
         """What tells it from its namesakes. A server of the user's has one key in all projects."""
-        return tuple(accepted_reads.identity(self.name, self.found).values())
+        return " ".join(accepted_reads.identity(self.name, self.found).values())
 
 
 class Takeover:
@@ -77,17 +55,18 @@ class Takeover:
         self.journal = Journal(client.name)
         self.moves = self.journal.follow_moves(self.here)
         self.warnings: list[str] = []
-        self._left_direct: dict[tuple[str, ...], str] = {}
+        self._left_direct: dict[str, str] = {}
         """Why a server stays direct although it has a switch, by its key."""
         self._reads: list[dict[str, Any]] = []
         self._views: dict[tuple[frozenset[Switch], Path], ClientView] = {}
 
-        plan = self._with_own_files(Plan())
+        plan = own_config.first_plan(config)
         self.conversion = earlier.convert(client, self.journal, config, plan)
         copies = self._own_config(plan).mcp_servers if self.conversion.released else {}
         self._copies = {name: copies[name] for name in self.conversion.released if name in copies}
-        self._plan = self.conversion.plan
-        self._plan = self._plan.with_edits(self._dropping_the_clients_file())
+        plan = self.conversion.plan
+        edits = own_config.following(plan, config, client.name, client.user_file)
+        self._plan = plan.with_edits(edits)
         self._own = self._own_config(self._plan)
         self._recorded = self._recorded_switches()
         self._folders = self._known_folders()
@@ -95,17 +74,21 @@ class Takeover:
         name, entry = registration.own_entry(client, self._plan)
         command = registration.command_for(client, config, entry)
         self.ours = Registration(name, command, [], registration.is_sandboxed(self._own))
-        self.ours = replace(self.ours, variables=self._variables(self._views_without_switches()))
+        if client.filters_variables:
+            variables = self._variables(self._views_without_switches())
+            self.ours = replace(self.ours, variables=variables)
         self._plan = registration.register(client, self._plan, self.ours)
         self._views.clear()
         self._bare = self._views_without_switches()
+        self._distinct = {self._situation(f): f for f in reversed(self._bare)}.values()
+        """One folder for each different set of servers. Most projects have only the user's."""
+        self.redactor = Redactor()
+        configs = (s.found.config for folder in self._distinct for s in self._servers_in(folder))
+        self.redactor.learn_config(Config(mcp_servers={str(n): c for n, c in enumerate(configs)}))
 
         self.servers = self._servers_in(self.here)
         """This project's servers, and those of the user's that its namesakes hide here."""
-        taken = {each.found.switch for each in self.servers}
-        for each in self._servers_in(self.home):
-            if each.found.switch not in taken and each.name in self._bare[self.here].servers:
-                self.servers += [each] if each.key not in [s.key for s in self.servers] else []
+        self.servers += [each for each in self._servers_in(self.home) if self._is_shadowed(each)]
         self._wanted = self._recorded | {s.found.switch for s in self.servers if s.found.switch}
         self._adopt_copies()
 
@@ -139,7 +122,7 @@ class Takeover:
         if tools:
             self._reads.append(accepted_reads.acceptance(server.name, server.found, project, tools))
 
-    def decide(self) -> tuple[frozenset[Switch], dict[tuple[str, ...], str]]:
+    def decide(self) -> tuple[frozenset[Switch], dict[str, str]]:
         """Return the switches to have, and why each of `servers` stays direct, by its key."""
         chosen = frozenset(self._wanted)
         dropped: dict[Switch | None, str] = {}
@@ -158,16 +141,16 @@ class Takeover:
     def planned(self) -> Plan:
         """Return all the changes. Our entry is added before any server is switched off."""
         chosen, _ = self.decide()
-        views = [self._view(chosen, folder) for folder in self._bare]
+        views = [self._view(chosen, folder) for folder in self._distinct]
         names = {n for view in views for n, s in view.servers.items() if s.state == "served"}
         listed = json.loads(switches.record_text({"": chosen}))["clients"][""]
         edits = [
             (self.record, Change("set", ("clients", self.client.name), listed)),
             (self.record, Change("add", (accepted_reads.KEY, self.client.name), self._reads)),
-            (self.config, self._adding(("follow",), [self.client.name])),
-            *self._exposing(sorted(names)),
+            own_config.exposing(self._plan, self.config, self._own, sorted(names)),
         ]
-        return self._switched(chosen).with_edits(edits)
+        plan = self._switched(chosen).with_edits(edits)
+        return plan.with_private({s.file for s in chosen - self._recorded if self._has_secret(s)})
 
     def loaded(self, plan: Plan, folder: Path) -> Config:
         """Return the config that the client's host would have in a folder. Raises ConfigError."""
@@ -178,11 +161,34 @@ class Takeover:
     def carry_out(self, files: list[FilePlan]) -> None:
         notes = self.journal.notes
         notes.projects = list(dict.fromkeys([*notes.projects, str(self.here)]))
+        for server in self.servers:
+            notes.left_direct.pop(server.key, None)
+        notes.left_direct |= self._left_direct
         self.journal.carry_out(files)
+
+    def _is_shadowed(self, server: ProjectServer) -> bool:
+        """Whether a namesake with another switch wins here over a server of the user's."""
+        winner = self._bare[self.here].servers.get(server.name)
+        if winner is None or winner.switch == server.found.switch:
+            return False
+        return ProjectServer(server.name, self.here, winner).key != server.key
+
+    def _situation(self, folder: Path) -> Hashable:
+        """Return all that decides whether a switch would do harm in a folder."""
+        servers = tuple(
+            (each.key, each.found.switch, each.found.reason, each.found.config.problem)
+            for each in self._servers_in(folder)
+        )
+        return servers, self._obstacle(folder, self._bare[folder])
+
+    def _has_secret(self, switch: Switch) -> bool:
+        """Whether writing a switch would add a secret, as in a server's arguments, to a file."""
+        text = json.dumps(switch.value, ensure_ascii=False)
+        return switch.is_list_item and self.redactor.text(text) != text
 
     def _harmful(self, chosen: frozenset[Switch]) -> Iterator[tuple[Switch, str]]:
         """Yield each switch that hides a server which we would not serve, with the reason."""
-        for folder in self._bare:
+        for folder in self._distinct:
             view = self._view(chosen, folder)
             for server in self._servers_in(folder):
                 now = view.servers.get(server.name)
@@ -210,6 +216,12 @@ class Takeover:
         """Return a clause that says why we would not serve this server, or None."""
         if [server.name, str(server.found.file)] in self.journal.notes.kept:
             return "you chose to keep it direct"
+        switch = server.found.switch
+        if switch and self._has_secret(switch) and Files().repository_root(switch.file.resolve()):
+            return (
+                f"its switch would put a secret in {switch.file}, which is in a git repository; "
+                "give the secret as ${NAME} in the server's entry"
+            )
         own = self._own.mcp_servers.get(server.name)
         if own and (own.command or own.url) and not _is_same_server(own, server.found.config):
             return f"{self.config} has another server of that name"
@@ -273,10 +285,14 @@ class Takeover:
             replace(each, file=self.moves.get(each.file, each.file))
             for each in record.get(self.client.name, ())
         )
-        # The file of a project that has moved elsewhere still has its switch, so that one is kept.
-        return frozenset(
-            each for each in moved if not each.file.exists() or self.client.has(self._plan, each)
-        )
+        return frozenset(filter(self._may_be_written, moved))
+
+    def _may_be_written(self, switch: Switch) -> bool:
+        if switch.file.exists():
+            return self.client.has(self._plan, switch)
+        # If the whole project is gone, it may have moved, and its file has the switch still.
+        folder = switch.file.parent
+        return not (folder.parent if folder.name.startswith(".") else folder).exists()
 
     def _adopt_copies(self) -> None:
         """Take over each server whose copy goes, in its own project, with its read-only tools."""
@@ -301,39 +317,9 @@ class Takeover:
                     sections.append({n: e for n, e in listed.items() if n != self.ours.name})
         return sorted(set(registration.variables_named_in(sections)))
 
-    def _with_own_files(self, plan: Plan) -> Plan:
-        if self.config.suffix.lower() not in (".yaml", ".yml") and not self.config.exists():
-            raise HostError(f"A new config is YAML, so {self.config} needs to end in .yaml.")
-        plan = plan.with_file(FilePlan(self.record, template=switches.record_text({}).encode()))
-        return plan.with_file(FilePlan(self.config, template=_TEMPLATE.encode()))
-
     def _own_config(self, plan: Plan) -> Config:
-        """Return what our config says by itself, with no client followed."""
+        """Return what our config says by itself, without the followed clients."""
         return Loader(PlannedFiles(plan).read, self.here, set()).load(self.config)
-
-    def _dropping_the_clients_file(self) -> Iterator[Edit]:
-        """Stop importing the client's file through `mcp_config`, now that it is followed."""
-        named = self._plan.document(self.config).get("mcp_config") or []
-        for item in named if isinstance(named, list) else [named]:
-            if self.config.parent / os.path.expanduser(str(item)) == self.client.user_file:
-                is_alone = not isinstance(named, list)
-                yield self.config, Change("remove" if is_alone else "drop", ("mcp_config",), [item])
-
-    def _exposing(self, names: Iterable[str]) -> Iterator[Edit]:
-        exposed = self._own.code_execution.expose_mcp_tools
-        hidden = [glob.escape(name) for name in names if not may_select_from(exposed, name)]
-        keys = "code_execution", "sandbox_mcp_tools"
-        if value_at(self._plan.document(self.config), keys) is None:
-            keys = "code_execution", "expose_mcp_tools"
-        yield self.config, self._adding(keys, hidden)
-
-    def _adding(self, keys: tuple[str, ...], items: list[str]) -> Change:
-        """Return a change that adds to a list, which may be written as a string or `false`."""
-        old = value_at(self._plan.document(self.config), keys)
-        if items and isinstance(old, str | bool):
-            listed = [] if truth(old) is False else [each.strip() for each in one_or_many(old)]
-            return Change("set", keys, list(dict.fromkeys([*listed, *items])))
-        return Change("add", keys, items)
 
 
 def _is_same_server(one: ServerConfig, other: ServerConfig) -> bool:

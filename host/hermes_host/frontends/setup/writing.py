@@ -34,7 +34,9 @@ def check_writable(path: Path) -> None:
         raise HostError(f"{real} cannot be written, so nothing was changed. Make it writable.")
 
 
-def update(path: Path, edit: Callable[[bytes | None], bytes | None]) -> None:
+def update(
+    path: Path, edit: Callable[[bytes | None], bytes | None], *, private: bool = False
+) -> None:
     """Replace a file's content with what `edit` makes of it. None stands for no file.
 
     Claude Code locks `.claude.json` while it rewrites it, and we take the same lock. Codex takes no
@@ -47,20 +49,22 @@ def update(path: Path, edit: Callable[[bytes | None], bytes | None]) -> None:
             for _ in range(_ATTEMPTS):
                 before = read_if_there(path)
                 after = edit(before)
-                if after == before or _replace(path.resolve(), before, after):
+                if after == before or _replace(path.resolve(), before, after, private):
                     return
     except OSError as error:
         raise HostError(f"{path} cannot be written ({error.strerror}). {_ADVICE}") from None
     raise HostError(f"{path} keeps changing. Close the client, and try again. {_ADVICE}")
 
 
-def _replace(path: Path, before: bytes | None, after: bytes | None) -> bool:
+def _replace(path: Path, before: bytes | None, after: bytes | None, private: bool) -> bool:
     """Replace the file in one step. Return False, and leave it, if it no longer holds `before`."""
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
         try:
             with suppress(FileNotFoundError, PermissionError):
                 old = path.stat()
-                os.fchmod(draft.fileno(), stat.S_IMODE(old.st_mode))
+                os.fchmod(
+                    draft.fileno(), stat.S_IMODE(old.st_mode) & (0o700 if private else 0o7777)
+                )
                 os.fchown(draft.fileno(), old.st_uid, old.st_gid)
             draft.write(after or b"")
             draft.flush()
