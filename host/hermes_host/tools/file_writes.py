@@ -84,4 +84,11 @@ async def _run(_: Tool, arguments: dict[str, Any], send: Send) -> Answer:
     return Answer({"content": [], "structuredContent": await send(NAME, arguments)})
 
 
-WRITE_FILE = Tool(ToolSpec(ID, _DESCRIPTION, _SCHEMA), False, _run, writes_files=True)
+def _by_folder(arguments: dict[str, Any]) -> list[dict[str, Any]]:
+    folder = str(Path(arguments.get("path", "")).parent)
+    return [{"folder": folder, "content": arguments.get("content")}]
+
+
+WRITE_FILE = Tool(
+    ToolSpec(ID, _DESCRIPTION, _SCHEMA), False, _run, writes_files=True, remembered_as=_by_folder
+)

@@ -31,7 +31,7 @@ class CallRecord:
     reason: str | None = None
     """The gate's reason, if it refused."""
     approval: str | None = None
-    """`call`, `batch` or `cell`, if a person allowed it."""
+    """The answer, such as `call` or `always`, if a person allowed it."""
     error: str | None = None
     duration_seconds: float = 0.0
     rule: str | None = None
@@ -42,6 +42,8 @@ class CallRecord:
     """The part of its duration in which it waited for a person's answer."""
     unsent_preview: str = field(default="", repr=False)
     """The start of its arguments, if it was not sent."""
+    remembered: str | None = None
+    """The id of the remembered answer that allowed it. `rule` then has that id and its words."""
 
     @property
     def sent(self) -> bool:

@@ -61,6 +61,11 @@ class Tool:
     """Whether its server says, in `_meta.ui.visibility`, that it is not for a model."""
     needs_person: bool = False
     """Whether its server says, in `_meta`, that a person must approve each call."""
+    remembered_as: Callable[[dict[str, Any]], list[dict[str, Any]]] = field(
+        default=lambda arguments: [arguments], compare=False, repr=False
+    )
+    """Turns a call's arguments into what `always` remembers of them, such as one
+    `{"package": NAME}` for each package. A later call is covered if each of its parts is."""
 
     def facts(self, name: str) -> ToolFacts:
         """Return what the gate needs to know of the tool, under this stub name."""
