@@ -15,7 +15,7 @@ from hermes_stubs.text import aligned
 Approval = Literal["call", "batch", "cell", "always", "always_any", "no", "none"]
 """An answer. `call` approves this call, `batch` each call of its batch, and `cell` this tool for
 the rest of the cell. `no` refuses this call, and `none` its whole batch. `always` and
-`always_any` approve the whole batch and store a rule: for calls like these, or for any arguments."""
+`always_any` approve the whole batch and store a rule, for like calls or for all calls."""
 ANSWERS: tuple[Approval, ...] = get_args(Approval)
 Response = Approval | dict[str, Any]
 """An answer to any request. Only a dict of its values accepts a server's form."""
