@@ -15,7 +15,7 @@ from hermes_host.serving.operations.table import OPERATIONS
 from tests.frontends.endpoint import Endpoint
 from tests.support import mentions, run_program
 
-_OF_THE_COMMAND_LINE = {"config", "as_json", "endpoint", "out"}
+_OF_THE_COMMAND_LINE = {"config", "client", "as_json", "endpoint", "out"}
 _OF_PARKING = {"wait", "stop", "yield_after"}  # A command waits to the end.
 
 
