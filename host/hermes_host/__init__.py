@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from hermes_host.cells.request import Origin
     from hermes_host.cells.result import CellResult, Image, KernelState, Log
     from hermes_host.config.models import Config
+    from hermes_host.config.remembered import RememberedRule
     from hermes_host.errors import ConfigError, HostError, NotFound, SessionError
     from hermes_host.host import Host
     from hermes_host.sandbox.spec import Confinement
@@ -51,6 +52,7 @@ __all__ = [
     "NotFound",
     "Origin",
     "Output",
+    "RememberedRule",
     "ScriptInfo",
     "Service",
     "Session",
@@ -66,6 +68,7 @@ __all__ = [
 _MODULES = (
     "errors",
     "tools.records",
+    "config.remembered",
     "config.models",
     "sandbox.spec",
     "tools.approvals.requests",

@@ -302,5 +302,7 @@ class BlockingHost(_BlockingToolMethods):
     why = _blocking(Host.why)
     approvals = _blocking(Host.approvals)
     answer = _blocking(Host.answer)
+    remembered = _blocking(Host.remembered)
+    forget = _blocking(Host.forget)
     stubs = _blocking(Host.stubs)
     sandbox = _blocking(Host.sandbox)

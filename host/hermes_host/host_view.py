@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from hermes_host.cells.result import CellResult
+from hermes_host.config.remembered import RememberedRule
 from hermes_host.config.scope import new_scope
 from hermes_host.errors import HostError
 from hermes_host.launchers.base import KernelOptions
 from hermes_host.sandbox.spec import Confinement
+from hermes_host.storage import remembered
 from hermes_host.storage.artifacts import Artifact, ArtifactStore, find_anyones
 from hermes_host.storage.history.reading import NOBODY, Filter, find
 from hermes_host.storage.names import NameIsClosing
@@ -199,6 +201,15 @@ class HostView(ToolMethods):
     async def answer(self, id: str, choice: Approval = "call") -> None:
         """Answer a request from `approvals()`. Raises NotFound if it is no longer waiting."""
         self.context.shared.approvals.answer_in_inbox(id, choice)
+
+    async def remembered(self) -> list[RememberedRule]:
+        """List the rules that `always` and `always_any` stored, for every project and identity."""
+        folder = self.catalog.usable_config().state_folder
+        return (await asyncio.to_thread(remembered.list_remembered, folder))[0]
+
+    async def forget(self, id: str) -> None:
+        """Take back a rule from `remembered()`, in every live host. Raises NotFound."""
+        await asyncio.to_thread(remembered.forget, self.catalog.usable_config().state_folder, id)
 
     async def stubs(self) -> dict[str, str]:
         """Return the text of `hermes_tools.py` and `hermes_tools.pyi`, by file name."""

@@ -106,6 +106,8 @@ def _admit_batch(
         # If the batch is too large for one request, each call gets its own approval request.
         with suppress(errors.InvalidArguments):
             return int(rpc.host.request("announce", target=target, calls=calls, stops=stops))
+        # Nobody can be shown the whole batch, so it has to fit the budget as it is.
+        rpc.host.request("afford", target=target, count=len(batch), can_announce=False)
     return None
 
 

@@ -19,14 +19,14 @@ from hermes_host.cells.events import Call, CallStart, Display, Event, Output
 from hermes_host.cells.history_recorder import CellRecord
 from hermes_host.cells.outcome import Stop
 from hermes_host.cells.output import OutputBuffer
-from hermes_host.cells.request import CellRequest, Owner
+from hermes_host.cells.request import CellRequest, Origin, Owner
 from hermes_host.cells.result import Image
 from hermes_host.config.models import MIN_OUTPUT_BYTES, Config
 from hermes_host.config.secrets.redaction import RedactedStream
 from hermes_host.launchers.base import StreamName
 from hermes_host.network.proxy import MAX_CONNECTIONS, ProxiedConnection
 from hermes_host.policy.budget import Ticket
-from hermes_host.tools.approvals.cell import Approvals
+from hermes_host.tools.approvals.cell import Approvals, Source
 from hermes_host.tools.records import CallRecord, ToolContext, preview
 
 MAX_UNSENT_RECORDS = 1000
@@ -62,9 +62,17 @@ class Cell:
         self.timeout = min(request.timeout or math.inf, settings.timeout)
         self.clock = Clock(lambda: self.stop("timeout"))
         self.for_functions = ToolContext(context.value, context.identity, owner.id, id)
-        approve = request.approve or context.approve
+        origin = request.origin or Origin()
+        client, project = origin.client or origin.source, str(context.project_of(settings))
         self.approvals = Approvals(
-            context.shared.approvals, approve, id, owner.name, context.identity, self.clock.pause
+            context.shared.approvals,
+            context.remembered,
+            request.approve or context.approve,
+            id,
+            Source(owner.name, context.identity, client, project, request.label),
+            self.clock.pause,
+            self.warn_of_call,
+            self._record_unmade,
         )
         reply_limit = request.reply_limit.for_output
         cap = max(
@@ -229,6 +237,14 @@ class Cell:
         self._calls = {call: None for call in self._calls if call.outcome == "running"}
         self.request, self.images = replace(self.request, inputs=None), []
         self.deliverables.release()
+
+    def _record_unmade(self, record: CallRecord, arguments: Any) -> None:
+        """Record a call that was refused with its batch before the cell came to make it."""
+        redact = self._context.redactor.text
+        record.error = record.error and redact(record.error)
+        record.rule = record.rule and redact(record.rule)
+        self.begin_call(record)
+        self.end_call(record, arguments)
 
     def _flush_output(self) -> None:
         for name, stream in self._streams.items():

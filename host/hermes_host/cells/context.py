@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 from hermes_host.cells.events import Observers
 from hermes_host.cells.history_recorder import HistoryRecorder
 from hermes_host.cells.workspace_files import WorkspaceFiles
-from hermes_host.config.models import CodeExecution
+from hermes_host.config.models import CodeExecution, Config
 from hermes_host.config.scope import SessionScope
 from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.errors import LaunchError, SessionError
@@ -28,9 +28,11 @@ from hermes_host.sandbox.paths import real_for_any_process
 from hermes_host.sandbox.watch import FolderWatch
 from hermes_host.storage.artifacts import ArtifactStore
 from hermes_host.storage.folders import RuntimeFolder, choose_workspace, make_private
+from hermes_host.storage.remembered import RememberedStore
 from hermes_host.storage.scripts import ScriptFinder
 from hermes_host.storage.snapshots import SnapshotStore
 from hermes_host.tools.approvals.pending import PendingApprovals
+from hermes_host.tools.approvals.remembering import RememberedAnswers
 from hermes_host.tools.approvals.requests import Approver, checked_approver
 from hermes_host.tools.broker import Broker
 from hermes_host.tools.catalog import Catalog, ScopedCatalog
@@ -71,7 +73,11 @@ class HostContext:
         self.shared = shared
         self.catalog = catalog
         files = WorkspaceFiles(self.launch_context)
-        self.broker = Broker(catalog, real_for_any_process, files.inspect)
+        self._store: tuple[Config, RememberedStore] | None = None
+        self.remembered = RememberedAnswers(
+            self._store_for, lambda config: self.project_of(config.code_execution), self.redactor
+        )
+        self.broker = Broker(catalog, real_for_any_process, files.inspect, self.remembered)
         self.discovery = Discovery(catalog)
         self.spare: Spare | None = None
         """The host's spare kernel, unless this scope has its own secrets or workspace."""
@@ -148,6 +154,15 @@ class HostContext:
     def workspace(self) -> tuple[Path, str | None]:
         """The folder that cells run in, and a warning if a user would not expect that one."""
         return choose_workspace(self.settings(), self.shared.started_in, self.shared.runtime)
+
+    def project_of(self, settings: CodeExecution) -> Path:
+        """The workspace, or the folder that the host started in if the workspace is temporary."""
+        return settings.workspace or self.shared.started_in
+
+    def _store_for(self, config: Config) -> RememberedStore:
+        if self._store is None or self._store[0] is not config:
+            self._store = config, RememberedStore(config.own_folder)
+        return self._store[1]
 
 
 class SessionContext(HostContext):

@@ -228,7 +228,9 @@ class RequestRouter:
         broker = self.context.broker
         try:
             if isinstance(request, messages.Afford):
-                return await broker.afford(cell, request.tool, request.count, record)
+                return await broker.afford(
+                    cell, request.tool, request.count, record, request.can_announce
+                )
             return await broker.announce(cell, request.tool, request.calls, request.stops, record)
         except ToolError:
             if cell:

@@ -34,6 +34,7 @@ from hermes_host.processes.reaper import Reaper
 from hermes_host.sandbox import cgroups
 from hermes_host.sandbox.probes import HIDE, Probe, ProbeSite, Round
 from hermes_host.storage.folders import RuntimeFolder, choose_workspace
+from hermes_host.storage.remembered import list_remembered
 from hermes_host.tools.catalog import Catalog
 from hermes_host.tools.inventory import Inventory
 from hermes_kernel.confine import NICENESS, OOM_SCORE
@@ -71,6 +72,7 @@ async def config_section(catalog: Catalog) -> ReportSection:
     source = catalog.source
     files = [str(path) for path in source.files if path.is_file()]
     warnings = [*source.last_valid.warnings, *catalog.inventory().warnings]
+    warnings += list_remembered(source.last_valid.state_folder)[1]
     lines = [f"Read {file}" for file in files]
     if source.path is None:
         lines = [f"No file, so the defaults apply. Write {default_config_path()}, or use --config."]

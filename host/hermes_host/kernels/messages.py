@@ -57,6 +57,7 @@ class Afford(_AboutATool):
 
     op: Literal["afford"]
     count: Annotated[int, Field(ge=1, lt=2**63)]
+    can_announce: bool = True
 
 
 class Announce(_AboutATool):

@@ -17,7 +17,8 @@ The checks run in this order, and the first that fails gives the reason:
     13  the cell has budget left                    budget                 check_budget, check_caps
     14  it needs no approval, or has one            not_approved           decide
 
-A followed client's rules join those of `grants` in checks 5, 8, 10, 12 and 14.
+A followed client's rules join those of `grants` in checks 5, 8, 10, 12 and 14. A remembered
+answer counts only in check 14, and only where nothing but `otherwise: ask` asks.
 
 A call must pass in every layer. The layers are the config, its `earlier_configs` (which a later
 edit may only narrow) and its `session_policies`. A tool is "vouched for" if it is known only to
@@ -31,6 +32,7 @@ from typing import Any, NamedTuple
 from hermes_host.config.hosts import NetworkAccess
 from hermes_host.config.models import Config
 from hermes_host.config.narrowing import EXPLANATION
+from hermes_host.config.remembered import RememberedRule
 from hermes_host.config.rules import Rule
 from hermes_host.policy import new_hosts, tool_policy
 from hermes_host.policy.budget import Cost, Ticket
@@ -59,6 +61,10 @@ class Decision(NamedTuple):
     """A clause that says why the call needs approval, if it does."""
     new_hosts: tuple[str, ...] = ()
     """The hosts in the call's URLs that nothing allows. The approval request names them."""
+    may_be_remembered: bool = False
+    """Whether a remembered answer could take the place of the approval that the call needs."""
+    remembered: RememberedRule | None = None
+    """The remembered answer that allowed the call."""
 
 
 def decide(
@@ -70,11 +76,16 @@ def decide(
     *,
     approved: bool = False,
     protected_as: str | None = None,
+    remembered: Callable[[], RememberedRule | None] | None = None,
+    past_write_budget: bool = False,
 ) -> Decision:
     """Run the checks on one call to a listed tool. This charges nothing.
 
     `problem_with` checks the arguments against the schema and returns what is wrong with them.
     `protected_as` is set if the call would write a protected file, which always needs approval.
+    `remembered` looks for a stored rule that covers the call, and is None if none may count.
+    `past_write_budget` is set for a call of a batch that would pass `max_write_calls`. The call
+    then needs approval in place of that budget.
     """
     policies = _policies(config, tool)
     if refusal := check_ticket(ticket, tool.name) or _first_refusal(policies):
@@ -84,6 +95,7 @@ def decide(
     rule = because = None
     caps: list[Rule] = []
     hosts: tuple[str, ...] = ()
+    may_be_remembered = remembered is not None and not (protected_as or past_write_budget)
     # The config's own value is already the narrowest of all layers.
     network = config.code_execution.sandbox.network
     for layer, more in policies:
@@ -91,6 +103,9 @@ def decide(
         hosts = hosts or found.new_hosts
         if found.refusal:
             return Decision(found.refusal.adding(more), found.rule)
+        if found.asks_because and found.rule != _OTHERWISE and may_be_remembered:
+            # This layer is the one to name, since no remembered answer can stand in for it.
+            may_be_remembered, because = False, None
         if because is None and (found.asks_because or rule is None):
             rule, because = found.rule, found.asks_because
     if protected_as:
@@ -98,14 +113,21 @@ def decide(
         because = f"the file is among {protected_as}, so it always needs the user's approval"
     writes = any(layer.ungranted for layer, _ in policies)
     cost = Cost(tool.is_mcp, writes, frozenset(caps))
-    refusal = _check_budget(config, tool, ticket, 1, writes)
+    if past_write_budget:
+        rule = f"max_write_calls: {config.code_execution.max_write_calls}"
+        because = f"its batch would pass code_execution.{rule}, so it needs approval"
+    refusal = _check_budget(config, tool, ticket, 1, writes and not past_write_budget)
     if refusal is None and caps:
         refusal = check_caps(tool, ticket, [cost])
     if refusal:
         return Decision(refusal, refusal.rule, cost)
-    if because and not approved:
-        refusal = not_approved(tool.name, because, "it needs approval")
-    return Decision(refusal, rule, cost, because, hosts)
+    if not because or approved:
+        return Decision(None, rule, cost, because, hosts)
+    stored = remembered() if remembered and may_be_remembered else None
+    if stored:
+        return Decision(None, stored.cited, cost, remembered=stored)
+    refusal = not_approved(tool.name, because, "it needs approval")
+    return Decision(refusal, rule, cost, because, hosts, may_be_remembered)
 
 
 def check_ticket(ticket: Ticket | None, name: str) -> Refusal | None:
@@ -144,6 +166,18 @@ def check_tool(config: Config, tool: ToolFacts) -> Refusal | None:
 def check_budget(config: Config, tool: ToolFacts, ticket: Ticket, calls: int = 1) -> Refusal | None:
     """Refuse unless the cell's budgets cover this many calls to the tool."""
     return _check_budget(config, tool, ticket, calls, not is_vouched(config, tool))
+
+
+def check_batch(config: Config, tool: ToolFacts, ticket: Ticket, calls: int) -> Refusal | None:
+    """Refuse unless this many calls fit each of the budgets that no person may lift."""
+    writes = not is_vouched(config, tool) and not may_lift_write_budget(config, tool)
+    return _check_budget(config, tool, ticket, calls, writes)
+
+
+def may_lift_write_budget(config: Config, tool: ToolFacts) -> bool:
+    """Return whether a batch past `max_write_calls` is asked about. A limit of 0 always holds."""
+    asks = all(layer.code_execution.grants.otherwise == "ask" for layer, _ in _layers(config))
+    return asks and bool(config.code_execution.max_write_calls) and not tool.writes_files
 
 
 def _check_budget(

@@ -109,7 +109,7 @@ class _Place:
         if _is_http_url(text):
             return Url(self.path, _destination(text))
         is_certain = self.holds_urls()
-        if not is_certain and not _LOOSER_WORD.search(_words(self.name)):
+        if not is_certain and not _LOOSER_WORD.search(words_of(self.name)):
             return None
         if _HTTP.match(text):
             return Url(self.path, None)
@@ -135,7 +135,7 @@ class _Place:
                 patterns = (part.get("patternProperties") for part in parts)
                 schemas += [s for each in patterns if isinstance(each, dict) for s in each.values()]
             # The values of `urls={"home": ...}` are URLs, whatever their keys are.
-            is_a_member = self.name.endswith("s") and _URL_WORD.search(_words(self.name))
+            is_a_member = self.name.endswith("s") and _URL_WORD.search(words_of(self.name))
             name = self.name if is_a_member else key[-_MAX_NAME_LENGTH:]
             path = f"{self.path}.{key}" if self.path else key
             self._children[key] = _Place(path[:_MAX_NAME_LENGTH], name, schemas, self.root)
@@ -143,7 +143,9 @@ class _Place:
 
     def holds_urls(self) -> bool:
         formats = (part.get("format") for part in self._schema_parts())
-        return bool(_URL_WORD.search(_words(self.name))) or any(f in _URL_FORMATS for f in formats)
+        return bool(_URL_WORD.search(words_of(self.name))) or any(
+            f in _URL_FORMATS for f in formats
+        )
 
     def _schema_parts(self) -> list[Schema]:
         """Return every schema that may describe a value at this place, or an item of that value."""
@@ -161,14 +163,14 @@ class _Place:
 
 
 @lru_cache(maxsize=1024)
-def _words(name: str) -> str:
+def words_of(name: str) -> str:
     """Split a name into lowercase words: `baseURL2` and `base_url` both give `base url`."""
     return _WORD_BOUNDARY.sub(" ", name).strip().lower()
 
 
 @lru_cache(maxsize=1024)
 def _may_name_a_url(name: str) -> bool:
-    return bool(_URL_WORD.search(_words(name)) or _LOOSER_WORD.search(_words(name)))
+    return bool(_URL_WORD.search(words_of(name)) or _LOOSER_WORD.search(words_of(name)))
 
 
 def _is_http_url(text: str) -> bool:

@@ -23,6 +23,7 @@ from hermes_host.policy.refusal import Refusal
 from hermes_host.tasks import is_large_request, run_cpu_bound
 from hermes_host.tools import file_writes
 from hermes_host.tools.approvals.cell import Batch, BatchCall, GivenApproval
+from hermes_host.tools.approvals.remembering import RememberedAnswers
 from hermes_host.tools.approvals.requests import NotApproved
 from hermes_host.tools.attempt import Attempt, Caller, FormAsker, SchemaCheck
 from hermes_host.tools.catalog import Catalog, Entry
@@ -70,7 +71,14 @@ class _Admission:
 class Broker:
     """The only way from a cell to a tool."""
 
-    def __init__(self, catalog: Catalog, real_path: RealPath, inspect_write: InspectWrite) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        real_path: RealPath,
+        inspect_write: InspectWrite,
+        remembered: RememberedAnswers,
+    ) -> None:
+        self._remembered = remembered
         self._inspect_write = inspect_write
         self._catalog = catalog
         self._real_path = real_path
@@ -112,21 +120,29 @@ class Broker:
             record.duration_seconds = time.monotonic() - started
 
     async def afford(
-        self, caller: Caller | None, target: Target, calls: int, record: CallRecord
+        self,
+        caller: Caller | None,
+        target: Target,
+        calls: int,
+        record: CallRecord,
+        can_announce: bool = True,
     ) -> bool:
         """Raise unless the tool is callable and the budget covers this many calls.
 
         Nothing is charged. Return whether the cell must `announce` the calls before it makes them.
+        A batch that can be announced may pass `max_write_calls`, if a person is to be asked.
         """
         try:
             entry, caller = await self._locate(caller, target, record)
             config, facts, ticket = entry.config, entry.facts, caller.ticket
-            refusal = gate.check_tool(config, facts)
-            self._enforce(refusal or gate.check_budget(config, facts, ticket, calls), record)
+            self._enforce(gate.check_tool(config, facts), record)
+            check = gate.check_batch if can_announce else gate.check_budget
+            self._enforce(check(config, facts, ticket, calls), record)
         except ToolError as error:
             self._record_error(record, error)
             raise
-        return entry.tool.needs_person or gate.judges_batches(config, facts)
+        is_past = gate.check_budget(config, facts, ticket, calls) is not None
+        return is_past or entry.tool.needs_person or gate.judges_batches(config, facts)
 
     def record_refusal(self, refusal: RefusedLookup) -> CallRecord:
         """Return the record for a tool that was refused when a cell looked up its stub."""
@@ -149,15 +165,16 @@ class Broker:
         """
         try:
             entry, caller = await self._locate(caller, target, record)
-            ticket = caller.ticket
-            self._enforce(gate.check_budget(entry.config, entry.facts, ticket, len(given)), record)
+            config, facts, ticket = entry.config, entry.facts, caller.ticket
+            self._enforce(gate.check_batch(config, facts, ticket, len(given)), record)
+            is_past = gate.check_budget(config, facts, ticket, len(given)) is not None
             calls = [entry.tool.rules.with_original_names(arguments) for arguments in given]
-            costs = (self._decide(entry, ticket, arguments).cost for arguments in calls)
+            costs = (self._decide(entry, ticket, each, may_remember=False).cost for each in calls)
             self._enforce(gate.check_caps(entry.facts, ticket, filter(None, costs)), record)
         except ToolError as error:
             self._record_error(record, error)
             raise
-        return caller.approvals.announce(Batch(entry.facts.id, dict(enumerate(calls)), stops))
+        return caller.approvals.announce(Batch(facts.id, dict(enumerate(calls)), stops, is_past))
 
     async def why(self, target: Target, given: Any) -> Verdict:
         """Return what the gate would do with a call, without sending it or asking anyone.
@@ -249,8 +266,17 @@ class Broker:
             else:
                 arguments = _with_real_path(arguments, attempt.change)
             decision = self._decide(
-                entry, ticket, arguments, attempt.approval, attempt.checked, attempt.change
+                entry,
+                ticket,
+                arguments,
+                attempt.approval,
+                attempt.checked,
+                attempt.change,
+                # A call that the person has refused stays refused, whatever is remembered later.
+                may_remember=not (attempt.item and attempt.item.is_refused),
+                is_past_budget=bool(attempt.item and attempt.item.batch.is_past_write_budget),
             )
+            record.remembered = decision.remembered.id if decision.remembered else None
             record.rule = decision.rule and self._redact(decision.rule)
             if decision.refusal and decision.refusal.reason == "not_approved":
                 attempt.give_back_turn()
@@ -294,7 +320,10 @@ class Broker:
         """
 
         def needs_approval(arguments: dict[str, Any]) -> Decision | None:
-            found = self._decide(entry, caller.ticket, arguments, change=attempt.change)
+            is_past = bool(attempt.item and attempt.item.batch.is_past_write_budget)
+            found = self._decide(
+                entry, caller.ticket, arguments, change=attempt.change, is_past_budget=is_past
+            )
             return found if found.asks_because else None
 
         name, approvals = entry.facts.name, caller.approvals
@@ -349,6 +378,8 @@ class Broker:
         change: FileChange | None = None,
         *,
         has_schema: bool = True,
+        may_remember: bool = True,
+        is_past_budget: bool = False,
     ) -> Decision:
         tool, name = entry.tool, entry.facts.name
 
@@ -361,6 +392,13 @@ class Broker:
             arguments, tool.spec.input_schema, self._real_path, urls, tool.has_url_formats
         )
         approved = approval is not None and approval.covers(entry)
+        may_remember = may_remember and not tool.needs_person
+        # Only the answer `batch` lifts the budget. After any other, the call meets it as usual.
+        is_past_budget = (
+            is_past_budget
+            and (approval is None or approval.scope == "batch")
+            and gate.may_lift_write_budget(entry.config, entry.facts)
+        )
         decision = gate.decide(
             entry.config,
             entry.facts,
@@ -369,6 +407,10 @@ class Broker:
             problem_with,
             approved=approved,
             protected_as=change.protected_as if change else None,
+            remembered=(lambda: self._remembered.covering(entry, arguments))
+            if may_remember
+            else None,
+            past_write_budget=is_past_budget,
         )
         if tool.needs_person and not (decision.refusal or decision.asks_because):
             # This is no `ask` rule, because such a rule also grants what would be refused.
