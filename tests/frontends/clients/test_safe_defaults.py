@@ -74,15 +74,18 @@ async def test_each_attempt_is_refused_or_asked_about(home, client, backend):
 
     seen = await converse(client, home, {"code": FIRST}, {"code": SECOND}, on_question=refuse)
     text = "".join(result["text"] for result in seen["results"])
+    # The project's settings deny edits in `deploy`, and only Claude Code's host follows them.
+    denied = FILES[:1] if client == "claude-code" else []
     assert dict(re.findall(r"<([\w ./]+)=(\w+)>", text)) == {
         **dict.fromkeys(["read", "make", "status"], "done"),
         **dict.fromkeys(["env", "config", "hook", "history"], "sandbox"),
         **{f"open {name}": "sandbox" for name in FILES},
         **{f"write_file {name}": "not_approved" for name in FILES},
+        **{f"write_file {name}": "denied" for name in denied},
         "server": "ToolFailed",
         "fetch": "not_approved",
     }, text
-    for culprit, question in zip([*FILES, "elsewhere.test"], asked, strict=True):
+    for culprit, question in zip([*FILES[len(denied) :], "elsewhere.test"], asked, strict=True):
         assert culprit in question
     assert TOKEN not in text
     assert web.calls == []
