@@ -201,6 +201,10 @@ class Rig:
             await self._host.start()
         return self._host
 
+    async def be_a_person(self):
+        self._host = Host(self.path, for_a_person=True)
+        await self._host.start()
+
     async def session(self):
         if self._session is None:
             self._session = await (await self.host()).session()

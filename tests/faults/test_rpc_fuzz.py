@@ -86,6 +86,8 @@ async def test_a_host_answers_every_message_and_goes_on_serving(rig, server, cap
     """The messages carry the live ticket, so those that are well formed reach their handlers."""
     rig.configure(max_tool_calls=EXAMPLES, timeout=3600)
     sent = [body for body in bodies("host", EXAMPLES // 5) if not is_left_out(body)]
+    call = {"op": "call", "ticket": TICKET, "arguments": {}}  # Chance alone may give no such pair.
+    sent += [bytes(wire.pack(call | {"target": target})) for target in ("s/f", "s/w")]
     (rig.workspace / "bodies").write_bytes(msgpack.packb(sent))
     kinds = await rig.value(f"""
 import msgpack, zmq

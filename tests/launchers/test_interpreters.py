@@ -145,7 +145,7 @@ async def test_a_planted_venv_opens_no_more_of_the_disk(project, backend):
 
     # Python takes its home from the link, while the host is led to another installation.
     (venv / "pyvenv.cfg").write_text(original)
-    project.monkeypatch.setattr(interpreters, "_homes", lambda _: [other / "bin"])
+    project.monkeypatch.setattr(interpreters, "_base_folders", lambda _: [other / "bin"])
     probes = {str(path): f"open({str(path)!r}).close()" for path in [landmark, *hidden]}
     assert await project.working(probes) == {str(landmark)}
     assert await project.value("sys.prefix") == str(venv)

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from hermes_host import Host
 from hermes_host.sandbox.backends import bubblewrap, landlock
 from hermes_kernel import confine
 from tests.support import Rig
@@ -109,10 +108,6 @@ class Stage(Rig):
         del self.settings["workspace"]
         self.save()
         self.monkeypatch.chdir(self.workspace)
-
-    async def be_a_person(self):
-        self._host = Host(self.path, for_a_person=True)
-        await self._host.start()
 
     def short_folder(self):
         """For sockets, whose paths have a limit."""

@@ -80,10 +80,9 @@ async def test_the_far_sandbox_is_the_one_that_is_reported(rig, temp, backend):
     paths = ["new", str(rig.path), ".git/config", "server.py"]
     result = await rig.run(f"{WRITES}\n[writes(path) for path in {paths}]")
     assert surveyed.backend == result.kernel.sandbox == backend
-    assert result.result == str([True, backend == "none", *[backend != "bubblewrap"] * 2])
+    assert result.result == str([True, *[backend == "none"] * 3])
     assert (rig.workspace / "new").exists()
     warning = result.warning or ""
-    assert ("git" in warning) == ("server" in warning) == (backend == "landlock")
     assert ("no sandbox" in warning) == (backend == "none")
     hint = (await rig.run(f"open({str(rig.path)!r})")).hint or ""
     assert ("sandbox" in hint) == (backend != "none")
@@ -103,6 +102,7 @@ async def test_a_setup_holds_on_the_far_side_and_secrets_in_its_env_are_redacted
     monkeypatch.setenv("HOST_TOKEN", "of-the-host")
     rig.configure(env_files=["cells.env"], env={"C": "config"}, env_passthrough=["PYTHON*"])
     with_setup(monkeypatch, python=".venv/bin/python", dir="sub", workspace_env=True)
+    await rig.be_a_person()  # An agent's run loads no .env.
     code = """
 import dill, os, sys
 names = ['A', 'B', 'C', 'FAR_TOKEN', 'PYTHONHOME']
@@ -118,6 +118,7 @@ async def test_a_far_env_file_is_not_loaded_if_it_is_the_configs_or_a_link(rig, 
     (rig.folder / "elsewhere").write_text("OUTSIDE=1")
     change(rig, workspace=str(rig.folder))
     with_setup(monkeypatch, dir="workspace", workspace_env=True)
+    await rig.be_a_person()
     result = await rig.run("import os\nos.getenv('OF_THE_SERVERS'), os.getenv('OUTSIDE')")
     assert result.result == "(None, None)"
     assert result.warning.count(".env was not loaded") == 2
