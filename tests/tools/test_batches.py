@@ -77,7 +77,11 @@ async def test_a_yes_to_a_batch_does_not_outlive_the_tools_definition(rig, serve
 
 
 @pytest.mark.parametrize(
-    "settings", [{"max_write_calls": 2}, {"grants": {"allow": [{"tool": "s/w", "max_calls": 2}]}}]
+    "settings",
+    [
+        {"max_write_calls": 2, "grants": {"ask": ["s/w"]}},
+        {"grants": {"allow": [{"tool": "s/w", "max_calls": 2}]}},
+    ],
 )
 async def test_a_batch_past_a_budget_for_writes_is_refused_whole(rig, server, settings):
     rig.configure(**settings)
@@ -139,3 +143,24 @@ async def test_a_client_gets_one_form_and_one_that_cancels_has_not_said_no(rig, 
     # The last is too long to show whole, so it cannot be allowed whole.
     assert forms == [["batch", "call", "cell", "no", "none"]] * 3 + [["call", "cell", "no", "none"]]
     assert len(server.calls) == 12
+
+
+@pytest.mark.shared_kernel
+async def test_a_refused_batch_is_recorded_whole(rig, server):
+    code = "attempt(tools.s.w.map, [{'n': n} for n in range(40)])"
+    assert await rig.value(code, approve=Person("none").answer) == "not_approved"
+    [cell] = await (await rig.host()).history(whole=True)
+    assert {call["reason"] for call in cell["calls"]} == {"not_approved"}
+    assert len(cell["calls"]) == len({call["arguments_hash"] for call in cell["calls"]}) == 40
+
+
+@pytest.mark.shared_kernel
+async def test_a_cells_map_past_the_write_budget_is_sent_after_one_answer(rig, server):
+    rig.configure(max_write_calls=5)
+    person = Person("batch")
+    code = "len(tools.s.w.map([{'n': n} for n in range(20)]))"
+    assert (await rig.value(code, approve=person.answer), len(person.asked)) == (20, 1)
+    async with rig.cell() as cell:
+        too_large = {"op": "afford", "target": "s/w", "count": 20, "can_announce": False}
+        with pytest.raises(BudgetExceeded):
+            await cell.guest.handle(too_large)

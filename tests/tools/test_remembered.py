@@ -9,7 +9,9 @@ import pytest
 
 from hermes_host import Host, HostError, NotFound
 from hermes_host.cells.guest import GuestCell, guest_request
+from hermes_host.frontends.doctor import config_section
 from hermes_host.storage import remembered as storage
+from hermes_kernel.errors import BudgetExceeded
 from tests.support import CellWithNoKernel, mentions, run_in_process, until, writing
 
 SECRET = "sk-a-very-secret-value-1"
@@ -181,8 +183,6 @@ async def test_a_damaged_store_allows_nothing_and_is_reported_and_left_alone(rig
             assert [await cell.attempt("s/w") for _ in "12"] == ["sent", "not_approved"]
             assert any(str(store.path) in warning for warning in cell.guest._cell.warnings)
         assert (person.asked[0].remembers, store.path.read_text()) == ({}, damaged)
-    from hermes_host.frontends.doctor import config_section
-
     section = await config_section((await rig.host()).catalog)
     assert (section.status, str(store.path) in section.lines[-1]) == ("warning", True)
 
@@ -239,7 +239,7 @@ async def test_a_batch_past_the_write_budget_asks_once(rig, server, grants):
     async with rig.cell(approve=Person("batch", "batch")) as cell:
         await cell.map("s/w", calls)
         assert await cell.attempt("s/w") == "budget"
-        with pytest.raises(Exception, match="max_tool_calls"):
+        with pytest.raises(BudgetExceeded, match="max_tool_calls"):
             await cell.map("s/w", calls)
 
 
@@ -247,14 +247,6 @@ async def test_the_write_budget_holds_without_otherwise_ask_and_at_zero(rig, ser
     for otherwise, limit in (("deny", 1), ("ask", 0)):
         rig.configure(grants={"otherwise": otherwise, "allow": ["s/w"]}, max_write_calls=limit)
         async with rig.cell(approve=Person("batch")) as cell:
-            with pytest.raises(Exception, match="max_write_calls"):
+            with pytest.raises(BudgetExceeded, match="max_write_calls"):
                 await cell.map("s/w", [{}, {}])
     assert server.calls == []
-
-
-async def test_a_refused_batch_is_recorded_whole(rig, server):
-    code = "attempt(tools.s.w.map, [{'n': n} for n in range(40)])"
-    assert await rig.value(code, approve=Person("none")) == "not_approved"
-    [cell] = await (await rig.host()).history(whole=True)
-    assert {call["reason"] for call in cell["calls"]} == {"not_approved"}
-    assert len(cell["calls"]) == len({call["arguments_hash"] for call in cell["calls"]}) == 40

@@ -38,10 +38,10 @@ _FREE_FORMATS = ("date", "date-time", "time", "markdown", "textarea")
 
 # A link has a scheme, or is a name that mail and chat programs turn into one. A name such as
 # `main.py` counts only with a path after it, and the domain of a mail address does not count.
-_AUTHORITY = r"[^\s/?#<>\"'`|)]"
+# The text after a scheme is not consumed, since another link may start inside it.
 _LINK = re.compile(
-    rf"(?:https?:[/\\]*+|://|(?<=[(\"'=<])//)(?P<after_scheme>{_AUTHORITY}++)"
-    r"|(?<![\w@./-])(?P<bare>[\w-]++(?:\.[\w-]++)++)(?!@)(?P<path>(?::\d++)?[/?]\w)?",
+    r"(?:https?:[/\\]*+|://|(?<=[(\"'=<])//)(?=(?P<after_scheme>[^\s/?#<>]{1,300}+))"
+    r"|(?<![\w@/-])(?<![\w-]\.)(?P<bare>[\w-]++(?:\.[\w-]++)++)(?!@)(?P<path>(?::\d++)?[/?]\w)?",
     re.IGNORECASE,
 )
 _BARE_HOST = re.compile(r"^www\.|\.(?:com|org|net|edu|gov|io|co|ai|dev|biz|xyz|ly|uk|de|ru|cn)$")
@@ -134,12 +134,14 @@ def _link_hosts(text: str) -> set[str]:
     # A server may take the whole text for a URL, and read it more loosely than a link is read.
     whole = find_urls({"": text}, {})
     hosts = {url.destination.host if url.destination else _digest(text) for url in whole}
+    names = set()
     for link in _LINK.finditer(text):
-        name = (link["after_scheme"] or link["bare"]).rstrip(".,;:!*_]}").lower()
+        name = (link["after_scheme"] or link["bare"]).removesuffix("](https:")
+        name = name.rstrip(".,;:!*_)]}'\"`").lower()
         has_path = link["path"] and name.rpartition(".")[2].isalpha()
         if name and (link["after_scheme"] or has_path or _BARE_HOST.search(name)):
-            hosts.add(host_of(f"https://{name}") or _digest(name))
-    return hosts
+            names.add(name)
+    return hosts | {host_of(f"https://{name}") or _digest(name) for name in names}
 
 
 def _digest(text: str) -> str:

@@ -23,7 +23,7 @@ from hermes_host.tasks import run_cpu_bound
 from hermes_host.tools.approvals.diffs import diff_of
 from hermes_host.tools.approvals.forms import Form
 from hermes_host.tools.approvals.pending import Covered, PendingApprovals
-from hermes_host.tools.approvals.remembering import RememberedAnswers
+from hermes_host.tools.approvals.remembering import RememberedAnswers, ShownCall
 from hermes_host.tools.approvals.requests import (
     ANSWERS,
     Approval,
@@ -98,6 +98,8 @@ class Batch:
     """The change to the file, if the batch is a single call that writes one."""
     refusals: dict[int, tuple[CallRecord, Any]] = field(default_factory=dict)
     """The record and the arguments of each refused call that the cell had not yet made."""
+    shown: dict[int, ShownCall] = field(default_factory=dict)
+    """What `always` would remember of each call, kept for as long as the gate's decisions."""
     _judged_for: Entry | None = None
     _judged_with: object = None
     _asked_about: _Waiting = field(default_factory=dict)
@@ -114,7 +116,7 @@ class Batch:
             self._asked_about = {
                 n: (copy.deepcopy(self.calls[n]), r) for n, r in rules.items() if r
             }
-            self._judged_for, self._judged_with = entry, stored
+            self._judged_for, self._judged_with, self.shown = entry, stored, {}
         found = self._asked_about.items()
         return {n: each for n, each in found if n in self.calls and n not in self.answers}
 
@@ -308,7 +310,7 @@ class Approvals:
         """`stored` are the remembered answers with which the calls were judged."""
         server = entry.server.config if entry.server else None
         calls, decisions = map(list, zip(*waiting.values(), strict=True))
-        offers = await self._offers(entry, calls, decisions)
+        offers = await self._offers(entry, batch, waiting)
         request = replace(
             self._request(entry, calls),
             rule=decisions[0].rule,
@@ -352,15 +354,20 @@ class Approvals:
             batch.answers |= dict.fromkeys(others, approval)
 
     async def _offers(
-        self, entry: Entry, calls: list[Any], decisions: list[Decision]
+        self, entry: Entry, batch: Batch, waiting: _Waiting
     ) -> dict[LastingAnswer, RememberedRule]:
         """Return the rules that could be stored for these calls, and would then cover them all."""
         if problem := self._remembered.store_for(entry.config).problem:
             self._warn(problem)
             return {}
-        if not all(decision.may_be_remembered for decision in decisions):
+        if not all(decision.may_be_remembered for _, decision in waiting.values()):
             return {}
-        return await run_cpu_bound(self._remembered.offers, entry, calls)
+        if not waiting.keys() <= batch.shown.keys():
+            shown_call = self._remembered.shown_call
+            batch.shown = await run_cpu_bound(
+                lambda: {n: shown_call(entry, call) for n, (call, _) in waiting.items()}
+            )
+        return self._remembered.offers(entry, [batch.shown[position] for position in waiting])
 
     async def _remember(self, entry: Entry, answer: Approval, rule: RememberedRule | None) -> bool:
         """Store the rule of an answer and return True, or else warn that nothing was stored."""

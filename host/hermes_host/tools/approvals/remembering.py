@@ -5,9 +5,9 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from hermes_host.config.models import Config
 from hermes_host.config.remembered import CallPattern, LastingAnswer, RememberedRule
@@ -22,7 +22,6 @@ from hermes_host.policy.remembered import (
 from hermes_host.tools.approvals.text import as_text
 from hermes_host.tools.catalog import Entry
 
-MAX_PATTERNS = 500
 MAX_RULE_BYTES = 100_000
 
 _PATTERNS_IN_WORDS = 3
@@ -37,6 +36,15 @@ class Store(Protocol):
     def rules(self) -> tuple[RememberedRule, ...]: ...
 
     def add(self, rule: RememberedRule) -> None: ...
+
+
+class ShownCall(NamedTuple):
+    """What `always` would remember of one call."""
+
+    patterns: dict[str, CallPattern]
+    """Its patterns, by their JSON. Empty if one of them would hold a secret."""
+    free: list[str]
+    """The names of its arguments that are prose or dates."""
 
 
 @dataclass(frozen=True)
@@ -61,28 +69,29 @@ class RememberedAnswers:
             config.code_execution.sandbox.network,
         )
 
+    def shown_call(self, entry: Entry, arguments: dict[str, Any]) -> ShownCall:
+        schema, parts = entry.tool.spec.input_schema, entry.tool.remembered_as(arguments)
+        patterns = [pattern_of(part, schema) for part in parts]
+        redacted = self.redactor.value(parts)
+        if redacted != parts and [pattern_of(part, schema) for part in redacted] != patterns:
+            return ShownCall({}, [])
+        free = [
+            name for part in parts for name in part if is_prose_or_date(name, part[name], schema)
+        ]
+        return ShownCall({json.dumps(vars(pattern)): pattern for pattern in patterns}, free)
+
     def offers(
-        self, entry: Entry, calls: Sequence[dict[str, Any]]
+        self, entry: Entry, calls: Sequence[ShownCall]
     ) -> dict[LastingAnswer, RememberedRule]:
         """Return the rule that each answer would store for these calls, if it can be stored."""
         opening = f"Allows {as_text(str(entry.facts.id))} in this project from now on"
-        rules = [self._rule(entry, "always_any", (), f"{opening}, with any arguments.")]
-        schema = entry.tool.spec.input_schema
-        parts = [part for call in calls for part in entry.tool.remembered_as(call)]
-        patterns = [pattern_of(part, schema) for part in parts]
-        redacted = self.redactor.value(parts)
-        holds_a_secret = redacted != parts and [pattern_of(p, schema) for p in redacted] != patterns
-        distinct = tuple({repr(pattern): pattern for pattern in patterns}.values())
-        if 0 < len(distinct) <= MAX_PATTERNS and not holds_a_secret:
-            free = {n: 0 for p in parts for n in p if is_prose_or_date(n, p[n], schema)}
-            words = opening + _in_words(distinct, list(free))
-            rules.insert(0, self._rule(entry, "always", distinct, words))
-        return {
-            rule.answer: rule
-            for rule in rules
-            if len(json.dumps(rule.to_dict())) <= MAX_RULE_BYTES
-            and self.redactor.text(rule.words) == rule.words
-        }
+        rules = [self._rule(entry, "always_any", {}, f"{opening}, with any arguments.")]
+        patterns = {text: each for call in calls for text, each in call.patterns.items()}
+        if all(call.patterns for call in calls) and sum(map(len, patterns)) <= MAX_RULE_BYTES:
+            free = dict.fromkeys(name for call in calls for name in call.free)
+            words = opening + _in_words(list(patterns.values()), list(free))
+            rules.insert(0, self._rule(entry, "always", patterns, words))
+        return {rule.answer: rule for rule in rules if self.redactor.text(rule.words) == rule.words}
 
     async def keep(self, entry: Entry, rule: RememberedRule) -> None:
         """Store a rule. Raises HostError."""
@@ -97,14 +106,23 @@ class RememberedAnswers:
         return str(self.workspace_of(entry.config)), entry.config.identity, definition
 
     def _rule(
-        self, entry: Entry, answer: LastingAnswer, patterns: tuple[CallPattern, ...], words: str
+        self, entry: Entry, answer: LastingAnswer, patterns: dict[str, CallPattern], words: str
     ) -> RememberedRule:
         workspace, identity, definition = place = self._place(entry)
         # The id follows from the rule, so two hosts that get the same answer store it once.
-        id = _digest([place, entry.facts.id, answer, [asdict(each) for each in patterns]])[:12]
+        id = _digest([place, entry.facts.id, answer, sorted(patterns)])[:12]
         server, tool = entry.facts.id
         return RememberedRule(
-            id, words, answer, workspace, identity, server, tool, definition, patterns, 0.0
+            id,
+            words,
+            answer,
+            workspace,
+            identity,
+            server,
+            tool,
+            definition,
+            (*patterns.values(),),
+            0.0,
         )
 
 
