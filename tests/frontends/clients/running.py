@@ -55,17 +55,21 @@ def environment(home):
     return {"HOME": str(home), "PATH": f"{PROGRAMS}:{os.environ['PATH']}"}
 
 
-async def converse(client, home, *steps, answer=None, on_question=None, **variables):
+async def converse(
+    client, home, *steps, answer=None, on_question=None, folder=None, flags=(), **variables
+):
     """What the model was sent. `answer` goes to the first question in the inbox.
 
-    `on_question` gets every question instead, and returns its answer.
+    `on_question` gets every question instead, and returns its answer. The client starts in
+    `folder`, with `flags` at the end of its command line.
     """
     command, needed = RUNS[client]
     offline = ["unshare", "-n" if os.geteuid() == 0 else "-rn", sys.executable]
     running = asyncio.create_task(
         asyncio.to_thread(
             subprocess.run,
-            [*offline, scripted_model.__file__, json.dumps(steps), *command],
+            [*offline, scripted_model.__file__, json.dumps(steps), *command, *flags],
+            cwd=folder,
             env=environment(home) | needed | variables,
             capture_output=True,
             text=True,

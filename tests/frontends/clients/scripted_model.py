@@ -4,6 +4,8 @@ STEPS is a JSON list of arguments for execute_code. The model waits for a cell t
 Start this in a new network namespace. It prints what the model was sent, as JSON: `first`, the
 first request that has tools, and `results`, each with its `text` and its number of `images`.
 It makes the file $TOLD once it has read that a call waits for approval.
+After the steps it makes, in one turn, the calls in $DIRECT_CALLS: a JSON list in which each has a
+server, a tool and arguments. It makes them whether or not the client has offered those tools.
 """
 
 import fcntl
@@ -20,6 +22,7 @@ from pathlib import Path
 
 PORT = 8999
 seen = {"first": None, "results": []}
+direct_calls = json.loads(os.environ.pop("DIRECT_CALLS", "[]"))
 SCRIPT = """
 const result = await tools.mcp__hermes__execute_code(%s);
 for (const block of result.content) block.type == "image" ? image(block) : text(block.text);
@@ -35,6 +38,18 @@ def next_step(results):
             Path(os.environ["TOLD"]).touch()
         return {"wait": parked[-1][1]}
     return next(iter(json.loads(sys.argv[1])[parked.count(None) :]), None)
+
+
+def take_direct_calls(spelling, offered):
+    """The name and the arguments of each direct call. Only the first to ask gets any."""
+
+    def plain(name):
+        return re.sub(r"\W", "_", name)
+
+    as_offered = {plain(name): name for name in offered}
+    calls = [(plain(spelling % (server, tool)), given) for server, tool, given in direct_calls]
+    direct_calls.clear()
+    return [(as_offered.get(name, name), given) for name, given in calls]
 
 
 def result_of(content):
@@ -53,17 +68,26 @@ def anthropic(body):
     name = next((name for name in names_in(body) if name.endswith("execute_code")), None)
     blocks = [b for m in body["messages"] if isinstance(m["content"], list) for b in m["content"]]
     results = [result_of(block["content"]) for block in blocks if block["type"] == "tool_result"]
-    block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "done"}
-    if calls := name and next_step(results):
-        block = {"type": "tool_use", "id": f"toolu_{len(results)}", "name": name, "input": {}}
-        delta = {"type": "input_json_delta", "partial_json": json.dumps(calls)}
+    arguments = next_step(results) if names_in(body) else None
+    calls = [(name, arguments)] if name and arguments else []
+    if names_in(body) and not calls:
+        spelling = "%s_%s" if sys.argv[2] == "opencode" else "mcp__%s__%s"
+        calls = take_direct_calls(spelling, names_in(body))
+    parts = [
+        (
+            {"type": "tool_use", "id": f"toolu_{n}", "name": tool, "input": {}},
+            {"type": "input_json_delta", "partial_json": json.dumps(given)},
+        )
+        for n, (tool, given) in enumerate(calls, len(results))
+    ] or [({"type": "text", "text": ""}, {"type": "text_delta", "text": "done"})]
     usage = {"input_tokens": 1, "output_tokens": 1}
     message = {"id": f"m{len(results)}", "type": "message", "role": "assistant", "model": "m"}
     message["content"] = []
     yield {"type": "message_start", "message": message | {"usage": usage}}
-    yield {"type": "content_block_start", "index": 0, "content_block": block}
-    yield {"type": "content_block_delta", "index": 0, "delta": delta}
-    yield {"type": "content_block_stop", "index": 0}
+    for index, (block, delta) in enumerate(parts):
+        yield {"type": "content_block_start", "index": index, "content_block": block}
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
     ending = {"stop_reason": "tool_use" if calls else "end_turn"}
     yield {"type": "message_delta", "delta": ending, "usage": usage}
     yield {"type": "message_stop"}
@@ -81,11 +105,17 @@ def openai(body):
             "name": "exec",
             "input": SCRIPT % json.dumps(arguments),
         }
+    items = [item]
     if arguments is None or "mcp__hermes" not in json.dumps(body):
-        text = {"type": "output_text", "text": "done"}
-        item = {"type": "message", "role": "assistant", "content": [text]}
+        items = [
+            {"type": "function_call", "call_id": f"d{n}", "arguments": json.dumps(given)}
+            | dict(zip(("namespace", "name"), name.rsplit("__", 1), strict=True))
+            for n, (name, given) in enumerate(take_direct_calls("mcp__%s__%s", ()))
+        ]
+    text = {"type": "output_text", "text": "done"}
     yield {"type": "response.created", "response": {"id": "r"}}
-    yield {"type": "response.output_item.done", "item": item}
+    for item in items or [{"type": "message", "role": "assistant", "content": [text]}]:
+        yield {"type": "response.output_item.done", "item": item}
     yield {"type": "response.completed", "response": {"id": "r"}}
 
 
@@ -96,10 +126,13 @@ def gemini(body):
         for answer in (p["functionResponse"] for p in content["parts"] if "functionResponse" in p):
             text = "".join(map(str, answer["response"].values()))
             results.append({"text": text, "images": json.dumps(content).count('"inlineData"')})
-    part = {"text": "done"}
-    if arguments := name and next_step(results):
-        part = {"functionCall": {"name": name, "args": arguments}}
-    yield {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
+    arguments = next_step(results) if names_in(body) else None
+    calls = [(name, arguments)] if name and arguments else []
+    if names_in(body) and not calls:
+        calls = take_direct_calls("mcp_%s_%s", names_in(body))
+    parts = [{"functionCall": {"name": tool, "args": given}} for tool, given in calls]
+    parts = parts or [{"text": "done"}]
+    yield {"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}]}
 
 
 APIS = {"/messages": anthropic, "/responses": openai, ":streamGenerateContent": gemini}
