@@ -13,7 +13,6 @@ import psutil
 import pytest
 from jupyter_client import AsyncKernelManager
 
-from hermes_host.config.source import ConfigSource
 from hermes_host.errors import InstallsAreOff, LaunchError
 from hermes_host.launchers.packages import requirements, supplier
 from hermes_host.launchers.python.facts import hosts_facts
@@ -103,7 +102,6 @@ async def test_pip_obeys_the_config_of_the_moment(project):
     assert versions_by_line((await project.run("%pip install alpha")).output) == [["alpha 1.0"]]
 
 
-@pytest.mark.parametrize("allow", [True, ["alpha*"]])
 @pytest.mark.parametrize(
     "word",
     [
@@ -125,12 +123,10 @@ async def test_pip_obeys_the_config_of_the_moment(project):
         "",
     ],
 )
-def test_urls_paths_and_options_are_refused_whatever_is_allowed(allow, word):
-    config = ConfigSource({"code_execution": {"dependencies": {"allow": allow}}}).current()
-
+def test_urls_paths_and_options_are_refused(word):
     def admit(*words):
         texts, _ = requirements.from_pip_arguments(["install", *words])
-        return list(map(str, requirements.admitted(texts, config, hosts_facts())))
+        return list(map(str, requirements.parsed(texts, hosts_facts())))
 
     assert admit("Alpha_One[b]>=1; os_name != '${HOME}'") == ["alpha-one[b]>=1"]
     with pytest.raises(LaunchError) as refusal:

@@ -81,7 +81,7 @@ async def test_refusals_and_hints_speak_to_the_person(rig, server, open_notebook
     notebook.answer("n", await notebook.prompt())
     assert mentions((await notebook.finish(said)).traceback, "ToolDenied", "mcp__s__f")
     assert "the user" not in said.traceback.lower()
-    for code in ("tools.s.w()", "from hermes_tools import mcp__s__w", "%pip install six", "%tools"):
+    for code in ("tools.s.w()", "from hermes_tools import mcp__s__w", "%pip install a", "%tools"):
         cell = await notebook.run(code)
         text = cell.traceback + cell.stream("stderr") + json.dumps(cell.displays)
         assert ("code_execution." in text, "the user" in text.lower()) == (True, False), code

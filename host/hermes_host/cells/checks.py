@@ -7,6 +7,7 @@ from itertools import islice
 
 from hermes_host.cells.cell import Cell
 from hermes_host.cells.context import HostContext
+from hermes_host.cells.installs import may_pass_the_gate
 from hermes_host.cells.outcome import CellOutcome, items_of
 from hermes_host.cells.protected_files import ProtectedFileWatch
 from hermes_host.checks.checker import Checker
@@ -131,6 +132,7 @@ class CellChecks:
             tools,
             self._lost_names.keys() - namespace.names.keys(),
             can_install=bool(self._context.settings().dependencies.allow),
+            can_ask_to_install=may_pass_the_gate(self._context),
         )
 
 

@@ -7,12 +7,14 @@ arrives while no cell is admitted is called late, and becomes a warning in the n
 import asyncio
 import os
 from contextvars import Context
+from functools import partial
 from typing import Any
 
 from hermes_host.cells.cell import Cell
 from hermes_host.cells.context import HostContext
 from hermes_host.cells.deliverables import Delivery, deliver
 from hermes_host.cells.events import Display
+from hermes_host.cells.installs import install_through_the_gate
 from hermes_host.cells.output import strip_ansi
 from hermes_host.cells.request import Owner
 from hermes_host.cells.tables import Tables
@@ -172,7 +174,8 @@ class RequestRouter:
         try:
             if kernel is None:
                 raise LaunchError("This cell has no kernel to install packages for.")
-            return await kernel.install(request.arguments)
+            install_gate = partial(install_through_the_gate, self.context, cell)
+            return await kernel.install(request.arguments, install_gate)
         except LaunchError as error:
             cell.was_refused_an_install = isinstance(error, InstallsAreOff)
             raise ToolFailed(str(error), "%pip") from None

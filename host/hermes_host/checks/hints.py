@@ -50,6 +50,8 @@ class Failure:
     installs_are_off: bool = False
     """Whether the cell asked for packages although the config allows none."""
     can_install: bool = False
+    can_ask_to_install: bool = False
+    """Whether a package that the config does not list goes to the gate, which may ask the user."""
     folders: tuple[Path, Path] | None = None
     """The workspace, and the folder where the host started, which for a notebook is its own."""
 
@@ -114,6 +116,13 @@ def _tool_as_module(match: re.Match[str], failure: Failure) -> Hint | None:
 
 def _missing_package(match: re.Match[str], failure: Failure) -> Hint:
     opening = f"{match['name']} is not installed for the kernel's Python."
+    if failure.can_ask_to_install:
+        return Hint(
+            "package",
+            f"{opening} Install its package with `%pip install NAME`, in the cell that imports it. "
+            "The user is asked if it needs approval.",
+            f"{opening} Install its package with %pip install.",
+        )
     if failure.can_install:
         return Hint.for_both("package", f"{opening} Install its package with %pip install.")
     return Hint(

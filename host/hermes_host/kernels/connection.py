@@ -27,7 +27,14 @@ from hermes_host.kernels.namespace import Namespace
 from hermes_host.kernels.request import KernelRequest, Reply
 from hermes_host.kernels.rpc import Handler, RpcServer
 from hermes_host.kernels.sockets import Chunk, LoopSocket
-from hermes_host.launchers.base import LaunchContext, Launched, Launcher, LaunchRequest, StreamName
+from hermes_host.launchers.base import (
+    InstallGate,
+    LaunchContext,
+    Launched,
+    Launcher,
+    LaunchRequest,
+    StreamName,
+)
 from hermes_host.launchers.git_user import git_user_config
 from hermes_host.network.proxy import NetworkProxy
 from hermes_host.processes.child import describe_exit
@@ -220,11 +227,11 @@ class KernelConnection:
             return bool(await self._ask(self._control, "kernel_info_request", {}, _LIFE_SECONDS))
         return False
 
-    async def install(self, arguments: Sequence[str]) -> str:
+    async def install(self, arguments: Sequence[str], gate: InstallGate) -> str:
         """Install packages for this kernel, and return the report. Raises LaunchError."""
         if self._launched.install is None:
             raise LaunchError("This launcher cannot install packages. Add them to its interpreter.")
-        return await self._launched.install(arguments)
+        return await self._launched.install(arguments, gate)
 
     async def write_file(self, path: str, chunks: Iterable[Chunk], remove: list[str]) -> None:
         """Write a file on the kernel's disk, after deleting those in `remove`.

@@ -12,6 +12,9 @@ from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.sandbox.spec import Confinement, Labelled
 
 StreamName = Literal["stdout", "stderr"]
+InstallGate = Callable[[list[str], Callable[[], Awaitable[None]]], Awaitable[None]]
+"""Takes the names of packages that `dependencies.allow` does not cover, and a function that
+installs them. It runs that function if the gate allows it, and otherwise raises LaunchError."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class LaunchContext:
     """Whether what `%pip` installs stays with the workspace, as it does for a notebook."""
     out: Path | None = None
     """The folder for `hermes_tools.OUT`, once it has been chosen for a cell."""
+    install_gate: InstallGate | None = None
+    """Decides on the packages in a script's header, if a cell waits for this kernel."""
 
     def config_now(self) -> Config:
         """Return the latest config, for decisions after the launch. Raises ConfigError."""
@@ -102,7 +107,7 @@ class Launched:
     confinement: Confinement
     scratch: str
     """The kernel's own path to a folder for the session's files."""
-    install: Callable[[Sequence[str]], Awaitable[str]] | None = None
+    install: Callable[[Sequence[str], InstallGate], Awaitable[str]] | None = None
     """Serves `%pip` with its arguments, and returns what to print. Raises LaunchError."""
     is_current: Callable[[LaunchContext], bool] | None = None
     """Whether a launch in the given context would now give the same kernel. It reads the disk."""

@@ -75,7 +75,7 @@ class LocalLauncher:
             child,
             confinement,
             str(launch.temp),
-            lambda words: supplier().install(words),
+            lambda words, gate: supplier().install(words, gate),
             is_current,
             ours,
         )

@@ -81,9 +81,13 @@ def own_tmp(scratch: Path) -> Path:
     return scratch / "root-tmp"
 
 
+def packages_folder_in(scratch: Path) -> Path:
+    return scratch / _PACKAGES
+
+
 def pip_layers(scratch: Path) -> list[Path]:
     """Return the folders that hold what `%pip` has installed for a session."""
-    return [layer for layer in (scratch / _PACKAGES).glob("pip-*") if any(layer.iterdir())]
+    return [layer for layer in packages_folder_in(scratch).glob("pip-*") if any(layer.iterdir())]
 
 
 async def prepare_launch(

@@ -37,6 +37,8 @@ class ToolFacts(NamedTuple):
     """Whether it is the host's own `host/write_file`."""
     is_hidden: bool = False
     """Whether its server says, in `_meta.ui.visibility`, that it is not for a model."""
+    installs_packages: bool = False
+    """Whether it is the host's own `host/install`."""
 
     @property
     def is_mcp(self) -> bool:
@@ -103,6 +105,9 @@ def _compute_policy(config: Config, tool: ToolFacts) -> ToolPolicy:
 
     settings, grants = config.code_execution, config.code_execution.grants
     allow = chosen(grants.allow, selects)
+    if tool.installs_packages:
+        # A glob that grants tools must not lift the limit that dependencies.allow sets.
+        allow = RuleList(rule for rule in allow if rule.tool == str(tool.id))
     ask, deny = chosen(grants.ask, restricts), chosen(grants.deny, restricts)
     entry = config.mcp_servers.get(tool.id.server) if tool.is_mcp else None
     trusted = not tool.is_mcp or (entry is not None and entry.trusted)

@@ -2,11 +2,13 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 
 from hermes_host.cells.cell import Cell
 from hermes_host.cells.checks import CellChecks
 from hermes_host.cells.context import SessionContext
 from hermes_host.cells.events import EventQueue
+from hermes_host.cells.installs import install_through_the_gate
 from hermes_host.cells.lifecycle import close_cell, open_cell, run_cell
 from hermes_host.cells.outcome import STOPPED_EARLY, CellOutcome, not_started
 from hermes_host.cells.request import Owner
@@ -126,7 +128,9 @@ class Runner:
             return None
         kernel = self.supervisor.kernel
         if kernel is None or not kernel.is_alive:
-            kernel = await unless(cell.stop_asked, self.supervisor.ready_kernel(cell.timeout))
+            install_gate = partial(install_through_the_gate, self.context, cell)
+            starting = self.supervisor.ready_kernel(cell.timeout, install_gate)
+            kernel = await unless(cell.stop_asked, starting)
             if kernel is None:
                 return None
             waited = self.supervisor.waited_for_slot

@@ -8,6 +8,7 @@ variables are then saved to the checkpoint, from which the session's next kernel
 import asyncio
 import shutil
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from hermes_host.cells.context import HostContext
@@ -17,12 +18,12 @@ from hermes_host.errors import HostError, LaunchError
 from hermes_host.kernels.connection import KernelConnection
 from hermes_host.kernels.outdated import new_sandbox_warning, why_outdated
 from hermes_host.kernels.slots import Slots
-from hermes_host.launchers.base import KernelOptions
-from hermes_host.launchers.local_launch import own_tmp, pip_layers
+from hermes_host.launchers.base import InstallGate, KernelOptions
+from hermes_host.launchers.local_launch import own_tmp, packages_folder_in, pip_layers
 from hermes_host.launchers.out_folder import with_workspace_prepared
 from hermes_host.processes.child import describe_exit
 from hermes_host.sessions.checkpoint import Checkpoint, name_skipped
-from hermes_host.storage import kept_files
+from hermes_host.storage import kept_files, kept_packages
 from hermes_host.storage.folders import remove_folder
 from hermes_host.tasks import Tasks
 
@@ -63,17 +64,19 @@ class KernelSupervisor:
         if checkpoint.was_abandoned:
             self._report_kernel_end("The host that last held this session ended without saving it")
 
-    async def ready_kernel(self, timeout: float) -> KernelConnection:
+    async def ready_kernel(
+        self, timeout: float, install_gate: InstallGate | None = None
+    ) -> KernelConnection:
         """Return the running kernel, or start one with the saved variables. Raises LaunchError.
 
-        `timeout` limits the wait for a slot.
+        `timeout` limits the wait for a slot. `install_gate` decides on a script's dependencies.
         """
         self.notice_death()
         if self.kernel is not None:
             return self.kernel
         try:
             await self.hold_slot(timeout)
-            self.kernel = await self._start_with_variables()
+            self.kernel = await self._start_with_variables(install_gate)
         finally:
             if self.kernel is None:
                 self._slots.release(self)
@@ -93,11 +96,15 @@ class KernelSupervisor:
                 "code_execution.max_session_kernels."
             ) from None
 
-    async def new_kernel(self) -> KernelConnection:
+    async def new_kernel(self, install_gate: InstallGate | None = None) -> KernelConnection:
         """Start a kernel that is not yet the session's. Pass it to `adopt` or `dismiss`."""
         starter, context = self._context.shared.starter, self._context.launch_context(self._options)
         context, warnings = await asyncio.to_thread(with_workspace_prepared, context)
         self.pending_warnings += warnings
+        if self._options.metadata is not None:
+            context = replace(context, install_gate=install_gate)
+        if self.checkpoint.is_named:
+            await self._bring_packages_back()
         # A later kernel needs the session's own folders, which no spare can see.
         spare = None if self.scratch else self._context.spare
         started = await spare.take(context) if spare else None
@@ -146,6 +153,7 @@ class KernelSupervisor:
 
     async def save_checkpoint(self, may_be_killed: bool = False) -> None:
         """Save the variables after a cell, if the settings ask for that. A failure is a warning."""
+        await self._keep_packages()
         kernel = self.kernel
         if kernel and kernel.is_alive:
             if not self._saves_every_cell(may_be_killed):
@@ -237,6 +245,11 @@ class KernelSupervisor:
         if self.scratch is not None and self.checkpoint.is_named and self.checkpoint.is_saved:
             config, folder = self._context.catalog.usable_config(), own_tmp(self.scratch)
             await asyncio.to_thread(kept_files.keep, config, self.checkpoint.key, folder)
+        if save:
+            await self._keep_packages()
+        elif self.checkpoint.is_named:
+            config = self._context.catalog.usable_config()
+            await asyncio.to_thread(kept_packages.discard, config, self.checkpoint.key)
         self.checkpoint.close()
         if self.scratch is not None:
             await asyncio.to_thread(remove_folder, self.scratch)
@@ -247,10 +260,10 @@ class KernelSupervisor:
         if self.scratch is not None:
             remove_folder(own_tmp(self.scratch))
 
-    async def _start_with_variables(self) -> KernelConnection:
+    async def _start_with_variables(self, install_gate: InstallGate | None) -> KernelConnection:
         if self.scratch is None and self.checkpoint.is_named and self.checkpoint.is_saved:
             await self._bring_files_back()
-        kernel = await self.new_kernel()
+        kernel = await self.new_kernel(install_gate)
         if not self.checkpoint.is_saved:
             self.checkpoint.discard()  # An earlier save has nothing to do with this kernel.
             return kernel
@@ -265,7 +278,7 @@ class KernelSupervisor:
                 f"The session's saved variables could not be loaded, because {error}. "
                 "This kernel starts empty, so run the imports and definitions again."
             )
-            return await self.new_kernel()
+            return await self.new_kernel(install_gate)
         self.restored = True
         if missing:
             self.pending_warnings.append(
@@ -285,6 +298,34 @@ class KernelSupervisor:
                 self.pending_warnings.append(
                     "The files in /tmp were over snapshots.max_size, and are gone."
                 )
+
+    async def _keep_packages(self) -> None:
+        """Store a named session's packages for the next host. A failure is a warning."""
+        if self.scratch is None or not self.checkpoint.is_named:
+            return
+        config = self._context.catalog.usable_config()
+        try:
+            if config.code_execution.checkpoint != "off" and (layers := pip_layers(self.scratch)):
+                await asyncio.to_thread(kept_packages.keep, config, self.checkpoint.key, layers)
+        except OSError as error:
+            self.pending_warnings.append(
+                f"The session's packages were not saved, so a new host will lack them: {error}"
+            )
+
+    async def _bring_packages_back(self) -> None:
+        """Give a named session its packages, since its variables may need them in order to load."""
+        config = self._context.catalog.usable_config()
+        try:
+            if layers := kept_packages.layers_of(config, self.checkpoint.key):
+                self.scratch = self.scratch or self._context.shared.starter.new_scratch()
+                folder = packages_folder_in(self.scratch)
+                await asyncio.to_thread(kept_packages.bring_back, layers, folder)
+        except OSError as error:
+            # Without them some variables would not load, and the next save would lose those.
+            raise LaunchError(
+                f"The session's packages could not be restored: {error}. Its variables are kept. "
+                "Remove the cause and try again, or use another session."
+            ) from None
 
     async def _save_and_stop(self, kernel: KernelConnection, why: str) -> None:
         try:

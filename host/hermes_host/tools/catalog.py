@@ -19,7 +19,7 @@ from hermes_host.policy.tool_policy import ToolFacts
 from hermes_host.processes.confined import ConfinedProcess
 from hermes_host.processes.reaper import Reaper
 from hermes_host.tasks import Tasks, run_cpu_bound
-from hermes_host.tools import file_writes, targets
+from hermes_host.tools import file_writes, installs, targets
 from hermes_host.tools.inventory import Inventory
 from hermes_host.tools.mcp.connect import connect
 from hermes_host.tools.observations import Observations
@@ -133,6 +133,8 @@ class Catalog:
             if file_writes.is_named_by(target) and file_writes.NAME not in self.functions:
                 tool = file_writes.WRITE_FILE
                 return Entry(config, tool.facts(file_writes.NAME), tool, None)
+            if installs.is_named_by(target) and installs.NAME not in self.functions:
+                return Entry(config, installs.INSTALL.facts(installs.NAME), installs.INSTALL, None)
             since = max(asked_at - config.code_execution.catalog_max_age, listed_after)
             entry = self._listed(config, target, since) if isinstance(target, ToolId) else None
             if entry:

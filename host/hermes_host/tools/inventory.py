@@ -12,13 +12,15 @@ from hermes_host.policy import gate
 from hermes_host.policy.budget import Ticket
 from hermes_host.policy.tool_policy import ToolFacts, policy_of
 from hermes_host.policy.urls import declares_a_url
-from hermes_host.tools import file_writes
+from hermes_host.tools import file_writes, installs
 from hermes_host.tools.records import ToolStatus
 from hermes_host.tools.tool import Tool
 from hermes_stubs.names import NameTable, nearest
 from hermes_stubs.schema.schemas import parts_of, properties_of
 from hermes_stubs.search import Document, Index, summary
 from hermes_stubs.spec import HOST, ToolId, ToolSpec
+
+_UNLISTED = {file_writes.ID: file_writes.WRITE_FILE, installs.ID: installs.INSTALL}
 
 
 class Finder:
@@ -65,8 +67,8 @@ class Inventory:
         self.tools = {
             tool.spec.id: tool for tools in listings.values() for tool in (tools or {}).values()
         }
-        self._selectable = {file_writes.ID: file_writes.WRITE_FILE, **self.tools}
-        """The tools and `host/write_file`, which rules can select although no listing has it."""
+        self._selectable = _UNLISTED | self.tools
+        """The tools, and the host's own, which rules can select although no listing has them."""
         self._listed = {server for server, tools in listings.items() if tools is not None}
         self.table = NameTable(self.tools, unlisted=listings.keys() - self._listed)
 
@@ -152,7 +154,7 @@ class Inventory:
 
     def _unmatched_selectors(self, settings: CodeExecution) -> Iterator[tuple[str, str]]:
         grants = settings.grants
-        names = {file_writes.ID: file_writes.NAME, **self.table.names}
+        names = {tool: tool.tool for tool in _UNLISTED} | dict(self.table.names)
         unlisted = self.config.mcp_servers.keys() - self._listed
         for key, selectors, test in (
             ("expose_mcp_tools", set(settings.expose_mcp_tools) - {"*"}, selects),

@@ -61,6 +61,8 @@ class Tool:
     """Whether its server says, in `_meta.ui.visibility`, that it is not for a model."""
     needs_person: bool = False
     """Whether its server says, in `_meta`, that a person must approve each call."""
+    installs_packages: bool = False
+    """Whether it is the host's own `host/install`."""
     remembered_as: Callable[[dict[str, Any]], list[dict[str, Any]]] = field(
         default=lambda arguments: [arguments], compare=False, repr=False
     )
@@ -70,7 +72,8 @@ class Tool:
     def facts(self, name: str) -> ToolFacts:
         """Return what the gate needs to know of the tool, under this stub name."""
         hints = self.read_only, self.is_marked_writing, self.needs_task, self.is_closed_world
-        return ToolFacts(self.spec.id, name, *hints, self.writes_files, self.is_hidden)
+        marks = self.writes_files, self.is_hidden, self.installs_packages
+        return ToolFacts(self.spec.id, name, *hints, *marks)
 
     @cached_property
     def has_url_formats(self) -> bool:

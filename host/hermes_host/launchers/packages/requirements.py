@@ -13,13 +13,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from hermes_host.config.models import Config
-from hermes_host.errors import InstallsAreOff, LaunchError
+from hermes_host.errors import LaunchError
 from hermes_host.launchers.python.facts import Facts
 
 Versions = dict[str, Version]
 """The version of each package, by canonical name."""
 
-_KEY = "code_execution.dependencies.allow"
 _UPGRADE = ("-U", "--upgrade")
 _HARMLESS = re.compile(r"-q+|--quiet|--no-cache-dir")
 _FILE = re.compile(r"\.(whl|zip|tar|tgz|tar\.\w+)$", re.IGNORECASE)
@@ -67,21 +66,15 @@ def from_header(metadata: str, facts: Facts) -> list[str]:
     return texts
 
 
-def admitted(texts: Iterable[str], config: Config, facts: Facts) -> list[Requirement]:
-    """Return the requirements that apply to this interpreter.
+def parsed(texts: Iterable[str], facts: Facts) -> list[Requirement]:
+    """Return the requirements that apply to this interpreter. Raises LaunchError if one is bad."""
+    return [requirement for text in texts if (requirement := _parse(text, facts))]
 
-    Raises LaunchError if one is invalid, or the config does not allow it.
-    """
-    wanted = [requirement for text in texts if (requirement := _parse(text, facts))]
+
+def not_covered(wanted: Iterable[Requirement], config: Config) -> list[str]:
+    """Return the names of those requirements that `dependencies.allow` does not cover."""
     allowed = [re.sub(r"[-_.]+", "-", p).lower() for p in config.code_execution.dependencies.allow]
-    names = [r.name for r in wanted if not any(fnmatchcase(r.name, p) for p in allowed)]
-    if names:
-        state = "does not list" if allowed else "is off, which rules out"
-        raise (LaunchError if allowed else InstallsAreOff)(
-            f"Nothing was installed: {_KEY} {state} {', '.join(names)}. Ask the user to set it "
-            "to true, or to a list of package names."
-        )
-    return wanted
+    return sorted({r.name for r in wanted if not any(fnmatchcase(r.name, p) for p in allowed)})
 
 
 def _parse(text: str, facts: Facts) -> Requirement | None:

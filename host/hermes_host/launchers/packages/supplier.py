@@ -12,8 +12,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from hermes_host.config.models import Config
 from hermes_host.errors import ConfigError, LaunchError
+from hermes_host.launchers.base import InstallGate
 from hermes_host.launchers.packages import lending, requirements
 from hermes_host.launchers.packages.installer import Installer
 from hermes_host.launchers.packages.layers import Packages
@@ -53,12 +56,11 @@ class Supplier:
         if not self._launch.interpreter.is_hosts:
             await self._provide_for_the_kernel()
 
-    async def install(self, arguments: Sequence[str]) -> str:
+    async def install(self, arguments: Sequence[str], gate: InstallGate) -> str:
         """Carry out a `%pip install`, and return what to print. Raises LaunchError."""
         texts, upgrade = requirements.from_pip_arguments(arguments)
+        wanted = requirements.parsed(texts, self._facts)
         async with self._lock:
-            config = self._config()
-            wanted = requirements.admitted(texts, config, self._facts)
             present = await asyncio.to_thread(self._present)
             unmet = [
                 requirement
@@ -68,18 +70,36 @@ class Supplier:
                 or not requirements.is_met(requirement.name, requirement.specifier, present)
             ]
             new: Versions = {}
-            if unmet:
-                installer = self._installer(config)
+            asked_about = requirements.not_covered(unmet, self._config())
+
+            async def install() -> None:
+                installer = self._installer(self._config())
                 # Keeping the present versions saves downloads, and suits modules already imported.
                 free = {requirement.name for requirement in wanted if upgrade}
                 preferred = {name: found for name, found in present.items() if name not in free}
                 limits = await asyncio.to_thread(lending.constraints, self._facts)
-                chosen = await installer.resolve(map(str, wanted), limits, preferred)
-                new = {name: found for name, found in chosen.items() if present.get(name) != found}
-                # Check again, since the config may have changed during the wait.
-                requirements.admitted(texts, self._config(), self._facts)
+                # A package that is present and not allowed may limit versions, but is not fetched.
+                idle = set(requirements.not_covered(wanted, self._config())) - {
+                    requirement.name for requirement in unmet
+                }
+                limits += [f"{r.name}{r.specifier}" for r in wanted if r.name in idle]
+                needed = [str(r) for r in wanted if r.name not in idle]
+                chosen = await installer.resolve(needed, limits, preferred)
+                self._check_still_allowed(unmet, asked_about)
+                new.update({name: v for name, v in chosen.items() if present.get(name) != v})
                 await installer.install(new, self._packages.session)
+
+            if unmet:
+                await (gate(asked_about, install) if asked_about else install())
         return _summary(new, present)
+
+    def _check_still_allowed(self, wanted: list[Requirement], asked_about: list[str]) -> None:
+        """Raise LaunchError if the config has stopped covering a package during a wait."""
+        if dropped := set(requirements.not_covered(wanted, self._config())) - set(asked_about):
+            raise LaunchError(
+                "Nothing was installed: code_execution.dependencies.allow does not list "
+                f"{', '.join(sorted(dropped))}."
+            )
 
     def _config(self) -> Config:
         try:
@@ -102,10 +122,17 @@ class Supplier:
     async def _provide_for_the_script(self, metadata: str) -> None:
         if not (texts := requirements.from_header(metadata, self._facts)):
             return
-        config = self._config()
-        wanted = sorted(map(str, requirements.admitted(texts, config, self._facts)))
-        limits = await asyncio.to_thread(lending.constraints, self._facts)
-        self._packages.script = await self._stored(config, wanted, limits, {}) if wanted else None
+        wanted, gate = requirements.parsed(texts, self._facts), self._context.install_gate
+        asked_about = requirements.not_covered(wanted, self._config()) if gate else []
+
+        async def install() -> None:
+            limits = await asyncio.to_thread(lending.constraints, self._facts)
+            self._check_still_allowed(wanted, asked_about)
+            plain = sorted(map(str, wanted))
+            self._packages.script = await self._stored(self._config(), plain, limits, {})
+
+        if wanted:
+            await (gate(asked_about, install) if gate and asked_about else install())
 
     async def _provide_for_the_kernel(self) -> None:
         present = requirements.versions(self._facts.packages)
