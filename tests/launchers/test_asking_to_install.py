@@ -2,6 +2,7 @@
 
 import pytest
 
+from hermes_host import Host
 from tests.sandbox.stage import write
 from tests.support import mentions
 
@@ -85,13 +86,15 @@ async def test_a_header_asks_even_when_its_packages_are_cached(project):
 
 async def test_a_named_session_has_its_packages_in_a_new_host(project):
     configure(project)
-    async with project.new_host() as host:
+    async with Host(project.path) as host:
         code = "%pip install alpha\nimport alpha\nthing = alpha.Thing()"
-        assert (await host.session("work").execute(code, approve=Person("call"))).error is None
+        assert (
+            await (await host.session("work")).execute(code, approve=Person("call"))
+        ).error is None
     (project.index / "alpha/index.html").unlink()
-    async with project.new_host() as host:
-        result = await host.session("work").execute("type(thing) is alpha.Thing")
+    async with Host(project.path) as host:
+        result = await (await host.session("work")).execute("type(thing) is alpha.Thing")
         assert (result.result, result.warning) == ("True", None)
-        assert (await host.session("other").execute("import alpha")).status == "error"
-        await host.session("work").close(discard=True)
-        assert (await host.session("work").execute("import alpha")).status == "error"
+        assert (await (await host.session("other")).execute("import alpha")).status == "error"
+        await (await host.session("work")).close(discard=True)
+        assert (await (await host.session("work")).execute("import alpha")).status == "error"

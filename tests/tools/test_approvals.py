@@ -53,7 +53,7 @@ async def test_the_question_holds_the_exact_arguments_and_nothing_can_hide_in_th
         await cell.attempt("s/w", text=text)
     [request] = person.asked
     assert (request.server, request.tool, [request.arguments]) == ("s", "w", server.arguments)
-    assert '"text": "a\\u001b[2K\\u202e\\nAllow? yes"' in request.question
+    assert "\n    | a\\u001b[2K\\u202e\n    | Allow? yes" in request.question
 
 
 @pytest.mark.parametrize("change", ["denied", "redefined", "another command", "budget"])

@@ -107,16 +107,12 @@ async def test_a_cells_map_asks_once_and_a_failed_cell_says_what_went_out(rig, s
 
 
 def test_the_question_shows_what_is_common_once_and_the_rest_as_a_table():
-    batch = [{"repo": "a", "n": 1, "title": "x\u202e\n"}, {"repo": "a", "n": True}]
+    batch = [{"repo": "a", "n": 1, "title": "x\u202e"}, {"repo": "a", "n": True}]
     request = ApprovalRequest("w", "s", "w", batch[0], "", None, batch=batch)
     lines = request.question.split("\n")
     assert mentions(lines[0], '"s/w"', 2)
-    assert [line for line in lines if "repo" in line] == ['  "repo": "a"']
-    assert lines[-3:] == [
-        "#  n     title",
-        '1  1     "x\\u202e\\n"',
-        "2  true  -",
-    ]
+    assert [line for line in lines if "repo" in line] == ['  repo: "a"']
+    assert lines[-3:] == ["  #  n     title", '  1  1     "x\\u202e"', "  2  true  -"]
     typed = ("b", " X\n", "y", "all", "a", "", "none", "maybe")
     meant = ["batch", "none", "call", "batch", "cell", "no", "none", "no"]
     assert list(map(request.read, typed)) == meant
@@ -141,7 +137,8 @@ async def test_a_client_gets_one_form_and_one_that_cancels_has_not_said_no(rig, 
     assert [bool(error) for error in errors] == [False, True, True, True]
     assert [mentions(error, "said no") for error in errors] == [False, False, True, True]
     # The last is too long to show whole, so it cannot be allowed whole.
-    assert forms == [["batch", "call", "cell", "no", "none"]] * 3 + [["call", "cell", "no", "none"]]
+    forms = [[each for each in form if not each.startswith("always")] for form in forms]
+    assert forms == [["batch", "call", "cell", "none"]] * 3 + [["call", "cell", "none"]]
     assert len(server.calls) == 12
 
 

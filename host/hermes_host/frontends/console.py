@@ -25,6 +25,7 @@ from hermes_host.serving.operations.directory import Names
 from hermes_host.serving.operations.handlers import Handlers
 from hermes_host.serving.operations.requester import Json, Requester
 from hermes_host.serving.operations.table import OPERATIONS, Operation
+from hermes_host.tools.approvals.plain_text import folded
 from hermes_host.tools.approvals.requests import ApprovalRequest, Response, Unanswered
 from hermes_kernel.text import clean
 from hermes_stubs.render.typed_module import HEADER
@@ -33,6 +34,8 @@ from hermes_stubs.text import aligned, one_line
 
 _STUB_FILES = ("hermes_tools.py", "hermes_tools.pyi")
 _LISTS = ("tools", "scripts", "sessions", "cells")
+
+_BADGE = " hermes-kernel "
 
 
 class CliOperation:
@@ -280,7 +283,8 @@ class Terminal:
             # Earlier input is discarded. It answered something else, perhaps a cell's imitation of
             # this prompt.
             termios.tcflush(terminal, termios.TCIFLUSH)
-            _write(terminal, f"\n\x1b[0;7m hermes-kernel \x1b[0m {prompt}")
+            text = folded(f"{_BADGE} {prompt}", os.get_terminal_size(terminal).columns)
+            _write(terminal, f"\n\x1b[0;7m{_BADGE}\x1b[0m{text.removeprefix(_BADGE)}")
             return await _read_line(terminal)
 
         try:

@@ -22,6 +22,7 @@ _SCHEMA = {
         "packages": {
             "type": "array",
             "items": {"type": "string"},
+            "minItems": 1,
             "description": "The packages' names, in lower case and with hyphens.",
         },
     },
@@ -47,4 +48,9 @@ async def _run(_tool: Tool, _arguments: dict[str, Any], _send: Send) -> Answer:
     return Answer({"content": []})
 
 
-INSTALL = Tool(ToolSpec(ID, _DESCRIPTION, _SCHEMA), False, _run, installs_packages=True)
+def _by_name(arguments: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{"package": name} for name in arguments.get("packages", ())]
+
+
+_SPEC = ToolSpec(ID, _DESCRIPTION, _SCHEMA)
+INSTALL = Tool(_SPEC, False, _run, installs_packages=True, remembered_as=_by_name)

@@ -1,6 +1,8 @@
 """The commands `approvals`, `approve` and `ui`, which show and answer approval requests."""
 
 import json
+import shutil
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,10 +35,11 @@ def approvals(watch: bool, config: Path | None, as_json: bool) -> None:
 @click.argument("id")
 @click.option(
     "--answer",
-    type=click.Choice(["call", "batch", "cell", "no", "none"]),
+    type=click.Choice(["call", "batch", "cell", "always", "always_any", "no", "none"]),
     default="call",
     help="Allow the first call (the default), all that were shown, or the tool for the rest of "
-    "the cell; or refuse the first, or all.",
+    "the cell; allow all that were shown and remember it, for calls like them or for any "
+    "arguments; or refuse the first, or all.",
 )
 @cli_common.config_option
 def approve(id: str, answer: str, config: Path | None) -> None:
@@ -92,16 +95,28 @@ async def _watch(inbox: "LiveInbox", as_json: bool) -> int:
 
 
 def _describe(row: dict[str, Any]) -> str:
+    from hermes_host.tools.approvals.plain_text import folded
     from hermes_host.tools.approvals.requests import ApprovalRequest
     from hermes_host.tools.approvals.text import as_text
 
     left = max(row["expires_at"] - time.time(), 0)
     is_batch = len(row["batch"]) > 1
-    session = f", session {as_text(row['session'])}" if row["session"] else ""
+    session = f" in session {as_text(row['session'])}" if row["session"] else ""
     allow_option, refusal = (" --answer batch", "none") if is_batch else ("", "no")
-    return (
-        f"{row['id']}  in {as_text(row['workspace'])}{session}, for {left:.0f} s more\n"
-        f"{ApprovalRequest.from_row(row).question}\n"
-        f"To allow:   hermes-kernel approve {row['id']}{allow_option}\n"
-        f"To refuse:  hermes-kernel approve {row['id']} --answer {refusal}\n"
-    )
+    request = ApprovalRequest.from_row(row)
+    command = f"hermes-kernel approve {row['id']}"
+    # A host of an earlier release does not put its project into the request.
+    project = "" if request.project else f" in {as_text(row['workspace'])}"
+    lines = [
+        f"{row['id']}  waits{project}{session} for {left:.0f} s more",
+        request.question,
+        f"To allow:   {command}{allow_option}",
+        *(
+            f"To allow and remember:  {command} --answer {answer}\n    {covers}"
+            for answer, covers in request.remembers.items()
+        ),
+        f"To refuse:  {command} --answer {refusal}\n",
+    ]
+    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else 0
+    lines[1] = folded(lines[1], columns)
+    return "\n".join(lines)

@@ -25,7 +25,8 @@ _EVENT = shape(
 )
 _NUMBER = {"type": "number", "exclusiveMinimum": 0}
 _APPROVAL_REQUEST = shape(
-    texts("id", "server", "tool") | {"arguments": OBJECT, "batch": array(OBJECT)}
+    texts("id", "server", "tool")
+    | {"arguments": OBJECT, "batch": array(OBJECT), "remembers": OBJECT}
 )
 _HTTP_ONLY = [
     Operation(name, description, fields, output, {}, "", route)
@@ -74,7 +75,8 @@ _HTTP_ONLY = [
         ),
         (
             "answer_approval",
-            "Answer a request. Needs the approver's token.",
+            "Answer a request. `always` and `always_any` are on offer only if its `remembers` has "
+            "them. Needs the approver's token.",
             arguments(texts("id") | {"answer": {**TEXT, "enum": list(ANSWERS)}}),
             shape({"answered": BOOLEAN}),
             "POST /v1/approvals/{id}",

@@ -28,6 +28,11 @@ _UNCLAIMED_SECONDS = 600.0
 _MAX_MESSAGE_LENGTH = 100_000
 _KEY = "approval"
 _FIRST_WITH_ONE_OF = "2025-11-25"
+# Clients cut a long title, so the message says what each of these would cover.
+_REMEMBERING: dict[Approval, str] = {
+    "always": "Always, for calls like this",
+    "always_any": "Always, with any arguments",
+}
 
 Context = ServerRequestContext[Any, Any]
 Start = Callable[[Approver | None], Coroutine[Any, Any, Reply]]
@@ -151,20 +156,25 @@ def _form(request: ApprovalRequest, version: str) -> mcp_types.ElicitRequestForm
         return mcp_types.ElicitRequestFormParams(
             message=request.question, requested_schema=request.form.schema
         )
-    count = len(request.batch)
-    message = request.question
-    if count > 1 and len(message) > _MAX_MESSAGE_LENGTH:
+    count = total = len(request.batch)
+    remembers = request.remembers
+    offers = (f"{_REMEMBERING[answer]}: {covers}" for answer, covers in remembers.items())
+    message = "\n".join([request.question, *offers])
+    if len(message) > _MAX_MESSAGE_LENGTH:
         # The user must not approve calls that are not shown, so only the first is offered.
-        count = 1
+        count, remembers = 1, {}
         message = replace(request, batch=[]).question
+        if total > 1:
+            message += f"\nThis is the first of {total:,} calls, which are too long to show here."
     if len(message) > _MAX_MESSAGE_LENGTH:
         raise Unanswered(f"its arguments take over {_MAX_MESSAGE_LENGTH:,} characters to show")
-    titles = {
+    titles: dict[Approval, str | bool] = {
         "batch": count > 1 and f"These {count} calls",
-        "call": "Only the first call" if count > 1 else "This call",
+        "call": "Only the first call" if total > 1 else "This call",
         "cell": "This tool, for the rest of the cell",
-        "no": "Not the first call" if count > 1 else "No",
-        "none": len(request.batch) > 1 and f"None of the {len(request.batch)} calls",
+        **{answer: _REMEMBERING[answer] for answer in remembers},
+        "no": "No" if total == 1 else not request.stops_on_refusal and "Not the first call",
+        "none": total > 1 and f"None of the {total} calls",
     }
     offered = {answer: title for answer, title in titles.items() if title}
     allow: dict[str, Any] = {"type": "string", "title": "Allow"}

@@ -3,14 +3,15 @@
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, get_args
 
 from hermes_host.errors import HostError
 from hermes_host.tools.approvals.forms import Form
 from hermes_host.tools.approvals.layout import Layout, lay_out
+from hermes_host.tools.approvals.plain_text import lines_of, reminder_of
 from hermes_host.tools.approvals.text import as_text
-from hermes_stubs.text import aligned
+from hermes_stubs.spec import HOST
 
 Approval = Literal["call", "batch", "cell", "always", "always_any", "no", "none"]
 """An answer. `call` approves this call, `batch` each call of its batch, and `cell` this tool for
@@ -21,8 +22,10 @@ Response = Approval | dict[str, Any]
 """An answer to any request. Only a dict of its values accepts a server's form."""
 
 _MAX_COLUMNS = 12
-_MAX_PADDED_LENGTH = 60
+_LINES_IN_VIEW = 20
+_MAX_LABEL_LENGTH = 200
 _TYPED: dict[str, Approval] = {"y": "call", "yes": "call", "b": "batch", "a": "cell", "x": "none"}
+_TYPED_TO_REMEMBER: dict[Approval, str] = {"always": "r", "always_any": "any"}
 
 
 @dataclass(frozen=True)
@@ -87,15 +90,26 @@ class ApprovalRequest:
 
     @property
     def question(self) -> str:
-        """The text to show a person.
-
-        The text of the cell and of the server appears only in JSON strings and a diff.
-        """
+        """The text to show a person, in which no text of a cell or a server starts a line."""
         if self.form is not None:
             opening = f"The server {as_text(self.server)} asks you this, in its own words:"
             labels = (f"Field: {self.form.label(name)}" for name in self.form.fields)
-            return "\n".join([opening, as_text(self.form.message), *labels, *self.cautions])
-        return "\n".join([self._calls_in_words(), *self.cautions])
+            lines = [opening, as_text(self.form.message), *labels]
+        else:
+            lines = self._calls_in_words()
+        return "\n".join(filter(None, [*lines, self.origin, *self.cautions]))
+
+    @property
+    def origin(self) -> str:
+        """A sentence on which client, project and cell the request comes from, if that is known."""
+        known = {
+            "client": _shortened(self.client),
+            "project": self.project,
+            "user": self.identity,
+            "cell": _shortened(self.label),
+        }
+        parts = [f"{what} {as_text(name)}" for what, name in known.items() if name]
+        return f"From {', '.join(parts)}." if parts else ""
 
     @property
     def cautions(self) -> list[str]:
@@ -105,6 +119,8 @@ class ApprovalRequest:
         if self.protected_as:
             path = as_text(self.arguments["path"])
             return [f"{path} is among {self.protected_as}. It can act outside the sandbox."]
+        if (self.server, self.tool) == (HOST, "install") and "packages" in self.arguments:
+            return ["The cell chooses the versions. What these depend on is installed too."]
         shown = self.new_hosts[: len(self.batch)]
         hosts = list(dict.fromkeys(host for each in shown for host in each))
         if not hosts:
@@ -112,28 +128,26 @@ class ApprovalRequest:
         what = "a new host" if len(hosts) == 1 else f"{len(hosts)} new hosts"
         return [f"This may send data to {what}: {', '.join(map(as_text, hosts))}."]
 
-    def _calls_in_words(self) -> str:
+    def _calls_in_words(self) -> list[str]:
+        layout, tool = self.layout(), as_text(f"{self.server}/{self.tool}")
         if self.diff is not None:
             # The path comes again at the end, since a long diff scrolls the start out of sight.
             path = as_text(self.arguments["path"])
-            return (
-                f"A cell asks to write the file {path} ({self.server}/{self.tool}):\n"
-                f"{self.diff}\nEnd of the change to {path}."
-            )
-        opening = f"A cell asks to call the tool {as_text(f'{self.server}/{self.tool}')}"
-        if len(self.batch) == 1:
-            return f"{opening} with these arguments:\n{as_text(self.arguments, indent=2)}"
-        common, table = tabulate(self.batch)
-        lines = [f"{opening} {len(self.batch)} times."]
-        if common or not table:
-            lines += ["Every call has these arguments:", as_text(common, indent=2)]
-        if table:
-            is_narrow = all(len(text) <= _MAX_PADDED_LENGTH for row in table for text in row[:-1])
-            lines += [
-                "They differ in these:",
-                *(aligned(table) if is_narrow else map("  ".join, table)),
+            others = [each for each in layout.shared if each.name != "path"]
+            return [
+                f"A cell asks to write the file {path} ({self.server}/{self.tool}):",
+                *lines_of(replace(layout, shared=others)),
+                self.diff,
+                f"End of the change to {path}.",
             ]
-        return "\n".join(lines)
+        if layout.count > 1:
+            how, what = f"{layout.count:,} times.", f"{layout.count:,} calls"
+        else:
+            how, what = "with these arguments:" if layout.shared else "with no arguments.", "call"
+        lines = [f"A cell asks to call the tool {tool} {how}", *lines_of(layout)]
+        if len(lines) > _LINES_IN_VIEW:
+            lines += [f"End of the {what} to {tool}.", *reminder_of(layout)]
+        return lines
 
     @property
     def choices(self) -> str:
@@ -142,11 +156,16 @@ class ApprovalRequest:
             return "The values as a JSON object, or {} if there are no fields. [N] decline: "
         rest = "[a] this tool for the rest of the cell"
         if (count := len(self.batch)) == 1:
-            return f"[y] this call  {rest}  [N] no: "
-        return (
-            f"[b] these {count} calls  [x] none of them  {rest}\n"
-            "Or only the first call: [y] yes  [N] no: "
-        )
+            first, last = f"[y] this call  {rest}", "[N] no: "
+        else:
+            first = f"[b] these {count} calls  [x] none of them  {rest}"
+            refusal = "no, which ends them all" if self.stops_on_refusal else "no"
+            last = f"Or only the first call: [y] yes  [N] {refusal}: "
+        offers = [
+            f"[{_TYPED_TO_REMEMBER[answer]}] yes, and remember: {covers}"
+            for answer, covers in self.remembers.items()
+        ]
+        return ("\n" if offers or count > 1 else "  ").join([first, *offers, last])
 
     def read(self, typed: str) -> Response:
         """Return the answer that a person typed. Anything that is not recognised means `no`."""
@@ -156,6 +175,11 @@ class ApprovalRequest:
                     return values
             return "no"
         word = typed.strip().lower()
+        for answer, key in _TYPED_TO_REMEMBER.items():
+            if answer in self.remembers and word in (answer, key):
+                return answer
+            if word == answer:
+                return "call"
         if word == "all":
             return "cell" if len(self.batch) == 1 else "batch"
         return next((answer for answer in ANSWERS if answer == word), _TYPED.get(word, "no"))
@@ -169,6 +193,11 @@ class ApprovalRequest:
             return self.read(await ask(f"{self.question}\n{allow} {self.choices}"))
         values = await self.form.ask_by_lines(self.question, ask)
         return "no" if values is None else values
+
+
+def _shortened(label: str | None) -> str | None:
+    is_long = label is not None and len(label) > _MAX_LABEL_LENGTH
+    return f"{str(label)[:_MAX_LABEL_LENGTH]}..." if is_long else label
 
 
 Approver = Callable[[ApprovalRequest], Response | bool | Awaitable[Response | bool]]
