@@ -98,3 +98,14 @@ async def test_a_named_session_has_its_packages_in_a_new_host(project):
         assert (await (await host.session("other")).execute("import alpha")).status == "error"
         await (await host.session("work")).close(discard=True)
         assert (await (await host.session("work")).execute("import alpha")).status == "error"
+
+
+async def test_always_remembers_each_name_for_later_hosts(project):
+    configure(project)
+    person = Person("always", "no")
+    for words, status in (("alpha beta", "success"), ("beta==1.0", "success"), ("gamma", "error")):
+        async with Host(project.path) as host:
+            session = await host.session()
+            result = await session.execute(f"%pip install {words}", approve=person)
+            assert result.status == status, result.error
+    assert person.asked == [["alpha", "beta"], ["gamma"]]

@@ -161,7 +161,7 @@ async def test_an_mcp_client_is_asked_and_the_cell_runs_once(rig, server, mode):
             )
             assert forged.is_error
     assert reply["result"] == "['not_approved', 'sent', 'sent', 'sent']"
-    assert ['"s/w"' in q and f'"n": {n}' in q for n, q in enumerate(questions)] == [True] * 3
+    assert ['"s/w"' in q and f"n: {n}" in q for n, q in enumerate(questions)] == [True] * 3
     assert ((rig.workspace / "runs").read_text(), server.calls) == (".", ["w"] * 3)
 
 
@@ -214,7 +214,7 @@ def test_in_a_terminal_one_key_refuses_a_batch_and_one_allows_it(rig, server):
     os.close(ours)
     os.close(theirs)
     assert (process.returncode, sorted(call["n"] for call in server.arguments)) == (0, [4, 5])
-    assert screen.count(b'"same"') == 2
+    assert screen.count(b"same: ") == 2
     assert any(mentions(line, '"s/w"', 3) for line in screen.decode().splitlines())
 
 

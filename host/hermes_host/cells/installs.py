@@ -41,7 +41,7 @@ async def install_through_the_gate(
     except ToolDenied as error:
         why = str(error)
         if error.reason == "not_read_only":
-            why = "With code_execution.grants.otherwise: ask, the user would be asked."
+            why = "With code_execution.grants.otherwise: ask, this would be a question."
         raise _refused(context, names, why) from None
     except ToolError as error:
         raise LaunchError(str(error)) from None

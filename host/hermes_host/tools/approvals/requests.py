@@ -123,10 +123,13 @@ class ApprovalRequest:
             return ["The cell chooses the versions. What these depend on is installed too."]
         shown = self.new_hosts[: len(self.batch)]
         hosts = list(dict.fromkeys(host for each in shown for host in each))
-        if not hosts:
-            return []
-        what = "a new host" if len(hosts) == 1 else f"{len(hosts)} new hosts"
-        return [f"This may send data to {what}: {', '.join(map(as_text, hosts))}."]
+        cautions = []
+        if self.rule and self.rule.startswith("max_write_calls:"):
+            cautions.append(f"These calls would pass the cell's budget for writes ({self.rule}).")
+        if hosts:
+            what = "a new host" if len(hosts) == 1 else f"{len(hosts)} new hosts"
+            cautions.append(f"This may send data to {what}: {', '.join(map(as_text, hosts))}.")
+        return cautions
 
     def _calls_in_words(self) -> list[str]:
         layout, tool = self.layout(), as_text(f"{self.server}/{self.tool}")
@@ -159,8 +162,8 @@ class ApprovalRequest:
             first, last = f"[y] this call  {rest}", "[N] no: "
         else:
             first = f"[b] these {count} calls  [x] none of them  {rest}"
-            refusal = "no, which ends them all" if self.stops_on_refusal else "no"
-            last = f"Or only the first call: [y] yes  [N] {refusal}: "
+            ending = " (a no also refuses the rest)" if self.stops_on_refusal else ""
+            last = f"Or only the first call{ending}: [y] yes  [N] no: "
         offers = [
             f"[{_TYPED_TO_REMEMBER[answer]}] yes, and remember: {covers}"
             for answer, covers in self.remembers.items()
