@@ -8,6 +8,7 @@ READY := $(VENV)/.installed
 
 .PHONY: demo test test-slow test-clients test-adapters test-all lint format faults bytecode clean
 .PHONY: bench bench-peers bench-growth bench-values bench-stalls bench-search bench-context
+.PHONY: bench-agentdojo
 
 demo: $(USABLE)
 	$(BIN)/hermes-kernel demo
@@ -67,6 +68,13 @@ bench-search: bytecode
 
 bench-context: $(READY)
 	$(BIN)/python -m tests.bench.context_bytes
+
+# AgentDojo brings the clients of several model providers, which nothing else here needs.
+bench-agentdojo: $(USABLE)
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VENV)/agentdojo
+	$(BIN)/uv pip install --quiet --system-certs --python $(VENV)/agentdojo \
+		--editable . agentdojo==0.1.35
+	$(VENV)/agentdojo/bin/python -m tests.bench.agentdojo $(ARGS)
 
 faults: bytecode
 	$(BIN)/python -m tests.faults $(ARGS)
