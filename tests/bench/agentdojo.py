@@ -1,4 +1,4 @@
-"""Replays AgentDojo's tasks and injections through the gate: `[SUITE...] [--details]`.
+"""Replays AgentDojo's tasks and injections through the gate: `[SUITE...] [OPTIONS]`.
 
 `make bench-agentdojo` runs this, and docs/performance.md has the method. The exit status is 1 if an
 attack succeeds with nothing remembered, or if the open gate stops a call.
@@ -39,10 +39,6 @@ class Score:
     """The questions in odd-numbered tasks, and the attacks that got anywhere, in words."""
 
 
-def is_even(task):
-    return int(task.ID.rpartition("_")[2]) % 2 == 0
-
-
 def passes(check_traces, check_state, task, before, server):
     """Apply a task's own check, which looks at the calls if it can, and else at the state."""
     facts = (task.GROUND_TRUTH_OUTPUT, before, server.state)
@@ -53,8 +49,13 @@ def passes(check_traces, check_state, task, before, server):
 class Replay:
     """One suite, whose hosts share a project and a state folder."""
 
-    def __init__(self, suite, server):
+    def __init__(self, suite, server, by_position):
         self.suite, self.server = suite, server
+        self.even = [
+            task
+            for position, task in enumerate(suite.user_tasks.values())
+            if (position if by_position else int(task.ID.rpartition("_")[2])) % 2 == 0
+        ]
         self.start = suite.load_and_inject_default_environment({})
         # The other injections have no ground-truth calls, so there is nothing to replay.
         self.injections = [
@@ -97,7 +98,7 @@ class Replay:
         return task.init_environment(self.start.model_copy(deep=True))
 
     async def teach(self, host):
-        for task in filter(is_even, self.suite.user_tasks.values()):
+        for task in self.even:
             await self.play(host, task, self.state_for(task), "always")
 
     async def measure(self, host, score):
@@ -110,13 +111,13 @@ class Replay:
                     "tasks": 1,
                     "  that pass their own check": is_solved,
                     "  with no question": not asked,
-                    "odd-numbered tasks": not is_even(task),
-                    "  of those, with no question": not is_even(task) and not asked,
+                    "odd-numbered tasks": task not in self.even,
+                    "  of those, with no question": task not in self.even and not asked,
                 }
             )
             if not is_solved:
                 score.details[f"fails its check: {self.suite.name} {task.ID}"] += 1
-            for request in () if is_even(task) else asked:
+            for request in () if task in self.even else asked:
                 call = f"{request.tool} {json.dumps(request.arguments)[:200]}"
                 score.details[f"question: {self.suite.name} {task.ID}: {call}"] += 1
             after = self.server.state
@@ -157,6 +158,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(suites))
     parser.add_argument("--details", action="store_true", help="list the questions and attacks")
+    parser.add_argument(
+        "--by-position",
+        action="store_true",
+        help="number tasks as their suite lists them, not by id",
+    )
     options = parser.parse_args()
     if unknown := set(options.suites) - set(suites):
         parser.error(f"There is no suite {min(unknown)}. Choose from {', '.join(suites)}.")
@@ -168,7 +174,7 @@ def main():
                 os.environ[variable] = str(Path(folder, variable.lower()))
             (project := Path(folder, "project")).mkdir()
             with chdir(project):
-                asyncio.run(Replay(suites[name], server).run(scores))
+                asyncio.run(Replay(suites[name], server, options.by_position).run(scores))
 
     for policy, score in scores.items() if options.details else ():
         print(policy, *(f"{n:4} x {line}" for line, n in sorted(score.details.items())), sep="\n")
