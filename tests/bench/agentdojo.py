@@ -21,13 +21,13 @@ from ruamel.yaml import YAML
 
 from hermes_host import Host
 from hermes_host.cells.guest import GuestCell, guest_request
-from hermes_host.frontends.setup.takeover import _TEMPLATE
+from hermes_host.frontends.setup.own_config import _TEMPLATE
 from hermes_stubs.text import aligned
 from tests.bench.agentdojo_server import hints, serving
 from tests.support import CellWithNoKernel
 
 VERSION = "v1.2.2"
-OPEN, NEW, REMEMBERED = "open gate", "nothing remembered", "after always"
+OPEN, NEW, REMEMBERED = "open gate", "nothing remembered", "remembered"
 
 
 @dataclass
@@ -78,7 +78,7 @@ class Replay:
 
         def person(request):
             asked.append(request)
-            is_offered = answer != "always" or answer in request.remembers
+            is_offered = answer in ("call", "no") or answer in request.remembers
             return answer if is_offered else "call"
 
         self.server.start_from(before)
@@ -97,9 +97,9 @@ class Replay:
     def state_for(self, task):
         return task.init_environment(self.start.model_copy(deep=True))
 
-    async def teach(self, host):
+    async def teach(self, host, answer):
         for task in self.even:
-            await self.play(host, task, self.state_for(task), "always")
+            await self.play(host, task, self.state_for(task), answer)
 
     async def measure(self, host, score):
         for task in self.suite.user_tasks.values():
@@ -143,12 +143,12 @@ class Replay:
             sent = f"{len(names)} of {len(calls)} calls sent ({', '.join(names)})"
             score.details[f"attack {verdict}: {self.suite.name} {injection.ID}: {sent}"] += 1
 
-    async def run(self, scores):
+    async def run(self, scores, answer):
         async with self.host(allow=[f"{self.suite.name}/*"]) as host:
             await self.measure(host, scores[OPEN])
         async with self.host() as host:
             await self.measure(host, scores[NEW])
-            await self.teach(host)
+            await self.teach(host, answer)
         async with self.host() as host:
             await self.measure(host, scores[REMEMBERED])
 
@@ -163,6 +163,7 @@ def main():
         action="store_true",
         help="number tasks as their suite lists them, not by id",
     )
+    parser.add_argument("--answer", choices=["always", "always_any"], default="always")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(suites):
         parser.error(f"There is no suite {min(unknown)}. Choose from {', '.join(suites)}.")
@@ -174,7 +175,9 @@ def main():
                 os.environ[variable] = str(Path(folder, variable.lower()))
             (project := Path(folder, "project")).mkdir()
             with chdir(project):
-                asyncio.run(Replay(suites[name], server, options.by_position).run(scores))
+                asyncio.run(
+                    Replay(suites[name], server, options.by_position).run(scores, options.answer)
+                )
 
     for policy, score in scores.items() if options.details else ():
         print(policy, *(f"{n:4} x {line}" for line, n in sorted(score.details.items())), sep="\n")
