@@ -229,7 +229,7 @@ async def test_the_host_asks_for_approvals_and_keeps_the_answers(rig, server, op
     real = prompt["content"]["prompt"]
     assert {line[:2] for line in real.splitlines()} == {"┃ "}
     assert '"s/w"' in real
-    assert '"n": 1' in real
+    assert "n: 1" in real
     assert server.calls == ["w"]
 
     cell = notebook.start("for _ in range(3): tools.s.w()")
