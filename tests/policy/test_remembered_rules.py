@@ -5,10 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hermes_host.config.remembered import RememberedRule
+from hermes_host.config.rules import RuleOrigin, client_rule
 from hermes_host.policy import gate
 from hermes_host.policy.budget import Ticket
 from hermes_host.policy.matching import CallArguments
 from hermes_host.policy.remembered import covering_rule, pattern_of
+from hermes_stubs.spec import ToolId
 from tests.policy.judging import READS, WRITES, config
 
 SCHEMA = {"properties": {"when": {"format": "date"}, "reason": {"enum": ["spam", "done"]}}}
@@ -157,3 +159,14 @@ def test_forgetting_never_allows_more(rules, call):
     for n in range(len(rules)):
         assert is_allowed(judged, rules[:n] + rules[n + 1 :], call) <= before
     assert not is_allowed(judged, [], call)
+
+
+@pytest.mark.parametrize("effect", ["ask", "deny"])
+def test_it_never_overrides_a_followed_clients_rule(effect):
+    judged = config(grants={"otherwise": "ask"})
+    tool = WRITES._replace(id=ToolId("host", "write_file"), writes_files=True)
+    theirs = client_rule(effect, RuleOrigin("settings.json", "Edit"))
+    assert is_allowed(judged, [rule_for()], {}, tool)
+    assert not is_allowed(
+        judged.model_copy(update={"edit_rules": (theirs,)}), [rule_for()], {}, tool
+    )
