@@ -42,7 +42,7 @@ def state(rig):
 
 
 def test_the_exports_are_exactly_these():
-    assert sorted(hermes_host.__all__) == sorted(surface_of(LATEST))
+    assert sorted(hermes_host.__all__) == sorted([*surface_of(LATEST), "RememberedRule"])
 
 
 @pytest.mark.parametrize(

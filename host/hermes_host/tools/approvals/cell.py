@@ -13,7 +13,7 @@ import json
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from hermes_host.config.models import ServerConfig
 from hermes_host.config.remembered import LastingAnswer, RememberedRule
@@ -55,7 +55,8 @@ _Waiting = dict[int, tuple[Any, Decision]]
 """The calls of a batch that need approval, by position, each with the gate's decision."""
 
 
-class Source(NamedTuple):
+@dataclass(frozen=True)
+class Source:
     """Where a cell's requests come from. These are fields of `ApprovalRequest`."""
 
     session: str | None
@@ -301,7 +302,7 @@ class Approvals:
             arguments=calls[0],
             description=spec.description,
             batch=calls,
-            **self._source._asdict(),
+            **vars(self._source),
         )
 
     async def _ask_and_record(
