@@ -41,7 +41,8 @@ RUNS = {
     ),
     "opencode": (
         ["opencode", "run", "go"],
-        {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_CONFIG_CONTENT": json.dumps(OPENCODE)},
+        {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_CONFIG_CONTENT": json.dumps(OPENCODE)}
+        | {"npm_config_offline": "true"},  # Or it waits while it tries to install its plugin API.
     ),
 }
 RUNS["codex in code mode"] = (
