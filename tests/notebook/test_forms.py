@@ -1,4 +1,4 @@
-"""A notebook asks the person to fill in a server's form."""
+"""A notebook asks the person to fill in a server's form, or to approve a call for good."""
 
 import pytest
 
@@ -16,3 +16,12 @@ async def test_a_notebook_asks_for_each_field_of_a_servers_form(server, open_not
         notebook.answer(typed, prompt)
     await notebook.finish(cell)
     assert told(server) == [ACCEPTED]
+
+
+@pytest.mark.slow
+async def test_a_notebook_takes_an_answer_that_is_remembered(rig, server, open_notebook):
+    rig.configure(grants={"otherwise": "ask"})
+    notebook = await open_notebook()
+    cell = notebook.start("from hermes_tools import tools\nfor n in range(2): tools.s.w(n=n)")
+    notebook.answer("any", await notebook.prompt())
+    assert ((await notebook.finish(cell)).status, len(server.calls)) == ("ok", 2)

@@ -39,7 +39,7 @@ async def test_a_question_with_nobody_to_go_to_waits_and_takes_one_answer(rig, s
     async with rig.cell() as cell:
         running = asyncio.create_task(cell.map("s/w", [{"n": 1}, {"n": 2}]))
         [question] = await waiting(host)
-        with pytest.raises(HostError, match="one of call, batch, cell, no, none"):
+        with pytest.raises(HostError, match="one of call, batch, cell, always, "):
             await host.answer(question.id, "yes")
         await host.answer(question.id, "batch")
         with pytest.raises(NotFound):

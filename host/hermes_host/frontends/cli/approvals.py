@@ -49,10 +49,10 @@ def approve(id: str, answer: str, config: Path | None) -> None:
     from hermes_host.frontends.live_hosts import LiveInbox
 
     try:
-        asyncio.run(LiveInbox(config).answer(id.strip(), answer))
+        covers = asyncio.run(_answer(LiveInbox(config), id.strip(), answer))
     except NotFound as error:
         raise click.ClickException(f"{error} `hermes-kernel approvals` lists the rest.") from None
-    click.echo(f"Answered: {answer}.")
+    click.echo(f"Answered: {answer}. {covers}".rstrip())
 
 
 @click.command("ui")
@@ -68,6 +68,21 @@ def ui(port: int, no_browser: bool, config: Path | None) -> None:
         click.echo("Whoever has that address can approve calls. Press Ctrl-C to stop.", err=True)
 
     cli_common.run_remotely(serve_page(config, port, announce, opens_browser=not no_browser))
+
+
+async def _answer(inbox: "LiveInbox", id: str, answer: str) -> str:
+    """Answer a request, and return what the rule that this stores will cover, if it stores one."""
+    covers = ""
+    if answer in ("always", "always_any"):
+        rows, _ = await inbox.questions()
+        for row in (row for row in rows if row["id"] == id):
+            if not (covers := row.get("remembers", {}).get(answer, "")):
+                raise click.ClickException(
+                    f"The answer {answer} is not on offer for this request, which still waits. "
+                    "`hermes-kernel approvals` shows the answers that it takes."
+                )
+    await inbox.answer(id, answer)
+    return covers
 
 
 async def _list(inbox: "LiveInbox", as_json: bool) -> int:
