@@ -145,8 +145,9 @@ class HostView(ToolMethods):
         """Return up to `limit` recorded cells, the newest first.
 
         With an `id` or with `whole`, each entry includes its code, output and calls. The filters
-        are session, source, folder, status, text, tool, since (a Unix time), calls (`refused` or
-        `written`) and identity. Without the identity filter, everyone's cells are returned.
+        are session, source, folder, status, text, since and until (Unix times), before (a cell's
+        id), tool, calls (`refused` or `written`), arguments and identity. Without the identity
+        filter, everyone's cells are returned.
         """
         if "identity" in filters:
             filters["identity"] = filters["identity"] or NOBODY

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_host.frontends.ui import app
+from hermes_host.frontends.ui import views
 from hermes_host.serving.mcp.elicitation import _form
 from hermes_host.storage.user_files import FileChanged, replace_file
 from hermes_host.tools.approvals.diffs import MAX_DIFF_LENGTH, diff_of
@@ -213,8 +213,8 @@ async def test_a_map_shows_each_diff_and_a_long_one_fits_every_form(rig, project
     assert "NOT shown" in request.diff.splitlines()[-1]
     assert request.diff in _form(request, "2025-11-25").message
     row = json.loads(json.dumps(vars(request))) | {"expires_at": 0, "workspace": str(project)}
-    shown = app.question_view(row)
-    assert (shown["diff"], [name for name, _ in shown["common"]]) == (request.diff, ["path"])
+    shown = views.question_view(row)["layout"]
+    assert (shown["diff"], [each["name"] for each in shown["shared"]]) == (request.diff, ["path"])
 
 
 @pytest.mark.parametrize(

@@ -10,15 +10,17 @@ import json
 import logging
 import os
 import secrets
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hermes_host.cells.context import HostContext
+from hermes_host.config.models import Config
 from hermes_host.errors import HostError
 from hermes_host.sessions.session import Session
-from hermes_host.storage.folders import remove_folder
+from hermes_host.storage.folders import make_private, remove_folder
 from hermes_host.tasks import Tasks, first_of
 from hermes_host.tools.approvals.pending import PendingApproval
 
@@ -49,27 +51,45 @@ class AttachServer:
         self._connection_files: dict[Session, Path] = {}
         self._tasks = Tasks()
         self._server: asyncio.Server | None = None
-        self._card: Path | None = None
+        self._card: dict[str, Any] = {}
+        self._card_paths: set[Path] = set()
 
     async def open(self) -> None:
         """Listen, and write the host's card. A failure is only logged, as the host still works."""
-        folder = self._context.shared.runtime.path
-        cards = cards_folder(self._context.catalog.usable_config().state_folder)
+        folder, config = self._context.shared.runtime.path, self._context.catalog.usable_config()
+        self._card = {"version": VERSION, "folder": str(folder), "state": str(config.state_folder)}
         try:
             (folder / KEY).write_text(self._key)
             self._server = await asyncio.start_unix_server(self._on_client, folder / SOCKET)
-            cards.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            cards.mkdir(mode=0o700, exist_ok=True)
-            _remove_stale_cards(cards)
-            self._card = cards / f"{folder.name}.json"
-            self._card.write_text(json.dumps({"version": VERSION, "folder": str(folder)}))
+            self._write_card(config.state_folder)
         except OSError as error:
             logger.warning("`hermes-kernel sessions` will not list this host: %s", error)
+        self._context.shared.approvals.on_inbox_request = self._write_default_card
+        if config.code_execution.approval_inbox:
+            self._write_default_card()
+
+    def _write_default_card(self) -> None:
+        """Let `ui` and `approvals` find a host that has its own `state_dir`, without its config.
+
+        A host that does not use the inbox writes nothing outside its own state folder.
+        """
+        try:
+            self._write_card(Config().state_folder)
+        except OSError as error:
+            logger.info("`hermes-kernel ui` needs --config to find this host: %s", error)
+
+    def _write_card(self, state_folder: Path) -> None:
+        path = cards_folder(state_folder) / f"{self._context.shared.runtime.path.name}.json"
+        if not path.exists():
+            make_private(path.parent)
+            _remove_stale_cards(path.parent)
+            self._card_paths.add(path)
+            path.write_text(json.dumps(self._card))
 
     async def close(self) -> None:
-        if self._card is not None:
+        for card in self._card_paths:
             with suppress(OSError):
-                self._card.unlink()
+                card.unlink()
         if self._server is not None:
             self._server.close()
         await self._tasks.cancel()
@@ -101,6 +121,12 @@ class AttachServer:
                 case {"op": "approvals", "known": list(known)}:
                     inbox = self._context.shared.approvals.inbox()
                     answer(ok=[self._approval_row(pending, known) for pending in inbox])
+                case {"op": "outcome", "id": str(wanted)}:
+                    answer(ok=None)
+                    answer(ok=await self._context.shared.approvals.wait_for_outcome(wanted))
+                case {"op": "answer", "valid_until": float(until)} if until < time.time():
+                    # The host was suspended, and the person was told that the answer had failed.
+                    raise HostError("The answer reached the host too late. Give it again.")
                 case {"op": "answer", "id": str(wanted), "answer": choice}:
                     self._context.shared.approvals.answer_in_inbox(wanted, choice)
                     answer(ok=None)

@@ -159,8 +159,8 @@ class Handlers:
                 raise HostError(f"folder can only be this host's workspace, {here}.")
         elif "folder" in filters:
             filters["folder"] = _absolute(filters["folder"])
-        if "since" in filters:
-            filters["since"] = _parse_since(filters["since"])
+        for key in filters.keys() & {"since", "until"}:
+            filters[key] = _parse_time(key, filters[key])
         if session := self._sessions.all().get(filters.get("session", "\0")):
             filters["session"] = session.id
         if notebook and not filters.keys() & {"session", "id"}:
@@ -238,7 +238,7 @@ def _absolute(folder: str) -> str:
     return os.path.abspath(os.path.expanduser(folder))
 
 
-def _parse_since(text: str) -> float:
+def _parse_time(name: str, text: str) -> float:
     """Turn an age such as `2h`, or an ISO date, into a Unix time."""
     if age := re.fullmatch(r"(\d{1,9}) ?([smhdw])", text.strip().lower()):
         return time.time() - int(age[1]) * _UNITS[age[2]]
@@ -246,5 +246,5 @@ def _parse_since(text: str) -> float:
         return datetime.fromisoformat(text.strip()).timestamp()
     except (ValueError, OverflowError, OSError):
         raise HostError(
-            "since must look like 2026-01-31, 2026-01-31T09:30, 30m, 2h or 7d."
+            f"{name} must look like 2026-01-31, 2026-01-31T09:30, 30m, 2h or 7d."
         ) from None

@@ -213,8 +213,11 @@ OPERATIONS = {
                     "Only with a call that was refused, or that may write and was sent.",
                     enum=["refused", "written"],
                 ),
+                arguments=text("Only with this in that call's arguments, if they were kept."),
                 folder=text("Only in this workspace."),
                 since=text("Only after this date and time, or this long ago, as in 30m, 2h, 7d."),
+                until=text("Only before this, written like since."),
+                before=text("Only older than the cell with this id."),
                 limit={
                     **INTEGER,
                     "minimum": 1,

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -64,6 +64,8 @@ class PendingApprovals:
     def __init__(self) -> None:
         self._open: dict[str, tuple[PendingApproval, asyncio.Future[object]]] = {}
         self._outcomes: dict[str, Outcome] = {}
+        self.on_inbox_request: Callable[[], None] = lambda: None
+        """Called whenever a request enters the inbox."""
 
     def __iter__(self) -> Iterator[PendingApproval]:
         """Iterate over the unanswered requests, the oldest first."""
@@ -78,6 +80,12 @@ class PendingApprovals:
             pending, answer = self._open[id]
             return _outcome_of(pending.request, answer.result())
         return self._outcomes.get(id)
+
+    async def wait_for_outcome(self, id: str) -> Outcome | None:
+        """Wait until a request has ended, and return its `outcome`."""
+        if id in self._open:
+            await asyncio.wait([self._open[id][1]])
+        return self.outcome(id)
 
     def end_as_covered(self, id: str) -> bool:
         """End a request because a rule now covers it. Return False if it no longer waits."""
@@ -120,6 +128,8 @@ class PendingApprovals:
         answer: asyncio.Future[object] = asyncio.get_running_loop().create_future()
         pending = PendingApproval(request.id, cell_id, request, inbox, time.time() + seconds)
         self._open[request.id] = pending, answer
+        if inbox:
+            self.on_inbox_request()
         outcome = "withdrawn"
         try:
             async with asyncio.timeout(seconds):
@@ -137,6 +147,7 @@ class PendingApprovals:
             raise
         finally:
             del self._open[request.id]
+            answer.cancel()
             self._outcomes[request.id] = outcome
             if len(self._outcomes) > _OUTCOMES_KEPT:
                 del self._outcomes[next(iter(self._outcomes))]
