@@ -12,6 +12,7 @@ from hermes_host import HostError, NotFound
 from hermes_host.frontends.live_hosts import LiveInbox
 from tests.frontends.endpoint import TOKEN, Endpoint
 from tests.frontends.test_serve import connect, execute
+from hermes_host.tools.approvals.requests import ApprovalRequest
 from tests.support import PRELUDE, PROGRAM, mentions, run_program, until
 
 APPROVER = "the-approvers-own-token"
@@ -194,3 +195,20 @@ async def test_the_map_of_a_program_that_connects_is_one_question(rig, server):
         assert row["batch"] == [{"n": 0}, {"n": 1}, {"n": 2}]
         await inbox.answer(row["id"], "batch")
         assert (await running.communicate())[0] == b"3\n"
+
+
+@pytest.mark.parametrize("outcome", ["batch", "covered", "withdrawn"])
+async def test_a_host_with_its_own_state_folder_is_found_and_tells_the_outcome(rig, outcome):
+    rig.configure(state_dir=str(rig.folder / "own"), approval_inbox=False)
+    pending, inbox = (await rig.host()).context.shared.approvals, LiveInbox(None)
+    request = ApprovalRequest("mcp__s__w", "s", "w", {}, "", None)
+    asking = asyncio.create_task(pending.ask("cell", request, None, inbox=True, seconds=60))
+    [row] = await listed_by(inbox)
+    told = asyncio.create_task(inbox.wait_for_outcome(row["id"]))
+    if outcome == "covered":
+        pending.end_as_covered(row["id"])
+    elif outcome == "withdrawn":
+        asking.cancel()
+    else:
+        await inbox.answer(row["id"], outcome)
+    assert (await told, rig.folder / "own" in inbox.state_folders) == (outcome, True)
