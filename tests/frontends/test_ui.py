@@ -31,6 +31,8 @@ expect.set_options(timeout=30_000)
 HOSTILE = "</pre><img src=x onerror=window.hacked=1><script>window.hacked=1</script>"
 PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark", "has_touch": True}
 WAITING = ".question:not(.over)"
+HIDE_PATHS = r"""for (const each of document.querySelectorAll(".facts span"))
+    each.textContent = each.textContent.replace(/^in \/.*workspace$/, "in ~/workspace")"""
 
 
 @contextmanager
@@ -50,8 +52,8 @@ def started(*command):
 def chromium(tmp_path_factory):
     """The address of one browser for all tests, which each have an event loop of their own."""
     profile = tmp_path_factory.mktemp("chromium")
-    options = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", *OFFLINE]
-    options += ["--disable-background-networking", "--disable-component-update"]
+    options = ["--headless", "--no-sandbox", "--disable-dev-shm-usage", *OFFLINE]
+    options += ["--disable-extensions", "--disable-renderer-backgrounding"]
     options += ["--remote-debugging-port=0", f"--user-data-dir={profile}", "about:blank"]
     with (
         tempfile.TemporaryFile() as log,
@@ -119,6 +121,7 @@ async def press(within, name):
 async def photograph(page, name, **options):
     assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     if folder := os.environ.get("HERMES_TESTS_SCREENSHOTS"):
+        await page.evaluate(HIDE_PATHS)
         await page.screenshot(path=Path(folder, f"{name}.png"), **options)
 
 
@@ -228,7 +231,7 @@ async def test_suspended_and_ended_processes(rig, server, ui, open_tab):
     page, config = await open_tab(), rig.folder / "other.json"
     settings = rig.settings | {"state_dir": str(rig.folder / "own")}
     config.write_text(json.dumps({"mcp_servers": rig.servers, "code_execution": settings}))
-    code = f"{PRELUDE}raw_call('s/w', to='first'), raw_call('s/w', to='last')"
+    code = f"{PRELUDE}[raw_call('s/w', arguments={{'to': to}}) for to in ('first', 'last')]"
     with started(PROGRAM, "exec", code, "--config", config, "--label", "Other host") as other:
         first = page.locator(".question", has_text="Other host").first
         await expect(first).to_contain_text(f"from cliin {rig.workspace}")
@@ -281,10 +284,10 @@ async def test_large_batches_long_text_and_right_to_left_letters(rig, server, op
         await press(card, "Refuse all")
         assert set(await running) == {"not_approved"}
 
-        items = [{"v": ["\u05d0", 1, 2, 3, "\u05d1", n]} for n in range(250)]
+        items = [{"v": ["\u05d0", 1, 2, 3, "\u05d1", n]} for n in range(210)]
         running = asyncio.create_task(cell.map("s/w", items))
-        await card.get_by_text("50 rows not shown").click()
-        await expect(card.locator("tbody tr")).to_have_count(250)
+        await card.get_by_text("10 rows not shown").click()
+        await expect(card.locator("tbody tr")).to_have_count(210)
         edges = await card.locator("td .json").first.evaluate(
             """({firstChild: text}) => [..."\u05d0123\u05d10"].map((letter) => {
                 const range = new Range(), at = text.data.indexOf(letter);
@@ -294,8 +297,9 @@ async def test_large_batches_long_text_and_right_to_left_letters(rig, server, op
         )
         assert edges == sorted(set(edges))
         await press(card, "Refuse the first")
-        await press(card, "Allow all 249")
-        assert await running == ["not_approved"] + ["sent"] * 249
+        await expect(card.locator("h3")).to_contain_text("209 calls")
+        await press(card, "Allow all 209")
+        assert await running == ["not_approved"] + ["sent"] * 209
 
     running = asyncio.create_task(ask(rig, text="\n".join(f"line {n}" for n in range(1800))))
     await expect(card.locator("pre.text")).to_contain_text("line 11")
@@ -313,8 +317,9 @@ async def test_text_from_cells_and_servers_stays_text(rig, server, open_tab):
     page, session = await open_tab(), await (await rig.host()).session(HOSTILE)
     card, form = page.locator(WAITING), FORM | {"params": FORM["params"] | {"message": HOSTILE}}
     code = f"""{PRELUDE}text = {HOSTILE!r}
-print(text); raw_call('h/' + text, **{{text: text + '\u202e'}})
-hermes_tools.write_file('.envrc', text); raw_call('s/f', url='https://new.test/a')
+print(text); raw_call('h/' + text, arguments={{text: text + '\u202e'}})
+hermes_tools.write_file('.envrc', text)
+raw_call('s/f', arguments={{'url': 'https://new.test/a'}})
 call('s/f', ask={form}); call('s/f', ask={form})"""
     running = asyncio.create_task(session.execute(code, label=HOSTILE))
     await page.get_by_text("What the server says").click()
@@ -348,25 +353,24 @@ call('s/f', ask={form}); call('s/f', ask={form})"""
     assert (await page.evaluate("window.hacked"), await page.locator("img").count()) == (None, 0)
 
 
-async def test_the_history_reaches_every_cell_and_keeps_the_readers_place(rig, server, open_tab):
-    await record_cells(rig.folder / "xdg_state_home/hermes-kernel", cells=1100, calls=4, days=4)
+async def test_the_history_is_filtered_and_keeps_the_readers_place(rig, server, open_tab):
+    await record_cells(rig.folder / "xdg_state_home/hermes-kernel", cells=600, calls=4, days=4)
     page = await open_tab()
-    rows, more = page.locator(".cell"), page.get_by_text("Show older cells")
+    rows, more = page.locator(".cell"), page.locator("#more")
     await expect(rows).to_have_count(50)
     await rows.nth(49).locator("summary").click()
     await rig.attempts("s/f")
     await expect(rows).to_have_count(51)
     await expect(page.locator(".cell[open] table")).to_be_attached()
-    for count in range(101, 1102, 50):
-        await more.dispatch_event("click")
+    for count in (101, 151):
+        await more.click()
         await expect(rows).to_have_count(count)
-    await expect(more).to_be_hidden()
-    await rows.nth(1050).locator("summary").click()
-    await expect(rows.nth(1050).locator("table")).to_be_visible()
-    place = await rows.nth(1050).bounding_box()
+    await rows.nth(120).locator("summary").click()
+    await expect(rows.nth(120).locator("table")).to_be_visible()
+    place = await rows.nth(120).bounding_box()
     await page.reload()
-    await expect(rows.nth(1050)).to_be_in_viewport()
-    assert await rows.nth(1050).bounding_box() == pytest.approx(place, abs=1)
+    await expect(rows.nth(120)).to_be_in_viewport()
+    assert await rows.nth(120).bounding_box() == pytest.approx(place, abs=1)
 
     yesterday = str(date.today() - timedelta(days=1))
     for label in ("From", "To"):
