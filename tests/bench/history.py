@@ -25,7 +25,7 @@ def midnight(days_ago):
 
 
 async def record_cells(state_folder, *, cells, calls, days):
-    """Fill a history. The newest cell is number 0, and the cells take turns among the latest days."""
+    """Fill a history, with cells that take turns among the days before today."""
     writer = Writer(state_folder, History())
     for number in range(cells):
         id = f"{number * 2654435761 % 2**32:08x}"

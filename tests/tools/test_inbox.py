@@ -10,9 +10,9 @@ import pytest
 
 from hermes_host import HostError, NotFound
 from hermes_host.frontends.live_hosts import LiveInbox
+from hermes_host.tools.approvals.requests import ApprovalRequest
 from tests.frontends.endpoint import TOKEN, Endpoint
 from tests.frontends.test_serve import connect, execute
-from hermes_host.tools.approvals.requests import ApprovalRequest
 from tests.support import PRELUDE, PROGRAM, mentions, run_program, until
 
 APPROVER = "the-approvers-own-token"

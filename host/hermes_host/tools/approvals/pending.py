@@ -159,9 +159,11 @@ def _outcome_of(request: ApprovalRequest, choice: object) -> Outcome:
         return "covered"
     if request.form is not None:
         return "values" if isinstance(choice, dict) and not request.form.problem(choice) else "no"
-    if choice is True:
-        return "call"
-    return choice if isinstance(choice, str) and choice in ANSWERS else "no"
+    if not isinstance(choice, str):
+        return "call" if choice is True else "no"
+    if choice in ("always", "always_any") and choice not in request.remembers:
+        return "batch"  # An answer that was not on offer stores no rule.
+    return choice if choice in ANSWERS else "no"
 
 
 def check_answer(choice: Any) -> None:
