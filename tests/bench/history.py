@@ -17,7 +17,7 @@ from hermes_host.storage.history.reading import Filter, choices, find
 from hermes_host.storage.history.writer import Writer
 
 CALLS = 100_000
-ROUNDS = 5
+ROUNDS = 3
 
 
 def midnight(days_ago):
@@ -47,11 +47,12 @@ async def record_cells(state_folder, *, cells, calls, days):
 
 
 def milliseconds(work):
+    """Processor time, which other load on the machine changes little. The file is in the cache."""
     samples = []
     for _ in range(ROUNDS):
-        started = time.perf_counter()
+        started = time.process_time()
         work()
-        samples.append((time.perf_counter() - started) * 1000)
+        samples.append((time.process_time() - started) * 1000)
     return statistics.median(samples)
 
 

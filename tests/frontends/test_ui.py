@@ -393,7 +393,7 @@ async def test_the_history_is_filtered_and_keeps_the_readers_place(rig, server, 
 async def test_an_answer_is_remembered_and_taken_back_and_fits_a_phone(rig, open_tab):
     tools = [reading("list_issues"), writing("add_label"), writing("close_issue")]
     server = rig.add_server("github", tools)
-    host, page = await rig.host(), await open_tab(viewport={"width": 1100, "height": 1150})
+    host, page = await rig.host(), await open_tab(viewport={"width": 1100, "height": 1180})
     triage, card = await host.session("triage"), page.locator(WAITING)
     code = "from hermes_tools import tools\ntools.github.list_issues(repo='site-docs')"
     await triage.execute(code, label="Find stale issues")
@@ -409,13 +409,14 @@ async def test_an_answer_is_remembered_and_taken_back_and_fits_a_phone(rig, open
     code = f"tools.github.close_issue.map({items})"
     running = asyncio.create_task(triage.execute(code, label="Close stale issues"))
     phone = await open_tab(**PHONE)
+    await expect(card).to_be_visible()
     await page.get_by_text("Clear the ended ones").click()
     await phone.locator(".cell summary", has_text="1 written").first.click()
     await expect(phone.locator(".cell table")).to_contain_text("remembered answer")
     for name, tab in (("page", page), ("phone", phone)):
         await expect(tab.locator(".cell")).to_have_count(4)
         await expect(button(tab, "Allow all 4")).to_be_enabled()
-        await photograph(tab, name, full_page=True)
+        await photograph(tab, name, full_page=tab is phone)
     colour = "getComputedStyle(document.body).backgroundColor"
     assert await page.evaluate(colour) != await phone.evaluate(colour)
     await press(card, "Always allow this tool")

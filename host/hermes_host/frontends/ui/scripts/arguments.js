@@ -28,8 +28,8 @@ function fieldList(fields, unusual = []) {
   return fields.length > 0 && make("div", {}, list, drawInParts(list, fields, "argument", pair));
 }
 
-function differences({ rows, usual }) {
-  const names = [...new Set(rows.flatMap((row) => row.fields.map((field) => field.name)))];
+// With few names there is a column for each, and the usual values stand in their rows.
+function differences({ rows, usual }, names) {
   const calls = (row) => make("div", { class: "calls" },
     folded(row.calls, (text) => text), row.count > 1 && facts(plural(row.count, "call")), row.unusual.length > 0 && badge("warn", "stands out"));
   if (names.length > MAX_COLUMNS) {
@@ -49,10 +49,11 @@ function diffBlock(diff) {
 
 function drawLayout(layout) {
   const { count, shared, usual, rows, diff } = layout;
+  const names = [...new Set([...rows.flatMap((row) => row.fields), ...usual].map((field) => field.name))];
   return [
     ...titled(count > 1 ? "In every call" : "Arguments", fieldList(shared)),
-    ...titled("In every call, unless its row says otherwise", fieldList(usual)),
-    ...titled("What differs", rows.length > 0 && differences(layout)),
+    ...titled("In every call, unless its row says otherwise", names.length > MAX_COLUMNS && fieldList(usual)),
+    ...titled("What differs", rows.length > 0 && differences(layout, names)),
     ...titled("The change", diff && folded(diff, diffBlock)),
     !shared.length && !rows.length && facts("No arguments."),
   ];
