@@ -59,5 +59,5 @@ async def test_the_command_has_the_filters_of_the_page(rig):
     since, until = (time.strftime("%Y-%m-%d", time.localtime(midnight(n))) for n in (2, 1))
     words = ["--since", since, "--until", until, "--before", newer, "--tool", "server1"]
     found = run_program("history", "--json", *words, "--arguments", "order 2").stdout
-    assert [cell["label"] for cell in json.loads(found)["cells"]] == ["Cell 24", "Cell 28"]
+    assert [cell["label"] for cell in json.loads(found)] == ["Cell 24", "Cell 28"]
     assert "until" in run_program("history", "--until", "soon").stderr
