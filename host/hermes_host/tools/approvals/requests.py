@@ -1,7 +1,7 @@
 """An approval request: what it holds, how it is shown, and what a typed answer means."""
 
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, get_args
@@ -21,7 +21,6 @@ ANSWERS: tuple[Approval, ...] = get_args(Approval)
 Response = Approval | dict[str, Any]
 """An answer to any request. Only a dict of its values accepts a server's form."""
 
-_MAX_COLUMNS = 12
 _LINES_IN_VIEW = 20
 _MAX_LABEL_LENGTH = 200
 _TYPED: dict[str, Approval] = {"y": "call", "yes": "call", "b": "batch", "a": "cell", "x": "none"}
@@ -226,22 +225,3 @@ class Unanswered(NotApproved):
 class NobodyToAsk(Unanswered):
     def __init__(self) -> None:
         super().__init__("there is nobody to ask")
-
-
-def tabulate(batch: Sequence[dict[str, Any]]) -> tuple[dict[str, Any], list[list[str]]]:
-    """Return the arguments that all calls share, and a table of the others with a heading row.
-
-    The table is empty if the calls do not differ.
-    """
-    texts = [{key: as_text(value) for key, value in call.items()} for call in batch]
-    common = {k: v for k, v in batch[0].items() if all(t.get(k) == texts[0][k] for t in texts)}
-    keys = list(dict.fromkeys(k for call in batch for k in call if k not in common))
-    if not keys:
-        return common, []
-    if len(keys) > _MAX_COLUMNS:
-        rows = [[as_text({k: v for k, v in call.items() if k not in common})] for call in batch]
-        heading = ["arguments"]
-    else:
-        rows = [[text.get(key, "-") for key in keys] for text in texts]
-        heading = [key if key.isascii() and key.isidentifier() else as_text(key) for key in keys]
-    return common, [["#", *heading], *([str(n), *row] for n, row in enumerate(rows, 1))]
