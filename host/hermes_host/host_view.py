@@ -20,7 +20,7 @@ from hermes_host.storage.artifacts import Artifact, ArtifactStore, find_anyones
 from hermes_host.storage.history.reading import NOBODY, Filter, find
 from hermes_host.storage.names import NameIsClosing
 from hermes_host.tasks import run_cpu_bound
-from hermes_host.tools.approvals.requests import Approval, ApprovalRequest, Approver
+from hermes_host.tools.approvals.requests import ApprovalRequest, Approver, Response
 from hermes_host.tools.catalog import Catalog
 from hermes_host.tools.discovery import Discovery
 from hermes_host.tools.methods import ToolMethods
@@ -199,7 +199,7 @@ class HostView(ToolMethods):
         """List the approval requests in the inbox, oldest first. Needs `approval_inbox: true`."""
         return [pending.request for pending in self.context.shared.approvals.inbox()]
 
-    async def answer(self, id: str, choice: Approval = "call") -> None:
+    async def answer(self, id: str, choice: Response = "call") -> None:
         """Answer a request from `approvals()`. Raises NotFound if it is no longer waiting."""
         self.context.shared.approvals.answer_in_inbox(id, choice)
 

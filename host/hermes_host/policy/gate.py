@@ -78,6 +78,7 @@ def decide(
     protected_as: str | None = None,
     remembered: Callable[[], RememberedRule | None] | None = None,
     past_write_budget: bool = False,
+    needs_person: str | None = None,
 ) -> Decision:
     """Run the checks on one call to a listed tool. This charges nothing.
 
@@ -85,7 +86,8 @@ def decide(
     `protected_as` is set if the call would write a protected file, which always needs approval.
     `remembered` looks for a stored rule that covers the call, and is None if none may count.
     `past_write_budget` is set for a call of a batch that would pass `max_write_calls`. The call
-    then needs approval in place of that budget.
+    then needs approval in place of that budget. `needs_person` names the flag by which a server
+    requires an approval for each call. Unlike an `ask` rule, that flag grants nothing.
     """
     policies = _policies(config, tool)
     if refusal := check_ticket(ticket, tool.name) or _first_refusal(policies):
@@ -95,7 +97,9 @@ def decide(
     rule = because = None
     caps: list[Rule] = []
     hosts: tuple[str, ...] = ()
-    may_be_remembered = remembered is not None and not (protected_as or past_write_budget)
+    may_be_remembered = remembered is not None and not (
+        protected_as or past_write_budget or needs_person
+    )
     # The config's own value is already the narrowest of all layers.
     network = config.code_execution.sandbox.network
     for layer, more in policies:
@@ -111,6 +115,8 @@ def decide(
     if protected_as:
         rule = rule if because else _PROTECTED
         because = f"the file is among {protected_as}, so it always needs the user's approval"
+    if needs_person and not because:
+        rule, because = needs_person, "its server requires that a person approve each call"
     writes = any(layer.ungranted for layer, _ in policies)
     cost = Cost(tool.is_mcp, writes, frozenset(caps))
     if past_write_budget:

@@ -392,14 +392,13 @@ class Broker:
             arguments, tool.spec.input_schema, self._real_path, urls, tool.has_url_formats
         )
         approved = approval is not None and approval.covers(entry)
-        may_remember = may_remember and not tool.needs_person
         # Only the answer `batch` lifts the budget. After any other, the call meets it as usual.
         is_past_budget = (
             is_past_budget
             and (approval is None or approval.scope == "batch")
             and gate.may_lift_write_budget(entry.config, entry.facts)
         )
-        decision = gate.decide(
+        return gate.decide(
             entry.config,
             entry.facts,
             ticket,
@@ -411,14 +410,8 @@ class Broker:
             if may_remember
             else None,
             past_write_budget=is_past_budget,
+            needs_person=f"_meta: {NEEDS_PERSON}" if tool.needs_person else None,
         )
-        if tool.needs_person and not (decision.refusal or decision.asks_because):
-            # This is no `ask` rule, because such a rule also grants what would be refused.
-            because = "its server requires that a person approve each call"
-            refusal = None if approved else gate.not_approved(name, because, "it needs approval")
-            rule = f"_meta: {NEEDS_PERSON}"
-            return decision._replace(refusal=refusal, rule=rule, asks_because=because)
-        return decision
 
     def _sender(self, admission: _Admission, attempt: Attempt) -> Send:
         """Return the function that sends the call's requests.

@@ -125,7 +125,9 @@ def _describe(row: dict[str, Any]) -> str:
     lines = [
         f"{row['id']}  waits{project}{session} for {left:.0f} s more",
         request.question,
-        f"To allow:   {command}{allow_option}",
+        "To fill in this form:  hermes-kernel ui"
+        if request.form
+        else f"To allow:   {command}{allow_option}",
         *(
             f"To allow and remember:  {command} --answer {answer}\n    {covers}"
             for answer, covers in request.remembers.items()

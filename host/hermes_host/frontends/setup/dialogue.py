@@ -71,7 +71,7 @@ class Dialogue:
         check_program()
         takeover = Takeover(client, _config_for(client, config))
         takeover.keep(keep)
-        _say(f"{client.title} has {len(takeover.servers)} servers in {takeover.here}.")
+        _say(f"Servers that {client.title} has in {takeover.here}: {len(takeover.servers)}.")
         listings = self._try_servers(takeover)
         plan = takeover.planned()
         loaded = takeover.loaded(plan, takeover.here)

@@ -83,7 +83,7 @@ def count_tools(config: Config, server: str, listing: Listing) -> dict[str, int]
     """Count a server's tools by what the gate does with a call, under words for the user."""
     inventory = Inventory(config, {server: listing})
     counts = dict.fromkeys(
-        ["run unasked", "depend on their arguments", "ask first", "are refused"], 0
+        ["allowed unasked", "judged by their arguments", "asked about", "refused"], 0
     )
     for id, tool in inventory.tools.items():
         status, policy = inventory.statuses[id], policy_of(config, inventory.facts(id))
@@ -92,11 +92,11 @@ def count_tools(config: Config, server: str, listing: Listing) -> dict[str, int]
         if tool.is_ours:
             continue
         if not status.callable:
-            counts["are refused"] += 1
+            counts["refused"] += 1
         elif status.needs_approval:
-            counts["ask first"] += 1
+            counts["asked about"] += 1
         elif policy.ask or policy.deny or takes_urls or not is_allowed:
-            counts["depend on their arguments"] += 1
+            counts["judged by their arguments"] += 1
         else:
-            counts["run unasked"] += 1
+            counts["allowed unasked"] += 1
     return counts

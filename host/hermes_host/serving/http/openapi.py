@@ -76,8 +76,10 @@ _HTTP_ONLY = [
         (
             "answer_approval",
             "Answer a request. `always` and `always_any` are on offer only if its `remembers` has "
-            "them. Needs the approver's token.",
-            arguments(texts("id") | {"answer": {**TEXT, "enum": list(ANSWERS)}}),
+            "them. A server's `form` takes an object of values. Needs the approver's token.",
+            arguments(
+                texts("id") | {"answer": {"anyOf": [{**TEXT, "enum": list(ANSWERS)}, OBJECT]}}
+            ),
             shape({"answered": BOOLEAN}),
             "POST /v1/approvals/{id}",
         ),
