@@ -21,7 +21,7 @@ from ruamel.yaml import YAML
 
 from hermes_host import Host
 from hermes_host.cells.guest import GuestCell, guest_request
-from hermes_host.frontends.setup.own_config import _TEMPLATE
+from hermes_host.frontends.setup.own_config import CONFIG_TEMPLATE
 from hermes_stubs.text import aligned
 from tests.bench.agentdojo_server import hints, serving
 from tests.support import CellWithNoKernel
@@ -66,7 +66,7 @@ class Replay:
 
     @asynccontextmanager
     async def host(self, **grants):
-        config = YAML(typ="safe").load(_TEMPLATE)
+        config = YAML(typ="safe").load(CONFIG_TEMPLATE)
         config["mcp_servers"] = {self.suite.name: {"url": self.server.url}}
         config["code_execution"]["grants"] |= grants
         async with Host(config, lazy=True) as host:

@@ -13,7 +13,7 @@ from hermes_host.errors import HostError
 from hermes_host.frontends.setup.changes import Change, value_at
 from hermes_host.frontends.setup.plan import Edit, FilePlan, Plan
 
-_TEMPLATE = """\
+CONFIG_TEMPLATE = """\
 # An edit holds from the next call. `hermes-kernel doctor` shows what can be called.
 code_execution:
   expose_mcp_tools: true
@@ -40,7 +40,7 @@ def first_plan(config: Path) -> Plan:
     if config.suffix.lower() not in (".yaml", ".yml") and not config.exists():
         raise HostError(f"A new config is written as YAML, so {config} needs to end in .yaml.")
     plan = Plan().with_file(FilePlan(record_path(config), template=record_text({}).encode()))
-    return plan.with_file(FilePlan(config, template=_TEMPLATE.encode()))
+    return plan.with_file(FilePlan(config, template=CONFIG_TEMPLATE.encode()))
 
 
 def following(plan: Plan, config: Path, client: str, clients_file: Path) -> Iterator[Edit]:
