@@ -7,6 +7,7 @@ A file that cells can write is distrusted: an edit to it may narrow access, but 
 `narrowing` explains how.
 """
 
+import errno
 import os
 import stat
 import time
@@ -43,6 +44,7 @@ class _State(NamedTuple):
 
 
 _Contents = dict[Path, _State]
+_MISSING = os.strerror(errno.ENOENT)
 
 
 def find_config() -> Path | None:
@@ -75,6 +77,9 @@ class WatchedFile:
         self.content = self._read()
 
     def changed(self) -> bool:
+        # Most configs have no `.env` beside them, and this finds that out without an exception.
+        if self.content == _MISSING and not os.access(self.path, os.F_OK):
+            return False
         if self._stamp is not None and self._stamp == self._current_stamp():
             return False
         return self._read() != self.content

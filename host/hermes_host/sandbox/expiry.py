@@ -42,6 +42,8 @@ class Expiry:
 
     async def changed_path(self) -> Path | None:
         """Return a file whose change calls for a new sandbox, or None."""
+        if self._search.is_quick() and not self._fixed_folders:  # A thread would cost more.
+            return self.find_changed_path()
         return await asyncio.to_thread(self.find_changed_path)
 
     def find_changed_path(self) -> Path | None:

@@ -19,6 +19,7 @@ from hermes_host.sandbox.protected import PACKAGE_FOLDERS
 from hermes_host.sandbox.spec import SandboxSpec
 
 MAX_FOLDERS = 200_000
+_FEW_FOLDERS = 50
 MAX_HIDDEN_FILES = 1000
 """Each hidden file needs a mount, and bubblewrap accepts only so many arguments."""
 
@@ -45,6 +46,10 @@ class FileSearch:
         tops = {start for start in starts if inside(start, visible)}
         tops |= {folder for folder in visible if inside(folder, starts)}
         self._trees = [_tree(top, hiding) for top in tops if not inside(top, tops - {top})]
+
+    def is_quick(self) -> bool:
+        """Whether a run would look at only a few folders, and read none of them."""
+        return all(tree.is_small_and_unchanged() for tree in self._trees)
 
     def run(self) -> Found:
         """Search the folders as they are now. This reads the disk. Raises LaunchError."""
@@ -76,6 +81,15 @@ class _Tree:
         self._top, self._hiding = str(top), hiding
         self._folders: dict[str, _Folder] = {}
         self._lock = threading.Lock()
+
+    def is_small_and_unchanged(self) -> bool:
+        folders = self._folders
+        if self._lock.locked() or not 0 < len(folders) <= _FEW_FOLDERS:
+            return False
+        return all(
+            folder.changed_at is not None and folder.changed_at == settled_change_time(path)
+            for path, folder in folders.items()
+        )
 
     def add_to(self, found: Found) -> None:
         with self._lock:

@@ -6,6 +6,7 @@ import shutil
 import stat
 import tempfile
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from hermes_host.config.models import CodeExecution
@@ -109,7 +110,13 @@ def users_workspace(settings: CodeExecution, started_in: Path) -> Path | None:
     """
     if settings.workspace is not None:
         return settings.workspace
-    return None if Path.home().resolve().is_relative_to(started_in.resolve()) else started_in
+    return None if _holds(started_in, os.path.expanduser("~")) else started_in
+
+
+@lru_cache(maxsize=16)
+def _holds(folder: Path, home: str) -> bool:
+    """This is cached because every cell asks, and resolving two paths is a tenth of its cost."""
+    return Path(home).resolve().is_relative_to(folder.resolve())
 
 
 def is_temporary(workspace: Path) -> bool:
