@@ -3,7 +3,7 @@
 A test answers True, False, or None if it cannot tell, for example because the value has another
 type. The gate counts None against the call.
 
-To add a test, write a class that follows `Test`, and put a function that makes it in `_READERS`.
+To add a test, write a class that follows `Condition`, and put a function that makes it in `_READERS`.
 """
 
 import ipaddress
@@ -40,7 +40,7 @@ _LOOKS_LIKE_BOOLEAN_OR_NUMBER = re.compile(
 )
 
 
-class Test(Protocol):
+class Condition(Protocol):
     """A condition on the value of one argument."""
 
     def fits(self, value: Any, real_path: RealPath) -> bool | None: ...
@@ -135,7 +135,7 @@ class _OnHost:
 
 @dataclass(frozen=True)
 class _AnyOf:
-    tests: tuple[Test, ...]
+    tests: tuple[Condition, ...]
 
     def fits(self, value: Any, real_path: RealPath) -> bool | None:
         answers = {test.fits(value, real_path) for test in self.tests}
@@ -154,7 +154,7 @@ class _AnyOf:
 
 @dataclass(frozen=True)
 class _Not:
-    test: Test
+    test: Condition
 
     def fits(self, value: Any, real_path: RealPath) -> bool | None:
         answer = self.test.fits(value, real_path)
@@ -169,7 +169,7 @@ class _Not:
         return self.test.wants
 
 
-def read_test(written: Any) -> Test:
+def read_test(written: Any) -> Condition:
     """Parse a test. Raises ValueError, with a clause that follows the argument's name."""
     if isinstance(written, Unquoted):
         if written.lower() in ("true", "false"):
@@ -207,7 +207,7 @@ def read_test(written: Any) -> Test:
     return _READERS[name](operand)
 
 
-def starts_of(test: Test) -> tuple[str, ...]:
+def starts_of(test: Condition) -> tuple[str, ...]:
     """Return prefixes by which a text can be ruled out without running the test.
 
     The text cannot fit unless its `comparable_start` begins with one of them.
@@ -217,7 +217,7 @@ def starts_of(test: Test) -> tuple[str, ...]:
     return (test.pattern.ascii_start if isinstance(test, _Pattern) else "",)
 
 
-def wanted_instead(test: Test, value: Any, real_path: RealPath) -> list[str]:
+def wanted_instead(test: Condition, value: Any, real_path: RealPath) -> list[str]:
     """Return the kinds of value that the test could judge, if it cannot judge this one."""
     if test.fits(value, real_path) is not None:
         return []
@@ -231,7 +231,7 @@ def wanted_instead(test: Test, value: Any, real_path: RealPath) -> list[str]:
     return [test.wants]
 
 
-def _between(bounds: dict[str, Any]) -> Test:
+def _between(bounds: dict[str, Any]) -> Condition:
     least = _bound(bounds["min"]) if "min" in bounds else -math.inf
     most = _bound(bounds["max"]) if "max" in bounds else math.inf
     if least > most:
@@ -250,13 +250,13 @@ def _bound(written: Any) -> float:
     raise ValueError("needs numbers for min and max")
 
 
-def _under(folder: str) -> Test:
+def _under(folder: str) -> Condition:
     if not folder.strip().startswith("/") or "\0" in folder:
         raise ValueError("needs an absolute path after under, such as ${workspaceFolder}/out")
     return _Under(folder.strip())
 
 
-def _on_host(written: str) -> Test:
+def _on_host(written: str) -> Condition:
     glob = written.strip().lower().removesuffix(".")
     if not re.fullmatch(r"[a-z0-9_.*?-]+", glob):
         address = host_of(f"http://[{glob.strip('[]')}]")
@@ -268,11 +268,11 @@ def _on_host(written: str) -> Test:
     return _OnHost(glob, re.compile(translate(glob)).match)
 
 
-def _regex(pattern: str) -> Test:
+def _regex(pattern: str) -> Condition:
     return _Pattern(f"text that the regex {_quoted(pattern)} matches whole", Regex(pattern))
 
 
-_READERS: dict[str, Callable[[Any], Test]] = {
+_READERS: dict[str, Callable[[Any], Condition]] = {
     "under": _under,
     "host": _on_host,
     "regex": _regex,

@@ -21,7 +21,7 @@ from pydantic import (
     ValidationError,
 )
 
-from hermes_host.config.conditions import Test, read_test
+from hermes_host.config.conditions import Condition, read_test
 from hermes_host.config.fields import Count, Name, one_or_many
 from hermes_host.config.keys import explain, shape, shown
 from hermes_stubs.names import bare_name, hermes_name, prefix
@@ -117,7 +117,7 @@ class Rule:
     """A selector with conditions. `written` is the entry as the config gave it."""
 
     tool: str
-    when: tuple[tuple[str, Test], ...] = ()
+    when: tuple[tuple[str, Condition], ...] = ()
     """Pairs of an argument's name and its test."""
     max_calls: int | None = None
     written: Any = field(default=None, compare=False, repr=False)
@@ -154,7 +154,7 @@ class ClientRule(NamedTuple):
 
 
 def client_rule(
-    effect: Effect, origin: RuleOrigin, when: tuple[tuple[str, Test], ...] = ()
+    effect: Effect, origin: RuleOrigin, when: tuple[tuple[str, Condition], ...] = ()
 ) -> ClientRule:
     return ClientRule(effect, Rule("*", when, origin=origin))
 
@@ -231,7 +231,7 @@ def read_entry(written: Any) -> str | Rule:
     return Rule(tool, tests, most, written) if tests or most is not None else tool
 
 
-def _test(name: Any, written: Any) -> Test:
+def _test(name: Any, written: Any) -> Condition:
     try:
         if ":" in str(name) and written is None:
             raise ValueError("needs a space after its colon")

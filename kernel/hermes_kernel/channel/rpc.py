@@ -23,7 +23,7 @@ from queue import SimpleQueue
 
 # These are imported by name, so that a cell which mocks `select` or `time` does not affect calls.
 from select import POLLIN, poll
-from time import sleep
+from time import monotonic, sleep
 from typing import Any
 
 import zmq
@@ -36,6 +36,7 @@ from hermes_kernel.channel.kept_results import kept
 MAX_CONCURRENT_CALLS = 128
 """Further callers wait their turn, because each socket costs file descriptors at both ends."""
 _RETRY_SECONDS = 0.1
+_POLL_SECONDS = 0.001
 _LOST = "The channel to the host was lost. A call that had been sent may have run."
 # Plain integers, because arithmetic on pyzmq's enums is slow.
 _READABLE, _WRITABLE = int(zmq.POLLIN), int(zmq.POLLOUT)
@@ -123,8 +124,14 @@ class Exchange:
     def receive(self) -> tuple[bytes, Reply]:
         """Wait for the reply to any open request, and return it with that request's id."""
         while (answer := self.receive_now()) is None:
-            self._changes.poll()
+            self._wait_for_a_change()
         return answer
+
+    def _wait_for_a_change(self) -> None:
+        """Poll briefly before sleeping, since waking a core can take as long as a quick call."""
+        deadline = monotonic() + _POLL_SECONDS
+        while not self._changes.poll(0 if monotonic() < deadline else None):
+            os.sched_yield()  # The host or the server may be waiting for this core.
 
     def receive_now(self) -> tuple[bytes, Reply] | None:
         """Like `receive`, but return None if no reply has arrived."""

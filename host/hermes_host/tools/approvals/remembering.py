@@ -131,7 +131,7 @@ def _in_words(patterns: Sequence[CallPattern], free: list[str]) -> str:
     clauses = [" and ".join(_tests_in_words(each)) for each in patterns[:_PATTERNS_IN_WORDS]]
     words = "; or ".join(f"when {clause or 'it has no other arguments'}" for clause in clauses)
     if len(patterns) > _PATTERNS_IN_WORDS:
-        words += f"; or like one of the {len(patterns) - _PATTERNS_IN_WORDS} other calls shown"
+        words += "; or like any other call shown"
     names = f" ({_listed(free, _name)})" if free else ""
     hosts = sorted({host for each in patterns for host in each.link_hosts})
     known = f" other than {_listed(hosts, _host)}" if hosts else ""
