@@ -3,7 +3,7 @@
 A test answers True, False, or None if it cannot tell, for example because the value has another
 type. The gate counts None against the call.
 
-To add a test, write a class that follows `Condition`, and put a function that makes it in `_READERS`.
+To add a test, write a class that follows `Condition`, and list its maker in `_READERS`.
 """
 
 import ipaddress
