@@ -3,7 +3,7 @@
 import json
 
 from hermes_host.config.following.files import Files
-from hermes_host.config.following.readers import read_client
+from hermes_host.config.following.readers.table import read_client
 from hermes_host.config.following.start import Start
 from hermes_host.config.following.switches import record_path, record_text
 from tests.servers.handle import write_atomically

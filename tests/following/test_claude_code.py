@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hermes_host.config.following import claude_settings
+from hermes_host.config.following.readers import claude_settings
 from hermes_host.errors import ConfigError
 from tests.following.claude_home import ClaudeHome, edit, entry
 from tests.support import mentions

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hermes_host.config.following import codex
+from hermes_host.config.following.readers import codex
 from hermes_host.config.following.switches import Switch
 from hermes_host.errors import ConfigError
 from tests.following.layouts import Layout, deciding, edit_effect, effects, is_hidden, states

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hermes_host.config.following import gemini
+from hermes_host.config.following.readers import gemini
 from hermes_host.config.following.switches import Switch
 from hermes_host.errors import ConfigError
 from tests.following.layouts import Layout, deciding, edit_effect, effects, is_hidden, states

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from hermes_host.config.following.files import Files
-from hermes_host.config.following.notices import Notices
+from hermes_host.config.following.inotify import Notices
 from tests.servers.handle import write_atomically
 
 

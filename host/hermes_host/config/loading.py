@@ -22,7 +22,7 @@ from hermes_host.config.clients import claude, entries, finding
 from hermes_host.config.clients.base import RawEntry
 from hermes_host.config.clients.dialects import OURS
 from hermes_host.config.fields import one_or_many, word
-from hermes_host.config.following.readers import READERS
+from hermes_host.config.following.readers.table import READERS
 from hermes_host.config.formats.documents import parse_document, repeated_keys
 from hermes_host.config.keys import Findings, explain, lookup, shape, shown
 from hermes_host.config.models import CodeExecution, Config, ServerConfig

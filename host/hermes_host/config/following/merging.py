@@ -13,7 +13,7 @@ from hermes_host.config.clients import entries
 from hermes_host.config.conditions import RealPath
 from hermes_host.config.following.accepted_reads import with_accepted_reads
 from hermes_host.config.following.files import Files
-from hermes_host.config.following.readers import READERS, read_client
+from hermes_host.config.following.readers.table import READERS, read_client
 from hermes_host.config.following.start import Start
 from hermes_host.config.following.switches import read_record
 from hermes_host.config.following.view import ClientView, FollowedServer

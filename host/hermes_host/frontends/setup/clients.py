@@ -9,9 +9,9 @@ from typing import Any
 
 import platformdirs
 
-from hermes_host.config.following import claude_desktop, cursor, vscode
+from hermes_host.config.following.readers import claude_desktop, cursor, vscode
 from hermes_host.config.following.files import Files
-from hermes_host.config.following.removed_entries import Layout
+from hermes_host.config.following.readers.removed_entries import Layout
 from hermes_host.config.following.start import Start
 from hermes_host.config.following.switches import Switch
 from hermes_host.frontends.setup.changes import Change, value_at

@@ -16,7 +16,7 @@ from typing import Any
 from hermes_host.config.following import accepted_reads, switches
 from hermes_host.config.following.files import Files
 from hermes_host.config.following.merging import Following, with_followed
-from hermes_host.config.following.readers import read_client
+from hermes_host.config.following.readers.table import read_client
 from hermes_host.config.following.switches import Switch
 from hermes_host.config.following.view import ClientView, FollowedServer
 from hermes_host.config.loading import Loader

@@ -15,9 +15,9 @@ from typing import Any
 
 from hermes_host.config.clients import gemini as dialect
 from hermes_host.config.clients.base import RawEntry
-from hermes_host.config.following import gemini_variables
+from hermes_host.config.following.readers import gemini_variables
 from hermes_host.config.following.files import Document, Files
-from hermes_host.config.following.gemini_policies import (
+from hermes_host.config.following.readers.gemini_policies import (
     ADMIN_TIER,
     EXTENSION_TIER,
     USER_TIER,

@@ -2,7 +2,7 @@
 
 import platformdirs
 
-from hermes_host.config.following.removed_entries import Layout
+from hermes_host.config.following.readers.removed_entries import Layout
 
 LAYOUT = Layout(
     "mcpServers",

@@ -13,15 +13,15 @@ from typing import Any, Literal
 
 from hermes_host.config.clients import entries
 from hermes_host.config.clients.base import Dialect, RawEntry
-from hermes_host.config.following import claude_settings
-from hermes_host.config.following.claude_rules import (
+from hermes_host.config.following.readers import claude_settings
+from hermes_host.config.following.readers.claude_rules import (
     ClaudeRules,
     Hook,
     Permission,
     fits_wildcards,
     spelt,
 )
-from hermes_host.config.following.claude_settings import Settings, flag_values, loads_scope
+from hermes_host.config.following.readers.claude_settings import Settings, flag_values, loads_scope
 from hermes_host.config.following.files import Files
 from hermes_host.config.following.servers import server_config
 from hermes_host.config.following.start import Start
