@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from hermes_host.config.following.readers import opencode
 from hermes_host.config.following.path_patterns import wildcard_globs
+from hermes_host.config.following.readers import opencode
 from hermes_host.config.following.switches import Switch
 from hermes_host.config.following.view import ClientView
 from hermes_host.errors import ConfigError

@@ -13,8 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hermes_host.config.following.json_parts import JsonParts, Keys
 from hermes_host.config.following.inotify import Notices
+from hermes_host.config.following.json_parts import JsonParts, Keys
 from hermes_host.config.following.watching import Watch, first_missing
 from hermes_host.config.formats.documents import decode, parse_document
 from hermes_host.errors import ConfigError

@@ -9,8 +9,8 @@ from typing import Any
 
 import platformdirs
 
-from hermes_host.config.following.readers import claude_desktop, cursor, vscode
 from hermes_host.config.following.files import Files
+from hermes_host.config.following.readers import claude_desktop, cursor, vscode
 from hermes_host.config.following.readers.removed_entries import Layout
 from hermes_host.config.following.start import Start
 from hermes_host.config.following.switches import Switch

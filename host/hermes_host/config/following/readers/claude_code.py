@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from hermes_host.config.clients import entries
 from hermes_host.config.clients.base import Dialect, RawEntry
+from hermes_host.config.following.files import Files
 from hermes_host.config.following.readers import claude_settings
 from hermes_host.config.following.readers.claude_rules import (
     ClaudeRules,
@@ -22,7 +23,6 @@ from hermes_host.config.following.readers.claude_rules import (
     spelt,
 )
 from hermes_host.config.following.readers.claude_settings import Settings, flag_values, loads_scope
-from hermes_host.config.following.files import Files
 from hermes_host.config.following.servers import server_config
 from hermes_host.config.following.start import Start
 from hermes_host.config.following.switches import Switch

@@ -15,18 +15,7 @@ from typing import Any
 
 from hermes_host.config.clients import gemini as dialect
 from hermes_host.config.clients.base import RawEntry
-from hermes_host.config.following.readers import gemini_variables
 from hermes_host.config.following.files import Document, Files
-from hermes_host.config.following.readers.gemini_policies import (
-    ADMIN_TIER,
-    EXTENSION_TIER,
-    USER_TIER,
-    Policy,
-    full_name,
-    in_force,
-    ranked,
-    read_policies,
-)
 from hermes_host.config.following.layers import Layer, Layers, front_matter, option_values
 from hermes_host.config.following.obstacles import (
     HOOK_GROUPS,
@@ -40,6 +29,17 @@ from hermes_host.config.following.path_patterns import (
     regex_wildcards,
     wildcard_globs,
     with_home,
+)
+from hermes_host.config.following.readers import gemini_variables
+from hermes_host.config.following.readers.gemini_policies import (
+    ADMIN_TIER,
+    EXTENSION_TIER,
+    USER_TIER,
+    Policy,
+    full_name,
+    in_force,
+    ranked,
+    read_policies,
 )
 from hermes_host.config.following.servers import server_config
 from hermes_host.config.following.start import Start
