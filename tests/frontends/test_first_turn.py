@@ -7,6 +7,7 @@ import mcp_types.version
 import pytest
 
 from hermes_host import Host
+from hermes_host.config.following.readers.table import READERS
 from hermes_host.frontends.cli import serve
 from hermes_host.serving.mcp import opening
 from hermes_host.serving.mcp.description import PROFILES, ServerDescription
@@ -64,7 +65,7 @@ def test_our_lists_of_versions_and_profiles_are_whole():
     assert opening.HANDSHAKE_VERSIONS == mcp_types.version.HANDSHAKE_PROTOCOL_VERSIONS
     assert (opening.STATELESS_VERSION,) == mcp_types.version.MODERN_PROTOCOL_VERSIONS
     [option] = [each for each in serve.command.params if each.name == "client"]
-    assert list(option.type.choices) == list(PROFILES)
+    assert set(option.type.choices) == {*PROFILES, *READERS}
 
 
 async def description(host, profile="codex"):

@@ -87,8 +87,8 @@ def run_with_host(
 def _allow_many_descriptors() -> None:
     """Raise the limit on open files.
 
-    The host holds about 12 descriptors for each kernel, so the usual limit of 1,024 would stop it
-    at 80 sessions.
+    The host holds about 15 descriptors for each kernel, so the usual limit of 1,024 would stop it
+    at about 55 sessions.
     """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)

@@ -3,6 +3,7 @@
 import asyncio
 from contextvars import ContextVar
 from typing import Any, Protocol
+from weakref import ref
 
 from hermes_host.tasks import unless
 from hermes_host.tools.tool import Result
@@ -44,9 +45,10 @@ class OpenCall:
         self.restart_timer()
 
 
-current_call: ContextVar[OpenCall | None] = ContextVar("hermes_open_call", default=None)
+current_call: ContextVar[ref[OpenCall] | None] = ContextVar("hermes_open_call", default=None)
 """The call that this task serves. Over HTTP, the SDK handles a request that comes on a call's own
-stream with that call's context variables."""
+stream with that call's context variables. The reference is weak because a cancelled timer stays in
+the event loop with a copy of those variables, and would keep the call's arguments in memory."""
 
 
 async def pass_form_on(calls: list[OpenCall], params: Any) -> Result:
@@ -55,7 +57,8 @@ async def pass_form_on(calls: list[OpenCall], params: Any) -> Result:
     Such a request names no call. If the calls are of several cells, the form is cancelled, since
     the wrong user might get it.
     """
-    own = current_call.get()
+    reference = current_call.get()
+    own = reference() if reference else None
     if own is not None and own in calls:
         calls = [call for call in calls if call.asker.cell is own.asker.cell]
     if not calls:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextvars import Context
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import ref
 
 from hermes_host.processes.confined import ConfinedProcess
 from hermes_host.tasks import Tasks, run_cpu_bound
@@ -117,7 +118,7 @@ class Server:
             self._check_confined(self._confined, params, name)
         connection, seconds = self._listing.connection, self.config.timeout
         call = OpenCall(asker, seconds)
-        self._calls[call], token = None, current_call.set(call)
+        self._calls[call], token = None, current_call.set(ref(call))
         self._open_calls[connection] += 1
         try:
             async with call.timer:
