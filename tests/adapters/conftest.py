@@ -6,8 +6,10 @@ from hermes_host import BlockingHost
 
 _NEEDS = {"openai_agents": "agents"}
 _ALL = ("pydantic_ai", "langchain", "openai_agents", "smolagents", "dspy")
+INSTALLED = [name for name in _ALL if find_spec(_NEEDS.get(name, name))]
 # `make test-adapters` has them all, and fails if any of these files is left out.
-collect_ignore = [f"test_{name}.py" for name in _ALL if not find_spec(_NEEDS.get(name, name))]
+collect_ignore = [f"test_{name}.py" for name in _ALL if name not in INSTALLED]
+collect_ignore += [] if INSTALLED else ["test_contract.py"]
 
 
 def pytest_collection_modifyitems(config, items):

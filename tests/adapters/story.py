@@ -1,8 +1,10 @@
 """One story for every framework: the model's cells, and what must come of them."""
 
+import asyncio
+
 import pytest
 
-from tests.support import mentions
+from tests.support import mentions, until
 
 marks = [pytest.mark.slow, pytest.mark.adapters, pytest.mark.filterwarnings("ignore")]
 
@@ -29,3 +31,7 @@ def check(seen, refunds, host):
 
 def open_sessions(host):
     return [session.name for session in host.async_host.pool.sessions]
+
+
+def wait_until(condition):
+    asyncio.run(until(condition))

@@ -4,7 +4,6 @@ Use it as `create_agent(model, tools, middleware=[HermesCode(host)])`.
 """
 
 import asyncio
-import hashlib
 import inspect
 import json
 import secrets
@@ -38,7 +37,6 @@ from hermes_host.adapters.runs import (
 
 _as_json = partial(json.dumps, ensure_ascii=False)
 _RUN = "hermes_run"
-_MAX_NAME_LENGTH = 100
 
 
 class _State(AgentState[Any]):
@@ -110,9 +108,9 @@ class HermesCode(AgentMiddleware[_State, Any]):
     def _new_run(self, runtime: Any) -> AgentRun:
         if (thread := get_config().get("configurable", {}).get("thread_id")) is None:
             return self._adapter.new_run(runtime)
-        if len(name := str(thread)) > _MAX_NAME_LENGTH or not name.isprintable():
-            name = hashlib.sha256(name.encode(errors="replace")).hexdigest()
-        return self._adapter.new_run(runtime, name=f"thread-{name}")
+        run = self._adapter.new_run(runtime, key=str(thread))
+        run.is_paused = True
+        return run
 
     def _run_of(self, state: Any, runtime: Any) -> AgentRun:
         run: AgentRun = state.get(_RUN) or self._new_run(runtime)

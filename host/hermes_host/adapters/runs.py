@@ -5,18 +5,32 @@ the agent's tools as functions of its session, so that their calls pass the gate
 """
 
 import asyncio
+import logging
 import re
+import secrets
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from typing import Any, TypedDict, TypeVar
 
-from hermes_host import BlockingHost, CellResult, Host, HostError, Origin, Session
+from hermes_host import (
+    BlockingHost,
+    CellResult,
+    Host,
+    HostError,
+    Image,
+    Origin,
+    Session,
+    SessionError,
+)
+from hermes_host.adapters.calls import AgentTool as AgentTool
+from hermes_host.adapters.calls import Attachment, CellCalls
+from hermes_host.adapters.leases import Lease
 
 NAME = "execute_code"
 SCHEMA: dict[str, Any] = {
@@ -27,11 +41,13 @@ SCHEMA: dict[str, Any] = {
 }
 CANNOT_PAUSE = "It asks to pause the run, which a cell cannot do. Tell the user to name it in keep."
 
-_MAX_NAMED_SESSIONS = 128
+_MAX_PARTS_FOR_MODEL = 20
 _MAX_SIGNATURES_LENGTH = 12_000
 
 T = TypeVar("T")
 AnyHost = Host | BlockingHost | None
+
+logger = logging.getLogger("hermes_host.adapters")
 
 
 class Options(TypedDict, total=False):
@@ -44,19 +60,32 @@ class Options(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class AgentTool:
-    """One of the agent's own tools, in a form that does not depend on the framework."""
+class Reply:
+    """The answer to one call of `execute_code`, for the adapter to put in its framework's types."""
 
-    name: str
-    schema: Mapping[str, Any]
-    description: str
-    call: Callable[[dict[str, Any]], Any] = field(compare=False)
-    """Is called with the arguments in a thread of its own, and may return an awaitable."""
-    read_only: bool = False
+    text: str
+    is_error: bool
+    images: Sequence[Image] = ()
+    """The images that the cell displayed."""
+    for_model: Sequence[Any] = ()
+    """What the cell's calls returned as `Returned.for_model`."""
+    attachments: Sequence[Attachment] = ()
 
 
-# Two runs may share a named session, so a call goes to the tools of the run that sent its cell.
-_current_tools: ContextVar[Mapping[str, AgentTool]] = ContextVar("hermes_agent_tools")
+@dataclass
+class _Cell:
+    """A running cell, as its calls see it.
+
+    The kernel's tasks and timers keep a copy of the context long after the cell, so this is emptied
+    when the cell ends.
+    """
+
+    calls: CellCalls | None
+    waiting: Collection[object]
+    """The addresses of this cell's session, and of those whose cells wait for this one."""
+
+
+_current_cell: ContextVar[_Cell | None] = ContextVar("hermes_agent_cell", default=None)
 # For each session, this maps a tool's name to its name in cells and to how it was described.
 _registered: weakref.WeakKeyDictionary[Session, dict[str, tuple[str, object]]] = (
     weakref.WeakKeyDictionary()
@@ -67,7 +96,9 @@ _starting = threading.Lock()
 class Adapter:
     """The host and the options of one adapter, which all of its runs share."""
 
-    def __init__(self, framework: str, host: AnyHost, options: Options) -> None:
+    def __init__(
+        self, framework: str, host: AnyHost, options: Options, keep: Collection[str] = ()
+    ) -> None:
         """If `host` is None, use a host with the user's config, which all such adapters share."""
         if unknown := options.keys() - Options.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
@@ -76,8 +107,9 @@ class Adapter:
         self.origin = Origin("python", framework)
         self._host = host
         self._options = options
-        self._named: dict[Session, None] = {}
-        """The named sessions as an ordered set, with the least recently used first."""
+        self._keep = keep
+        self.direct_tools: dict[str, str] = {}
+        """The tools that have stayed outside the cells so far, each with the reason."""
 
     @property
     def host(self) -> Host:
@@ -85,9 +117,30 @@ class Adapter:
             host = self._host or _default_host()
         return host.async_host if isinstance(host, BlockingHost) else host
 
-    def new_run(self, context: object = None, **defaults: Any) -> "AgentRun":
+    def new_run(
+        self, context: object = None, *, key: str | None = None, has_run_cells: bool = False
+    ) -> "AgentRun":
+        """Begin a run, or take up the paused run that had this `key`.
+
+        Only a run with a key can pause. If `has_run_cells` and the variables are gone, the next
+        cell's reply says so.
+        """
         given = self._options.get("session") or {}
-        return AgentRun(self, {**defaults, **(given(context) if callable(given) else given)})
+        options = given(context) if callable(given) else given
+        lease = Lease(lambda: self.host, options, key)
+        lease.may_have_session = has_run_cells
+        return AgentRun(self, lease, has_run_cells)
+
+    def stays_direct(self, name: str, reason: str | None = None) -> bool:
+        """Return whether a tool stays outside the cells, as it does with a reason or in `keep`.
+
+        The reason can follow "because". It is logged once, and kept in `direct_tools`.
+        """
+        reason = "it is named in keep" if is_among(name, self._keep) else reason
+        if reason is not None and self.direct_tools.get(name) != reason:
+            self.direct_tools[name] = reason
+            logger.info("%s stays a direct tool, outside the gate, because %s.", name, reason)
+        return reason is not None
 
     def only_reads(self, tool: AgentTool) -> bool:
         return tool.read_only or is_among(tool.name, self._options.get("read_only", False))
@@ -108,91 +161,138 @@ class Adapter:
         finally:
             future.cancel()
 
-    async def mark_used(self, named: Session) -> None:
-        """Mark a named session as used, and close the least recently used beyond the limit.
-
-        Closing saves a named session, so a host can serve any number of conversations.
-        """
-        self._named.pop(named, None)
-        self._named[named] = None
-        for oldest in list(self._named)[:-_MAX_NAMED_SESSIONS]:
-            if oldest in self._named and oldest.state != "busy":
-                del self._named[oldest]
-                await oldest.close()
-
 
 class AgentRun:
-    """One run of an agent. Its methods must run on the host's loop. A named session outlasts it."""
+    """One run of an agent. Its async methods must run on the host's loop."""
 
-    def __init__(self, adapter: Adapter, options: dict[str, Any]) -> None:
-        self._adapter = adapter
-        self._options = options
-        self._session: Session | None = None
+    def __init__(self, adapter: Adapter, lease: Lease, expects_variables: bool) -> None:
+        self._adapter, self._lease = adapter, lease
+        self._expects_variables = expects_variables
+        self._offered: set[str] | None = None
+        # Not every framework reports a failed run, so a run also ends when it is collected.
+        weakref.finalize(self, lease.end_soon).atexit = False
+
+    @property
+    def is_paused(self) -> bool:
+        """While this is set, the variables outlast the run, for a later run with the same key."""
+        return self._lease.is_paused
+
+    @is_paused.setter
+    def is_paused(self, value: bool) -> None:
+        self._lease.is_paused = value
 
     async def session(self) -> Session:
-        host = self._adapter.host
-        if self._options.get("name") is not None:
-            named = await host.session(**self._options)
-            await self._adapter.mark_used(named)
-            return named
-        if self._session is None:
-            self._session = await host.session(**self._options)
-            # Not every framework reports a failed run, so the session also closes when this object
-            # is collected.
-            weakref.finalize(self, _close_soon, host.loop, self._session).atexit = False
-        return self._session
+        async with self._session() as session:
+            return session
 
     async def offer(self, tools: Sequence[AgentTool]) -> dict[str, str]:
+        """Return the name that each of these tools has in a cell."""
+        async with self._session() as session:
+            return self._register(session, tools)
+
+    async def offered(self) -> set[str] | None:
+        """Return the names of the tools that were last offered, or None if there was no offer."""
+        return self._offered
+
+    async def description(self, tools: Sequence[AgentTool], direct: Collection[str] = ()) -> str:
+        """Return the description of `execute_code`, with the signatures of the agent's tools.
+
+        The model needs them because it no longer gets those tools' schemas. `direct` names the
+        tools that it still gets.
+        """
+        async with self._session() as session:
+            names = self._register(session, tools)
+            await session.wait_for_servers()
+            text = str(session.tool_definition()["description"])
+            if direct:
+                text += f"\n\nCall these tools directly, not from code: {', '.join(direct)}."
+            max_length = len(text) + _MAX_SIGNATURES_LENGTH
+            for name in names.values():
+                longer = f"{text}\n\n{await session.describe(name)}"
+                if len(longer) <= max_length:
+                    text = longer
+            return text
+
+    async def execute(
+        self, code: str, tools: Sequence[AgentTool], inputs: Mapping[str, Any] | None = None
+    ) -> CellResult:
+        """Run a cell. Raises SessionError, or the exception that a tool raised as `Fatal`."""
+        calls = CellCalls(tools, None)
+        result = await self._execute(code, tools, inputs, calls)
+        if calls.fatal is not None:
+            raise calls.fatal
+        return result
+
+    async def reply(
+        self, code: str, tools: Sequence[AgentTool], *, max_concurrency: int | None = None
+    ) -> Reply:
+        """Answer a call of `execute_code`. Raises the exception that a tool raised as `Fatal`."""
+        calls = CellCalls(tools, max_concurrency)
+        try:
+            result = await self._execute(code, tools, None, calls)
+        except SessionError as error:
+            return Reply(str(error), is_error=True)
+        if calls.fatal is not None:
+            raise calls.fatal
+        text, parts = result.to_text(), calls.for_model[:_MAX_PARTS_FOR_MODEL]
+        if len(parts) < (total := len(calls.for_model)):
+            text += f"\nOnly {len(parts)} of the {total} images and files from tools are shown."
+        return Reply(text, result.status != "success", result.images, parts, calls.attachments)
+
+    async def close(self) -> None:
+        """End the run. Its variables are dropped, unless it is paused or `session` gave a name."""
+        await self._lease.end()
+
+    def _session(self) -> AbstractAsyncContextManager[Session]:
+        caller = _current_cell.get()
+        if caller is not None and self._lease.address in caller.waiting:
+            self._lease.drop_name()  # Its cells would queue behind the cell that waits for them.
+        return self._lease.session()
+
+    async def _execute(
+        self,
+        code: str,
+        tools: Sequence[AgentTool],
+        inputs: Mapping[str, Any] | None,
+        calls: CellCalls,
+    ) -> CellResult:
+        caller = _current_cell.get()
+        async with self._session() as session:
+            waiting = [self._lease.address, *(caller.waiting if caller else ())]
+            cell = _Cell(calls, list(filter(None, waiting)))
+            self._register(session, tools)
+            was_reset = self._expects_variables and session.state == "empty"
+            token = _current_cell.set(cell)
+            try:
+                handle = session.submit(code, inputs=inputs, origin=self._adapter.origin)
+                calls.stop_cell, self._expects_variables = handle.stop, False
+                async with handle:
+                    result = await handle.result()
+            finally:
+                _current_cell.reset(token)
+                cell.calls, cell.waiting = None, ()
+        if was_reset:
+            return replace(result, kernel=replace(result.kernel, state_reset=True))
+        return result
+
+    def _register(self, session: Session, tools: Sequence[AgentTool]) -> dict[str, str]:
         """Make these the agent's tools in the session, and return the name that each has there."""
-        session = await self.session()
         known = _registered.setdefault(session, {})
-        for name in known.keys() - {tool.name for tool in tools}:
+        self._offered = {tool.name for tool in tools}
+        for name in known.keys() - self._offered:
             session.remove_tool(known.pop(name)[0])
         for tool in tools:
             reads = self._adapter.only_reads(tool)
             facts = tool.schema, tool.description, reads
             if tool.name not in known or known[tool.name][1] != facts:
                 taken = {alias for name, (alias, _) in known.items() if name != tool.name}
-                known[tool.name] = _register(session, tool, reads, taken), facts
+                known[tool.name] = _add_tool(session, tool, reads, taken), facts
         return {name: alias for name, (alias, _) in known.items()}
 
-    async def offered(self) -> set[str] | None:
-        """Return the names of the tools that were last offered, or None if there was no offer."""
-        known = _registered.get(await self.session())
-        return None if known is None else set(known)
 
-    async def description(self, tools: Sequence[AgentTool]) -> str:
-        """Return the description of `execute_code`, with the signatures of the agent's tools.
-
-        The model needs them because it no longer gets those tools' schemas.
-        """
-        names = await self.offer(tools)
-        session = await self.session()
-        await session.wait_for_servers()
-        text = str(session.tool_definition()["description"])
-        max_length = len(text) + _MAX_SIGNATURES_LENGTH
-        for name in names.values():
-            longer = f"{text}\n\n{await session.describe(name)}"
-            if len(longer) <= max_length:
-                text = longer
-        return text
-
-    async def execute(
-        self, code: str, tools: Sequence[AgentTool], inputs: Mapping[str, Any] | None = None
-    ) -> CellResult:
-        await self.offer(tools)
-        session = await self.session()
-        token = _current_tools.set({tool.name: tool for tool in tools})
-        try:
-            return await session.execute(code, inputs=inputs, origin=self._adapter.origin)
-        finally:
-            _current_tools.reset(token)
-
-    async def close(self) -> None:
-        session = self._session
-        if session is not None:
-            self._session = None
-            await session.close()
+def new_key() -> str:
+    """Return a key for `Adapter.new_run`. Whoever knows it can take up the run's variables."""
+    return secrets.token_hex(16)
 
 
 def is_among(name: str, globs: Collection[str] | bool) -> bool:
@@ -209,7 +309,7 @@ async def on_loop(loop: asyncio.AbstractEventLoop, work: Awaitable[T]) -> T:
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(on_loop(loop, work), loop))
 
 
-def _register(session: Session, tool: AgentTool, read_only: bool, taken: set[str]) -> str:
+def _add_tool(session: Session, tool: AgentTool, read_only: bool, taken: set[str]) -> str:
     """Add a tool and return its name, which gets a prefix if it is taken or not allowed."""
     add = partial(session.add_tool, read_only=read_only, description=tool.description)
     name = re.sub(r"\W", "_", tool.name, flags=re.ASCII)
@@ -224,16 +324,11 @@ def _register(session: Session, tool: AgentTool, read_only: bool, taken: set[str
     return name
 
 
-def _call(name: str, /, **arguments: Any) -> Any:
-    tool = _current_tools.get({}).get(name)
-    if tool is None:
+async def _call(name: str, /, **arguments: Any) -> Any:
+    cell = _current_cell.get()
+    if cell is None or cell.calls is None:
         raise HostError(f"{name} belongs to an agent's run, and this cell is not part of it.")
-    return tool.call(arguments)
-
-
-def _close_soon(loop: asyncio.AbstractEventLoop, session: Session) -> None:
-    with suppress(RuntimeError):  # The host has closed, and its sessions with it.
-        loop.call_soon_threadsafe(lambda: loop.create_task(session.close()))
+    return await cell.calls.call(name, arguments)
 
 
 @cache
