@@ -7,6 +7,7 @@ gets to FOLDER/log.jsonl. A call echoes its tool and arguments, unless these arg
     set_state, announce   change the state, and announce that the listing changed
     sleep, wait_for       wait so many seconds, or until a file exists
     stderr, exit          write to stderr; exit with this status and no reply
+    resumable             over HTTP, first give the call's stream an id from which to resume it
     reply, error, size    answer with this result, this JSON-RPC error, or this much text
     progress, rounds      report progress at these intervals; ask so often for the request again
     ask                   send the client this request, and answer with the client's reply
@@ -135,6 +136,8 @@ def call_tool(request):
         time.sleep(0.01)
     if "stderr" in arguments:
         print(arguments["stderr"], file=sys.stderr, flush=True)
+    if arguments.get("resumable"):
+        sink.get()(b"", b"id: 1\r\nretry: 300\r\n")
     if "exit" in arguments:
         os._exit(arguments["exit"])
     if "ask" in arguments:
@@ -198,7 +201,8 @@ def serve_http():
                 self.send_header(name, value)
             self.end_headers()
 
-        def event(self, data):
+        def event(self, data, fields=b""):
+            self.wfile.write(fields)
             self.wfile.write(b"".join(b"data: %s\r\n\r\n" % line for line in data.split(b"\n")))
 
         def is_refused(self, method):

@@ -1,6 +1,7 @@
 """Servers that misbehave, over stdio, streamable HTTP and SSE alike."""
 
 import asyncio
+import itertools
 import json
 import re
 from types import SimpleNamespace
@@ -9,8 +10,10 @@ import pytest
 
 from hermes_host.tools.mcp import connection, http, messages
 from hermes_host.tools.servers import rounds
-from hermes_kernel.errors import ToolError, ToolFailed, ToolUnavailable
-from tests.support import mentions, reading, text_reply, until
+from hermes_host.tools.servers.listing import all_pages
+from hermes_kernel.errors import ToolFailed, ToolUnavailable
+from tests.support import mentions, reading, text_reply, until, writing
+from tests.tools.test_what_servers_say import FORM, NO_FIELDS
 
 HTTP = ["http", "sse"]
 over_http = pytest.mark.parametrize("transport", HTTP)
@@ -109,10 +112,62 @@ async def test_rounds_are_bounded_cost_one_call_and_each_meets_the_gate(
     with pytest.raises(ToolFailed, match="4 rounds"):
         await call(rounds=4)
     rig.configure(catalog_max_age=0)
-    with pytest.raises(ToolError) as raised:
+    with pytest.raises(ToolUnavailable) as raised:
         await call(rounds=1, set_state={"tools": []})
-    assert raised.value.reason == "unknown_tool"
-    assert len(server.calls) == 9
+    assert (raised.value.may_have_run, len(server.calls)) == (True, 9)
+
+
+@pytest.mark.parametrize("change", ["denied", "schema", "unlisted", "refused"])
+async def test_a_write_that_is_stopped_between_rounds_is_reported_as_sent(rig, change):
+    server = rig.add_server(era="modern", transport="http", capabilities={"tools": {}})
+    rig.configure(grants={"allow": ["s/w"]}, catalog_max_age=0)
+
+    def change_and_answer(_):
+        if change == "denied":
+            rig.configure(grants={"deny": ["s/w"]})
+        elif change == "schema":
+            server.set(tools=[writing("w", inputSchema={"type": "object", "required": ["n"]})])
+        else:
+            method = "tools/list" if change == "unlisted" else "tools/call"
+            server.set(refuse=[{"method": method, "status": 403}])
+        return {}
+
+    async with rig.cell(approve=change_and_answer) as cell:
+        assert await cell.attempt("s/w", ask=FORM | {"params": NO_FIELDS}) == "ToolUnavailable"
+        [record] = cell.guest._cell.calls
+        assert (cell.error.may_have_run, record.sent, record.outcome) == (True, True, "unavailable")
+        assert cell.guest._cell.ticket.spending.write_calls == 1
+    assert "did not run" not in str(cell.error)
+    assert server.received("told") == []
+
+
+@pytest.mark.parametrize("transport", ["http"])
+async def test_a_call_whose_stream_cannot_be_resumed_may_have_run(call):
+    with pytest.raises(ToolUnavailable) as raised:
+        await call(resumable=True, exit=3)
+    assert raised.value.may_have_run
+
+
+@pytest.mark.parametrize(
+    ("pages", "listed"),
+    [
+        pytest.param(["ab1"], "ab", id="the cursor is ignored"),
+        pytest.param(["a1", "b2"], "ab", id="the pages go in a circle"),
+        pytest.param(["ab1", "bc2", "d"], "abcd", id="the pages overlap"),
+        pytest.param(["a1", "b1", "c1", "d"], "abcd", id="one cursor serves for all pages"),
+        pytest.param(["a1", "2", "b"], "ab", id="a page is empty"),
+    ],
+)
+async def test_each_entry_of_a_listing_comes_once(pages, listed):
+    """In a page, letters are entries and a digit is the cursor."""
+    replies = enumerate(itertools.cycle(pages))
+
+    async def fetch(_):
+        size, page = next(replies)
+        entries = [{"uri": f"x:{c}", "name": c, "size": size} for c in page if c.isalpha()]
+        return {"resources": entries, "nextCursor": page[-1] if page[-1].isdigit() else None}
+
+    assert "".join(entry["name"] for entry in await all_pages(fetch, "resources")) == listed
 
 
 @pytest.mark.parametrize(

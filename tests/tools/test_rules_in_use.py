@@ -101,6 +101,20 @@ async def test_a_call_waits_its_turn_and_then_meets_the_gate(rig, server):
     assert server.calls == ["f", "f"]
 
 
+async def test_each_round_counts_for_the_rate_limit_and_keeps_its_turn(rig, server):
+    rig.configure_server(rate_limit="2/hour", max_concurrency=1)
+    throttle = (await rig.host()).catalog.throttle("s")
+    async with rig.cell() as cell:
+        calls = asyncio.create_task(cell.map("s/f", [{"rounds": 2}, {}]))
+        await until(lambda: throttle._waiting_to_go_on or calls.done())
+        assert len(server.calls) == 2
+        rig.configure_server(rate_limit="3/hour")
+        await until(lambda: len(server.calls) == 3)
+        rig.configure_server(rate_limit="4/hour")
+        assert await calls == ["sent", "sent"]
+    assert server.arguments == [{"rounds": 2}] * 3 + [{}]
+
+
 async def test_no_period_holds_more_calls_than_the_rate(rig, server):
     rig.configure_server(rate_limit="3/s")
     started = time.monotonic()

@@ -118,7 +118,7 @@ async def test_a_call_that_was_denied_meanwhile_is_not_sent_again_with_the_value
 
     server = rig.add_server(era="modern")
     async with rig.cell(approve=deny_and_answer) as cell:
-        assert await cell.attempt("s/f", ask=FORM) == "denied"
+        assert await cell.attempt("s/f", ask=FORM) == "ToolUnavailable"
     assert (server.calls, told(server)) == (["f"], [])
 
 

@@ -416,29 +416,45 @@ class Broker:
     def _sender(self, admission: _Admission, attempt: Attempt) -> Send:
         """Return the function that sends the call's requests.
 
-        A call with pages or rounds takes several requests. Each after the first passes the gate
-        again.
+        A call with pages or rounds takes several requests. Each after the first waits for the
+        server's rate limit and passes the gate again.
         """
-        change, approval = attempt.change, attempt.approval
-        if change is not None:
+        if (change := attempt.change) is not None:
             return lambda _method, _params: change.apply(change)
-        unused = [admission.entry]
-        name, server = admission.entry.facts.name, admission.entry.server
+        first, name = admission.entry, admission.entry.facts.name
         assert attempt.caller is not None
-        asker = FormAsker(attempt.caller, admission.entry, admission.arguments, attempt.record)
+        asker = FormAsker(attempt.caller, first, admission.arguments, attempt.record)
+        has_begun = False
 
         async def send(method: str, params: dict[str, Any]) -> Result:
-            if unused:
-                entry = unused.pop()
-            else:
-                entry = await self._catalog.locate(admission.entry.facts.id)
-                # The call has been charged already, so it is judged with an unspent budget.
-                unpaid = replace(admission.ticket, spending=Spending())
-                enforce(self._decide(entry, unpaid, admission.arguments, approval).refusal, name)
-            assert entry.server is not None
-            return await entry.server.request(method, params, name, asker)
+            nonlocal has_begun
+            is_first, has_begun = not has_begun, True
+            try:
+                entry = first if is_first else await self._admit_again(admission, attempt)
+                assert entry.server is not None
+                return await entry.server.request(method, params, name, asker)
+            except ToolError as error:
+                if is_first:
+                    raise
+                raise _as_unfinished(error, name) from None
 
-        return partial(until_complete, send, name, asker, server.config.roots if server else ())
+        roots = first.server.config.roots if first.server else ()
+        return partial(until_complete, send, name, asker, roots)
+
+    async def _admit_again(self, admission: _Admission, attempt: Attempt) -> Entry:
+        """Return once a further request of a call may be sent, and count it for the rate limit."""
+        facts, ticket = admission.entry.facts, admission.ticket
+        throttle = self._catalog.throttle(facts.id.server)
+        while True:
+            entry = await self._catalog.locate(facts.id)
+            # The call has been charged already, so it is judged with an unspent budget.
+            unpaid = replace(ticket, spending=Spending())
+            decision = self._decide(entry, unpaid, admission.arguments, attempt.approval)
+            enforce(decision.refusal, facts.name)
+            limits = self._limits(facts.id.server, ticket)
+            if limits is None or throttle.try_another_request(limits):
+                return entry
+            await throttle.wait_for_rate(partial(self._limits_now, facts.id.server, ticket))
 
     def _enforce(self, refusal: Refusal | None, record: CallRecord) -> None:
         record.rule = self._redact(refusal.rule) if refusal and refusal.rule else None
@@ -460,6 +476,23 @@ class Broker:
         )
         # Escape characters are spelt out, because a traceback would pass them on to a terminal.
         return ToolFailed(f"{name} failed: {text.replace(_ESCAPE, ascii(_ESCAPE)[1:-1])}", name)
+
+
+def _as_unfinished(error: ToolError, name: str) -> ToolError:
+    """Return the error for a call whose later request has failed with `error`.
+
+    A refusal or an unreachable server means that this request was not sent. The server has had an
+    earlier one, though, so the cell must not be told that nothing happened.
+    """
+    why = str(error).replace(" did not run", " was stopped", 1)
+    if isinstance(error, ToolFailed):
+        return ToolFailed(why, name)
+    if isinstance(error, ToolUnavailable) and error.may_have_run:
+        return error
+    if isinstance(error, GateRefusal):
+        why = f"Its next request was blocked: {error.why}"
+    message = f"The call to {name!r} was sent and may have run, but was not finished. {why}"
+    return ToolUnavailable(message, name, may_have_run=True)
 
 
 def _needs_inspection(entry: Entry) -> bool:

@@ -68,6 +68,9 @@ class _Exchange:
     abort: asyncio.Timeout
     result: Result | None = None
     rejection: Rejection | None = None
+    is_accepted: bool = False
+    """Whether an HTTP server has taken the request. More HTTP requests may follow for it, to resume
+    its stream or to answer the server, and their failure does not mean that it did not run."""
     error: MCPError | None = None
     """An error from the server that named no request, and is taken to answer this one."""
 
@@ -139,15 +142,20 @@ class Connection:
             return await self._send(exchange, method, params, on_progress)
         except SessionNotFoundError:
             self._has_expired = True
-            raise SessionExpired from None
+            failure: Exception = SessionExpired()
         except TokenRejected as rejection:
             if not rejection.already_renewed:
                 self.changes += 1  # The next listing renews the token.
-            raise SessionExpired from None
+            failure = SessionExpired()
         except OAuthError as error:
-            raise NoAnswer(f"refused: {self._account.explain(error)}", may_have_run=False) from None
+            failure = NoAnswer(f"refused: {self._account.explain(error)}", may_have_run=False)
         except MCPError as error:
-            raise self._translate(error, exchange.rejection) from None
+            failure = self._translate(error, exchange.rejection)
+        if exchange.is_accepted and isinstance(failure, SessionExpired):
+            raise NoAnswer("ended our session", may_have_run=True)
+        if exchange.is_accepted and isinstance(failure, NoAnswer):
+            failure.may_have_run = True
+        raise failure
 
     def close(self) -> asyncio.Task[None]:
         if not self._ended.is_set():
@@ -337,8 +345,9 @@ class Connection:
             if self._stdio is not None:
                 read, write = self._stdio.streams()
             else:
+                auth = self._account.auth()
                 transport = http_streams(
-                    self._config, self._account.auth(), self._on_rejection, is_sse=self._is_sse
+                    self._config, auth, self._on_rejection, _on_acceptance, is_sse=self._is_sse
                 )
                 read, write = await stack.enter_async_context(transport)
             yield _WatchedStream(read, self._on_message, self._on_stream_end), write
@@ -370,6 +379,11 @@ class Connection:
     def _on_stream_end(self) -> None:
         if self._opened.is_set():
             self.close()
+
+
+def _on_acceptance() -> None:
+    if exchange := _exchange.get():
+        exchange.is_accepted = True
 
 
 async def _catch_raw_result(message: MCPMessage[Any], call_next: SendNext) -> Result:

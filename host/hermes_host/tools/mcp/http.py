@@ -65,12 +65,13 @@ async def http_streams(
     config: ServerConfig,
     auth: httpx2.Auth | None,
     on_rejection: Callable[[Rejection], None],
+    on_acceptance: Callable[[], None],
     *,
     is_sse: bool,
 ) -> AsyncIterator[tuple[Any, Any]]:
     """Yield the read and write streams for the SDK's client.
 
-    `on_rejection` is called in the context of whoever sent the rejected message.
+    `on_rejection` and `on_acceptance` are called in the context of whoever sent the message.
     """
 
     class _Client(httpx2.AsyncClient):
@@ -87,6 +88,7 @@ async def http_streams(
                     if is_sse_post:
                         raise PostFailed
                 elif response.is_success:
+                    on_acceptance()
                     response = readable(response)
                 if not stream:
                     await response.aread()

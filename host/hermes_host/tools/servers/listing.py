@@ -16,26 +16,37 @@ _TEXT = {"type": "string"}
 
 
 async def all_pages(fetch: Callable[[dict[str, Any]], Awaitable[Result]], key: str) -> list[Any]:
-    """Return the entries under `key` on every page. A repeated cursor ends the listing."""
+    """Return the entries under `key` on every page, without those that an earlier page had.
+
+    A cursor that has come before ends the listing once its page brings nothing new. Some servers
+    ignore the cursor, and others keep their place themselves and give the same cursor every time.
+    """
     entries: list[Any] = []
-    seen: set[object] = set()
+    known: set[str] = set()
+    cursors: set[object] = set()
     params: dict[str, Any] = {}
-    while len(seen) < MAX_PAGES:
+    for _ in range(MAX_PAGES):
         page = await fetch(params)
-        listed = page.get(key)
+        listed, cursor = page.get(key), page.get("nextCursor")
         found = listed if isinstance(listed, list) else []
-        if params.get("cursor") == "" and found == entries[: len(found)] and found:
-            # The server took the empty cursor for none, and sent the first page again.
-            return entries
-        entries += found
-        cursor = page.get("nextCursor")
+        new = [entry for entry in found if _identity(entry) not in known] if known else found
+        entries += new
         # An empty string is a cursor only in the stateless protocol, whose results have a type.
         is_cursor = isinstance(cursor, str) and (cursor or "resultType" in page)
-        if not is_cursor or cursor in seen:
+        if not is_cursor or (cursor in cursors and not new):
             return entries
-        seen.add(cursor)
+        known.update(map(_identity, new))
+        cursors.add(cursor)
         params = {"cursor": cursor}
     raise ToolFailed(f"the listing goes on for more than {MAX_PAGES:,} pages")
+
+
+def _identity(entry: Any) -> str:
+    """Return what stays the same when an entry is listed again. A resource's size need not."""
+    match entry:
+        case {"uri": uri, "name": name}:
+            return repr((uri, name))
+    return repr(entry)
 
 
 def read_tools(server: str, entries: list[Any]) -> dict[str, Tool]:
