@@ -104,7 +104,8 @@ class CliOperation:
             if self._out is not None:
                 data = {"files": _write_stubs(self._out, data["files"])}
         except OSError as error:
-            raise HostError(f"Cannot write to {error.filename}: {error.strerror}.") from None
+            place = self._out or "the standard output"
+            raise HostError(f"Cannot write to {place}: {error.strerror}.") from None
         if self._operation.runs_code:
             if self._as_json:
                 click.echo(to_json(data))
@@ -134,14 +135,15 @@ def _resolve_script_path(script: str) -> str:
 
 
 def _write_stubs(folder: Path, texts: dict[str, str]) -> list[str]:
+    from hermes_host.storage.user_files import write_whole
+
     files = {folder / name: texts[name] for name in _STUB_FILES}
     for path in files:
         is_ours = path.is_file() and path.read_bytes().startswith(HEADER.rstrip().encode())
         if path.is_symlink() or (path.exists() and not is_ours):
             raise HostError(f"{path} was not written by this command. Move it, or change --out.")
     for path, text in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.encode())
+        write_whole(path, text.encode())
     return list(map(str, files))
 
 

@@ -21,6 +21,7 @@ from hermes_host.config.models import Config
 from hermes_host.errors import HostError
 from hermes_host.sessions.session import Session
 from hermes_host.storage.folders import make_private, remove_folder
+from hermes_host.storage.user_files import write_whole
 from hermes_host.tasks import Tasks, first_of
 from hermes_host.tools.approvals.pending import PendingApproval
 
@@ -84,7 +85,7 @@ class AttachServer:
             make_private(path.parent)
             _remove_stale_cards(path.parent)
             self._card_paths.add(path)
-            path.write_text(json.dumps(self._card))
+            write_whole(path, json.dumps(self._card).encode())
 
     async def close(self) -> None:
         for card in self._card_paths:

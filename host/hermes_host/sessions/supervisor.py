@@ -104,6 +104,7 @@ class KernelSupervisor:
         if self._options.metadata is not None:
             context = replace(context, install_gate=install_gate)
         if self.checkpoint.is_named:
+            await self._bring_files_back()
             await self._bring_packages_back()
         # A later kernel needs the session's own folders, which no spare can see.
         spare = None if self.scratch else self._context.spare
@@ -232,7 +233,7 @@ class KernelSupervisor:
         self._slots.notify()
 
     async def stopped(self) -> None:
-        """Wait until the kernels that are being stopped have exited."""
+        """Wait until the kernels that are being stopped have exited, and files have been moved."""
         await self._leaving.wait()
 
     async def close(self, *, save: bool) -> None:
@@ -242,11 +243,9 @@ class KernelSupervisor:
         else:
             await self.reset()
         await self.stopped()
-        if self.scratch is not None and self.checkpoint.is_named and self.checkpoint.is_saved:
-            config, folder = self._context.catalog.usable_config(), own_tmp(self.scratch)
-            await asyncio.to_thread(kept_files.keep, config, self.checkpoint.key, folder)
         if save:
             await self._keep_packages()
+            await self._keep_files()
         elif self.checkpoint.is_named:
             config = self._context.catalog.usable_config()
             await asyncio.to_thread(kept_packages.discard, config, self.checkpoint.key)
@@ -261,8 +260,6 @@ class KernelSupervisor:
             remove_folder(own_tmp(self.scratch))
 
     async def _start_with_variables(self, install_gate: InstallGate | None) -> KernelConnection:
-        if self.scratch is None and self.checkpoint.is_named and self.checkpoint.is_saved:
-            await self._bring_files_back()
         kernel = await self.new_kernel(install_gate)
         if not self.checkpoint.is_saved:
             self.checkpoint.discard()  # An earlier save has nothing to do with this kernel.
@@ -287,17 +284,40 @@ class KernelSupervisor:
             )
         return kernel
 
-    async def _bring_files_back(self) -> None:
+    async def _keep_files(self) -> None:
+        """Store a named session's /tmp for the next host."""
         config, key = self._context.catalog.usable_config(), self.checkpoint.key
+        if self.scratch and self.checkpoint.is_named and config.code_execution.checkpoint != "off":
+            try:
+                await asyncio.to_thread(kept_files.keep, config, key, own_tmp(self.scratch))
+            except OSError:
+                self.checkpoint.mark(unsaved=True)  # This mark needs no free space.
+
+    async def _bring_files_back(self) -> None:
+        """Give a named session's first kernel the /tmp that was kept. Raises LaunchError."""
+        config, key = self._context.catalog.usable_config(), self.checkpoint.key
+        if self.scratch is None and kept_files.has_any(config, key):
+            # The move outlasts a cell that is stopped, so that no kernel sees a part of the files.
+            await asyncio.shield(self._leaving.start(self._move_files_in(config, key)))
+
+    async def _move_files_in(self, config: Config, key: str) -> None:
         # The files need the session's own scratch folder, so the spare kernel is not used.
-        if kept_files.has_any(config, key):
-            self.scratch = self._context.shared.starter.new_scratch()
-            if not await asyncio.to_thread(
-                kept_files.bring_back, config, key, own_tmp(self.scratch)
-            ):
-                self.pending_warnings.append(
-                    "The files in /tmp were over snapshots.max_size, and are gone."
-                )
+        scratch = self._context.shared.starter.new_scratch()
+        try:
+            is_whole = await asyncio.to_thread(kept_files.bring_back, config, key, own_tmp(scratch))
+        except OSError as error:
+            await asyncio.to_thread(remove_folder, scratch)
+            raise LaunchError(
+                f"The session's files in /tmp could not be restored: {error}. They and its "
+                "variables are kept. Remove the cause and try again, or reset the session."
+            ) from None
+        self.scratch = scratch
+        if not is_whole:
+            self.pending_warnings.append(
+                "The session's files in /tmp are gone, so write them again. They were past "
+                "snapshots.max_size or max_age, or could not be copied to state_dir, as when its "
+                "disk is full."
+            )
 
     async def _keep_packages(self) -> None:
         """Store a named session's packages for the next host. A failure is a warning."""

@@ -48,11 +48,7 @@ def bring_back(layers: Sequence[Path], folder: Path) -> None:
     """Copy layers into a session's folder of packages, apart from those that it has already."""
     for layer in layers:
         if not (folder / layer.name).exists():
-            try:
-                _copy(layer, folder / layer.name)
-            except OSError:
-                remove_folder(folder / layer.name)
-                raise
+            _copy(layer, folder / layer.name)
 
 
 def discard(config: Config, key: str) -> None:
@@ -64,7 +60,12 @@ def _packages_in(layer: Path) -> set[str]:
 
 
 def _copy(source: Path, target: Path) -> None:
-    shutil.copytree(source, target, symlinks=True, copy_function=_link_or_copy)
+    """Copy a folder, or else leave none of it."""
+    try:
+        shutil.copytree(source, target, symlinks=True, copy_function=_link_or_copy)
+    except OSError:
+        remove_folder(target)
+        raise
 
 
 def _link_or_copy(source: str, target: str) -> None:

@@ -37,6 +37,18 @@ def replaceable_content(real: Path) -> bytes | None:
         return None if missing else _content(folder, real.name)
 
 
+def write_whole(path: Path, content: bytes) -> None:
+    """Write a file whole, at a path that the user has chosen and whose links may be followed.
+
+    Raises OSError, and then nothing has changed.
+    """
+    real = path.resolve()
+    try:
+        replace_file(real, replaceable_content(real), content)
+    except FileChanged:
+        raise OSError(errno.EBUSY, "Another program is writing it") from None
+
+
 def replace_file(real: Path, before: bytes | None, after: bytes) -> bool:
     """Write `after` if the file still holds `before`, and return whether folders were made.
 

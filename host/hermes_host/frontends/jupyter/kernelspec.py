@@ -18,6 +18,7 @@ from hermes_host.errors import HostError
 NAME = "hermes"
 
 _STAMP = "HERMES_KERNELSPEC"
+_IN_A_PREFIX = "share/jupyter/kernels"
 
 # -P keeps the working folder off sys.path. Jupyter starts us in the notebook's folder, where cells
 # can write.
@@ -74,7 +75,7 @@ def installed_at(name: str, prefix: Path | None = None) -> Iterator[tuple[Path, 
     """
     from jupyter_core.paths import jupyter_path
 
-    for base in [prefix / "share/jupyter/kernels"] if prefix else jupyter_path("kernels"):
+    for base in [prefix / _IN_A_PREFIX] if prefix else jupyter_path("kernels"):
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             folder = Path(base, name)
             spec = json.loads((folder / "kernel.json").read_bytes())
@@ -109,13 +110,18 @@ def install(spec: dict[str, Any], name: str, prefix: Path | None) -> Path:
     """Install a kernelspec under `prefix`, or else for this user, and return its folder."""
     from jupyter_client.kernelspec import KernelSpecManager
 
-    with tempfile.TemporaryDirectory() as draft:
-        folder = _write(Path(draft, "spec"), spec)
-        place = {"prefix": str(prefix)} if prefix else {"user": True}
-        try:
-            return Path(KernelSpecManager().install_kernel_spec(str(folder), name, **place))
-        except (OSError, ValueError) as error:
-            raise HostError(f"The kernelspec cannot be installed: {error}") from None
+    manager = KernelSpecManager()
+    base = prefix.absolute() / _IN_A_PREFIX if prefix else Path(manager.user_kernel_dir)
+    try:
+        # Jupyter would remove the old one first, and so lose it if the disk is full.
+        if base.is_dir() and name in os.listdir(base):
+            return _write(base / name, spec)
+        with tempfile.TemporaryDirectory() as draft:
+            folder = _write(Path(draft, "spec"), spec)
+            place = {"prefix": str(prefix)} if prefix else {"user": True}
+            return Path(manager.install_kernel_spec(str(folder), name, **place))
+    except (OSError, ValueError) as error:
+        raise HostError(f"The kernelspec cannot be installed: {error}") from None
 
 
 def run_frontend(module: str, arguments: Sequence[str], spec: dict[str, Any], name: str) -> int:
@@ -153,6 +159,7 @@ def run_console(arguments: Sequence[str], spec: dict[str, Any], name: str) -> in
 
 
 def _write(folder: Path, spec: dict[str, Any]) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "kernel.json").write_text(json.dumps(spec, indent=1) + "\n")
+    from hermes_host.storage.user_files import write_whole
+
+    write_whole(folder / "kernel.json", json.dumps(spec, indent=1).encode() + b"\n")
     return folder

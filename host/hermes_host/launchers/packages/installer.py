@@ -27,6 +27,7 @@ from hermes_host.processes.child import Child
 from hermes_host.processes.reaper import Reaper
 from hermes_host.sandbox.paths import trace
 from hermes_host.sandbox.process import run_to_the_end
+from hermes_host.storage.folders import remove_folder
 
 _SECONDS = 900
 _PIN = re.compile(r"^([\w.-]+)==(\S+)", re.MULTILINE)
@@ -77,8 +78,14 @@ class Installer:
 
     async def install(self, packages: Versions, folder: Path) -> None:
         """Install exactly these versions into a folder."""
-        if packages:
-            await self._uv("install", ["--no-deps", "--target", str(folder), *_pins(packages)])
+        before = await asyncio.to_thread(lambda: set(folder.glob("*")))
+        try:
+            if packages:
+                await self._uv("install", ["--no-deps", "--target", str(folder), *_pins(packages)])
+        except BaseException:
+            # uv leaves what it has copied so far, which would pass for an installed package.
+            await asyncio.to_thread(_remove_all_but, folder, before)
+            raise
         await asyncio.to_thread(_fix_shebangs, folder)
 
     async def _uv(self, verb: str, words: Sequence[str]) -> None:
@@ -108,6 +115,13 @@ class Installer:
 
 def _pins(packages: Versions) -> list[str]:
     return [f"{name}=={version}" for name, version in packages.items()]
+
+
+def _remove_all_but(folder: Path, kept: set[Path]) -> None:
+    for path in set(folder.glob("*")) - kept:
+        remove_folder(path)
+        with suppress(OSError):
+            path.unlink()
 
 
 def _fix_shebangs(folder: Path) -> None:
