@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from hermes_host.blocking import BlockingCellHandle, BlockingHost, BlockingSession
     from hermes_host.cells.events import Call, Display, Emit, End, Event, Output
     from hermes_host.cells.request import Origin
-    from hermes_host.cells.result import CellResult, Image, KernelState, Log
+    from hermes_host.cells.result import CellResult, KernelState, Log
     from hermes_host.config.models import Config
     from hermes_host.config.remembered import RememberedRule
     from hermes_host.errors import ConfigError, HostError, NotFound, SessionError
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from hermes_host.storage.scripts import ScriptInfo
     from hermes_host.storage.snapshots import Snapshot
     from hermes_host.tools.approvals.requests import Approval, ApprovalRequest
-    from hermes_host.tools.records import CallRecord, ToolContext, ToolStatus, Verdict
+    from hermes_host.tools.records import CallRecord, Image, ToolContext, ToolStatus, Verdict
 
 __all__ = [
     "Approval",

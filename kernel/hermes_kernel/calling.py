@@ -7,7 +7,7 @@ from typing import Any
 from hermes_kernel import errors, text
 from hermes_kernel.arguments import encode_arguments
 from hermes_kernel.channel import rpc, tickets
-from hermes_kernel.values import value_of
+from hermes_kernel.channel.results import result_in, value_in
 
 _MAX_NOTES = 5
 _MAX_NOTE_BYTES = 2000
@@ -37,14 +37,14 @@ def call(name: str, arguments: Mapping[str, Any] | None = None, /, **more: Any) 
 
 def call_blocking(target: Target, arguments: Mapping[str, Any]) -> Any:
     try:
-        return _value(rpc.host.request("call", **_fields(target, arguments)))
+        return value_in(rpc.host.request("call", **_fields(target, arguments)))
     except errors.ToolError as error:
         return failures.deliver(error)
 
 
 async def call_async(target: Target, arguments: Mapping[str, Any]) -> Any:
     try:
-        return _value(await rpc.host.request_async("call", **_fields(target, arguments)))
+        return value_in(await rpc.host.request_async("call", **_fields(target, arguments)))
     except errors.ToolError as error:
         return failures.deliver(error)
 
@@ -52,7 +52,7 @@ async def call_async(target: Target, arguments: Mapping[str, Any]) -> Any:
 def call_raw(target: Target, arguments: Mapping[str, Any]) -> dict[str, Any]:
     try:
         answer = rpc.host.request("call", raw=True, **_fields(target, arguments))
-        return dict(answer["result"])
+        return result_in(answer)
     except errors.ToolError as error:
         return failures.deliver(error)
 
@@ -143,7 +143,7 @@ def _run_batch(
                 else:
                     request_id, reply = exchange.receive()
                     index = positions.pop(request_id)
-                    outcomes[index] = _value(rpc.outcome(reply))
+                    outcomes[index] = value_in(rpc.outcome(reply))
                     advance(False)
             except errors.ToolError as error:
                 outcomes[index] = error
@@ -154,10 +154,6 @@ def _run_batch(
 
 def _fields(target: Target, arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {"target": target, "arguments": encode_arguments(arguments)}
-
-
-def _value(answer: dict[str, Any]) -> Any:
-    return value_of(answer["result"], wrapped=answer["wrapped"])
 
 
 class Failures:

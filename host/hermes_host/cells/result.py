@@ -9,6 +9,7 @@ from typing import Any, Literal
 from hermes_host.cells.request import ANY_SIZE, ReplyLimit
 from hermes_host.storage.artifacts import Artifact
 from hermes_host.tools.records import CallRecord
+from hermes_host.tools.records import Image as Image
 from hermes_kernel.text import clip, encode
 
 Status = Literal["success", "error", "timeout", "interrupted", "running"]
@@ -46,14 +47,6 @@ class KernelState:
 
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if value or key != "restored"}
-
-
-@dataclass(frozen=True)
-class Image:
-    """An image that a cell displayed. `data` holds its bytes, not base64."""
-
-    data: bytes = field(repr=False)
-    mime_type: str
 
 
 @dataclass(frozen=True)

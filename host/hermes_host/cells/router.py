@@ -29,6 +29,7 @@ from hermes_host.tasks import is_large_request
 from hermes_host.tools import file_writes
 from hermes_host.tools.records import CallRecord, caller
 from hermes_host.tools.refusals import RefusedLookup, enforce
+from hermes_host.tools.returned_values import Recipient, recipient
 from hermes_host.tools.targets import Member
 from hermes_kernel.errors import BadRequest, ToolError, ToolFailed
 from hermes_stubs.spec import HOST
@@ -199,6 +200,9 @@ class RequestRouter:
         if cell:
             cell.begin_call(record)
             caller.set(cell.for_functions)
+            if self._admitted[str(request.ticket)][1] is not None:
+                warn = partial(self.on_redacted, request)
+                recipient.set(Recipient(self.context.redactor, self.context.settings, warn))
         try:
             if is_large_request.get() and cell and cell.record and cell.ticket.live:
                 await cell.record.prepare(record, request.arguments)
@@ -208,6 +212,8 @@ class RequestRouter:
         finally:
             if cell:
                 cell.end_call(record, request.arguments)
+        if delivery.answer.encoded is not None:
+            return {"encoded": delivery.answer.encoded, "tool": record.name}
         spec = delivery.tool.spec
         self.context.catalog.observations.add(spec, record.arguments or {}, delivery.answer)
         result = delivery.answer.result if request.raw else delivery.answer.for_value()

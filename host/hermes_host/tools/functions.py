@@ -11,12 +11,13 @@ from typing import Any
 
 import jsonschema_rs
 import pydantic
-from pydantic_core import to_jsonable_python
+from pydantic.json_schema import GenerateJsonSchema
 
 from hermes_host.errors import HostError
 from hermes_host.tasks import invoke
 from hermes_host.tools.arguments import VALIDATOR_OPTIONS, as_meant
-from hermes_host.tools.records import ToolContext, caller
+from hermes_host.tools.records import Image, ToolContext, caller
+from hermes_host.tools.returned_values import answer_with
 from hermes_host.tools.tool import Answer, Send, Tool
 from hermes_kernel.errors import InvalidArguments
 from hermes_kernel.text import clip
@@ -70,13 +71,19 @@ def _tool(
     async def run(_: Tool, arguments: dict[str, Any], send: Send) -> Answer:
         keywords = keywords_for(arguments)
         try:
-            value = to_jsonable_python(await invoke(function, **keywords), inf_nan_mode="null")
+            value = await invoke(function, **keywords)
         except (Exception, SystemExit) as error:
-            text = f"{type(error).__name__}: {error}"
-            return Answer({"content": [{"type": "text", "text": text}], "isError": True})
-        return Answer({"content": [], "structuredContent": {"result": value}, "isError": False})
+            return _failure(f"{type(error).__name__}: {error}")
+        try:
+            return await answer_with(value)
+        except Exception as error:
+            return _failure(f"it ran, but its value cannot be sent: {error}")
 
     return Tool(spec, read_only, run)
+
+
+def _failure(text: str) -> Answer:
+    return Answer({"content": [{"type": "text", "text": text}], "isError": True})
 
 
 def _documentation(function: Callable[..., Any]) -> str:
@@ -192,10 +199,20 @@ def _with_parameters_only(schema: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in schema.items() if key != "title"}
 
 
+class _ResultSchema(GenerateJsonSchema):
+    """Gives no type to what reaches a cell as it is, so that no stub calls it a text or a dict."""
+
+    def bytes_schema(self, schema: Any) -> dict[str, Any]:
+        return {}
+
+    def dataclass_schema(self, schema: Any) -> dict[str, Any]:
+        return {} if schema["cls"] is Image else super().dataclass_schema(schema)
+
+
 def _output_schema(returns: Any, name: str) -> dict[str, Any]:
     try:
         wrapper = pydantic.create_model(f"{name}Output", result=(returns, ...))
-        return wrapper.model_json_schema(mode="serialization")
+        return wrapper.model_json_schema(mode="serialization", schema_generator=_ResultSchema)
     except pydantic.PydanticUserError:
         return _output_schema(Any, name)
 

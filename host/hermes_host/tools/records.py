@@ -83,6 +83,14 @@ class Verdict:
     """Sentences on all the rules that look at this tool's arguments."""
 
 
+@dataclass(frozen=True)
+class Image:
+    """An image that a cell displayed or a function returns. `data` holds bytes, not base64."""
+
+    data: bytes = field(repr=False)
+    mime_type: str
+
+
 Value = TypeVar("Value")
 
 

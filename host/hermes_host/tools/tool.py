@@ -22,6 +22,8 @@ class Answer:
     """What `.raw` returns."""
     plain: Result | None = None
     """The result in the form that `tools/call` returns, if `result` is not in that form."""
+    encoded: bytes | None = None
+    """A registered function's value, if JSON cannot hold it. `result` then has no content."""
 
     def is_wrapped(self, spec: ToolSpec) -> bool:
         """Return whether a framework has put the value inside `{"result": ...}`."""

@@ -1,9 +1,11 @@
 """The replies to a cell's calls, so that an exception in a loop does not lose what was fetched."""
 
+from contextlib import suppress
 from typing import Any
 
 from hermes_kernel.channel import wire
-from hermes_kernel.values import value_of
+from hermes_kernel.channel.results import result_in, value_in
+from hermes_kernel.errors import ToolFailed
 
 MAX_BYTES = 32 * 1024 * 1024
 _OVERHEAD = 200
@@ -42,16 +44,20 @@ class KeptResults:
 
     def earlier(self) -> list[dict[str, Any]]:
         """Decode the earlier cell's calls, in the order in which they were made."""
-        return [_row(request, reply) for _, request, reply in sorted(self._earlier)]
+        rows = []
+        for _, request, reply in sorted(self._earlier):
+            with suppress(ToolFailed):  # The call raised this too, so it was not a successful one.
+                rows.append(_row(request, reply))
+        return rows
 
 
 def _row(request: bytes, reply: bytes) -> dict[str, Any]:
     call, answer = wire.unpack(request), wire.unpack(memoryview(reply)[wire.ID_BYTES :])["ok"]
-    target, value = call["target"], answer["result"]
+    target = call["target"]
     return {
         "tool": target if isinstance(target, str) else "/".join(target),
         "arguments": call["arguments"],
-        "result": value if call.get("raw") else value_of(value, wrapped=answer["wrapped"]),
+        "result": result_in(answer) if call.get("raw") else value_in(answer),
     }
 
 

@@ -25,11 +25,33 @@ def _convert_array(value: Any, encoder: Encoder) -> Any:
         return tagged("objects", value.ravel().tolist(), shape, dtype.kind)
     if dtype.hasobject:
         raise cannot_encode("a structured array that holds objects")
+    if encoder.redact:
+        value = _redacted(value, encoder)
+        dtype = value.dtype
     is_column_major = value.ndim > 1 and value.flags.f_contiguous
     flat = numpy.ascontiguousarray(value.T if is_column_major else value).reshape(-1)
     data = encoder.add_buffer(flat.view(numpy.uint8) if flat.nbytes else b"")
     dtype_description = numpy.lib.format.dtype_to_descr(dtype)
     return tagged("array", data, dtype_description, shape, "F" if is_column_major else "C")
+
+
+def _redacted(array: Any, encoder: Encoder) -> Any:
+    """Return an array with its texts redacted. That may change the width of its items."""
+    if names := array.dtype.names:
+        fields = {name: array[name] for name in names}
+        safe = {name: _redacted(field, encoder) for name, field in fields.items()}
+        if all(safe[name] is fields[name] for name in names):
+            return array
+        layout = [(name, each.dtype, each.shape[array.ndim :]) for name, each in safe.items()]
+        rows = numpy.empty(array.shape, layout)
+        for name, field in safe.items():
+            rows[name] = field
+        return rows
+    if array.dtype.kind in "SUV":
+        texts = array.ravel().tolist()
+        if (changed := encoder.redacted(texts)) != texts:
+            return numpy.array(changed).reshape(array.shape)
+    return array
 
 
 def _array(data: memoryview, dtype_description: Any, shape: list[int], order: Any) -> Any:

@@ -1,12 +1,15 @@
 """Turns the values that msgpack does not know into tagged lists and raw buffers."""
 
 import datetime
+import decimal
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgpack
 
 from hermes_kernel.codec.errors import cannot_encode
+from hermes_kernel.values import Media
 
 MAX_VALUES = 10_000_000
 """The most Python values that one encoding may hold outside its buffers.
@@ -19,6 +22,8 @@ ALIGNMENT = 64
 Buffer = bytes | memoryview
 Converter = Callable[[Any, "Encoder"], Any]
 """Returns the tagged list for a value of one library, or None for any other value."""
+Redact = Callable[[Any], Any]
+"""Returns a copy of a JSON value with its texts changed, and leaves any other value as it is."""
 
 
 def tagged(kind: str, *fields: Any) -> list[Any]:
@@ -29,7 +34,8 @@ def tagged(kind: str, *fields: Any) -> list[Any]:
 class Encoder:
     """Converts values for msgpack, and collects the buffers of one encoding."""
 
-    def __init__(self, converters: Sequence[Converter]) -> None:
+    def __init__(self, converters: Sequence[Converter], redact: Redact | None) -> None:
+        self.redact = redact
         self.buffers: list[Buffer] = []
         self.size = 0
         self._converters = converters
@@ -43,8 +49,33 @@ class Encoder:
         self.size += len(view) + len(padding)
         return reference
 
+    def redacted(self, value: Any) -> Any:
+        """Return a value with `redact` applied to the texts and bytes that msgpack will meet."""
+        if self.redact is None:
+            return value
+        if type(value) is str:
+            return self.redact(value)
+        if type(value) is bytes:
+            text: str = self.redact(value.decode(errors="surrogateescape"))
+            return text.encode(errors="surrogateescape")
+        if type(value) is list:
+            return [self.redacted(item) for item in value]
+        if type(value) is dict:
+            # A text is redacted together with its key, which may say that it is a secret.
+            pairs = (
+                self.redact({key: item}).popitem()
+                if type(key) is type(item) is str
+                else (self.redacted(key), self.redacted(item))
+                for key, item in value.items()
+            )
+            return dict(pairs)
+        return value
+
     def convert(self, value: Any) -> Any:
         """Convert a value whose type is not exactly one of msgpack's. Raises UnsupportedValue."""
+        return self.redacted(self._convert(value))
+
+    def _convert(self, value: Any) -> Any:
         kind = type(value)
         if kind is int:
             return tagged("integer", value.to_bytes(value.bit_length() // 8 + 1, signed=True))
@@ -58,6 +89,12 @@ class Encoder:
             return tagged("datetime", value.isoformat(), getattr(value.tzinfo, "key", None))
         if kind is datetime.timedelta:
             return tagged("timedelta", value.days, value.seconds, value.microseconds)
+        if kind is decimal.Decimal:
+            return tagged("decimal", str(value))
+        if isinstance(value, uuid.UUID):  # Some database drivers have a subclass of their own.
+            return tagged("uuid", value.bytes)
+        if kind is Media:
+            return tagged("media", value.data, value.mime_type, value.uri)
         for converter in self._converters:
             converted = converter(value, self)
             if converted is not None:

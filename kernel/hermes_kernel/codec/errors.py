@@ -1,6 +1,6 @@
 """The error that encoding and decoding raise."""
 
-_SUPPORTED = "JSON values, bytes, dates, NumPy arrays and pandas frames"
+_SUPPORTED = "JSON values, bytes, dates, decimals, UUIDs, images, NumPy arrays and pandas frames"
 
 
 class UnsupportedValue(Exception):

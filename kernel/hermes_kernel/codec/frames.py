@@ -4,7 +4,6 @@ A frame is written column by column, so that neither side needs Arrow.
 """
 
 import datetime
-import decimal
 import zoneinfo
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -18,7 +17,6 @@ from hermes_kernel.codec.encoder import MAX_VALUES, Encoder, tagged
 from hermes_kernel.codec.errors import cannot_encode
 
 _MASKED = (pandas.arrays.IntegerArray, pandas.arrays.FloatingArray, pandas.arrays.BooleanArray)
-_MAX_DECIMAL_LENGTH = 1000
 
 
 def convert(value: Any, encoder: Encoder) -> Any:
@@ -49,6 +47,10 @@ def _column(values: Any, encoder: Encoder) -> Any:
         has_nan = dtype.na_value is not pandas.NA
         if dtype.storage == "python":
             return tagged("texts", values.to_numpy(object, na_value=None), has_nan)
+        if encoder.redact:
+            texts = values.to_numpy(object, na_value=None).tolist()
+            if (changed := encoder.redacted(texts)) != texts:
+                values = pandas.array(changed, dtype)
         return tagged("arrow texts", _arrow_texts(values, encoder), has_nan)
     if isinstance(dtype, pandas.CategoricalDtype):
         return tagged("categories", values.codes, dtype.categories, dtype.ordered)
@@ -70,12 +72,7 @@ def _column(values: Any, encoder: Encoder) -> Any:
     dtype = getattr(dtype, "numpy_dtype", dtype)
     if not isinstance(dtype, numpy.dtype):
         raise cannot_encode(f"a column of the type {dtype}")
-    array = numpy.asarray(values)
-    # Database drivers give columns of Decimal objects.
-    if dtype.kind == "O" and decimal.Decimal in set(map(type, array)):
-        items = [tagged("decimal", str(v)) if type(v) is decimal.Decimal else v for v in array]
-        return tagged("objects", items, [len(items)], "O")
-    return array
+    return numpy.asarray(values)
 
 
 def _arrow_texts(values: Any, encoder: Encoder) -> list[Any]:
@@ -208,5 +205,4 @@ DECODERS: dict[str, Callable[..., Any]] = {
     "periods": lambda counts, kind: pandas.arrays.PeriodArray(counts, pandas.PeriodDtype(kind)),
     "intervals": pandas.arrays.IntervalArray.from_arrays,
     "masked": _masked,
-    "decimal": lambda text: decimal.Decimal(text if len(text) <= _MAX_DECIMAL_LENGTH else ""),
 }

@@ -6,8 +6,10 @@ first item is an extension value that names its kind.
 """
 
 import datetime
+import decimal
 import mmap
 import sys
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,12 +17,14 @@ from typing import Any
 
 import msgpack
 
-from hermes_kernel.codec.encoder import ALIGNMENT, MAX_VALUES, Buffer, Encoder, tagged
+from hermes_kernel.codec.encoder import ALIGNMENT, MAX_VALUES, Buffer, Encoder, Redact, tagged
 from hermes_kernel.codec.errors import UnsupportedValue, cannot_encode
+from hermes_kernel.values import Media
 
 _LENGTH_BYTES = 8
 _CHUNK_BYTES = 1024 * 1024
 _INLINE_BYTES = 4096
+_MAX_DECIMAL_LENGTH = 1000
 # Keys of other types could be chosen so that their hashes collide, which takes quadratic time.
 _KEYS = frozenset({str, bytes, float, bool, type(None), datetime.date, datetime.datetime})
 
@@ -51,14 +55,15 @@ class Encoded:
             yield bytes(small)
 
 
-def encode(variables: Mapping[str, Any], max_size: int) -> Encoded:
+def encode(variables: Mapping[str, Any], max_size: int, redact: Redact | None = None) -> Encoded:
     """Encode variables, given by name, in at most `max_size` bytes. Raises UnsupportedValue."""
-    encoder, packed = Encoder([_convert_numpy, _convert_pandas]), []
+    encoder, packed = Encoder([_convert_numpy, _convert_pandas, _convert_image], redact), []
     packer = msgpack.Packer(
         default=encoder.convert, strict_types=True, unicode_errors="surrogatepass"
     )
     for name, value in variables.items():
         try:
+            value = encoder.redacted(value)
             if type(value) is bytes and len(value) > _INLINE_BYTES:
                 value = tagged("bytes", encoder.add_buffer(value))
             packed += [packer.pack(name), packer.pack(value)]
@@ -81,6 +86,16 @@ def encode(variables: Mapping[str, Any], max_size: int) -> Encoded:
     return Encoded(tuple(variables), parts, size)
 
 
+def encode_result(value: Any, max_size: int, redact: Redact | None = None) -> bytes:
+    """Encode a tool's value in one piece, for a reply. Raises UnsupportedValue."""
+    return b"".join(encode({"result": value}, max_size, redact).parts)
+
+
+def decode_result(data: bytes) -> Any:
+    """Return the value that `encode_result` encoded. Raises UnsupportedValue."""
+    return decode(memoryview(bytearray(data))).get("result")  # The copy makes arrays writable.
+
+
 def _convert_numpy(value: Any, encoder: Encoder) -> Any:
     # NumPy and pandas are optional and slow to import, so use them only if they are loaded.
     if "numpy" not in sys.modules:
@@ -96,6 +111,14 @@ def _convert_pandas(value: Any, encoder: Encoder) -> Any:
     from hermes_kernel.codec import frames
 
     return frames.convert(value, encoder)
+
+
+def _convert_image(value: Any, encoder: Encoder) -> Any:
+    if "PIL.Image" not in sys.modules:
+        return None
+    from hermes_kernel.codec import images
+
+    return images.convert(value, encoder)
 
 
 def allocate(size: int) -> memoryview:
@@ -181,9 +204,13 @@ class _Decoder:
 
 
 def _decoder_for(kind: str) -> Callable[..., Any]:
-    """Return the function that rebuilds a kind of value. NumPy and pandas load only if needed."""
+    """Return the function that rebuilds a kind of value. A library loads only if it is needed."""
     if kind in _DECODERS:
         return _DECODERS[kind]
+    if kind == "image":
+        from hermes_kernel.codec import images
+
+        return images.decode
     from hermes_kernel.codec import arrays
 
     if kind in arrays.DECODERS:
@@ -208,4 +235,7 @@ _DECODERS: dict[str, Callable[..., Any]] = {
     "time": datetime.time.fromisoformat,
     "datetime": _datetime,
     "timedelta": datetime.timedelta,
+    "decimal": lambda text: decimal.Decimal(text if len(text) <= _MAX_DECIMAL_LENGTH else ""),
+    "uuid": lambda data: uuid.UUID(bytes=data),
+    "media": lambda data, kind, uri: Media(bytes(memoryview(data)), str(kind), uri),
 }

@@ -110,7 +110,7 @@ def test_a_recording_is_readable_redacted_and_replayed_through_the_gate(
     [
         ("", "top level"),
         ("servers: {}", "format"),
-        ("format: 2\nanything: else", "format 2"),
+        ("format: 3\nanything: else", "format 3"),
         ("format: 1\nservers: {s: {calls: [{tool: f}]}}", r"servers\.s\.calls\.0\.arguments"),
         ("format: 1\n<<<<<<< HEAD\nservers: {}", "line [23]"),
         ("format: !!python/name:os.getcwd ''", "python/name"),
@@ -150,3 +150,29 @@ def test_only_a_whole_folder_name_is_replaced():
     texts = ["/app/x", "/apple", "https://host/app", "file:///app"]
     assert scrubber.scrub(texts) == ["<hermes:root>/x", *texts[1:3], "file://<hermes:root>"]
     assert scrubber.restore(scrubber.scrub(texts)) == texts
+
+
+FRAME_TEST = """
+import os, re, pandas, pytest
+
+@pytest.mark.hermes(replay=True, redact=re.compile(r"ghs_\\w+"))
+def test_it(hermes_host, hermes_session):
+    here = str(hermes_host.workspace)
+
+    @hermes_host.tool(read_only=True)
+    def rows():
+        return pandas.DataFrame({"a": [os.environ["TOKEN"], here]})
+
+    hermes_session.execute("from hermes_tools import rows; got = rows()")
+    assert hermes_session.get("got").a.tolist() == [os.environ.get("TOKEN", "[REDACTED]"), here]
+"""
+
+
+@pytest.mark.slow
+def test_a_functions_frame_is_recorded_without_secrets_or_paths(pytester, run, monkeypatch):
+    pytester.makepyfile(test_rows=FRAME_TEST)
+    monkeypatch.setenv("TOKEN", "ghs_a")
+    run("--hermes-record").assert_outcomes(passed=1)
+    monkeypatch.delenv("TOKEN")
+    run().assert_outcomes(passed=1)
+    assert recording_file.read(pytester.path / "recordings/test_rows/test_it.yaml").format == 2

@@ -14,6 +14,7 @@ from hermes_host.frontends.pytest_plugin.choosing import ArgumentChoice
 from hermes_host.frontends.pytest_plugin.fakes import Fakes, NoServer
 from hermes_host.frontends.pytest_plugin.recording_file import (
     AGAIN,
+    ENCODED,
     Listing,
     RecordedCall,
     RecordedLoss,
@@ -218,7 +219,7 @@ def recorded(tool: Tool, track: Track) -> Tool:
         except InvalidArguments as error:
             exchange.error = str(error)
             raise
-        exchange.result = answer.result
+        exchange.result = answer.result if answer.encoded is None else {ENCODED: answer.encoded}
         return answer
 
     return replace(tool, run=run)
@@ -230,11 +231,12 @@ def replayed(tool: Tool, player: Player) -> Tool:
     async def run(_: Tool, arguments: dict[str, Any], send: Send) -> Answer:
         name = tool.spec.id.tool
         try:
-            return Answer(await player.answer("tools/call", {"name": name, "arguments": arguments}))
+            result = await player.answer("tools/call", {"name": name, "arguments": arguments})
         except BadAnswer as error:
             raise InvalidArguments(str(error), name) from None
         except NoAnswer as error:
             raise ToolUnavailable(f"{name} {error.why}.{error.more}", name) from None
+        return Answer(result, encoded=result.get(ENCODED))
 
     return replace(tool, run=run)
 

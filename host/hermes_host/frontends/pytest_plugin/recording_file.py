@@ -6,6 +6,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,8 +18,12 @@ from ruamel.yaml.representer import SafeRepresenter
 from hermes_host.config.formats.yaml_dialect import TAG, new_yaml
 from hermes_host.config.secrets.redaction import MARK, Redactor
 from hermes_host.errors import HostError
+from hermes_kernel.codec.variables import decode_result, encode_result
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 adds `ENCODED`. A recording that has no use for it is still written as format 1."""
+ENCODED = "encoded"
+"""The key of a result that holds a registered function's value as bytes, since it is not JSON."""
 AGAIN = "Record it with `pytest --hermes-record`."
 
 
@@ -64,7 +69,7 @@ class Track(_Part):
 
 
 class Recording(_Part):
-    format: Literal[1]
+    format: Literal[1, 2]
     servers: dict[str, Track]
 
 
@@ -149,7 +154,9 @@ def read(path: Path) -> Recording:
 def write(path: Path, tracks: Mapping[str, Track], scrubber: Scrubber) -> None:
     """Write a recording, replacing any earlier file in one step."""
     servers = {name: _scrubbed(tracks[name], scrubber) for name in sorted(tracks)}
-    text = _as_yaml({"format": FORMAT, "servers": servers})
+    results = [call.result or {} for track in tracks.values() for call in track.calls]
+    has_bytes = any(isinstance(result.get(ENCODED), bytes) for result in results)
+    text = _as_yaml({"format": FORMAT if has_bytes else 1, "servers": servers})
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
         draft = Path(folder, path.name)
@@ -170,6 +177,9 @@ def _scrubbed(part: Any, scrubber: Scrubber) -> Any:
 def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [_with_texts(item, change) for item in value]
+    if isinstance(value, dict) and isinstance(data := value.get(ENCODED), bytes):
+        redact = partial(_with_texts, change=change)
+        return {ENCODED: encode_result(decode_result(data), sys.maxsize, redact)}
     if isinstance(value, dict):
         return {_with_texts(k, change): _with_texts(item, change) for k, item in value.items()}
     return change(value) if isinstance(value, str) else value
