@@ -12,7 +12,7 @@ import ipaddress
 import re
 import socket
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -27,25 +27,22 @@ from hermes_host.config.hosts import (
 )
 from hermes_host.config.models import Config
 from hermes_host.errors import ConfigError
+from hermes_host.network.relay import MAX_HEAD_BYTES, BadResponse, Header, Peer, Relay, passed_on
 from hermes_host.tasks import Tasks
 
 MAX_CONNECTIONS = 2000
 """The number of connections that one cell may make."""
 MAX_OPEN_CONNECTIONS = 128
 
-_READ_BYTES = 64 * 1024
 _HEAD_SECONDS = 30
+_DISCARD_SECONDS = 10
 _PLAIN_URL = re.compile(r"(?i)http://([^/?#]*)([^#]*)")
-_HEADERS_NOT_FORWARDED = (b"host", b"connection", b"keep-alive", b"upgrade", b"proxy-")
 
 _SECONDS_PER_ADDRESS = 10
 _MAX_ADDRESSES = 4
 _WITH_IPV4_INSIDE = tuple(map(ipaddress.IPv6Network, ("::/96", "::ffff:0:0:0/96", "64:ff9b::/96")))
 # Azure's metadata service has a public address, and Python counts the others as global.
 _NOT_PUBLIC = tuple(map(ipaddress.ip_network, ("168.63.129.16/32", "64:ff9b:1::/48", "fec0::/10")))
-
-
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class NotPublic(Exception):
@@ -58,9 +55,9 @@ async def resolve(name: str) -> list[str]:
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
-async def dial(address: str, port: int, *, tls: bool = False) -> Streams:
+async def dial(address: str, port: int, *, tls: bool = False) -> Peer:
     async with asyncio.timeout(_SECONDS_PER_ADDRESS):
-        return await asyncio.open_connection(address, port, ssl=tls or None)
+        return await Peer.connect(address, port, ssl=tls or None)
 
 
 def is_public(text: str) -> bool:
@@ -75,11 +72,11 @@ def is_public(text: str) -> bool:
     return address.is_global and not is_special
 
 
-async def reach(wanted: HostAndPort, *, is_tunnel: bool) -> tuple[Streams, str | None]:
+async def reach(wanted: HostAndPort, *, is_tunnel: bool) -> tuple[Peer, list[Header] | None]:
     """Connect to a host, directly or through the upstream proxy.
 
-    Returns the streams and, if a plain request must be addressed to the upstream proxy, the header
-    lines that log in to it. Raises NotPublic and OSError.
+    Returns the connection and, if a plain request must be addressed to the upstream proxy, the
+    headers that log in to it. Raises NotPublic and OSError.
     """
     assert wanted.port is not None
     if (upstream := _upstream(wanted, is_tunnel)) is None:
@@ -123,29 +120,33 @@ def _upstream(wanted: HostAndPort, is_tunnel: bool) -> SplitResult | None:
 
 async def _connect_through(
     proxy: SplitResult, wanted: HostAndPort, is_tunnel: bool
-) -> tuple[Streams, str | None]:
+) -> tuple[Peer, list[Header] | None]:
     if proxy.scheme not in ("http", "https") or not proxy.hostname:
         raise ConnectionError("the host's own proxy is not an HTTP one")
     tls = proxy.scheme == "https"
-    login = ""
+    login = []
     if proxy.username is not None:
         secret = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}".encode()
-        login = f"Proxy-Authorization: Basic {base64.b64encode(secret).decode()}\r\n"
-    reader, writer = await dial(proxy.hostname, proxy.port or (443 if tls else 80), tls=tls)
+        login = [(b"Proxy-Authorization", b"Basic " + base64.b64encode(secret))]
+    server = await dial(proxy.hostname, proxy.port or (443 if tls else 80), tls=tls)
     if not is_tunnel:
-        return (reader, writer), login
+        return server, login
+    parser, target = h11.Connection(h11.CLIENT), str(wanted).encode()
+    request = h11.Request(method="CONNECT", target=target, headers=[(b"Host", target), *login])
     try:
-        writer.write(f"CONNECT {wanted} HTTP/1.1\r\nHost: {wanted}\r\n{login}\r\n".encode())
         async with asyncio.timeout(_SECONDS_PER_ADDRESS * _MAX_ADDRESSES):
-            status = (await reader.readuntil(b"\r\n\r\n"))[9:12]
-        if status != b"200":
-            raise ConnectionError(f"the host's own proxy answered {status.decode('latin-1')!r}")
+            await server.write(parser.send(request))
+            while not isinstance(response := await server.next_event(parser), h11.Response):
+                pass
+        if parser.their_state is not h11.SWITCHED_PROTOCOL:
+            raise ConnectionError(f"the host's own proxy answered {response.status_code}")
     except BaseException as error:
-        writer.transport.abort()
-        if isinstance(error, EOFError | asyncio.LimitOverrunError):
+        server.reset()
+        if isinstance(error, h11.ProtocolError):
             raise ConnectionError("the host's own proxy gave no answer") from None
         raise
-    return (reader, writer), None
+    server.become_tunnel(parser)
+    return server, None
 
 
 @dataclass(frozen=True)
@@ -179,12 +180,20 @@ class _NotConnected(Exception):
         self.connection = connection
 
 
+@dataclass
+class _Usage:
+    """One cell's connections. An attempt counts from its start, since many can be made at once."""
+
+    attempts: int = 0
+    open: set[asyncio.Future[None]] = field(default_factory=set)
+
+
 class NetworkProxy:
     """Serves the connections of one kernel, on behalf of the cells that it has admitted."""
 
     def __init__(self, channel: socket.socket) -> None:
         """Wait for the listening socket, which comes over `channel` before kernel code runs."""
-        self._users: dict[NetworkUser, set[asyncio.Future[None]]] = {}
+        self._users: dict[NetworkUser, _Usage] = {}
         self._tasks = Tasks()
         self._channel = channel
         self._listener: socket.socket | None = None
@@ -193,11 +202,11 @@ class NetworkProxy:
 
     def admit(self, user: NetworkUser) -> None:
         """Let a cell make connections until it is dismissed."""
-        self._users.setdefault(user, set())
+        self._users.setdefault(user, _Usage())
 
     def dismiss(self, user: NetworkUser) -> None:
         """Close a cell's connections, which end with the cell as its right to call tools does."""
-        for connection in self._users.pop(user, ()):
+        for connection in self._users.pop(user, _Usage()).open:
             connection.cancel()
 
     async def close(self) -> None:
@@ -234,59 +243,67 @@ class NetworkProxy:
         if len(self._tasks) >= MAX_OPEN_CONNECTIONS:  # The rest wait in the listener's queue.
             self._loop.remove_reader(listener)
 
-    async def _serve(self, client: socket.socket) -> None:
-        reader, writer = await asyncio.open_connection(sock=client)
-        try:
-            with suppress(OSError, h11.ProtocolError):
-                await self._serve_request(reader, writer)
-                writer.close()
-                await writer.wait_closed()
-        finally:
-            writer.transport.abort()
+    async def _serve(self, accepted: socket.socket) -> None:
+        """Serve a single request. A connection gets no second one, so none escapes the check."""
+        # After one of these errors both sides are reset, which is how they learn of it.
+        with suppress(OSError, h11.ProtocolError), await Peer.connect(sock=accepted) as client:
+            parser = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
+            try:
+                async with asyncio.timeout(_HEAD_SECONDS):
+                    request = await client.next_event(parser)
+            except h11.RemoteProtocolError as error:
+                await _answer(client, error.error_status_hint, "the proxy cannot read this request")
+            else:
+                if isinstance(request, h11.Request):
+                    await self._serve_request(client, parser, request)
+            await client.close()
 
     async def _serve_request(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self, client: Peer, parser: h11.Connection, request: h11.Request
     ) -> None:
-        """Serve a single request. A connection gets no second one, so none escapes the check."""
-        parser = h11.Connection(h11.SERVER)
-        async with asyncio.timeout(_HEAD_SECONDS):
-            request = await _next_event(parser, reader)
-        if not isinstance(request, h11.Request):
-            return None
-        user = next((each for each in reversed(self._users) if each.may_connect()), None)
-        if user is None:
+        if (user := self._count_attempt()) is None:
             why = f"only a running cell may connect, and {MAX_CONNECTIONS:,} times at the most"
-            return _answer(writer, 403, why)
-        task = asyncio.current_task()
-        own = self._users[user]
-        assert task is not None
-        own.add(task)
-        task.add_done_callback(own.discard)
+            return await _answer(client, 403, why)
         try:
-            outgoing, head = await self._open(request, user)
+            server, outgoing = await self._open(request, user)
         except _NotConnected as failure:
             connection = failure.connection
             user.note_connection(connection)
-            return _answer(writer, 403 if connection.is_refused else 502, str(connection.why))
-        if request.method == b"CONNECT":
-            writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            outgoing[1].write(parser.trailing_data[0])
-            sending = asyncio.ensure_future(_copy(reader, outgoing[1]))
-        else:
-            outgoing[1].write(head)
-            sending = asyncio.ensure_future(_send_body(request, parser, reader, outgoing[1]))
+            return await _answer(client, 403 if connection.is_refused else 502, str(connection.why))
         try:
-            await _copy(outgoing[0], writer)
-        finally:
-            sending.cancel()
-            outgoing[1].transport.abort()
+            with server:
+                if outgoing is None:
+                    client.become_tunnel(parser)
+                    await client.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+                    await Relay(client, server).tunnel()
+                else:
+                    await Relay(client, server).forward(parser, outgoing)
+                await server.close()
+        except BadResponse as error:
+            why = f"the request was sent, but the answer is not valid HTTP ({str(error)[:200]})"
+            await _answer(client, 502, why)
 
-    async def _open(self, request: h11.Request, user: NetworkUser) -> tuple[Streams, bytes]:
-        """Check the request and connect. Returns the streams, and the head for a plain request."""
+    def _count_attempt(self) -> NetworkUser | None:
+        """Give this task's connection to the latest cell that may connect, and return that cell."""
+        task = asyncio.current_task()
+        assert task is not None
+        for user, usage in reversed(self._users.items()):
+            if usage.attempts < MAX_CONNECTIONS and user.may_connect():
+                usage.attempts += 1
+                usage.open.add(task)
+                task.add_done_callback(usage.open.discard)
+                return user
+        return None
+
+    async def _open(
+        self, request: h11.Request, user: NetworkUser
+    ) -> tuple[Peer, h11.Request | None]:
+        """Check the request and connect. Returns the server, and a plain request to send it."""
         wanted, path = _target_of(request)
         self._check_list(wanted, user)
+        is_tunnel = request.method == b"CONNECT"
         try:
-            outgoing, login = await reach(wanted, is_tunnel=request.method == b"CONNECT")
+            server, login = await reach(wanted, is_tunnel=is_tunnel)
         except NotPublic:
             why = f"{wanted.host} leads to a private address, which must be listed itself"
             raise _NotConnected(ProxiedConnection(str(wanted), "refused", why)) from None
@@ -294,16 +311,16 @@ class NetworkProxy:
             why = f"{wanted} cannot be reached ({str(error) or 'no answer'})"
             raise _NotConnected(ProxiedConnection(str(wanted), "failed", why)) from None
         user.note_connection(ProxiedConnection(str(wanted), "made"))
-        name = wanted._replace(port=None) if wanted.port == 80 else wanted
+        if is_tunnel:
+            return server, None
+        name = str(wanted._replace(port=None) if wanted.port == 80 else wanted)
         target = path if login is None else f"http://{name}{path}"
-        headers = (
-            h
-            for h in request.headers.raw_items()
-            if not h[0].lower().startswith(_HEADERS_NOT_FORWARDED)
-        )
-        start = f"{request.method.decode()} {target} HTTP/1.1\r\nHost: {name}\r\n{login or ''}"
-        rest = b"".join(b"%s: %s\r\n" % header for header in headers)
-        return outgoing, start.encode("latin-1") + rest + b"Connection: close\r\n\r\n"
+        headers = [
+            (b"Host", name.encode()),
+            *(login or ()),
+            *passed_on(request.headers.raw_items()),
+        ]
+        return server, h11.Request(method=request.method, target=target, headers=headers)
 
     def _check_list(self, wanted: HostAndPort, user: NetworkUser) -> None:
         try:
@@ -346,43 +363,13 @@ def _target_of(request: h11.Request) -> tuple[HostAndPort, str]:
     raise _NotConnected(ProxiedConnection("(not a host)", "refused", why))
 
 
-def _answer(writer: asyncio.StreamWriter, status: int, why: str) -> None:
+async def _answer(client: Peer, status: int, why: str) -> None:
     """Send an error. `why` is in the status line too, as clients show no more of a CONNECT."""
     reason = re.sub(r"[^ -~]", "?", why)
     head = f"HTTP/1.1 {status} {reason}\r\nContent-Length: {len(reason) + 1}\r\nConnection: close"
-    writer.write(f"{head}\r\nContent-Type: text/plain\r\n\r\n{reason}\n".encode())
-
-
-async def _next_event(parser: h11.Connection, reader: asyncio.StreamReader) -> object:
-    while (event := parser.next_event()) is h11.NEED_DATA:
-        parser.receive_data(await reader.read(_READ_BYTES))
-    return event
-
-
-async def _send_body(
-    request: h11.Request,
-    parser: h11.Connection,
-    reader: asyncio.StreamReader,
-    outgoing: asyncio.StreamWriter,
-) -> None:
-    is_chunked = any(name == b"transfer-encoding" for name, _ in request.headers)
-    with suppress(OSError, h11.ProtocolError):
-        while isinstance(event := await _next_event(parser, reader), h11.Data):
-            outgoing.write(
-                b"%x\r\n%s\r\n" % (len(event.data), event.data) if is_chunked else event.data
-            )
-            await outgoing.drain()
-        outgoing.write(b"0\r\n\r\n" if is_chunked else b"")
-        # Further bytes are dropped, since they would be a request that was not checked.
-        while await reader.read(_READ_BYTES):
-            pass
-    outgoing.transport.abort()
-
-
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with suppress(OSError):
-        while data := await reader.read(_READ_BYTES):
-            writer.write(data)
-            await writer.drain()
-        if writer.can_write_eof():
-            writer.write_eof()
+    await client.write(f"{head}\r\nContent-Type: text/plain\r\n\r\n{reason}\n".encode())
+    client.end_writing()
+    # Closing with a body unread would reset the connection before the client reads the answer.
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_DISCARD_SECONDS):
+            await client.discard_rest()
