@@ -96,8 +96,10 @@ async function loadCells(before, limit = PAGE_SIZE) {
   if (query !== currentQuery()) return null;
   if (query !== shownQuery) {
     if (before) return null;
-    cellList.replaceChildren();
     shownQuery = query;
+    // A row that fits the new filters too stays open, and shows the calls that match them.
+    for (const row of cellList.children) row.cell = null;
+    cellList.replaceChildren(...reply.cells.map(cellRow));
   }
   let previous = before ? byId(`cell-${before}`) : null;
   for (const row of reply.cells.map(cellRow)) {
