@@ -15,6 +15,7 @@ from hermes_host.host_view import HostView
 from hermes_host.launchers.sandbox_spec import config_source
 from hermes_host.processes.reaper import Reaper
 from hermes_host.storage.folders import RuntimeFolder
+from hermes_host.storage.listings import ListingFiles
 from hermes_host.tools.approvals.requests import Approver, checked_approver
 from hermes_host.tools.catalog import Catalog
 
@@ -68,7 +69,7 @@ class Host(HostView):
             client=client,
             client_command_line=client_command_line,
         )
-        super().__init__(Catalog(source, self._reaper, _confine_server))
+        super().__init__(Catalog(source, self._reaper, _confine_server, ListingFiles()))
         self.started_in = Path.cwd()
         self._closing: asyncio.Task[None] | None = None
 
@@ -93,9 +94,10 @@ class Host(HostView):
 
         shared = SharedResources(self._launcher, RuntimeFolder(), self.started_in)
         self._context = context = HostContext(shared, self.catalog, self._approve)
-        context.spare = Spare(shared.starter, context.launch_context)
+        starts_late = self.catalog.starts_late
+        context.spare = Spare(shared.starter, context.launch_context, expects_one=starts_late)
         try:
-            if not self._lazy:
+            if not (self._lazy or starts_late):
                 await context.spare.head_start()
             from hermes_host.running import Running
 

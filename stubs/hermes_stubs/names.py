@@ -52,6 +52,16 @@ def may_name_tool_of(name: str, server: str) -> bool:
     return name.startswith(prefix(server)[:_HERMES_KEPT_LENGTH])
 
 
+def may_call(code: str, server: str) -> bool:
+    """Return whether code names a tool of this server, other than to ask about it."""
+    code = re.sub(r"\b(describe|search_tools)\([^()]*", "", code)
+    if any(may_name_tool_of(stub, server) for stub in re.findall(r"\bmcp__\w+", code)):
+        return True
+    attribute, quoted = rf"\.\s*{identifier(server)}\b", rf"""\s*['"]{re.escape(server)}"""
+    spellings = rf"""\btools\s*({attribute}|\[{quoted}['"])|\bcall\({quoted}/"""
+    return re.search(spellings, code) is not None
+
+
 def nearest(name: str, known: Iterable[str]) -> list[str]:
     """Return up to three known names that are similar to `name`, with the best first."""
     by_tool_name: dict[str, list[str]] = defaultdict(list)

@@ -41,9 +41,16 @@ WORKS = {
     "text": ("a 10 MB result, as text", "sdk"),
     "rows": ("a 10 MB result, as rows", "sdk"),
     "memory": ("an idle session's PSS (MB)", "ipykernel"),
+    "window": ("PSS of a window with five real servers and no cell (MB)", "direct"),
+    "window-cpu": ("its CPU time in its first 10 s", "direct"),
+    "window-used": ("its PSS after a cell has used one server (MB)", "direct"),
 }
 WORKS_OF_COMMITS = ["call", "real", "cell"]
 SOURCE_FOLDERS = ["host", "kernel", "stubs"]
+NODE_SERVERS = [
+    f"@modelcontextprotocol/server-{name}@2026.8.31"
+    for name in ("filesystem", "memory", "sequential-thinking")
+]
 PEERS = {"ipybox": ["ipybox==0.9.2", "mcp<2"], "fastmcp": ["fastmcp[code-mode]==4.2.*"]}
 
 
@@ -177,6 +184,9 @@ def main():
     parser.add_argument("--beside", nargs="+", default=[], metavar="COMMIT")
     options = parser.parse_args()
     works = options.works or (WORKS_OF_COMMITS if options.beside else list(WORKS))
+    if any(work.startswith("window") for work in works):
+        install = ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--silent"]
+        subprocess.check_call([*install, "--prefix", Path(sys.prefix, "servers"), *NODE_SERVERS])
     peers = {name: installed(name, options.peers) for name in PEERS if options.peers}
     pythons = dict.fromkeys((OURS, "sdk", "ipykernel"), sys.executable) | peers
     samples = defaultdict(list)

@@ -157,7 +157,8 @@ def test_a_hermes_config_loads_as_it_is(tmp_path):
         """,
     )
     local, remote = config.mcp_servers.values()
-    assert (config.warnings, local.problem, remote.problem) == ((), None, None)
+    assert ["idle_timeout_seconds" in warning for warning in config.warnings] == [True]
+    assert (local.problem, remote.problem) == (None, None)
     assert (config.code_execution.timeout, local.args) == (120, ("-y", "a b"))
     assert local.tools.include == ("get_*",)
     assert (local.tools.resources, local.tools.prompts) == (False, False)

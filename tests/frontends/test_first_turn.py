@@ -69,10 +69,15 @@ def test_our_lists_of_versions_and_profiles_are_whole():
 
 
 async def description(host, profile="codex"):
-    described = ServerDescription(host)
-    [tool] = await described.listing(PROFILES[profile])
-    await described.store_listings()
+    [tool] = await ServerDescription(host).listing(PROFILES[profile])
     return tool["description"]
+
+
+def over_http(rig):
+    """A host as `serve --http` has it, which stores listings and starts its servers at once."""
+    host = Host(rig.path)
+    host.catalog.use_stored_listings()
+    return host
 
 
 def tools_in(description):
@@ -84,7 +89,7 @@ def is_said_to_be_starting(description):
 
 
 async def test_a_server_that_is_starting_has_its_last_listing_and_the_gate_does_not(rig, server):
-    async with Host(rig.path) as host:
+    async with over_http(rig) as host:
         first = await description(host)
         assert is_said_to_be_starting(first)
         assert "mcp__s__f" not in first
@@ -93,7 +98,8 @@ async def test_a_server_that_is_starting_has_its_last_listing_and_the_gate_does_
     assert (tools_in(listed), is_said_to_be_starting(listed)) == (["mcp__s__f"], False)
 
     server.set(hang=True, tools=[writing("f"), reading("g")])
-    host = await rig.host()
+    host = rig._host = over_http(rig)
+    await host.start()
     assert await description(host) == listed
     rig.configure(grants={"allow": ["s/w"]})
     assert tools_in(await description(host)) == ["mcp__s__f", "mcp__s__w"]
@@ -102,14 +108,14 @@ async def test_a_server_that_is_starting_has_its_last_listing_and_the_gate_does_
     assert tools_in(await description(host)) == ["mcp__s__g"]
 
 
-@pytest.mark.parametrize("damage", ["", "{", "[]", json.dumps({"format": 2, "tools": []})])
+@pytest.mark.parametrize("damage", ["", "{", "[]", json.dumps({"format": 3, "tools": []})])
 async def test_a_stored_listing_that_is_of_no_use_is_passed_over(rig, server, damage):
-    async with Host(rig.path) as host:
+    async with over_http(rig) as host:
         await host.wait_for_servers()
-        await description(host)
-        [stored] = host.catalog.config().state_folder.glob("listings/*")
-    stored.write_text(damage)
-    assert is_said_to_be_starting(await description(Host(rig.path)))
+    assert not is_said_to_be_starting(await description(over_http(rig)))
+    for stored in host.catalog.config().state_folder.glob("listings/*"):
+        stored.write_text(damage)
+    assert is_said_to_be_starting(await description(over_http(rig)))
 
 
 @pytest.mark.parametrize("count", [0, 2, 500])

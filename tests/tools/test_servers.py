@@ -1,8 +1,10 @@
 """Connections to servers: transports, eras, and servers that misbehave."""
 
+import asyncio
 import io
 import sys
 
+import psutil
 import pytest
 
 from tests.servers.handle import SERVERS
@@ -164,3 +166,29 @@ async def test_a_changed_entry_restarts_the_server_and_a_removed_one_ends(rig, s
     rig.save()
     assert await rig.attempts(f) == ("unknown_tool",)
     await until(lambda: is_gone(second))
+
+
+async def test_a_process_that_stays_silent_is_replaced_and_one_that_is_busy_is_not(rig, server):
+    assert await rig.attempts("s/f") == ("sent",)
+    host, process = await rig.host(), psutil.Process(server.pids[0])
+    async with rig.cell() as cell:
+        busy = asyncio.create_task(cell.attempt("s/f", wait_for=str(rig.folder / "go")))
+        await until(lambda: len(server.calls) == 2)
+        process.suspend()
+        rig.configure(catalog_max_age=0)
+        rig.configure_server(connect_timeout=0.1)
+        assert await rig.attempts(*["s/f"] * 3) == ("ToolUnavailable",) * 3
+        assert not any(mentions(warning, "stopped") for warning in host.warnings())
+        process.resume()
+        (rig.folder / "go").touch()
+        assert await busy == "sent"
+    rig.configure_server(connect_timeout=60)
+    assert (await rig.attempts("s/f"), len(server.pids)) == (("sent",), 1)
+
+    process.suspend()
+    rig.configure_server(connect_timeout=0.1)
+    assert await rig.attempts(*["s/f"] * 3) == ("ToolUnavailable",) * 3
+    assert any(mentions(warning, "s", "stopped") for warning in host.warnings())
+    await until_gone(server.pids)
+    rig.configure_server(connect_timeout=60)
+    assert (await rig.attempts("s/f"), len(server.pids)) == (("sent",), 2)

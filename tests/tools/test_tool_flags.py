@@ -2,7 +2,7 @@
 
 import pytest
 
-from hermes_host.tools.servers.listing import NEEDS_PERSON, names_and_hints, read_tools
+from hermes_host.tools.servers.listing import NEEDS_PERSON
 from tests.tools.test_approvals import Person
 
 READ = {"inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
@@ -47,9 +47,3 @@ async def test_a_tool_that_is_not_for_the_model_is_hidden_and_refused(rig, serve
         assert await cell.attempt("s/panel_outer") == "sent"
     found = await (await rig.host()).context.discovery.search("panel", 10)
     assert [row["name"] for row in found] == ["mcp__s__panel_outer"]
-
-
-def test_a_stored_listing_keeps_the_flags():
-    stored = read_tools("s", names_and_hints(read_tools("s", TOOLS).values()))
-    flags = [(tool.needs_person, tool.is_hidden) for tool in stored.values()]
-    assert flags == [(True, False), (True, False), (False, True), (False, False)]

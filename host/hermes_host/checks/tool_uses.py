@@ -35,13 +35,13 @@ async def judge(catalog: Catalog, uses: Sequence[Use], timeout: float) -> list[F
     began = time.monotonic()
     named = {name for tool in {use.tool for use in uses} for name in _servers_of(catalog, tool)}
     servers = [server for server in catalog.exposed_servers() if server.name in named]
-    await list_within([server for server in servers if server.tools is None], began, timeout)
+    await list_within([server for server in servers if server.is_unlisted], began, timeout)
     if not (found := _findings(catalog, uses, doubtful=set())):
         return []
     if any(finding.kind == "unknown_tool" for finding in found):
         for server in catalog.exposed_servers():
             # A server that has only just started may have the name to suggest, so wait for it.
-            if server.tools is None:
+            if server.is_unlisted:
                 await list_within([server], min(server.started_at or began, began), timeout)
     late = await list_within([s for s in servers if not s.is_current(began)], began, timeout)
     return _findings(catalog, uses, doubtful=late)
@@ -74,7 +74,7 @@ def _findings(catalog: Catalog, uses: Sequence[Use], doubtful: set[str]) -> list
     except ConfigError:
         return []
     inventory = catalog.inventory()
-    listed = {HOST, *(s.name for s in catalog.exposed_servers() if s.tools is not None)} - doubtful
+    listed = {HOST, *(s.name for s in catalog.exposed_servers() if not s.is_unlisted)} - doubtful
     calls_raise = config.code_execution.tool_errors == "raise"
     found: list[Finding] = []
     reported: set[tuple[str | None, str]] = set()

@@ -79,7 +79,8 @@ class TypeCheck:
         config, began = self._catalog.usable_config(), time.monotonic()
         servers = [server for server in self._catalog.exposed_servers() if server.name in named]
         since = began - config.code_execution.catalog_max_age
-        late = await list_within([s for s in servers if not s.is_current(since)], began, timeout)
+        stale = [each for each in servers if not (each.is_waiting or each.is_current(since))]
+        late = await list_within(stale, began, timeout)
         return not late and len(servers) == len(named)
 
     def _mypy(self) -> Mypy:

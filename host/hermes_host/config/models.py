@@ -3,7 +3,7 @@
 import hashlib
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import platformdirs
 from pydantic import (
@@ -104,6 +104,12 @@ def _section_or_false(value: Any) -> Any:
 class ServerConfig(Section):
     """One entry of `mcp_servers`, after any other client's keys have been translated."""
 
+    POLICY_KEYS: ClassVar = (
+        *("enabled", "lazy", "trust", "timeout", "connect_timeout", "tools", "taken_from"),
+        *("read_only_tools", "max_concurrency", "rate_limit"),
+    )
+    """The keys that say how the host uses the server, and not how it reaches it."""
+
     command: Text | None = None
     args: tuple[Text, ...] = Field(default=(), repr=False)
     env: dict[Text, Text] = Field(default={}, repr=False)
@@ -125,6 +131,8 @@ class ServerConfig(Section):
     client_key_password: Text | None = Field(default=None, repr=False)
 
     enabled: bool = True
+    lazy: bool | None = None
+    """Whether it waits for a cell that needs it. By default it does for a client on stdio."""
     trust: Annotated[str, BeforeValidator(lambda value: word(str(value)))] = "full"
     timeout: Seconds = 300
     connect_timeout: Seconds = 60
@@ -167,8 +175,7 @@ class ServerConfig(Section):
 
     def connects_like(self, other: "ServerConfig") -> bool:
         """Whether a connection that was made for one entry can be used for the other."""
-        policy = {"enabled", "trust", "timeout", "connect_timeout", "tools", "taken_from"}
-        policy |= {"read_only_tools", "max_concurrency", "rate_limit"}
+        policy = {*self.POLICY_KEYS}
         return self.model_dump(exclude=policy) == other.model_dump(exclude=policy)
 
 

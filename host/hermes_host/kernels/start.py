@@ -129,7 +129,11 @@ class Spare:
     The kernel has run no code, and goes to one session only.
     """
 
-    def __init__(self, starter: KernelStarter, context: Callable[[], LaunchContext]) -> None:
+    def __init__(
+        self, starter: KernelStarter, context: Callable[[], LaunchContext], *, expects_one: bool
+    ) -> None:
+        """With `expects_one`, no spare is kept until a second session has needed a kernel."""
+        self._expects_one = expects_one
         self._starter = starter
         self._context = context
         self._next: _Candidate | None = None
@@ -165,12 +169,14 @@ class Spare:
             return None
         candidate, self._next = self._next, None
         self._takers += 1
+        loop = asyncio.get_running_loop()
         if self._takers == 1:
-            self._timer = asyncio.get_running_loop().call_later(_FIRST_REFILL_SECONDS, self.fill)
+            if not self._expects_one:
+                self._timer = loop.call_later(_FIRST_REFILL_SECONDS, self.fill)
         elif candidate is None or not candidate.ready.done():
             self.fill()  # Sessions come faster than kernels start, so start two at a time.
         else:
-            asyncio.get_running_loop().call_later(_REFILL_SECONDS, self.fill)
+            loop.call_later(_REFILL_SECONDS, self.fill)
         if candidate is None:
             return None
         kernel = None

@@ -62,7 +62,7 @@ class NotebookCells:
         """
         router = self._router
         code = request.content["code"]
-        router.context.catalog.follow_changes()
+        router.context.catalog.prepare_for_cell(code)
         self.end_callbacks()
         # Some frontends send empty or hidden cells of their own.
         is_typed_by_person = code.strip() and not request.is_hidden

@@ -101,7 +101,7 @@ class Runner:
 
         This returns early if the cell is stopped.
         """
-        self.context.catalog.follow_changes()
+        self.context.catalog.prepare_for_cell(cell.request.code)
         # A refused cell must not cost the variables, so a reset comes after the check. Otherwise
         # the kernel comes first, so that it starts while the servers do.
         reset = cell.request.reset

@@ -25,17 +25,18 @@ from hermes_host.tools.mcp.connect import connect
 from hermes_host.tools.observations import Observations
 from hermes_host.tools.refusals import enforce, error_for
 from hermes_host.tools.search.semantic import SemanticRanker
-from hermes_host.tools.servers.base import Connector, Endpoint
+from hermes_host.tools.servers.base import Connector, Endpoint, ListingStore, RawListing
 from hermes_host.tools.servers.server import QUICK_TOOLS, Server
 from hermes_host.tools.servers.throttle import Throttle
 from hermes_host.tools.targets import Target
 from hermes_host.tools.tool import Tool
 from hermes_kernel.errors import ToolError, ToolUnavailable
-from hermes_stubs.names import bare_name, nearest
+from hermes_stubs.names import bare_name, may_call, nearest
 from hermes_stubs.spec import HOST, ToolId
 
 # `locate` lists again when a listing is outdated by the time it arrives, up to this many times.
 _MAX_ROUNDS = 10
+_STORED_LISTING_SECONDS = 86400
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,19 @@ class Catalog:
     """The servers and registered functions of a host, and the tools that they offer."""
 
     def __init__(
-        self, source: ConfigView, reaper: Reaper, confine: Callable[..., Awaitable[ConfinedProcess]]
+        self,
+        source: ConfigView,
+        reaper: Reaper,
+        confine: Callable[..., Awaitable[ConfinedProcess]],
+        listings: ListingStore | None = None,
     ) -> None:
         """`confine` takes `source` and `reaper`, and then the arguments of `Endpoint.confine`."""
         self.source, self.confine = source, confine
         self.reaper = reaper
+        self.starts_late = False
+        """Whether a server is lazy unless its entry says otherwise."""
+        self._listings = listings
+        self._stores_all = False
         self._own_servers: dict[str, Server] = {}
         self.servers: Mapping[str, Server] = self._own_servers
         """The enabled servers. A server connects only when something needs it."""
@@ -83,6 +92,12 @@ class Catalog:
 
     def throttle(self, server: str) -> Throttle:
         return self._throttles[server]
+
+    def use_stored_listings(self, *, starts_late: bool = False) -> None:
+        """Read and store the listing of every server, and not only of those that say `lazy`."""
+        self._stores_all, self.starts_late = True, starts_late
+        self._applied = None
+        self.usable_config()
 
     def register(self, tool: Tool) -> None:
         self._functions = {**self._functions, tool.spec.id.tool: tool}
@@ -117,8 +132,10 @@ class Catalog:
     def inventory(self) -> Inventory:
         """Return the functions, and the exposed servers' tools as they were last listed."""
         if self._inventory is None:
-            listings = {server.name: server.tools for server in self.exposed_servers()}
-            self._inventory = Inventory(self.source.last_valid, {HOST: self.functions, **listings})
+            servers = self.exposed_servers()
+            listings = {HOST: self.functions, **{server.name: server.tools for server in servers}}
+            stored = [server.name for server in servers if server.is_stored]
+            self._inventory = Inventory(self.source.last_valid, listings, stored)
         return self._inventory
 
     async def locate(self, target: Target, *, listed_after: float = -math.inf) -> Entry:
@@ -149,6 +166,23 @@ class Catalog:
             failed |= {server for server in waiting if server.failure}
         raise _unavailable(target, waiting[0], "its listing changes faster than it can be read")
 
+    def stored_entry(self, target: Target) -> Entry | None:
+        """Find a tool of a server that is waiting to start. Use it to describe, never to decide."""
+        config = self._valid_config(target)
+        names = targets.possible_servers(target, self.servers)
+        if not all(name in self.servers and self.servers[name].is_waiting for name in names):
+            return None
+        inventory = self.inventory()
+        match targets.possible_tools(target, names, inventory.table):
+            case [tool]:
+                server = self.servers[tool.server]
+                return Entry(config, inventory.facts(tool), inventory.tools[tool], server)
+        return None
+
+    def wanted_servers(self) -> list[Server]:
+        """Return the exposed servers, without those that are waiting until a cell needs them."""
+        return [server for server in self.exposed_servers() if not server.is_waiting]
+
     async def refresh(self, servers: Iterable[Server], *, max_age: float = math.inf) -> None:
         """List the servers whose listing is in doubt or too old. Errors go to `Server.failure`."""
         since = time.monotonic() - max_age
@@ -164,10 +198,10 @@ class Catalog:
         now = time.monotonic()
         since = now - self.usable_config().code_execution.catalog_max_age
         waits = []
-        for server in self.exposed_servers():
+        for server in self.wanted_servers():
             if not server.is_current(since):
                 first_tried = server.started_at or now
-                start = first_tried if server.tools is None else now
+                start = first_tried if server.is_unlisted else now
                 waits.append((server.refresh(), start + patience))
         for listing, deadline in waits:
             await asyncio.wait([listing], timeout=max(deadline - time.monotonic(), 0))
@@ -182,10 +216,24 @@ class Catalog:
     def follow_changes(self) -> None:
         """Start listing new exposed servers, and connected ones that have announced a change."""
         self.usable_config()
-        for server in self.exposed_servers():
+        for server in self.wanted_servers():
             announced = server.is_connected and not server.failure
             if server.started_at is None or (announced and not server.is_current(-math.inf)):
                 server.refresh()
+        if not self.starts_late:
+            self._begin_ranking()
+
+    def prepare_for_cell(self, code: str) -> None:
+        """Start the waiting servers that the code names, and those whose listing is a day old."""
+        self.follow_changes()
+        for server in self.exposed_servers():
+            if server.is_waiting:
+                age = abs(time.time() - (server.stored_at or 0))
+                if age > _STORED_LISTING_SECONDS or may_call(code, server.name):
+                    server.refresh()
+        self._begin_ranking()
+
+    def _begin_ranking(self) -> None:
         if self.source.last_valid.code_execution.search.model is not None:
             self.ranker.begin(self.inventory())
 
@@ -216,9 +264,34 @@ class Catalog:
             else:
                 confine = partial(self.confine, self.source, self.reaper)
                 endpoint = Endpoint(name, entry, folder, self.reaper, self.source.redactor, confine)
-                servers[name] = Server(endpoint, self.connect, self._changed)
+                servers[name] = Server(endpoint, self.connect, self._changed, self._store_listing)
+            server = servers[name]
+            server.is_lazy = self.starts_late if entry.lazy is None else entry.lazy
+            if server.started_at is None and not server.is_stored and not entry.problem:
+                self._read_listing(config, server)
         self._applied = config
         self._changed()
+
+    def _read_listing(self, config: Config, server: Server) -> None:
+        store = self._store_for(server)
+        if store and (found := store.read(config, server.name)):
+            fields, listed_at = found
+            capabilities = bool(fields.get("resources")), bool(fields.get("prompts"))
+            raw = RawListing(fields["tools"], *capabilities, fields.get("instructions", ""))
+            server.use_stored(raw, listed_at)
+
+    def _store_for(self, server: Server) -> ListingStore | None:
+        is_configured = self._own_servers.get(server.name) is server
+        return self._listings if is_configured and (self._stores_all or server.is_lazy) else None
+
+    def _store_listing(self, server: Server, raw: RawListing) -> None:
+        config, store, redactor = self._applied, self._store_for(server), self.source.redactor
+        if config and store:
+            # The work of a large listing is done off the loop, and its writes stay in order.
+            writing = run_cpu_bound(
+                lambda: store.write(config, server.name, redactor.value(vars(raw)))
+            )
+            self._closing.start(writing)
 
     def _retire(self, name: str) -> None:
         self._closing.start(self._own_servers.pop(name).close())
@@ -313,7 +386,7 @@ class ScopedCatalog(Catalog):
         inherited: Any = parent.servers
         self.servers = ChainMap(self._own_servers, inherited)
         self.connect, self.wrap_function = parent.connect, parent.wrap_function
-        self.ranker = parent.ranker
+        self.ranker, self.starts_late = parent.ranker, parent.starts_late
         self.has_private_results = False
         """True if this session's results may differ from other sessions', whatever its scope."""
         self._parent = parent

@@ -43,7 +43,10 @@ class Discovery:
 
         A tool that is named by a string raises RefusedLookup if the gate would refuse every call.
         """
-        entry = await self._locate(target)
+        entry = self._catalog.stored_entry(target)
+        # A refusal is a decision of the gate, which needs the server's own listing.
+        if entry is None or gate.check_tool(entry.config, entry.facts):
+            entry = await self._locate(target)
         facts = entry.facts
         if isinstance(target, str) and (refusal := gate.check_tool(entry.config, facts)):
             raise RefusedLookup(refusal, facts)
@@ -63,7 +66,8 @@ class Discovery:
         if name not in HELPERS and self._names_only_a_server(name):
             return await self._describe_server(name)
         try:
-            entry = await self._locate(target_named(name))
+            target = target_named(name)
+            entry = self._catalog.stored_entry(target) or await self._locate(target)
         except GateRefusal as refusal:
             if name in built_in.entries(fixed_interface()):
                 return "\n".join(built_in.entries(fixed_interface())[name])
@@ -155,7 +159,7 @@ class Discovery:
         """Return the callable tools by stub name, waiting for every server. Raises ConfigError."""
         catalog = self._catalog
         max_age = catalog.config().code_execution.catalog_max_age
-        await catalog.refresh(catalog.exposed_servers(), max_age=max_age)
+        await catalog.refresh(catalog.wanted_servers(), max_age=max_age)
         return catalog.inventory().callable_specs
 
     async def names(self, server: str | None = None) -> list[str]:
@@ -197,7 +201,7 @@ class Discovery:
         """Return the statuses that a cell may see. This starts no server that is not exposed."""
         catalog = self._catalog
         max_age = catalog.config().code_execution.catalog_max_age
-        await catalog.refresh(catalog.exposed_servers(), max_age=max_age)
+        await catalog.refresh(catalog.wanted_servers(), max_age=max_age)
         unseen = self._unseen_servers()
         rows = [row for row in catalog.inventory().shown if row.server not in unseen]
         return sorted([*rows, *unseen.values()], key=lambda row: (row.server, row.name))
@@ -208,19 +212,15 @@ class Discovery:
     def instructions(self) -> str:
         return description.instructions(self.limits())
 
-    def tool_description(
-        self, limits: description.Limits | None = None, inventory: Inventory | None = None
-    ) -> str:
-        limits, inventory = limits or self.limits(), inventory or self._catalog.inventory()
+    def tool_description(self, limits: description.Limits | None = None) -> str:
+        limits, inventory = limits or self.limits(), self._catalog.inventory()
         names = inventory.callable_names
-        starting = [name for name in self.starting() if inventory.listings.get(name) is None]
+        servers = self._catalog.exposed_servers()
+        starting = [
+            server.name for server in servers if not server.failure and server.tools is None
+        ]
         why_none = "" if names else self._why_none_callable(inventory)
         return description.tool_description(names, limits, why_none, starting)
-
-    def starting(self) -> list[str]:
-        """Return the exposed servers that have neither listed their tools nor failed to."""
-        servers = self._catalog.exposed_servers()
-        return [server.name for server in servers if server.tools is None and not server.failure]
 
     def warnings(self, *, on_config: bool = True) -> list[str]:
         """Return the warnings for the user about the servers and the config."""
@@ -241,7 +241,7 @@ class Discovery:
         except ToolDenied as refusal:
             if refusal.reason != "unknown_tool" or target in built_in.entries(fixed_interface()):
                 raise
-        if any(server.tools is None for server in self._catalog.exposed_servers()):
+        if any(server.is_unlisted for server in self._catalog.exposed_servers()):
             await self._catalog.settle(_SUGGESTION_SECONDS)
         return await self._catalog.locate(target)
 
@@ -271,7 +271,7 @@ class Discovery:
         for name in sorted(config.mcp_servers):
             if refusal := gate.check_server(config, name, name):
                 rows[name] = _server_row(name, refusal.reason, refusal.why)
-            elif (server := self._catalog.servers[name]).failure or server.tools is None:
+            elif (server := self._catalog.servers[name]).failure or server.is_unlisted:
                 why = shorten(server.failure or "it is still starting", _MAX_FAILURE_LENGTH)
                 rows[name] = _server_row(name, "unavailable", f"{why}.")
         return rows

@@ -15,7 +15,7 @@ from hermes_host.policy.urls import declares_a_url
 from hermes_host.tools import file_writes, installs
 from hermes_host.tools.records import ToolStatus
 from hermes_host.tools.tool import Tool
-from hermes_stubs.names import NameTable, nearest
+from hermes_stubs.names import NameTable, nearest, prefix
 from hermes_stubs.schema.schemas import parts_of, properties_of
 from hermes_stubs.search import Document, Index, summary
 from hermes_stubs.spec import HOST, ToolId, ToolSpec
@@ -57,11 +57,25 @@ def brief(row: ToolStatus) -> dict[str, Any]:
     return entry if row.callable else {**entry, "reason": row.reason, "detail": row.detail}
 
 
+def _shares_names(server: str, servers: Iterable[str]) -> bool:
+    """Return whether a tool of another server could have the stub name of one of this server's."""
+    own, others = prefix(server), [prefix(each) for each in servers if each not in (server, HOST)]
+    return any(own.startswith(other) or other.startswith(own) for other in others)
+
+
 class Inventory:
     """Every known tool at one moment, with its stub name and what the gate says of it."""
 
-    def __init__(self, config: Config, listings: Mapping[str, Mapping[str, Tool] | None]) -> None:
-        """`listings` has the tools by server, with None for a server that is not yet listed."""
+    def __init__(
+        self,
+        config: Config,
+        listings: Mapping[str, Mapping[str, Tool] | None],
+        stored: Iterable[str] = (),
+    ) -> None:
+        """`listings` has the tools by server, with None for a server that is not yet listed.
+
+        `stored` names the servers whose listings are those of an earlier host.
+        """
         self.config = config
         self.listings = listings
         self.tools = {
@@ -70,7 +84,9 @@ class Inventory:
         self._selectable = _UNLISTED | self.tools
         """The tools, and the host's own, which rules can select although no listing has them."""
         self._listed = {server for server, tools in listings.items() if tools is not None}
-        self.table = NameTable(self.tools, unlisted=listings.keys() - self._listed)
+        # Rules can select a stub name, so a stored listing must not settle who has one.
+        doubtful = {server for server in stored if _shares_names(server, listings)}
+        self.table = NameTable(self.tools, unlisted=listings.keys() - self._listed | doubtful)
 
     def facts(self, tool: ToolId) -> ToolFacts:
         return self._selectable[tool].facts(self.table.names.get(tool, tool.tool))

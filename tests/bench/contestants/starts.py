@@ -33,24 +33,35 @@ def sdk():
         return [(time.perf_counter() - started) * 1000]
 
 
-def serve(config, *, runs_a_cell):
-    def ask(**message):
-        print(json.dumps({"jsonrpc": "2.0", **message}), file=process.stdin, flush=True)
-        if "id" in message:
-            return next(each for each in map(json.loads, process.stdout) if "id" in each)["result"]
-        return None
+def ask(process, **message):
+    """Send one JSON-RPC message, and return its result if it is a request."""
+    print(json.dumps({"jsonrpc": "2.0", **message}), file=process.stdin, flush=True)
+    if "id" in message:
+        return next(each for each in map(json.loads, process.stdout) if "id" in each)["result"]
+    return None
 
+
+def run_cell(process, code):
+    call = {"name": "execute_code", "arguments": {"code": code}}
+    result = ask(process, id="cell", method="tools/call", params=call)["structuredContent"]
+    assert result["status"] == "success", result
+    return result["output"]
+
+
+def serve_command(config, folder):
+    (path := Path(folder, "config.yaml")).write_text(json.dumps(config))
+    return [Path(sys.executable).with_name("hermes-kernel"), "serve", "--config", path]
+
+
+def serve(config, *, runs_a_cell):
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "config.yaml")).write_text(json.dumps(config))
-        command = [Path(sys.executable).with_name("hermes-kernel"), "serve", "--config", path]
+        command = serve_command(config, folder)
         started = time.perf_counter()
         with subprocess.Popen(command, **PIPES) as process:
-            ask(id=1, method="initialize", params=GREETING)
+            ask(process, id=1, method="initialize", params=GREETING)
             if runs_a_cell:
-                ask(method="notifications/initialized")
-                call = {"name": "execute_code", "arguments": {"code": CELL}}
-                result = ask(id=2, method="tools/call", params=call)["structuredContent"]
-                assert result["output"] == "hello\n", result
+                ask(process, method="notifications/initialized")
+                assert run_cell(process, CELL) == "hello\n"
             taken = (time.perf_counter() - started) * 1000
             process.communicate()
     return [taken]

@@ -91,6 +91,12 @@ async def start(**how):
     return starts.serve(CONFIG, **how)
 
 
+async def window(figure):
+    import windows
+
+    return await asyncio.to_thread(windows.compare, figure)
+
+
 async def main():
     async with Host(CONFIG) as host, AsyncExitStack() as stack:
         await run(session := await host.session(), "pass")
@@ -158,6 +164,9 @@ async def main():
                 "text": lambda: in_a_cell(f"text(**{HELLO})", 3),
                 "rows": lambda: in_a_cell(f"rows(**{HELLO})", 1),
                 "memory": memory,
+                "window": lambda: window("idle"),
+                "window-cpu": lambda: window("cpu"),
+                "window-used": lambda: window("used"),
             }
         )
 

@@ -34,12 +34,12 @@ _HARMLESS = (
     *("name", "title", "description", "icon", "version", "gallery", "dev", "source", "settings"),
     *("autoApprove", "alwaysAllow", "alwaysLoad", "watchPaths", "required", "extensionName"),
     *("sampling", "elicitation", "supports_parallel_tool_calls", "skip_preflight", "lifecycle"),
-    *("keepalive_interval", "idle_timeout_seconds", "max_lifetime_seconds", "lazy", "remote"),
-    *("oauth_resource", "codemode", "comment"),
+    *("keepalive_interval", "remote", "oauth_resource", "codemode", "comment"),
 )
+_LIFETIMES = ("idle_timeout_seconds", "max_lifetime_seconds")
 _NAMES = {
     **spellings(ServerConfig),
-    **{key: key for key in (*_TRANSLATED, *restrictions.KEYS, *_HARMLESS)},
+    **{key: key for key in (*_TRANSLATED, *restrictions.KEYS, *_HARMLESS, *_LIFETIMES)},
     **_SYNONYMS,
 }
 _TRANSPORTS = {"local": "stdio", "remote": None, "streamablehttp": "http", "streamable": "http"}
@@ -62,6 +62,12 @@ def connection(
         raise Unusable("sandboxEnabled asks for the editor's sandbox; write sandbox: true for ours")
     if "headersHelper" in data:
         raise Unusable("headersHelper is not supported; use headers with a variable")
+    found.warnings += [
+        f"{entry.place}: {key} has no effect. A server that has started stays, since it may hold "
+        "state."
+        for key in _LIFETIMES
+        if data.get(key)
+    ]
     data = _with_plain_command(data, variables)
     fields = {
         key: _expanded(key, value, variables)

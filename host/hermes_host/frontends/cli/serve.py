@@ -93,7 +93,8 @@ def command(
         async def start() -> None:
             await host.start()
             cli_common.warn(*host.warnings())
-            await import_in_a_thread("hermes_host.serving.mcp.server")
+            if address is not None:
+                await import_in_a_thread("hermes_host.serving.mcp.server")
             gc.freeze()
             gc.enable()
 
@@ -101,6 +102,7 @@ def command(
             host, offered, client=profile, yield_after=yield_after, over_http=bool(http)
         )
         if address is not None:
+            host.catalog.use_stored_listings()
             await start()
             await _serve_http(host, *address, description, allow_host)
         elif is_closing is not None:

@@ -10,10 +10,9 @@ from hermes_host.launchers.servers.confined import confine_server
 from hermes_host.policy.tool_policy import policy_of
 from hermes_host.policy.urls import declares_a_url
 from hermes_host.processes.reaper import Reaper
-from hermes_host.storage.listings import write_listing
+from hermes_host.storage.listings import ListingFiles
 from hermes_host.tools.catalog import Catalog
 from hermes_host.tools.inventory import Inventory
-from hermes_host.tools.servers.listing import names_and_hints
 from hermes_host.tools.tool import Tool
 from hermes_stubs.search import summary
 
@@ -41,15 +40,13 @@ async def probe_servers(
 ) -> dict[str, Listing | str]:
     """Return each named server's tools, or why it failed. If `is_for_real`, store the listings."""
     with closing(Reaper()) as reaper:
-        catalog = Catalog(ConfigSource(config), reaper, confine_server)
+        catalog = Catalog(ConfigSource(config), reaper, confine_server, ListingFiles())
         try:
             catalog.config()
+            if is_for_real:  # The agent's first turn then has the tools' names.
+                catalog.use_stored_listings()
             servers = [server for name, server in catalog.servers.items() if name in names]
             await catalog.refresh(servers)
-            # The listings are stored so that the agent's first turn has the tools' names.
-            for server in servers:
-                if server.tools is not None and is_for_real:
-                    write_listing(config, server.name, names_and_hints(server.tools.values()))
             unknown: dict[str, Listing | str] = dict.fromkeys(names, "our config turns it off")
             return unknown | {each.name: each.failure or each.tools or {} for each in servers}
         finally:

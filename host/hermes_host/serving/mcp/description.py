@@ -15,13 +15,12 @@ from hermes_host.errors import HostError
 from hermes_host.host_view import HostView
 from hermes_host.serving.operations.requester import Json
 from hermes_host.serving.operations.table import OPERATIONS
-from hermes_host.storage.listings import read_listing, write_listing
 from hermes_host.tools import definition
 from hermes_host.tools.discovery import Discovery
-from hermes_host.tools.inventory import Inventory
-from hermes_host.tools.servers.listing import names_and_hints, read_tools
-from hermes_host.tools.tool import Tool
 from hermes_stubs.render import description
+
+ANNOUNCE_SECONDS = 0.5
+"""How often the description is checked for a change that clients must be told of."""
 
 _HANDLE_DESCRIPTION = (
     "The handle from an earlier reply, to go on with its variables. Without it a new session "
@@ -94,8 +93,6 @@ class ServerDescription:
         self._discovery = Discovery(host.catalog)
         self._client, self._yield_after, self._over_http = client, yield_after, over_http
         self._last_description: str | None = None
-        self._stored: dict[str, dict[str, Tool]] = {}
-        self._described: tuple[object, Inventory] | None = None
 
     def profile(self, client_name: str | None) -> Profile:
         found = PROFILES[self._client] if self._client else profile_named_by(client_name)
@@ -117,26 +114,14 @@ class ServerDescription:
         self._last_description = self._description(PROFILES["generic"])
         return [self._definition(name, profile) for name in self.tools]
 
-    def has_changed(self) -> bool:
-        """Whether the description has changed since the last listing or call of this method."""
+    def is_outdated(self) -> bool:
+        """Whether the description has changed since the last listing or `note_announced`."""
         if self._last_description is None or definition.NAME not in self.tools:
             return False
-        before, self._last_description = (
-            self._last_description,
-            self._description(PROFILES["generic"]),
-        )
-        return before != self._last_description
+        return self._last_description != self._description(PROFILES["generic"])
 
-    async def store_listings(self) -> None:
-        """Store each server's new listing, for the next host to use while that server starts."""
-        for server in self._catalog.exposed_servers():
-            if server.tools is not None and server.tools is not self._stored.get(server.name):
-                self._stored[server.name] = server.tools
-                config, entries = self._catalog.source.last_valid, server.tools.values()
-                if server.name in config.mcp_servers:
-                    await asyncio.to_thread(
-                        write_listing, config, server.name, names_and_hints(entries)
-                    )
+    def note_announced(self) -> None:
+        self._last_description = self._description(PROFILES["generic"])
 
     def _definition(self, name: str, profile: Profile) -> Json:
         if name == definition.NAME:
@@ -164,16 +149,4 @@ class ServerDescription:
             max_output_bytes=min(limits.max_output_bytes, profile.reply_limit.for_output.bytes),
             keeps_sessions=limits.keeps_sessions and not self._over_http,
         )
-        return self._discovery.tool_description(limits, self._inventory())
-
-    def _inventory(self) -> Inventory:
-        """Return the inventory, with the stored listing of each server that is still starting."""
-        current, starting = self._catalog.inventory(), self._discovery.starting()
-        if self._described is None or self._described[0] != (current, starting):
-            stored = {name: read_listing(current.config, name) for name in starting}
-            known = {name: read_tools(name, each) for name, each in stored.items() if each}
-            described = (
-                Inventory(current.config, {**current.listings, **known}) if known else current
-            )
-            self._described = (current, starting), described
-        return self._described[1]
+        return self._discovery.tool_description(limits)

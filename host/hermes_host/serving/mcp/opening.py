@@ -1,8 +1,8 @@
-"""Answers a client's first requests, while the SDK is still being imported.
+"""Answers a client's first requests without the SDK, which is imported only when it is needed.
 
-Some clients give a server one second to list its tools, and that import takes most of one. The SDK
-gets the same requests later, so its state is right, and its answers to them are dropped. Whatever
-is not plainly valid is left to it.
+Some clients give a server one second to list its tools, and that import takes most of one. It also
+doubles the memory of a host that is never used. The SDK gets the same requests later, so its state
+is right, and its answers to them are dropped. Whatever is not plainly valid is left to it.
 """
 
 from collections.abc import Awaitable
@@ -11,6 +11,7 @@ from typing import Any
 
 from hermes_host.serving.mcp.description import ServerDescription
 from hermes_host.serving.operations.requester import Json
+from hermes_host.tools import definition
 
 NAME = "hermes-kernel"
 HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
@@ -25,6 +26,8 @@ class Opening:
 
     def __init__(self, description: ServerDescription) -> None:
         self.is_over = False
+        self.first_cell: str | None = None
+        """The code in the message that ended the opening, if that asks to run a cell."""
         self._description = description
         self._is_stateless: bool | None = None
         self._client: str | None = None
@@ -43,6 +46,9 @@ class Opening:
             case {"method": str()} if "id" not in message:
                 return None
         self.is_over = True
+        match message:
+            case {"params": {"name": definition.NAME, "arguments": {"code": str(code)}}}:
+                self.first_cell = code if definition.NAME in self._description.tools else None
         return None
 
     def _can_answer(self, method: str, params: Any) -> bool:

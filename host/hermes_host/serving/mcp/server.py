@@ -23,7 +23,7 @@ from hermes_host.cells.request import Origin
 from hermes_host.cells.result import CellResult, KernelState, plain_text, to_json
 from hermes_host.errors import HostError
 from hermes_host.host_view import HostView
-from hermes_host.serving.mcp.description import Profile, ServerDescription
+from hermes_host.serving.mcp.description import ANNOUNCE_SECONDS, Profile, ServerDescription
 from hermes_host.serving.mcp.elicitation import Elicitation
 from hermes_host.serving.mcp.opening import NAME
 from hermes_host.serving.operations.directory import Names
@@ -36,7 +36,6 @@ from hermes_host.tools.approvals.requests import Approver
 from hermes_kernel.text import clip
 
 _PROGRESS_SECONDS = 2.0
-_ANNOUNCE_SECONDS = 0.5
 _MAX_PROGRESS_BYTES = 16 * 1024
 _FIRST_WITH_LINKS = "2025-06-18"
 _MAX_LEGACY_CLIENTS = 256
@@ -85,15 +84,15 @@ class McpFrontend:
     async def announce_changes(self) -> None:
         """Tell clients whenever the tool's description changes, until cancelled."""
         while True:
-            await self._description.store_listings()
-            await asyncio.sleep(_ANNOUNCE_SECONDS)
-            if self._description.has_changed():
+            await asyncio.sleep(ANNOUNCE_SECONDS)
+            if self._description.is_outdated():
+                self._description.note_announced()
                 # Newer clients subscribe to the bus, and older ones are told one by one.
                 await self._bus.publish(ToolsListChanged())
                 for client in list(self._legacy_clients.values()):
                     # A client that has gone must not keep the others from being told.
                     with suppress(Exception):
-                        async with asyncio.timeout(_ANNOUNCE_SECONDS):
+                        async with asyncio.timeout(ANNOUNCE_SECONDS):
                             await client.send_tool_list_changed()
 
     async def _list_tools(self, context: Context, _: object) -> mcp_types.ListToolsResult:
@@ -106,7 +105,6 @@ class McpFrontend:
             self._description.answered_early.remove(context.request_id)
             return mcp_types.ListToolsResult(tools=[])  # This second answer is never sent.
         tools = await self._description.listing(self._description.profile(_client_name(context)))
-        await self._description.store_listings()
         return mcp_types.ListToolsResult(tools=[*map(mcp_types.Tool.model_validate, tools)])
 
     async def _call_tool(
@@ -144,8 +142,6 @@ class McpFrontend:
             outcome = await self._not_started_reply(str(error))
         if not isinstance(outcome, Reply):
             return outcome
-        # The host may exit before `announce_changes` next stores the listings.
-        await self._description.store_listings()
         return await _as_result(
             outcome, profile, context.protocol_version, arguments.get("session")
         )

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
 from hermes_host.host_view import HostView
-from hermes_host.serving.mcp.description import ServerDescription
+from hermes_host.serving.mcp.description import ANNOUNCE_SECONDS, ServerDescription
 from hermes_host.serving.mcp.opening import Opening, key_of
 from hermes_host.serving.operations.requester import Json
 from hermes_host.tasks import Tasks, first_of
@@ -20,13 +20,27 @@ _FIRST_LINE_SECONDS = 0.02
 async def serve_stdio(
     host: HostView, description: ServerDescription, start: Callable[[], Awaitable[None]] | None
 ) -> None:
-    """Serve until the client closes stdin. `start` starts the host if it is not running yet."""
+    """Serve until the client closes stdin. `start` starts the host if it is not running yet.
+
+    People keep many windows open in which no tool is ever called. So the SDK, the kernel and the
+    servers all wait until a message needs them.
+    """
+    host.catalog.use_stored_listings(starts_late=True)
     opening = Opening(description)
     lines = _StdioLines(opening)
     try:
         await first_of(lines.first_answer, timeout=_FIRST_LINE_SECONDS)
         if start is not None:
             await start()
+        # It is the SDK that tells the client of a changed description.
+        while not await first_of(lines.opening_ended, timeout=ANNOUNCE_SECONDS):
+            if description.is_outdated():
+                break
+        if lines.has_only_greeted:
+            await lines.early_answers.wait()
+            return
+        if opening.first_cell is not None:
+            await _start_for_cell(host, opening.first_cell)
         await import_in_a_thread(f"{__package__}.server")
         from hermes_host.serving.mcp.server import serve_lines
 
@@ -36,16 +50,26 @@ async def serve_stdio(
         await lines.early_answers.cancel()
 
 
+async def _start_for_cell(host: HostView, code: str) -> None:
+    """Start the kernel and the servers of a first cell, which then load while the SDK does."""
+    if host.context.spare is not None:
+        await host.context.spare.head_start()
+    host.catalog.prepare_for_cell(code)
+
+
 class _StdioLines:
     """The client's stdin and stdout, which the SDK uses as both its input and its output file.
 
     Descriptors 0 and 1 are redirected, so nothing else in this process or a child can reach the
-    client. Every line goes to the SDK, but its answer is dropped if `Opening` has answered first.
+    client. The SDK gets the lines that `Opening` has answered too, and its answers are dropped.
     """
 
     def __init__(self, opening: Opening) -> None:
         self._loop = asyncio.get_running_loop()
         self.first_answer: asyncio.Future[None] = self._loop.create_future()
+        self.opening_ended: asyncio.Future[None] = self._loop.create_future()
+        self.has_only_greeted = False
+        """Whether the client has closed stdin, and has asked nothing that needs the SDK."""
         self.early_answers = Tasks()
         self._opening = opening
         self._unread: asyncio.Queue[str] = asyncio.Queue()
@@ -76,16 +100,26 @@ class _StdioLines:
             with suppress(OSError):
                 for line in lines:
                     self._loop.call_soon_threadsafe(self._receive, line)
-            self._loop.call_soon_threadsafe(self._unread.put_nowait, "")
+            self._loop.call_soon_threadsafe(self._receive, "")
 
     def _receive(self, line: str) -> None:
+        """Take a line from the client. An empty one is the end of its input."""
+        opening = self._opening
+        if not opening.is_over:
+            self.has_only_greeted = not line
+            try:
+                message = json.loads(line)
+            except (ValueError, RecursionError):
+                message = None
+            if found := opening.answer(message):
+                key, answer = found
+                self.early_answers.start(self._answer(answer))
+                if message["method"] == "ping":
+                    return  # Pings may come for days, and tell the SDK nothing.
+                self._answered.add(key)
+            elif opening.is_over:
+                self.opening_ended.set_result(None)
         self._unread.put_nowait(line)
-        if not self._opening.is_over:
-            with suppress(ValueError, RecursionError):
-                if found := self._opening.answer(json.loads(line)):
-                    key, answer = found
-                    self._answered.add(key)
-                    self.early_answers.start(self._answer(answer))
 
     async def _answer(self, answer: Awaitable[Json]) -> None:
         await self._send(json.dumps(await answer) + "\n")

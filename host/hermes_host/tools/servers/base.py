@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from hermes_host.config.models import ServerConfig
+from hermes_host.config.models import Config, ServerConfig
 from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.processes.confined import ConfinedProcess
 from hermes_host.processes.reaper import Reaper
@@ -55,6 +55,15 @@ class RawListing:
     prompts: bool = False
     instructions: str = ""
     """What the server said at the handshake about how to use it."""
+
+
+class ListingStore(Protocol):
+    """Keeps the fields of each server's `RawListing` from one host to the next."""
+
+    def read(self, config: Config, server: str) -> tuple[dict[str, Any], float | None] | None:
+        """Return the fields, and when this very entry listed them. That is None if it did not."""
+
+    def write(self, config: Config, server: str, listing: dict[str, Any]) -> None: ...
 
 
 def roots_result(roots: Iterable[Path]) -> Result:

@@ -1,6 +1,6 @@
 """Turns what a server lists into tools, including four for its resources and prompts."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -69,27 +69,6 @@ def read_tools(server: str, entries: list[Any]) -> dict[str, Tool]:
             )
         tools[name] = tool
     return tools
-
-
-def names_and_hints(tools: Iterable[Tool]) -> list[dict[str, Any]]:
-    """Return a minimal listing from which `read_tools` makes tools that the gate judges alike."""
-    return [
-        {
-            "name": tool.spec.id.tool,
-            "annotations": {
-                "readOnlyHint": tool.read_only or None,
-                "destructiveHint": tool.is_marked_writing,
-                **({"openWorldHint": False} if tool.is_closed_world else {}),
-            },
-            **({"execution": {"taskSupport": "required"}} if tool.needs_task else {}),
-            **({"_meta": _flags(tool)} if tool.is_hidden or tool.needs_person else {}),
-        }
-        for tool in tools
-    ]
-
-
-def _flags(tool: Tool) -> dict[str, Any]:
-    return {NEEDS_PERSON: tool.needs_person, "ui": {"visibility": [] if tool.is_hidden else None}}
 
 
 def _read_tool(tool: ToolId, entry: dict[str, Any]) -> Tool:

@@ -37,6 +37,7 @@ QUICK_TOOLS = 500
 _FAILURES_WITHOUT_PAUSE = 4
 _FORGET_FAILURES_SECONDS = 10.0
 _LONGEST_PAUSE_SECONDS = 30.0
+_SILENCES_BEFORE_A_RESTART = 3
 
 _SIGNS_OF_A_SANDBOX = re.compile(
     r"Read-only file system|Permission denied|not permitted|No such file|resource busy|Hook\("
@@ -59,13 +60,23 @@ class Server:
     """One configured server. It outlives its connections, and opens a new one when it must."""
 
     def __init__(
-        self, endpoint: Endpoint, connect: Connector, on_change: Callable[[], None]
+        self,
+        endpoint: Endpoint,
+        connect: Connector,
+        on_change: Callable[[], None],
+        on_listing: Callable[["Server", RawListing], None],
     ) -> None:
+        """`on_listing` gets the server's first listing, and each one that differs from the last."""
         self.name = endpoint.name
         self.config = endpoint.config
         self.state_dir = endpoint.state_dir
         self.tools: dict[str, Tool] | None = None
         """The latest listing, however old. Only `is_current` says whether to act on it."""
+        self.is_stored = False
+        """Whether `tools` and `instructions` come from a listing that an earlier host stored."""
+        self.stored_at: float | None = None
+        """The Unix time of the stored listing, if that is good enough for the server to wait."""
+        self.is_lazy = False
         self.instructions = ""
         """The server's own words on how to use it, cut to a bounded length."""
         self.failure: str | None = None
@@ -75,7 +86,9 @@ class Server:
         self._confined: ConfinedProcess | None = None
         """The latest process, if the server runs in a sandbox."""
         self._connect = connect
-        self._on_change = on_change
+        self._on_change, self._on_listing = on_change, on_listing
+        self._silences = 0
+        """How many listings in a row the connection has left unanswered."""
         self._connection: ServerConnection | None = None
         self._open_calls: Counter[ServerConnection] = Counter()
         self._calls: dict[OpenCall, None] = {}
@@ -88,6 +101,22 @@ class Server:
     @property
     def is_connected(self) -> bool:
         return self._connection is not None and self._connection.is_open
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it has not started, and its stored listing stands in for it until it must."""
+        return self.is_lazy and self.started_at is None and self.stored_at is not None
+
+    @property
+    def is_unlisted(self) -> bool:
+        """Whether it should list its tools, and has not yet done so."""
+        return self.tools is None or (self.is_stored and not self.is_waiting)
+
+    def use_stored(self, raw: RawListing, stored_at: float | None) -> None:
+        """Describe the server by a stored listing until it answers. That is never current."""
+        self.tools, self.instructions = self._read(raw), self._instructions_of(raw)
+        self.is_stored, self.stored_at = True, stored_at
+        self._on_change()
 
     def is_current(self, since: float) -> bool:
         """Return whether `tools` was requested after `since`, and nothing has put it in doubt."""
@@ -188,7 +217,8 @@ class Server:
         for _ in range(attempts):
             problem = self.config.problem
             failure = NotListed(problem) if problem else await self._try_to_list()
-            if failure is None or failure.is_busy or self.is_connected:
+            was_stuck = self._silences >= _SILENCES_BEFORE_A_RESTART
+            if failure is None or failure.is_busy or self.is_connected or was_stuck:
                 break
         if failure is None:
             if self.failure is not None or attempts == 1:
@@ -203,6 +233,9 @@ class Server:
             if pause:
                 why += f". It is not tried again for {pause:g} s"
         self.failure, self._listing = why, None
+        if self.is_stored:
+            self.tools, self.instructions, self.is_stored = None, "", False
+            self._on_change()
         logger.info("The server %r is unavailable: %r.", self.name, why)
 
     async def _try_to_list(self) -> NotListed | None:
@@ -213,21 +246,21 @@ class Server:
             endpoint = replace(
                 self._endpoint, config=self.config, confine=self._confine, on_form=self._on_form
             )
-            self._connection = await self._connect(endpoint)
+            self._connection, self._silences = await self._connect(endpoint), 0
         connection, seconds = self._connection, self.config.connect_timeout
         try:
             async with asyncio.timeout(seconds):
                 await connection.opened()
                 listing = _Listing(connection, connection.changes, time.monotonic())
                 await self._adopt(await connection.raw_listing(), listing)
+                self._silences = 0
                 return None
         except TimeoutError:
             key = f"mcp_servers.{self.name}.connect_timeout"
-            failure = NotListed(
-                f"it gave no answer in {seconds:g} s ({key}).{connection.diagnosis()}"
-            )
+            why = f"it gave no answer in {seconds:g} s ({key}).{self._stop_if_stuck(connection)}"
+            failure = NotListed(why + connection.diagnosis())
         except NotListed as error:
-            failure = error
+            failure, self._silences = error, 0
         except RecursionError:
             failure = NotListed("its listing is nested too deeply")
         # An open connection is kept for a stdio server, whose state a new process would lose, and
@@ -236,16 +269,33 @@ class Server:
             self._drop_connection()
         return failure
 
+    def _stop_if_stuck(self, connection: ServerConnection) -> str:
+        """Count a listing that got no answer. After several, end the process and say so."""
+        # Many servers answer nothing while they work on a call.
+        if self.config.url is None and connection not in self._open_calls:
+            self._silences += 1
+        if self._silences < _SILENCES_BEFORE_A_RESTART:
+            return ""
+        self._drop_connection()
+        return (
+            f" That has happened {self._silences} times in a row, so its process is being stopped. "
+            "The next call starts a new one, which lacks any state that the old one held."
+        )
+
     async def _adopt(self, raw: RawListing, listing: _Listing) -> None:
         is_quick = len(raw.tools) <= QUICK_TOOLS
         tools = self._read(raw) if is_quick else await run_cpu_bound(self._read, raw)
-        if tools is not self.tools:
-            self.tools = tools
+        instructions = self._instructions_of(raw)
+        if tools is not self.tools or instructions != self.instructions or self.is_stored:
+            self.tools, self.instructions, self.is_stored = tools, instructions, False
             self._on_change()
+            self._on_listing(self, raw)
+        self._listing = listing
+
+    def _instructions_of(self, raw: RawListing) -> str:
         # The text is redacted before it is cut, since half a secret would not be recognised.
         instructions = self._endpoint.redactor.text(raw.instructions).strip()
-        self.instructions = shorten(printable(instructions), MAX_INSTRUCTIONS_LENGTH)
-        self._listing = listing
+        return shorten(printable(instructions), MAX_INSTRUCTIONS_LENGTH)
 
     def _read(self, raw: RawListing) -> dict[str, Tool]:
         for entry in raw.tools:
