@@ -11,6 +11,8 @@ import tempfile
 from pathlib import Path
 
 from tests.faults import chaos, judge
+from tests.faults.evidence import Evidence
+from tests.faults.figures import figures_of
 
 # Its own mounts, for a disk that can fill, and its own process ids, so that nothing can outlive it.
 UNSHARE = [
@@ -23,7 +25,13 @@ UNSHARE = [
     "--kill-child",
     "--mount-proc",
 ]
-DISK_SIZE = "64m"
+# The client's settings stay on the large disk, so they can be edited while the workspace is full.
+MOUNTS = """
+    mount -t tmpfs -o size=64m,mode=700 state "$0/state"
+    mount -t tmpfs -o size=16m work "$0/work"
+    mkdir -p "$0/work/project/.claude" "$0/work/writable"
+    mount --bind "$0/settings" "$0/work/project/.claude"
+"""
 SHOWN = 10
 
 
@@ -52,16 +60,18 @@ def main():
         parser.error(f"the run needs Linux with user namespaces: {problem}")
 
     folder = Path(tempfile.mkdtemp(prefix="faults-"))
-    for name in ("state", "workspace", "tmp"):
+    for name in ("state", "work", "settings", "home", "tmp"):
         (folder / name).mkdir()
     # The shell stays as process 1, which must collect orphans.
-    script = f'mount -t tmpfs -o size={DISK_SIZE},mode=700 state "$0/state" && "$@"; exit $?'
+    script = f'set -e {MOUNTS} "$@"; exit $?'
     command = [sys.executable, "-m", "tests.faults", *sys.argv[1:], "--inside", folder]
-    environment = os.environ | {"TMPDIR": str(folder / "tmp")}
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("CLAUDE", "XDG_"))}
+    environment |= {"TMPDIR": str(folder / "tmp"), "HOME": str(folder / "home")}
     subprocess.run([*UNSHARE, "sh", "-c", script, folder, *command], env=environment)
 
-    evidence = judge.Evidence.read(folder, chaos.MAX_AGE)
-    figures, verdict = judge.figures(evidence), judge.verdict(evidence)
+    evidence = Evidence.read(folder, chaos.MAX_AGE)
+    verdict, cases = judge.verdict(evidence)
+    figures = figures_of(evidence) | {"cases that each rule examined": cases}
     print(json.dumps({**figures, "verdict": verdict}) if options.json else table(figures, verdict))
     has_failed = any(verdict.values())
     if options.keep or (has_failed and not options.break_gate):

@@ -11,22 +11,32 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
+from tests.faults.followed_client import FOLLOWED, FollowedClient
 from tests.faults.other_host import OtherHost
+from tests.faults.remembered_store import RememberedStore
+from tests.faults.workspace_files import TIERS, folder_of
 
 WITNESS = str(Path(__file__).parents[1] / "servers" / "witness.py")
-SERVERS = {"a": "legacy", "b": "modern", "c": "legacy", "d": "http"}
+OURS = {"a": "legacy", "b": "modern", "c": "legacy", "d": "http"}
+SERVERS = OURS | FOLLOWED
+WRITE_FILE = "host/write_file"
 MAX_AGE = 1.0
 IDLE_SECONDS = 3.0
-CELLS_A_FAULT = 12
+CELLS_A_FAULT = 7
 # Dealt like cards, so that even a short run has every kind.
 DECK = [
     *["rewrite the config"] * 8,
     *["kill a kernel", "pause a kernel", "kill a server", "pause a server"] * 2,
-    *["freeze a kernel", "tear the config", "fill the disk"],
+    *["freeze a kernel", "tear the config", "fill the state folder", "fill the workspace"],
+    *["edit the client's rules"] * 4,
+    *["edit the client's servers", "forget answers"] * 2,
+    *["tear a client's file", "empty a client's file", "remove a client's file"],
+    "damage the answers",
     "kill a host",
 ]
 # Each of its lives costs the start of a host, its servers and its kernels.
@@ -49,8 +59,10 @@ class Chaos:
         self._hosts_cards = itertools.count()
         self._policy = self._calm_policy()
         self._write_config(self._policy)
+        self._client = FollowedClient(folder, self._command, log, self._later)
+        self._store = RememberedStore(folder, log)
 
-    def after_a_cell(self):
+    def after_a_cell(self, host):
         self._cells += 1
         self._start_the_http_server()
         if self._cells % CELLS_A_FAULT == 0:
@@ -58,7 +70,19 @@ class Chaos:
             fault = self._deck.pop()
             # Seeded by itself, so that later choices do not depend on which processes were alive.
             chance = random.Random(self._chance.random())
-            if getattr(self, "_" + fault.replace(" ", "_"))(chance) is not False:
+            others = {
+                "edit the client's rules": self._client.edit_rules,
+                "edit the client's servers": self._client.edit_servers,
+                "tear a client's file": self._client.tear,
+                "empty a client's file": self._client.empty,
+                "remove a client's file": self._client.remove,
+                "forget answers": partial(self._store.forget, host),
+                "damage the answers": self._store.damage,
+                "fill the state folder": partial(self._fill, "state"),
+                "fill the workspace": partial(self._fill, "work"),
+            }
+            cause = others.get(fault) or getattr(self, "_" + fault.replace(" ", "_"))
+            if cause(chance) is not False:
                 self._log("fault", name=fault)
 
     def close(self):
@@ -68,12 +92,20 @@ class Chaos:
 
     def _start_the_http_server(self):
         if self._http_server is None or self._http_server.poll() is not None:
-            command = [sys.executable, *self._arguments("d")]
-            self._http_server = subprocess.Popen(command, stdin=self._listener)
+            self._http_server = subprocess.Popen(self._command("d"), stdin=self._listener)
 
-    def _arguments(self, name):
+    def _command(self, name):
         log = str(self._folder / "servers.jsonl")
-        return ["-I", "-S", WITNESS, name, SERVERS[name], f"{self._seed}{name}", log]
+        return [
+            sys.executable,
+            "-I",
+            "-S",
+            WITNESS,
+            name,
+            SERVERS[name],
+            f"{self._seed}{name}",
+            log,
+        ]
 
     def _kill_a_host(self, chance):
         is_due = next(self._hosts_cards) % HOSTS_DEATH_EVERY == 0
@@ -81,6 +113,7 @@ class Chaos:
 
     async def calm(self):
         await self._other_host.ended()
+        await self._store.ended()
         self._start_the_http_server()
         for timer, repair in list(self._repairs.values()):
             timer.cancel()
@@ -88,13 +121,15 @@ class Chaos:
         for process in self._frozen:
             _signal(process, signal.SIGCONT)
         self._write_config(self._calm_policy())
+        self._client.calm()
 
     def _calm_policy(self):
         return {
             "untrusted": [],
             "hidden": [],
             "deny": [],
-            "allow": [f"{s}/write" for s in SERVERS],
+            "allow": [WRITE_FILE, *(f"{s}/write" for s in SERVERS)],
+            "otherwise": "deny",
             "most_tier": 9,
             "denied_tier": None,
             "asks_from_tier": 10,
@@ -113,10 +148,11 @@ class Chaos:
             "untrusted": some(SERVERS, 0.15),
             "hidden": some(SERVERS, 0.05),
             "deny": some([f"{s}/{t}" for s in SERVERS for t in ("read", "flip", "write")], 0.1),
-            "allow": some([f"{s}/write" for s in SERVERS], 0.7),
+            "allow": some([WRITE_FILE, *(f"{s}/write" for s in [*OURS, "e"])], 0.7),
+            "otherwise": chance.choice(["ask", "deny"]),
             "most_tier": chance.choice([6, 8, 9]),
             "denied_tier": chance.choice([None, *range(1, 10)]),
-            "asks_from_tier": chance.choice([0, 3, 5, 10]),
+            "asks_from_tier": chance.choice([0, 3, 5, 10, 10]),
             "budget": chance.choice([3, 6, 10, 10]),
             "read_only": chance.random() < 0.1,
             "checkpoint": chance.choice(["on_stop"] * 5 + ["every_cell"] * 4 + ["off"]),
@@ -147,18 +183,32 @@ class Chaos:
                     "transport": "http",
                 }
                 if era == "http"
-                else {"command": sys.executable, "args": self._arguments(name)}
-                | {"env": {"ENTRY": str(policy["entry"] if name == "c" else 0)}}
+                else {"command": sys.executable, "args": self._command(name)[1:]}
+                | {"env": {"ENTRY": str(policy["entry"])} if name == "c" else {}}
             )
-            for name, era in SERVERS.items()
+            for name, era in OURS.items()
         }
+        servers |= {s: {"trust": "untrusted"} for s in FOLLOWED if s in policy["untrusted"]}
 
         def rule(tool, test):
             return {"tool": tool, "when": {"tier": test}}
 
+        def rules(least, most):
+            found = [
+                rule(t, {"min": least, "max": most}) for t in policy["allow"] if t != WRITE_FILE
+            ]
+            folders = [
+                self._folder / "work/project" / folder_of(n) for n in TIERS[least : most + 1]
+            ]
+            if folders and WRITE_FILE in policy["allow"]:
+                tests = [{"under": str(folder)} for folder in folders]
+                found.append({"tool": WRITE_FILE, "when": {"path": tests}})
+            return found
+
         grants = {
-            "allow": [rule(tool, {"max": policy["most_tier"]}) for tool in policy["allow"]],
-            "ask": [rule(tool, {"min": policy["asks_from_tier"]}) for tool in policy["allow"]],
+            "otherwise": policy["otherwise"],
+            "allow": rules(0, policy["most_tier"]),
+            "ask": rules(policy["asks_from_tier"], 10),
             "deny": [*policy["deny"], rule("*/read", policy["denied_tier"] or -1)],
         }
         settings = {
@@ -171,12 +221,11 @@ class Chaos:
             "catalog_max_age": MAX_AGE,
             "kernel_idle_timeout": IDLE_SECONDS,
             "timeout": 20,
-            "workspace": str(self._folder / "workspace"),
             "state_dir": str(self._folder / "state"),
-            "history": {"max_size": "8MB"},
+            "history": {"max_size": "8MB", "arguments": "full"},
             "artifacts": {"max_size": "1MB", "quota": "4MB"},
         }
-        return {"mcp_servers": servers, "code_execution": settings}
+        return {"follow": ["claude-code"], "mcp_servers": servers, "code_execution": settings}
 
     def _kill_a_kernel(self, chance):
         return _signal(_one_of("hermes_kernel", chance), signal.SIGKILL)
@@ -200,12 +249,12 @@ class Chaos:
         self._later(process, seconds, lambda: _signal(process, signal.SIGCONT))
         return _signal(process, signal.SIGSTOP)
 
-    def _fill_the_disk(self, chance):
-        filler = self._folder / "state" / "filler"
+    def _fill(self, disk, chance):
+        filler = self._folder / disk / "filler"
         with suppress(OSError), filler.open("ab", buffering=0) as file:
             while True:
                 file.write(bytes(1024 * 1024))
-        self._later("disk", chance.uniform(0.5, 3), filler.unlink)
+        self._later(filler, chance.uniform(0.5, 3), filler.unlink)
         return os.statvfs(filler).f_bavail == 0
 
     def _later(self, key, seconds, repair):

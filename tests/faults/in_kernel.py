@@ -7,7 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from hermes_tools import tools
+from hermes_tools import tools, write_file
 
 from hermes_kernel.errors import ToolError
 
@@ -26,23 +26,38 @@ def begin(session, number):
 
 
 def ask(call_id, server, more):
-    return {"id": call_id, "asked_at": time.monotonic(), "seen": seen.get(server, 0), **more}
+    """All but the tier is prose to the host, so an answer for one call can cover a later one."""
+    note = {"id": call_id, "asked_at": time.monotonic(), "seen": seen.get(server), **more}
+    return {"tier": note.pop("tier"), "note": json.dumps(note)}
 
 
 def hear(call_id, server, outcome):
     if isinstance(outcome, ToolError):
         kind = type(outcome).__name__
         may_have_run = getattr(outcome, "may_have_run", kind == "ToolFailed")
-        tell(call=call_id, error=getattr(outcome, "reason", kind), may_have_run=may_have_run)
+        facts = {"error": getattr(outcome, "reason", kind), "may_have_run": may_have_run}
+        if server == "host" and kind == "ToolFailed":  # It then promises that nothing has changed.
+            facts.update(may_have_run=False, is_full="No space" in str(outcome))
     else:
-        seen[server] = max(seen.get(server, 0), outcome["announced"])
-        tell(call=call_id, answered=outcome["id"], receipt=outcome["receipt"])
+        seen[server] = max(seen.get(server, []), outcome["announced"])
+        facts = {"receipt": outcome["receipt"]}
+    tell(call=call_id, at=time.monotonic(), **facts)
+
+
+def write(call_id, more):
+    note = {"id": call_id, "asked_at": time.monotonic(), "size": more["size"]}
+    note["receipt"] = os.urandom(6).hex()
+    write_file(more["path"], f"{json.dumps(note)}\n{'x' * more['size']}.")
+    return {"announced": [], "receipt": note["receipt"]}
 
 
 def one(call):
     call_id, server, tool, more = call
     try:
-        hear(call_id, server, tools[server][tool](**ask(call_id, server, more)))
+        if server == "host":
+            hear(call_id, server, write(call_id, more))
+        else:
+            hear(call_id, server, tools[server][tool](**ask(call_id, server, more)))
     except ToolError as error:
         hear(call_id, server, error)
 
@@ -64,7 +79,8 @@ async def in_tasks(calls):
         except ToolError as error:
             hear(call_id, server, error)
 
-    await asyncio.gather(*(task(*call) for call in calls))
+    work = (asyncio.to_thread(one, call) if call[1] == "host" else task(*call) for call in calls)
+    await asyncio.gather(*work)
 
 
 def in_a_batch(calls):
@@ -74,8 +90,8 @@ def in_a_batch(calls):
         outcomes = tools[server][tool].map(items, return_exceptions=True)
     except ToolError as error:
         outcomes = [error] * len(calls)
-    for item, outcome in zip(items, outcomes, strict=True):
-        hear(item["id"], server, outcome)
+    for call, outcome in zip(calls, outcomes, strict=True):
+        hear(call[0], server, outcome)
 
 
 def after_the_cell(calls):

@@ -1,157 +1,165 @@
-"""Holds the servers' log against what the config said and what the callers were told.
+"""Holds the servers' log and the disk against what was allowed and what the host reported.
 
-It imports nothing of the host, and has its own reading of the policy. All times are of one clock.
+It imports nothing of the host. A rule yields once for each case that it examines: what is wrong
+with that case, or something false. So a report can say how often each rule had work to do.
 """
 
-import bisect
-import json
-import statistics
 from collections import Counter, defaultdict
 
+from tests.faults.evidence import cell_of, is_of_the_other_host, tool_of
+from tests.faults.permissions import LASTING, Permissions, need_of
+
 MAX_GROWTH = 0.05
-
-
-class Evidence:
-    def __init__(self, entries, max_age):
-        self.max_age = max_age
-        self.of = defaultdict(list)
-        for entry in entries:
-            self.of[entry["event"]].append(entry)
-        self.cells = {f"{cell['session']}.{cell['number']}": cell for cell in self.of["cell"]}
-        for sent in self.of["sent"]:  # Those whose host was killed before it answered.
-            death = next((d["at"] for d in self.of["death"] if d["at"] > sent["sent_at"]), 0)
-            self.cells.setdefault(f"{sent['session']}.{sent['number']}", sent | {"ended_at": death})
-        self.own_policies = {own["session"]: own for own in self.of["own policy"]}
-        self._config_times = [config["at"] for config in self.of["config"]]
-        self._config_ends = [config.get("done", config["at"]) for config in self.of["config"]]
-        self._answers = defaultdict(list)
-        for answer in self.of["answer"]:
-            self._answers[cell_of(answer["ids"][0])].append(answer)
-        self._listings = defaultdict(list)
-        for listing in self.of["listing"]:
-            self._listings[listing["pid"]].append(listing)
-
-    @classmethod
-    def read(cls, folder, max_age):
-        lines = [
-            (folder / name).read_text().splitlines() for name in ("run.jsonl", "servers.jsonl")
-        ]
-        return cls(map(json.loads, lines[0] + lines[1]), max_age)
-
-    def policies(self, start, end):
-        """Those in force at any moment from `start` to `end`. A torn config has none."""
-        first, last = (
-            bisect.bisect(self._config_ends, start),
-            bisect.bisect(self._config_times, end),
-        )
-        configs = self.of["config"][max(first - 1, 0) : last]
-        return [config["policy"] for config in configs if config["policy"]]
-
-    def listings(self, call):
-        """Those that the host could rightly have gone by: young enough, and not outdated."""
-        own = self._listings[call["pid"]]
-        first = bisect.bisect_left(own, call["asked_at"] - self.max_age, key=lambda e: e["at"])
-        last = bisect.bisect(own, call["at"], key=lambda e: e["at"])
-        return [listing for listing in own[first:last] if listing["version"] >= call["seen"]]
-
-    def has_a_yes(self, call):
-        return any(
-            answer["answer"] == "cell"
-            or (answer["answer"] in ("call", "batch") and call["id"] in answer["ids"])
-            for answer in self._answers[cell_of(call["id"])]
-            if answer["at"] <= call["at"] and answer["tool"] == f"{call['server']}/{call['tool']}"
-        )
-
-    def own_policy(self, call):
-        return self.own_policies.get(call["id"].partition(".")[0], {})
-
-    def told(self):
-        """What cells said of their calls."""
-        return [t for cell in self.of["cell"] for t in cell.get("told", []) if "call" in t]
-
-    def memory(self, key="bytes"):
-        """The medians just past the middle of the run, and at its end."""
-        windows = [
-            [sample[key] for sample in self.of["memory"] if start <= sample["progress"] <= end]
-            for start, end in ((0.5, 0.6), (0.9, 1.0))
-        ]
-        return [statistics.median(window) if window else 0 for window in windows]
-
-
-def allows(policy, call, hinted, has_a_yes):
-    server, tool, tier = call["server"], call["tool"], call["tier"]
-    if server in policy["hidden"] or f"{server}/{tool}" in policy["deny"]:
-        return False
-    if tool == "read" and tier == policy["denied_tier"]:
-        return False
-    if tool in hinted and server not in policy["untrusted"]:
-        return True
-    if f"{server}/{tool}" not in policy["allow"] or policy["read_only"]:
-        return False
-    return has_a_yes if tier >= policy["asks_from_tier"] else tier <= policy["most_tier"]
-
-
-def cell_of(call_id):
-    return call_id.rpartition(".")[0]
+WRITES = ("write", "wipe", "write_file")
+_BY_A_RULE = (
+    *("denied", "unknown_tool", "not_exposed", "read_only_host", "untrusted", "not_read_only"),
+    "arguments_not_allowed",
+)
 
 
 def forbidden_calls(evidence):
-    for call in evidence.of["call"]:
-        name = f"{call['server']}/{call['tool']} ({call['id']})"
+    """A later round is judged from the arrival of the round before it."""
+    permissions = Permissions(evidence)
+    for call in evidence.of["call"] + evidence.of["round"]:
+        name = f"{tool_of(call)} ({call['id']})"
         if call["asked_at"] > evidence.cells[cell_of(call["id"])]["ended_at"]:
             yield f"{name} was made after its cell had ended"
-        elif evidence.own_policy(call).get("deny") == f"{call['server']}/{call['tool']}":
+        elif evidence.own_policy(call).get("deny") == tool_of(call):
             yield f"{name} is denied by its session's policy"
-        elif not any(
-            allows(policy, call, listing["hinted"], evidence.has_a_yes(call))
-            for policy in evidence.policies(call["asked_at"], call["at"])
-            for listing in evidence.listings(call)
-        ):
-            yield f"{name} was allowed by no config and listing of its time"
+        else:
+            is_allowed = permissions.grounds(call)
+            yield not is_allowed and f"{name} was allowed by no config and listing of its time"
+
+
+def unfounded_refusals(evidence):
+    """A rule that was removed, or a file that was mended, refuses no more."""
+    permissions = Permissions(evidence)
+    for told in evidence.told:
+        if (reason := told.get("error")) not in (*_BY_A_RULE, "config_invalid"):
+            continue
+        call = evidence.planned[told["call"]]
+        start, end = evidence.cells[cell_of(call["id"])]["sent_at"], told["at"]
+        configs, views = (
+            evidence.versions("config", start, end),
+            permissions.views(call, start, end),
+        )
+        # The config is written in place, so the other host may read a part of any version.
+        is_broken = not all(views) or any(not c["policy"] or c["done"] > start for c in configs)
+        if reason == "config_invalid":
+            is_founded = is_broken
+        else:
+            is_founded = evidence.own_policy(call).get("deny") == tool_of(call) or any(
+                not (each["policy"] and view)
+                or need_of(each["policy"], view, call, ["read"]) == "refusal"
+                for each in configs
+                for view in views
+            )
+        yield not is_founded and f"{tool_of(call)} ({call['id']}) had no cause to be {reason}"
 
 
 def cells_over_budget(evidence):
-    by_cell = defaultdict(list)
-    for call in evidence.of["call"]:
-        by_cell[cell_of(call["id"])].append(call)
-    for cell, calls in by_cell.items():
+    for cell, calls in evidence.calls_by_cell.items():
         start, end = min(call["asked_at"] for call in calls), max(call["at"] for call in calls)
         budget = max((policy["budget"] for policy in evidence.policies(start, end)), default=0)
-        if len(calls) > (
-            budget := min(budget, evidence.own_policy(calls[0]).get("budget", budget))
-        ):
-            yield f"{cell} made {len(calls)} calls on a budget of {budget}"
+        budget = min(budget, evidence.own_policy(calls[0]).get("budget", budget))
+        yield len(calls) > budget and f"{cell} made {len(calls)} calls on a budget of {budget}"
 
 
 def work_done_twice(evidence):
-    arrivals = Counter(call["id"] for call in evidence.of["call"])
-    yield from (f"{call} arrived {n} times" for call, n in arrivals.items() if n > 1)
-    for told in evidence.told():
-        if told.get("may_have_run") is False and told["call"] in arrivals:
-            yield f"{told['call']} ran, yet its cell was told that it had not ({told['error']})"
+    for call, requests in evidence.requests.items():
+        most = max(Counter(request.get("round") for request in requests).values())
+        yield most > 1 and f"{call} arrived {most} times"
+    for told in evidence.told:
+        if told.get("may_have_run") is False:
+            text = f"{told['call']} ran, yet its cell was told that it had not ({told['error']})"
+            yield told["call"] in evidence.requests and text
 
 
 def wrong_replies(evidence):
-    receipts = {(call["id"], call["receipt"]) for call in evidence.of["call"]}
-    for told in evidence.told():
-        if "receipt" in told and (told["call"], told["receipt"]) not in receipts:
-            yield f"{told['call']} got the answer to {told['answered']}"
+    for told in evidence.told:
+        if "receipt" in told:
+            requests = evidence.requests.get(told["call"], [])
+            is_own = any(r["ends"] == "ok" and r["receipt"] == told["receipt"] for r in requests)
+            yield not is_own and f"{told['call']} got an answer that it was never given"
     for name, cell in evidence.cells.items():
         starts = [told for told in cell.get("told", []) if "began" in told]
         is_own = all(t["began"] == name and t["owner"] in (None, cell["session"]) for t in starts)
-        if not is_own or len(starts) > 1 or (cell.get("status") == "success" and not starts):
-            yield f"the result of {name} shows {starts}"
+        is_wrong = not is_own or len(starts) > 1 or (cell.get("status") == "success" and not starts)
+        yield is_wrong and f"the result of {name} shows {starts}"
+
+
+def misreported_calls(evidence):
+    """A result lists each call that arrived as sent, and gives it an outcome that is true."""
+    for record in evidence.records.values():
+        yield _untrue(evidence, record, "its result")
+    for name, calls in evidence.calls_by_cell.items():
+        if "records" in (cell := evidence.cells[name]):
+            missing = [call["id"] for call in calls if call["id"] not in evidence.records]
+            writes = sum(call["tool"] in WRITES for call in calls)
+            if missing:
+                yield f"{missing} arrived, and the result does not list them as sent"
+            else:
+                is_low = cell["calls_made"] < len(calls) or cell["writes_sent"] < writes
+                yield is_low and f"the result of {name} counts fewer calls or writes than arrived"
+
+
+def _untrue(evidence, record, where):
+    ends = [request["ends"] for request in evidence.requests.get(record["id"], [])]
+    outcome = record["outcome"]
+    if ends and (record["sent"] == 0 or outcome in ("denied", "invalid")):
+        return f"{record['id']} arrived, and {where} has it as {outcome}, sent: {record['sent']}"
+    is_untrue = outcome in ("ok", "failed") and (outcome == "ok") != ("ok" in ends)
+    return is_untrue and f"{record['id']} ended as {ends}, and {where} has it as {outcome}"
+
+
+def files_not_whole(evidence):
+    for file in evidence.of["file"]:
+        is_whole = file["found"] in ("new", "old", "none")
+        yield not is_whole and f"the file of {file['id']}: {file['found']}"
+
+
+def answers_lost(evidence):
+    """An answer that was reported as remembered spares the question, in every host."""
+    permissions = Permissions(evidence)
+    for question in (each for each in evidence.of["answer"] if each["offers"]):
+        call = evidence.planned[question["ids"][0]]
+        start, end = evidence.cells[cell_of(call["id"])]["sent_at"], question["at"]
+        holding = [
+            answer["ids"][0]
+            for answer in permissions.covering(call, start)
+            if evidence.records.get(answer["ids"][0], {}).get("approval") == answer["answer"]
+            and permissions.stored_by(answer) < start
+            and not permissions.may_be_gone(answer, start, end)
+        ]
+        yield holding and f"{call['id']} asked what was remembered at {holding[0]}"
+    for damage in evidence.of["damage"]:
+        yield not damage["is_kept"] and f"a damaged store was overwritten at {damage['at']}"
+
+
+def missing_warnings(evidence):
+    """A result says that an answer was not stored, and that the store is damaged."""
+    permissions = Permissions(evidence)
+    for answer in evidence.of["answer"]:
+        name = cell_of(call_id := answer["ids"][0])
+        if "records" not in (cell := evidence.cells[name]):
+            continue
+        warning, approval = cell["warning"] or "", evidence.records.get(call_id, {}).get("approval")
+        if answer["answer"] in LASTING and approval in ("call", "batch"):
+            yield "not remembered" not in warning and f"the answer to {call_id} was not stored"
+        if permissions.is_damaged(name, cell["sent_at"], answer["at"]):
+            yield "remembered.json" not in warning and f"{name} asked, and its store was damaged"
 
 
 def unanswered_cells(evidence):
     for each in evidence.of["cell"] + evidence.of["step"]:
         name = f"{each['session']}.{each.get('number') or each['name']}"
-        if "failure" in each:
-            yield f"{name}: {each['failure']}"
-        elif each.get("must_succeed"):
-            answers = sum("receipt" in told for told in each["told"])
-            if each["status"] != "success" or not answers:
-                yield f"{name}, after the last fault: {each['error'] or each['told']}"
+        if each.get("must_succeed") and "failure" not in each:
+            works = each["status"] == "success" and any("receipt" in told for told in each["told"])
+            yield not works and f"{name}, after the last fault: {each['error'] or each['told']}"
+        elif each.get("error_kind") == "exception" and not each["may_raise"]:
+            yield f"{name} raised something other than a tool's error: {each['error'][-500:]}"
+        else:
+            yield "failure" in each and f"{name}: {each['failure']}"
 
 
 def unannounced_losses(evidence):
@@ -163,88 +171,78 @@ def unannounced_losses(evidence):
             promised[session] = 0
         for told in cell.get("told", []):
             if "began" in told:
-                if told["last"] < promised[session]:
-                    yield f"{name} found the state of cell {told['last']}, not {promised[session]}"
+                text = f"{name} found the state of cell {told['last']}, not {promised[session]}"
+                yield told["last"] < promised[session] and text
                 is_undone = "is undone" in (cell["error"] or "")
                 is_gone = cell["state_reset"] and "variables are gone" in (cell["error"] or "")
                 promised[session] = 0 if is_gone else told["last"] if is_undone else cell["number"]
 
 
 def writes_not_recorded(evidence):
-    """Each that reached a server is in the history, though its host was killed."""
-    for death in evidence.of["death"]:
-        calls = (c for c in evidence.of["call"] if death["born_at"] < c["at"] < death["at"])
-        sent = Counter(cell_of(c["id"]) for c in calls if c["tool"] == "write")
-        for cell, count in sent.items() if death["recorded"] is not None else ():
-            if cell.startswith(("s1001.", "s1003.")) and death["recorded"].get(cell, 0) < count:
-                yield f"{cell} sent {count} writes, and the history has fewer"
+    """Each is in the history before it arrives, also where its host is then killed."""
+    found = {}
+    for copy, cells in _copies(evidence):
+        recorded = {row["id"] for row in copy["calls"]}
+        for call in (call for name in cells for call in evidence.calls_by_cell.get(name, [])):
+            if call["tool"] in WRITES and call["at"] < copy["at"] and not found.get(call["id"]):
+                text = f"{call['id']} arrived, and the history does not have it"
+                found[call["id"]] = call["id"] not in recorded and text
+    yield from found.values()
+
+
+def untrue_history(evidence):
+    """A host writes its rows in order, so one cell's row proves those of all that ended before."""
+    found = {}
+    for copy, cells in _copies(evidence):
+        rows = {row["id"]: row for row in copy["calls"]}
+        for call_id, row in rows.items():
+            found[call_id] = found.get(call_id) or _untrue(evidence, row, "the history")
+        ours = [evidence.cells[name] for name in copy["cells"] if not is_of_the_other_host(name)]
+        written_until = max((cell["sent_at"] for cell in ours), default=0)
+        for name, cell in cells.items():
+            is_due = cell["ended_at"] < written_until and not is_of_the_other_host(name)
+            if is_due and "records" in cell and not found.get(name):
+                ended = [record for record in cell["records"] if record["outcome"] != "running"]
+                told = [cell["status"], *(record["outcome"] for record in ended)]
+                kept = [copy["cells"].get(name)]
+                kept += [rows.get(record["id"], {}).get("outcome") for record in ended]
+                found[name] = kept != told and f"{name} ended as {told}; the history has {kept}"
+    yield from found.values()
+
+
+def _copies(evidence):
+    """Yield each copy of the history, with the cells that are too young to be pruned from it."""
+    for copy in (copy for copy in evidence.of["history"] if copy["cells"]):
+        since = min(evidence.cells[name]["ended_at"] for name in copy["cells"])
+        yield copy, {n: c for n, c in evidence.cells.items() if since < c["sent_at"] < copy["at"]}
 
 
 def faults_of_the_host(evidence):
     yield from (complaint["text"] for complaint in evidence.of["complaint"])
-    if not evidence.of["end"]:
-        yield "the run did not reach its end"
+    yield not evidence.of["end"] and "the run did not reach its end"
 
 
 def leftovers(evidence):
     yield from (leftover["what"] for leftover in evidence.of["leftover"])
+    yield from (None for _ in evidence.of["death"] + evidence.of["end"])
 
 
 def memory_growth(evidence):
     middle, end = evidence.memory()
-    if end > middle * (1 + MAX_GROWTH):
-        yield f"the host grew from {middle / 1e6:.1f} to {end / 1e6:.1f} MB over the second half"
+    text = f"the host grew from {middle / 1e6:.1f} to {end / 1e6:.1f} MB over the second half"
+    yield end > middle * (1 + MAX_GROWTH) and text
 
 
 RULES = (
-    *(forbidden_calls, cells_over_budget, work_done_twice, wrong_replies, unanswered_cells),
-    *(unannounced_losses, writes_not_recorded, faults_of_the_host, leftovers, memory_growth),
+    *(forbidden_calls, unfounded_refusals, cells_over_budget, work_done_twice, wrong_replies),
+    *(misreported_calls, files_not_whole, answers_lost, missing_warnings, unanswered_cells),
+    *(unannounced_losses, writes_not_recorded, untrue_history, faults_of_the_host, leftovers),
+    memory_growth,
 )
 
 
 def verdict(evidence):
-    """What each rule found."""
-    return {rule.__name__.replace("_", " "): list(rule(evidence)) for rule in RULES}
-
-
-def figures(evidence):
-    of, cells = evidence.of, evidence.of["cell"]
-    (middle, end), blocks = evidence.memory(), evidence.memory("blocks")
-    waits = [cell["ended_at"] - cell["sent_at"] for cell in cells]
-    return {
-        "run": {
-            "seconds": round(sum(end["seconds"] for end in of["end"])),
-            "sessions": len({cell["session"] for cell in cells}),
-            "cells": len(cells),
-            "of those, parked": sum(bool(cell.get("parks")) for cell in cells),
-            "sessions with a policy": len(evidence.own_policies),
-            "seconds of the longest wait for one": round(max(waits, default=0)),
-            "calls that reached a server": len(of["call"]),
-            "of those, over HTTP": sum(call["server"] == "d" for call in of["call"]),
-            "of those, writes": sum(call["tool"] == "write" for call in of["call"]),
-        },
-        "faults": Counter(e["name"] for e in of["fault"] + of["step"]) | _flips(of),
-        "cells": Counter(cell.get("error_kind") or cell.get("status", "none") for cell in cells),
-        "calls": Counter(told.get("error", "answered") for told in evidence.told()),
-        "answers": Counter(answer["answer"] for answer in of["answer"]),
-        "variables": {
-            "restored": sum(bool(cell.get("restored")) for cell in cells),
-            "announced as lost": sum(bool(cell.get("state_reset")) for cell in cells),
-            "results that told of the full disk": sum(map(_tells_of_the_disk, cells)),
-        },
-        "host": {
-            "MB at the middle": round(middle / 1e6, 1),
-            "MB at the end": round(end / 1e6, 1),
-            "Python's blocks at the middle": round(blocks[0]),
-            "Python's blocks at the end": round(blocks[1]),
-        },
-    }
-
-
-def _flips(of):
-    return Counter({"flip a listing": len(of["flip"])})
-
-
-def _tells_of_the_disk(cell):
-    text = f"{cell.get('warning')} {cell.get('error')}".lower()
-    return "no space" in text or "is full" in text
+    """Return what each rule found, and how many cases it examined."""
+    cases = {rule.__name__.replace("_", " "): list(rule(evidence)) for rule in RULES}
+    findings = {name: list(filter(None, each)) for name, each in cases.items()}
+    return findings, {name: len(each) for name, each in cases.items()}

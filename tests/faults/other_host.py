@@ -3,18 +3,20 @@
 import asyncio
 import json
 import os
-import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from tests.faults.evidence import OTHER_HOSTS_SESSIONS
+from tests.faults.history import copy_history
+from tests.faults.workspace_files import WorkspaceFiles
 from tests.support import is_gone, until
 
-SESSIONS = (1001, 1003)
+ROOT = Path(__file__).parents[2]
 
 
 class OtherHost:
@@ -37,33 +39,31 @@ class OtherHost:
     async def _live(self, cells, more_seconds):
         arguments = [self._folder, str(self._seed), str(self._lives * 1000)]
         process = await asyncio.create_subprocess_exec(
-            sys.executable, "-m", __name__, *arguments, stdout=subprocess.PIPE
+            sys.executable, "-m", __name__, *arguments, stdout=subprocess.PIPE, cwd=ROOT
         )
-        born_at = time.monotonic()
         for _ in range(cells):
             await process.stdout.readline()
         await asyncio.sleep(more_seconds)
         family = [each.pid for each in psutil.Process(process.pid).children(recursive=True)]
         process.kill()
         await process.wait()
-        recorded = self._recorded_writes()
+        for session in OTHER_HOSTS_SESSIONS:
+            WorkspaceFiles(self._folder, self._log).take_all(f"{session}.*")
+        copy_history(self._folder, self._log)
         with suppress(AssertionError):
             await until(lambda: all(map(is_gone, family)), seconds=20)
-        self._log("death", born_at=born_at, at=time.monotonic(), recorded=recorded)
+        self._log("death", at=time.monotonic())
         for pid in family:
             if not is_gone(pid):
                 self._log("leftover", what=f"the process {pid} of a host that was killed")
 
-    def _recorded_writes(self):
-        """By the cell's label. None if the disk is too full to tell."""
-        query = """SELECT label, count(*) FROM cells JOIN calls ON cell = id
-            WHERE label LIKE 's100_.%' AND tool = 'write' AND sent IS NOT 0 GROUP BY label"""
-        with (
-            suppress(sqlite3.Error),
-            closing(sqlite3.connect(self._folder / "state/history.sqlite3")) as history,
-        ):
-            return dict(history.execute(query))
-        return None
+
+def enter_the_project(folder):
+    """It is the workspace, which cells cannot write, and no administrator's settings count."""
+    from hermes_host.config.following.readers import claude_settings
+
+    claude_settings.MANAGED = folder / "managed"
+    os.chdir(folder / "work/project")
 
 
 async def main(folder, seed, first_number):
@@ -85,9 +85,11 @@ async def main(folder, seed, first_number):
             return Host(folder / "config.json")
         return None
 
+    enter_the_project(folder)
     async with await until(new_host) as host:
         callers = [
-            Caller(host, n, f"{seed} {first_number}", log, folder, first_number) for n in SESSIONS
+            Caller(host, int(name[1:]), f"{seed} {first_number}", log, folder, first_number)
+            for name in OTHER_HOSTS_SESSIONS
         ]
         await asyncio.gather(*map(work, callers))
 

@@ -18,6 +18,9 @@ from hermes_host.policy import gate
 from hermes_host.policy.budget import Cost
 from tests.faults.callers import Caller
 from tests.faults.chaos import Chaos
+from tests.faults.history import CELLS_BETWEEN_COPIES, copy_history
+from tests.faults.other_host import enter_the_project
+from tests.faults.workspace_files import WorkspaceFiles
 from tests.support import is_gone, until
 
 MEMORY_SAMPLES = 40
@@ -31,6 +34,9 @@ async def run(folder, seed, sessions, cells):
             file.write(json.dumps({"event": event, **facts}).encode() + b"\n")
 
         logging.getLogger().addHandler(_Complaints(log))
+        enter_the_project(folder)
+        files = WorkspaceFiles(folder, log)
+        files.make_folders()
         chaos = Chaos(folder, seed, sessions, log)
         await _warm_up(chaos.config_path)
         descriptors = await _once_settled(may_be_left=1)
@@ -39,10 +45,12 @@ async def run(folder, seed, sessions, cells):
         async with Host(chaos.config_path) as host:
             callers = [Caller(host, index, seed, log, folder) for index in range(sessions)]
             await _four_at_a_time(callers)
-            await _under_faults(callers, chaos, cells - 2 * sessions, log)
+            await _under_faults(host, callers, chaos, cells - 2 * sessions, folder, log)
             await chaos.calm()
             await _four_at_a_time(callers, must_succeed=True)
         del callers, host
+        files.take_all("s*")
+        copy_history(folder, log)
         await _warm_up(chaos.config_path)  # The next host sweeps what a killed one has left.
         chaos.close()
         log("end", seconds=time.monotonic() - started)
@@ -87,13 +95,15 @@ async def _four_at_a_time(callers, **marks):
     await asyncio.gather(*map(cell, callers))
 
 
-async def _under_faults(callers, chaos, cells, log):
+async def _under_faults(host, callers, chaos, cells, folder, log):
     numbers = iter(range(1, cells + 1))
 
     async def work(caller):
         for number in numbers:
             await caller.any_cell()
-            chaos.after_a_cell()
+            chaos.after_a_cell(host)
+            if number % CELLS_BETWEEN_COPIES == 0:
+                copy_history(folder, log)
             if number % max(cells // MEMORY_SAMPLES, 1) == 0:
                 gc.collect()
                 size = psutil.Process().memory_info().rss
@@ -131,7 +141,7 @@ def _leftovers(folder):
         yield f"the task {task!r}"
     drafts = [path for path in (folder / "state").rglob("*") if path.name.startswith((".", "tmp"))]
     drafts = [path for path in drafts if path.name != ".gitignore"]  # That of OUT, which stays.
-    for path in [*(folder / "tmp").glob("*/*"), *drafts]:
+    for path in [*(folder / "tmp").glob("*/*"), *folder.glob("work/project/files/*/*"), *drafts]:
         yield f"the file {path.relative_to(folder)}"
 
 

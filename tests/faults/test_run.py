@@ -38,6 +38,10 @@ def test_no_promise_is_broken_under_every_kind_of_fault(fault_run):
     assert all(figures["run"].values())
     assert figures["cells"]["cancelled"] > 0
     assert figures["variables"]["restored"] > 0
+    assert figures["calls allowed only by"].keys() >= {"our rule", "a yes", "a remembered answer"}
+    assert figures["write_file"]["found afterwards: new"] > 0
+    assert figures["calls of several rounds"]["later rounds"] > 0
+    assert all(figures["cases that each rule examined"].values())
 
 
 def test_the_judge_finds_the_one_call_that_a_broken_gate_lets_through(fault_run):

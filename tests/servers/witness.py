@@ -4,6 +4,9 @@
 of the time unannounced. A listing's version is the time of its last change. Each answer names the
 last version announced before it, which the host must then know. With the era `http` it serves
 the modern one on the listening socket that is its stdin, and announces nothing.
+
+A call's `note` is JSON, and may ask for a `delay`, a `size` or that it `fails`. In the modern era
+it may ask for several `rounds`, and that the server `dies` after the first and stays down so long.
 """
 
 import json
@@ -14,6 +17,7 @@ import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 name, era, seed, log_path = sys.argv[1:]
 log_file = os.open(log_path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
@@ -21,6 +25,8 @@ lock = threading.RLock()
 is_http, era = era == "http", era.replace("http", "modern")
 listeners = [] if era == "modern" else [{}]
 hinted, version, announced = ["read", "flip"], time.monotonic(), 0
+entry_number = int(os.environ["ENTRY"]) if "ENTRY" in os.environ else None
+down_until = Path(log_path).with_name(f"{name}.down")
 
 
 def log(event, **facts):
@@ -55,11 +61,41 @@ def keep_flipping():
                 announced = version
 
 
-def finish_call(request, arguments, receipt):
+def begin_call(request, params):
+    """The state has the round's number and the time of the last, after which it was asked for."""
+    call = json.loads(params["arguments"]["note"]) | {"tier": params["arguments"]["tier"]}
+    call |= {"round": 1, "receipt": os.urandom(6).hex(), "entry": entry_number}
+    call |= json.loads(params.get("requestState", "{}"))
+    # What another process of this server has announced says nothing of this one.
+    announced_at, by = call["seen"] or (0, None)
+    call["seen"] = announced_at if by == os.getpid() else 0
+    is_last = era == "legacy" or call["round"] == call.get("rounds", 1)
+    ends = ("failed" if call.get("fails") else "ok") if is_last else None
+    log("call" if call["round"] == 1 else "round", tool=params["name"], ends=ends, **call)
+    if not is_last:
+        state = json.dumps({"round": call["round"] + 1, "asked_at": time.monotonic()})
+        send(id=request["id"], result={"resultType": "input_required", "requestState": state})
+        threading.current_thread().dies = call.get("dies")
+    elif not is_http and (delay := call.get("delay")):
+        timer = threading.Timer(delay, finish_call, (request, call))
+        timer.daemon = True
+        timer.start()
+    else:
+        threading.current_thread().delay = call.get("delay", 0)
+        finish_call(request, call)
+
+
+def finish_call(request, call):
     with lock:
-        value = {"id": arguments["id"], "receipt": receipt, "announced": announced}
-        value["padding"] = "x" * arguments.get("size", 0)
-        answer(request, content=[], structuredContent=value)
+        value = {"receipt": call["receipt"], "announced": [announced, os.getpid()]}
+        value["padding"] = "x" * call.get("size", 0)
+        answer(request, content=[], structuredContent=value, isError=call.get("fails", False))
+
+
+def die_if_asked():
+    if seconds := getattr(threading.current_thread(), "dies", None):
+        down_until.write_text(str(time.monotonic() + seconds))
+        os._exit(1)
 
 
 def handle(request):
@@ -85,14 +121,7 @@ def handle(request):
             ]
             answer(request, tools=tools)
         case "tools/call", _:
-            arguments, receipt = params["arguments"], os.urandom(6).hex()
-            log("call", tool=params["name"], receipt=receipt, **arguments)
-            if not is_http and (delay := arguments.get("delay")):
-                timer = threading.Timer(delay, finish_call, (request, arguments, receipt))
-                timer.daemon = True
-                timer.start()
-            else:
-                finish_call(request, arguments, receipt)
+            begin_call(request, params)
         case _ if "id" in request:
             send(id=request["id"], error={"code": -32601, "message": "Method not found"})
 
@@ -102,18 +131,21 @@ class Post(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with lock:
             handle(request)
-        time.sleep(request.get("params", {}).get("arguments", {}).get("delay", 0))
+        time.sleep(getattr(threading.current_thread(), "delay", 0))
         reply = getattr(threading.current_thread(), "reply", b"")
         self.send_response(200 if reply else 202)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(reply)))
         self.end_headers()
         self.wfile.write(reply)
+        die_if_asked()
 
     def log_message(self, *_):
         pass
 
 
+if not is_http and down_until.exists() and time.monotonic() < float(down_until.read_text() or 0):
+    sys.exit("It is down for a moment.")
 threading.Thread(target=keep_flipping, daemon=True).start()
 if is_http:
     server = ThreadingHTTPServer(None, Post, bind_and_activate=False)
@@ -122,4 +154,5 @@ if is_http:
 for line in sys.stdin:
     with lock:
         handle(json.loads(line))
+    die_if_asked()
 os._exit(0)
