@@ -35,6 +35,10 @@ async def test_an_agent_reads_and_makes_forty_writes_on_one_yes(home, shop, clie
     assert run_program("setup", client, "--yes", env=plain).returncode == 0
     starts = len(shop.pids)
 
+    idle = await converse(client, home, SHOP_KEY=SECRET)
+    assert "mcp__shop__price" in json.dumps(idle["first"])
+    assert len(shop.pids) == starts, "a conversation with no cell started the server"
+
     seen = await converse(client, home, {"code": CODE}, answer="batch", SHOP_KEY=SECRET)
     assert "mcp__shop__price" in json.dumps(seen["first"])
     assert "refunds: 40" in seen["results"][-1]["text"]
