@@ -1,21 +1,24 @@
 """The docs, held against the code."""
 
-import ast
 import json
-import logging
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
 
+from hermes_host import Host
 from hermes_host.config.models import CodeExecution, ServerConfig
+from hermes_host.frontends.cli import main
+from tests.manual import (
+    PAGES,
+    ROOT,
+    USES,
+    blocks_of,
+    compile_python,
+    pages_with_examples,
+    run_examples,
+)
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 SET_BY_THE_LOADER = {"problem", "taken_from", "exclude_unless", "base_env", "roots", "client_rules"}
 
 
@@ -73,37 +76,29 @@ def test_each_link_leads_somewhere_and_the_readme_lists_each_page():
 
 
 @pytest.mark.slow
-def test_the_first_steps_give_what_they_say(tmp_path):
-    _install, *blocks = re.findall(r"```(\w+)\n(.*?)```", page("first-steps.md"), re.DOTALL)
-    config = Path(os.environ["XDG_CONFIG_HOME"], "hermes-kernel/config.yaml")
-    config.parent.mkdir(parents=True)
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    folder, output = tmp_path, ""
-    assert {kind for kind, _ in blocks} == {"yaml", "sh", "text"}
-    for kind, text in blocks:
-        if kind == "yaml":
-            config.write_text(text)
-        elif kind == "sh":
-            output = subprocess.run(
-                ["sh", "-c", f"exec 2>&1\n{text}"],
-                cwd=folder,
-                env=environment,
-                stdout=subprocess.PIPE,
-                text=True,
-            ).stdout
-            folder = tmp_path / "playground"
-        else:
-            assert text.strip() in output
+@pytest.mark.parametrize(
+    "path",
+    [path for path in pages_with_examples() if path.name != "frameworks.md"],
+    ids=lambda path: path.name,
+)
+def test_the_examples_give_what_they_say(path, tmp_path, monkeypatch):
+    """tests/adapters runs the examples that need the frameworks."""
+    run_examples(path, tmp_path, monkeypatch)
 
 
-async def test_the_examples_on_embedding_run(tmp_path, monkeypatch, caplog):
-    monkeypatch.chdir(tmp_path)
-    caplog.set_level(logging.NOTSET, "hermes_host")  # So that its level is put back.
-    program = "\n".join(re.findall(r"```python\n(.*?)```", page("embedding.md"), re.DOTALL))
-    names = {}
-    try:
-        await eval(compile(program, "embedding.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
-    finally:
-        await names["host"].close()
-    cells = [record for record in caplog.records if record.name == "hermes_host.cells"]
-    assert "success" in [getattr(record, "status", None) for record in cells]
+def test_the_examples_that_cannot_run_here_are_at_least_well_formed(tmp_path):
+    blocks = [(path.name, block) for path in PAGES for block in blocks_of(path)]
+    assert {block.use for _, block in blocks} <= {None, *USES}
+    for name, block in blocks:
+        if block.language == "python":
+            compile_python(block.text)
+        elif block.language == "yaml" and re.match(r"(mcp_servers|code_execution):", block.text):
+            (path := tmp_path / "config.yaml").write_text(block.text)
+            assert Host(path).catalog.config().code_execution, name
+        elif block.language in ("sh", "console"):
+            for command, rest in re.findall(
+                r"(?m)^\W*hermes-kernel ([a-z-]+)([^#|\n]*)", block.text
+            ):
+                known = {flag for each in main.commands[command].params for flag in each.opts}
+                flags = re.findall(r"(?<= )--[a-z-]+", re.sub(r"'.*|\".*| -- .*", "", rest))
+                assert {*flags} <= known, (name, command)
