@@ -4,12 +4,15 @@ import datetime as dt
 import decimal
 import random
 import tracemalloc
+import uuid
 from collections import Counter
 from zoneinfo import ZoneInfo
 
 import msgpack
 import numpy as np
 import pandas as pd
+import PIL.Image
+import pyarrow as pa
 import pytest
 
 from hermes_host import NotFound, SessionError
@@ -27,6 +30,7 @@ COLUMNS = {
     "python text": pd.array(["a", None, "c"], dtype="string[python]"),
     "objects": [{"a": (1, 2)}, dt.date(2026, 1, 2), pd.NA],
     "money": [decimal.Decimal("1.10"), None, decimal.Decimal(3)],
+    "ids": [uuid.UUID(int=1), None, uuid.UUID(int=2)],
     "masked": pd.array([1, None, 2**60], dtype="Int64"),
     "masked flags": pd.array([True, None, False]),
     "kinds": pd.Categorical(["b", None, "a"], ["b", "a"], ordered=True),
@@ -40,6 +44,26 @@ COLUMNS = {
     "arrow dates": pd.array([dt.date(2026, 1, 1), None, None], dtype="date32[pyarrow]"),
 }
 FRAME = pd.DataFrame(COLUMNS)
+MONEY = decimal.Decimal("1.10")
+ARROW = [
+    pa.array([1, None, 2**60], pa.timestamp("ns", "Europe/Paris")),
+    pa.array([1, None, 3], pa.time64("ns")),
+    pa.array([1.5, None, float("inf")]),
+    pa.array([True, None, False]),
+    pa.array([None] * 3),
+    pa.array([MONEY, None, -MONEY], pa.decimal128(9, 2)),
+    pa.array([MONEY, None, -MONEY], pa.decimal256(50, 2)),
+    pa.array([b"ab", None, b"cd"], pa.binary(2)),
+    pa.array([bytes(16), None, b"x" * 16], pa.uuid()),
+    pa.array(["{}", None, "1"], pa.json_()),
+    pa.array([[1, None], None, []], pa.list_(pa.field("element", pa.int16()))),
+    pa.array([[["a"]], None, [None, ["é", "b"]]], pa.large_list(pa.list_(pa.string()))),
+    pa.array([[1, 2], None, [3, 4]], pa.list_(pa.float32(), 2)),
+    pa.array([{"a": [MONEY], "b": "x"}, None, {"a": None, "b": "y"}]),
+    pa.array([[("a", 1)], None, [("b", None), ("c", 3)]], pa.map_(pa.string(), pa.int8())),
+    pa.DictionaryArray.from_arrays(pa.array([1, None, 0]), pa.array(["b", "a"]), ordered=True),
+]
+ARROW_FRAME = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, ARROW))))
 
 
 def encoded(value):
@@ -59,6 +83,7 @@ def crossed(value):
         b"x" * 5_000_000,
         [dt.date(2026, 1, 2), dt.time(1, 2), dt.timedelta(-1, 2, 3), float("inf")],
         [dt.datetime(2026, 10, 25, 2, 30, fold=1, tzinfo=PARIS), dt.datetime(2026, 1, 1)],
+        [decimal.Decimal("-1.10"), decimal.Decimal("NaN"), uuid.UUID(int=7)],
         [np.float32(1.5), np.bool_(True), np.datetime64("2026-01-01"), np.str_("a")],
         [pd.Timestamp("2026-01-01 00:00:00.000000001", tz=PARIS), pd.NaT, pd.Timedelta(1)],
     ],
@@ -100,10 +125,35 @@ def test_frames_come_back_the_same(has_arrow, monkeypatch):
     assert crossed(Counter("aab")) == {"a": 2, "b": 1}
 
 
+def test_arrow_columns_come_back_with_their_types():
+    whole = ARROW_FRAME
+    for frame in (whole, whole[1:], whole[2:], whole[:0], pd.concat([whole, whole[1:]])):
+        found = crossed(frame)
+        for name in frame:
+            ours, theirs = (each[name].array.__arrow_array__() for each in (found, frame))
+            assert (str(ours.type), ours.equals(theirs)) == (str(theirs.type), True)
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "RGBA", "I;16", "F"])
+def test_an_image_comes_back_the_same(mode):
+    noise = PIL.Image.frombytes("RGB", (9, 2), random.Random(1).randbytes(54))
+    image = (noise.convert("L") if mode == "I;16" else noise).convert(mode)
+    image.info["transparency"] = 0
+    assert crossed(image) == image
+
+
 def forged(value, buffers=bytes(64)):
     body = msgpack.packb({"v": value})
     head = len(body).to_bytes(8) + body
     return memoryview(bytearray(head + bytes(-len(head) % 64) + buffers))
+
+
+def ends(numbers):
+    return tagged("objects", numbers, [len(numbers)], "O")
+
+
+NONE, ONE, GAP = (tagged("arrow items", items, ["named", "int8"]) for items in ([], [1], [None]))
+NO_KEY = tagged("arrow struct", [["key", False, GAP], ["value", True, ONE]], None)
 
 
 @pytest.mark.parametrize(
@@ -116,6 +166,17 @@ def forged(value, buffers=bytes(64)):
         [tagged("bytes", tagged("buffer", 0, 64))] * 2,
         tagged("series", 0, tagged("range", 0, 10**8, 1, None), None),
         tagged("eval", "1"),
+        tagged("image", "RGB", 10**5, 10**5, tagged("buffer", 0, 8), None, {}),
+        tagged("arrow items", [None] * 100, ["binary", 2**30]),
+        tagged("arrow lists", "list", ["a", True, ONE], ends([0, 5]), None),
+        tagged("arrow lists", "list", ["a", True, ONE], ends([]), None),
+        tagged("arrow lists", "map", ["a", False, ONE], ends([0, 1]), None),
+        tagged("arrow lists", "map", ["a", False, NO_KEY], ends([0, 1]), None),
+        tagged("arrow struct", [["a", True, ONE], ["b", True, NONE]], None),
+        tagged("arrow rows", ["a", True, ONE], -1, None),
+        tagged("arrow numbers", tagged("buffer", 0, 8), None, ["named", "string"]),
+        tagged("arrow items", tagged("range", 0, 10**8, 1, None), ["named", "int64"]),
+        tagged("arrow dictionary", ONE, ONE, False),
     ],
 )
 def test_what_a_kernel_forges_is_refused(value):
@@ -123,8 +184,9 @@ def test_what_a_kernel_forges_is_refused(value):
         codec.decode(forged(value))
 
 
-def test_damage_gives_a_value_or_the_one_error():
-    whole, chance, refused = bytes(encoded(FRAME)), random.Random(1), 0
+@pytest.mark.parametrize("frame", [FRAME, ARROW_FRAME], ids=["numpy", "arrow"])
+def test_damage_gives_a_value_or_the_one_error(frame):
+    whole, chance, refused = bytes(encoded(frame)), random.Random(1), 0
     for _ in range(300):
         damaged = bytearray(whole)
         damaged[chance.randrange(len(whole))] = chance.randrange(256)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 import PIL.Image
+import pyarrow as pa
 import pydantic
 import pytest
 
@@ -93,6 +94,7 @@ async def test_a_secret_is_redacted_wherever_such_a_value_holds_it(rig, server):
             *(pd.Series(arrow), pd.Series([text], dtype=object), pd.Series([1], index=[text])),
             *(pd.Series([text], dtype="category"), pd.DataFrame({text: [1]})),
             pd.Series([text], dtype="large_string[pyarrow]"),
+            pd.Series(pd.arrays.ArrowExtensionArray(pa.array([[{"a": text}]]))),
             Image(text.encode(), "image/png"),
         ]
 

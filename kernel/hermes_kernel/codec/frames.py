@@ -51,7 +51,7 @@ def _column(values: Any, encoder: Encoder) -> Any:
             texts = values.to_numpy(object, na_value=None).tolist()
             if (changed := encoder.redacted(texts)) != texts:
                 values = pandas.array(changed, dtype)
-        return tagged("arrow texts", _arrow_texts(values, encoder), has_nan)
+        return tagged("chunked texts", _arrow_texts(values, encoder), has_nan)
     if isinstance(dtype, pandas.CategoricalDtype):
         return tagged("categories", values.codes, dtype.categories, dtype.ordered)
     if isinstance(dtype, pandas.DatetimeTZDtype):
@@ -68,7 +68,9 @@ def _column(values: Any, encoder: Encoder) -> Any:
         filled = values.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
         return tagged("masked", filled, values.isna())
     if isinstance(dtype, pandas.ArrowDtype):
-        return _arrow_column(values)
+        from hermes_kernel.codec import arrow
+
+        return tagged("arrow", arrow.convert(values.__arrow_array__(), encoder))
     dtype = getattr(dtype, "numpy_dtype", dtype)
     if not isinstance(dtype, numpy.dtype):
         raise cannot_encode(f"a column of the type {dtype}")
@@ -90,21 +92,6 @@ def _arrow_texts(values: Any, encoder: Encoder) -> list[Any]:
             )
             chunks.append([ends - ends[0] if ends[0] else ends, text, is_missing])
     return chunks
-
-
-def _arrow_column(values: Any) -> Any:
-    import pyarrow
-
-    kind = values.dtype.pyarrow_dtype
-    alias = str(kind)
-    try:
-        pyarrow.type_for_alias(alias)
-    except ValueError:
-        raise cannot_encode(f"a column of the type {values.dtype}") from None
-    items, is_missing = values.__arrow_array__(), values.isna()
-    if pyarrow.types.is_integer(kind) or pyarrow.types.is_floating(kind):
-        return tagged("arrow", items.fill_null(0).to_numpy(), is_missing, alias)
-    return tagged("arrow", items.to_pylist(), None, alias)
 
 
 def _text_type(has_nan: bool) -> Any:
@@ -140,13 +127,6 @@ def _from_arrow_texts(chunks: list[Any], has_nan: bool) -> Any:
         missing = [False] * len(found) if is_missing is None else is_missing.tolist()
         items += (None if gap else each for each, gap in zip(found, missing, strict=True))
     return _texts(numpy.array(items, dtype=object), has_nan)
-
-
-def _from_arrow(items: Any, is_missing: Any, alias: str) -> Any:
-    import pyarrow
-
-    array = pyarrow.array(items, pyarrow.type_for_alias(alias), mask=is_missing)
-    return pandas.arrays.ArrowExtensionArray(array)
 
 
 def _series(values: Any, index: Any, name: Any = None) -> Any:
@@ -198,8 +178,8 @@ DECODERS: dict[str, Callable[..., Any]] = {
     "missing": lambda is_na: pandas.NA if is_na else pandas.NaT,
     "first": lambda values: pandas.array(values)[0],
     "texts": _texts,
-    "arrow texts": _from_arrow_texts,
-    "arrow": _from_arrow,
+    "chunked texts": _from_arrow_texts,
+    "arrow": pandas.arrays.ArrowExtensionArray,
     "categories": pandas.Categorical.from_codes,
     "zoned": _zoned,
     "periods": lambda counts, kind: pandas.arrays.PeriodArray(counts, pandas.PeriodDtype(kind)),

@@ -13,6 +13,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgpack
@@ -211,6 +212,10 @@ def _decoder_for(kind: str) -> Callable[..., Any]:
         from hermes_kernel.codec import images
 
         return images.decode
+    if kind.startswith("arrow "):
+        from hermes_kernel.codec import arrow
+
+        return partial(arrow.decode, kind)
     from hermes_kernel.codec import arrays
 
     if kind in arrays.DECODERS:
