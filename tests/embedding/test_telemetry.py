@@ -33,6 +33,8 @@ def test_one_trace_runs_from_the_application_to_the_server(rig, server, with_arg
     }
     [far] = [row for row in rows if row["kind"] == "SERVER"]
     assert (far["name"], far["parent"]) == ("tools/call add", "MCP send tools/call add")
+    kinds = [ours[name]["kind"] for name in ("tools/call add", "MCP send tools/call add")]
+    assert kinds == ["INTERNAL", "CLIENT"]
     read, refused = ours["tools/call f"], ours["tools/call w"]
     meta = server.received("tools/call")[0]["params"]["_meta"]
     assert meta["traceparent"].startswith(f"00-{read['id']}-")

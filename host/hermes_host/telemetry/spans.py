@@ -12,6 +12,7 @@ from hermes_host.telemetry.logs import as_shown, name_of
 from hermes_host.tools import definition
 from hermes_host.tools.records import CallRecord
 from hermes_host.tools.servers.base import trace_fields
+from hermes_host.tools.targets import possible_servers
 from hermes_stubs.spec import HOST
 
 _tracer = trace.get_tracer("hermes_host", version("hermes-kernel"))
@@ -53,7 +54,11 @@ class CellSpans:
         """Start the call's span. Its context needs no detaching: the task ends with the call."""
         name = record.name
         is_mcp = name.startswith("mcp__") or ("/" in name and not name.startswith(f"{HOST}/"))
-        kind = trace.SpanKind.CLIENT if is_mcp else trace.SpanKind.INTERNAL
+        # Over HTTP the MCP SDK opens a CLIENT span for the request, under this one.
+        servers = self._start.config.mcp_servers
+        likeliest = possible_servers(name, servers)[:1] if is_mcp else []
+        is_client = is_mcp and not any(servers[server].url for server in likeliest)
+        kind = trace.SpanKind.CLIENT if is_client else trace.SpanKind.INTERNAL
         span = self._calls[record] = _tracer.start_span(
             "tools/call" if is_mcp else "execute_tool", trace.set_span_in_context(self._span), kind
         )
