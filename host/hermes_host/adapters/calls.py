@@ -67,7 +67,7 @@ class CellCalls:
     def __init__(self, tools: Sequence[AgentTool], max_concurrency: int | None) -> None:
         self.for_model: list[Any] = []
         self.attachments: list[Attachment] = []
-        self.fatal: BaseException | None = None
+        self._fatal: BaseException | None = None
         self.stop_cell: Callable[[], None]
         self._tools = {tool.name: tool for tool in tools}
         self._limit = max_concurrency or math.inf
@@ -78,7 +78,7 @@ class CellCalls:
     async def call(self, name: str, arguments: dict[str, Any]) -> Any:
         tool = self._tools[name]
         async with self._turn(tool):
-            if self.fatal is not None:
+            if self._fatal is not None:
                 raise HostError(_RUN_HAS_FAILED)
             try:
                 # A shared limiter could be used up by tools that wait for their sub-agents' tools.
@@ -86,8 +86,8 @@ class CellCalls:
                 value = await anyio.to_thread.run_sync(tool.call, arguments, limiter=own)
                 value = await value if inspect.isawaitable(value) else value
             except Fatal as fatal:
-                if self.fatal is None:
-                    self.fatal = fatal.error
+                if self._fatal is None:
+                    self._fatal = fatal.error
                     self.stop_cell()
                 raise HostError(_RUN_HAS_FAILED) from None
         if not isinstance(value, Returned):
@@ -96,6 +96,14 @@ class CellCalls:
         if value.for_application is not None:
             self.attachments.append(Attachment(name, arguments, value.for_application))
         return value.value
+
+    def raise_fatal(self) -> None:
+        """Raise what a call raised as `Fatal`, if any did."""
+        if isinstance(self._fatal, Exception):
+            raise self._fatal
+        if self._fatal is not None:
+            # SystemExit would stop the host's loop, so `Adapter` unwraps it on the caller's.
+            raise Fatal(self._fatal)
 
     @asynccontextmanager
     async def _turn(self, tool: AgentTool) -> AsyncIterator[None]:

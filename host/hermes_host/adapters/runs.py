@@ -29,7 +29,7 @@ from hermes_host import (
     SessionError,
 )
 from hermes_host.adapters.calls import AgentTool as AgentTool
-from hermes_host.adapters.calls import Attachment, CellCalls
+from hermes_host.adapters.calls import Attachment, CellCalls, Fatal
 from hermes_host.adapters.leases import Lease
 
 NAME = "execute_code"
@@ -147,7 +147,10 @@ class Adapter:
 
     async def on_host(self, work: Awaitable[T]) -> T:
         """Await `work` on the host's event loop."""
-        return await on_loop(self.host.loop, work)
+        try:
+            return await on_loop(self.host.loop, work)
+        except Fatal as fatal:
+            raise fatal.error from None
 
     def wait(self, work: Callable[[], Awaitable[T]]) -> T:
         """Run `work` on the host's event loop, and block until it is done."""
@@ -158,6 +161,8 @@ class Adapter:
         future = asyncio.run_coroutine_threadsafe(on_loop(loop, work()), loop)
         try:
             return future.result()
+        except Fatal as fatal:
+            raise fatal.error from None
         finally:
             future.cancel()
 
@@ -168,7 +173,6 @@ class AgentRun:
     def __init__(self, adapter: Adapter, lease: Lease, expects_variables: bool) -> None:
         self._adapter, self._lease = adapter, lease
         self._expects_variables = expects_variables
-        self._offered: set[str] | None = None
         # Not every framework reports a failed run, so a run also ends when it is collected.
         weakref.finalize(self, lease.end_soon).atexit = False
 
@@ -190,10 +194,6 @@ class AgentRun:
         async with self._session() as session:
             return self._register(session, tools)
 
-    async def offered(self) -> set[str] | None:
-        """Return the names of the tools that were last offered, or None if there was no offer."""
-        return self._offered
-
     async def description(self, tools: Sequence[AgentTool], direct: Collection[str] = ()) -> str:
         """Return the description of `execute_code`, with the signatures of the agent's tools.
 
@@ -214,13 +214,17 @@ class AgentRun:
             return text
 
     async def execute(
-        self, code: str, tools: Sequence[AgentTool], inputs: Mapping[str, Any] | None = None
+        self,
+        code: str,
+        tools: Sequence[AgentTool],
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = None,
     ) -> CellResult:
         """Run a cell. Raises SessionError, or the exception that a tool raised as `Fatal`."""
         calls = CellCalls(tools, None)
-        result = await self._execute(code, tools, inputs, calls)
-        if calls.fatal is not None:
-            raise calls.fatal
+        result = await self._execute(code, tools, calls, inputs=inputs, timeout=timeout)
+        calls.raise_fatal()
         return result
 
     async def reply(
@@ -229,11 +233,10 @@ class AgentRun:
         """Answer a call of `execute_code`. Raises the exception that a tool raised as `Fatal`."""
         calls = CellCalls(tools, max_concurrency)
         try:
-            result = await self._execute(code, tools, None, calls)
+            result = await self._execute(code, tools, calls)
         except SessionError as error:
             return Reply(str(error), is_error=True)
-        if calls.fatal is not None:
-            raise calls.fatal
+        calls.raise_fatal()
         text, parts = result.to_text(), calls.for_model[:_MAX_PARTS_FOR_MODEL]
         if len(parts) < (total := len(calls.for_model)):
             text += f"\nOnly {len(parts)} of the {total} images and files from tools are shown."
@@ -250,11 +253,7 @@ class AgentRun:
         return self._lease.session()
 
     async def _execute(
-        self,
-        code: str,
-        tools: Sequence[AgentTool],
-        inputs: Mapping[str, Any] | None,
-        calls: CellCalls,
+        self, code: str, tools: Sequence[AgentTool], calls: CellCalls, **options: Any
     ) -> CellResult:
         caller = _current_cell.get()
         async with self._session() as session:
@@ -264,7 +263,7 @@ class AgentRun:
             was_reset = self._expects_variables and session.state == "empty"
             token = _current_cell.set(cell)
             try:
-                handle = session.submit(code, inputs=inputs, origin=self._adapter.origin)
+                handle = session.submit(code, origin=self._adapter.origin, **options)
                 calls.stop_cell, self._expects_variables = handle.stop, False
                 async with handle:
                     result = await handle.result()
@@ -278,8 +277,7 @@ class AgentRun:
     def _register(self, session: Session, tools: Sequence[AgentTool]) -> dict[str, str]:
         """Make these the agent's tools in the session, and return the name that each has there."""
         known = _registered.setdefault(session, {})
-        self._offered = {tool.name for tool in tools}
-        for name in known.keys() - self._offered:
+        for name in known.keys() - {tool.name for tool in tools}:
             session.remove_tool(known.pop(name)[0])
         for tool in tools:
             reads = self._adapter.only_reads(tool)
