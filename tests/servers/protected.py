@@ -31,6 +31,8 @@ class ProtectedServer(ThreadingHTTPServer):
         self.missing_scope = None
         self.on_refresh = lambda: None
         self.authorizations, self.grants, self.calls = [], [], []
+        self.credentials = []
+        """The `Authorization` headers of each call."""
         self.streams = []
         self._thread = threading.Thread(target=self.serve_forever, args=(0.01,))
         self._thread.start()
@@ -152,6 +154,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(202)
         if method == "tools/call":
             server.calls.append(message["params"]["name"])
+            server.credentials.append(self.headers.get_all("Authorization"))
         results = {
             "initialize": {
                 "protocolVersion": "2025-11-25",

@@ -6,7 +6,7 @@ again whenever the host's config changes. A policy can only take access away.
 
 import glob
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
@@ -106,8 +106,21 @@ def _with_servers(scope: SessionScope, given: Any) -> SessionScope:
         servers[raw.name] = server = entries.read_entry(raw, variables, found)
         if server.problem:
             found.errors.append(f"{raw.place}: {server.problem}.")
+        elif not entries.connects(server) and (empty := next(_keys_of_none(raw.data), None)):
+            found.errors.append(
+                f"{raw.place}: {empty} is None, so the host's own value would be used in its "
+                "place. Give a value, or leave the key out."
+            )
     _raise_any_finding(found)
     return replace(scope, servers=servers, secrets=tuple(sorted(variables.secrets)))
+
+
+def _keys_of_none(data: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in data.items():
+        if value is None:
+            yield key
+        elif isinstance(value, Mapping):
+            yield from (f"{key}.{inner}" for inner in _keys_of_none(value))
 
 
 def _read_nothing(_: Path) -> bytes:
@@ -174,6 +187,9 @@ class ScopedSource:
 def scoped(config: Config, scope: SessionScope) -> Config:
     """Return the config with the scope's identity, workspace, policies and servers applied."""
     if scope.identity is not None:
+        # A remote machine has only one workspace, so each session gets a temporary folder there.
+        launcher = config.code_execution.launcher.model_copy(update={"workspace": None})
+        config = _with_settings(config, launcher=launcher)
         config = config.model_copy(update={"identity": scope.identity})
     if scope.identity is not None or scope.workspace is not None:
         # Each identity gets its own workspace, because users who shared the host's would read each
@@ -227,8 +243,14 @@ def _with_own_servers(config: Config, own: Mapping[str, ServerConfig]) -> Config
     servers = dict(config.mcp_servers)
     for name, entry in own.items():
         hosts = [servers[name].without_client_allows()] if name in servers else []
-        rules = {"client_rules": hosts[0].client_rules if hosts else ()}
-        servers[name] = entries.combine(name, [entry, *hosts]).model_copy(update=rules)
+        server = entries.combine(name, [entry, *hosts])
+        changes = {
+            "client_rules": hosts[0].client_rules if hosts else (),
+            "problem": server.problem or _unused_credentials(entry, server),
+            # Only the operator can log in, and an identity never gets that login.
+            "auth": server.auth if config.identity is None else "none",
+        }
+        servers[name] = server.model_copy(update=changes)
     new = (f"{glob.escape(name)}/*" for name in own if name not in config.mcp_servers)
     exposed = (*config.code_execution.expose_mcp_tools, *new)
     return _with_settings(config, expose_mcp_tools=exposed).model_copy(
@@ -242,6 +264,16 @@ def _with_own_servers(config: Config, own: Mapping[str, ServerConfig]) -> Config
             ),
         }
     )
+
+
+def _unused_credentials(entry: ServerConfig, combined: ServerConfig) -> str | None:
+    """Return a clause if the host's server would ignore a session's values, and use its own."""
+    if not entries.connects(entry):
+        if combined.command and (entry.headers or entry.client_cert):
+            return "the host runs it as a command, which gets no headers or client_cert; use env"
+        if combined.url and (entry.env or entry.args):
+            return "the host reaches it by a url, which gets no env or args; use headers"
+    return None
 
 
 def _with_settings(config: Config, **values: Any) -> Config:

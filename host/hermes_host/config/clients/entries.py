@@ -18,6 +18,7 @@ from hermes_host.config.secrets.variables import Unusable, Variables
 from hermes_stubs.spec import HOST
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_USER_INFO = re.compile(r"^([^/]*//)[^/?#]*@")
 
 
 def read_entry(entry: RawEntry, variables: Variables, found: Findings) -> ServerConfig:
@@ -45,7 +46,8 @@ def combine(name: str, entries: list[ServerConfig]) -> ServerConfig:
     """Merge the entries for one server, and check the result.
 
     The first entry with a command or a url says how to connect, and any entries before it amend
-    that. The restrictions of all the entries apply.
+    that. An `Authorization` header in an amendment replaces whatever else would fill that header.
+    The restrictions of all the entries apply.
     """
     used = []
     for entry in entries:
@@ -54,9 +56,12 @@ def combine(name: str, entries: list[ServerConfig]) -> ServerConfig:
             break
     fields: dict[str, Any] = {}
     for entry in reversed(used):
+        if has_authorization(entry) and fields.get("url"):
+            fields |= {"auth": None, "url": _USER_INFO.sub(r"\1", fields["url"])}
         fields |= {key: getattr(entry, key) for key in entry.model_fields_set}
-    for key in ("env", "headers"):
-        fields[key] = {k: v for entry in reversed(used) for k, v in getattr(entry, key).items()}
+    fields["env"] = {name: value for entry in reversed(used) for name, value in entry.env.items()}
+    headers = (header for entry in reversed(used) for header in entry.headers.items())
+    fields["headers"] = dict({name.lower(): (name, value) for name, value in headers}.values())
     fields |= restrictions.strictest(entries)
     fields["taken_from"] = tuple(dict.fromkeys(p for entry in entries for p in entry.taken_from))
     server = ServerConfig().model_copy(update=fields)
@@ -70,6 +75,11 @@ def combine(name: str, entries: list[ServerConfig]) -> ServerConfig:
 def connects(server: ServerConfig) -> bool:
     """Whether the entry says how to reach a server."""
     return bool(server.command or server.url)
+
+
+def has_authorization(server: ServerConfig) -> bool:
+    """Whether the entry sets the `Authorization` header itself."""
+    return any(header.lower() == "authorization" for header in server.headers)
 
 
 def is_this_program(server: ServerConfig) -> bool:

@@ -111,7 +111,9 @@ def for_the_kernel(request: LaunchRequest, report: Report) -> dict[str, Any]:
 def confinement_of(report: Report, context: LaunchContext, name: str) -> Confinement:
     """Turn a relay's report into a `Confinement`. `name` is what warnings call the machine."""
     advice = report.advice
-    if report.is_temporary:
+    if report.is_temporary and context.config.identity is not None:
+        advice += (f"Cells run in a temporary folder on {name}, which ends with the session.",)
+    elif report.is_temporary:
         advice += (
             f"Cells run in a temporary folder on {name}. "
             "Set code_execution.launcher.workspace to keep their files.",

@@ -22,6 +22,7 @@ from mcp.client.oauth import (
     authorize_in_browser,
 )
 
+from hermes_host.config.clients.entries import has_authorization
 from hermes_host.config.models import ServerConfig
 from hermes_host.errors import HostError
 from hermes_host.tools.mcp.http import tls_context, tls_failure
@@ -57,8 +58,7 @@ class Account:
 
     @property
     def is_possible(self) -> bool:
-        config = self._config
-        has_header = any(header.lower() == "authorization" for header in config.headers)
+        config, has_header = self._config, has_authorization(self._config)
         return bool(config.url) and (config.auth == "oauth" or not (config.auth or has_header))
 
     @property
