@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from hermes_host import HostError
 from hermes_host.frontends.cli import main
 from hermes_host.sandbox.backends import bubblewrap, landlock
+from hermes_kernel.confine import UNIX_SOCKET_ABI
 from tests.sandbox.stage import git, write
 from tests.support import mentions
 
@@ -43,6 +44,25 @@ async def test_auto_takes_the_best_backend_and_warns_once_of_what_it_lacks(stage
         assert mentions(first.warning, "bwrap", "no namespaces")
     else:
         assert first.warning is None
+
+
+@pytest.mark.parametrize(
+    ("missing", "best"), [(["bubblewrap"], "landlock"), (["bubblewrap", "landlock"], "none")]
+)
+async def test_an_identity_gets_a_weaker_backend_only_if_the_config_names_it(stage, missing, best):
+    stage.use(best)
+    stage.configure(sandbox={"backend": "auto"})
+    abi = min(landlock.abi_version(), UNIX_SOCKET_ABI - 1)
+    stage.monkeypatch.setattr(landlock, "abi_version", lambda: abi)
+    without(stage, *missing)
+    await stage.be_a_person()
+    session = await (await stage.host()).session(identity="ann")
+    refused = await session.execute("1")
+    assert refused.error_kind == "not_started"
+    assert mentions(refused.error, "identity", "sandbox.backend", best)
+    stage.configure(sandbox={"backend": best})
+    result = await session.execute("1")
+    assert (result.status, result.kernel.sandbox) == ("success", best)
 
 
 @pytest.mark.parametrize(

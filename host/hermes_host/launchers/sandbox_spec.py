@@ -49,6 +49,7 @@ def opened_by(config: Config, workspace: Path) -> SandboxSpec:
         hide=sandbox.hide,
         env_files=settings.env_files,
         for_agent=not config.is_for_a_person,
+        for_identity=config.identity is not None,
     )
 
 

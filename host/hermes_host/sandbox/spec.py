@@ -50,6 +50,8 @@ class SandboxSpec:
     """The files whose variables cells get. They can be read, but not changed."""
     for_agent: bool = False
     """Whether an agent writes the cells. They then see no `.env`, and need a working backend."""
+    for_identity: bool = False
+    """Whether the cells are those of one user among many, whom the backend must keep apart."""
 
     # The host's own files, which must be kept from a cell even inside those folders.
     config_files: tuple[Path, ...] = ()

@@ -13,7 +13,7 @@ from hermes_host.sandbox.paths import trace
 from hermes_host.sandbox.plan import Access, Plan, make_plan
 from hermes_host.sandbox.process import Sandbox
 from hermes_host.sandbox.spec import Confinement, Network, SandboxSpec
-from hermes_kernel.confine import SYSTEM_CALLS
+from hermes_kernel.confine import SYSTEM_CALLS, UNIX_SOCKET_ABI
 
 
 class Backend(Protocol):
@@ -64,6 +64,8 @@ def prepare(spec: SandboxSpec) -> Sandbox:
             "Create it, or change code_execution.workspace."
         )
     backend, problems = _first_usable(spec)
+    if spec.for_identity and spec.backend == "auto" and not _keeps_sessions_apart(backend):
+        raise LaunchError(_not_apart(problems, "landlock" if backend else "none"))
     passed_over = [f"A better sandbox was not used: {', and '.join(problems)}."] if problems else []
     if backend is None:
         if spec.for_agent and spec.backend != "none":
@@ -139,6 +141,21 @@ def _first_usable(spec: SandboxSpec) -> tuple[Backend | None, list[str]]:
             )
         problems.append(problem)
     return None, problems
+
+
+def _keeps_sessions_apart(backend: Backend | None) -> bool:
+    # An older Landlock lets a cell connect to other sessions' sockets, and signal their kernels.
+    is_old_landlock = backend is landlock and landlock.abi_version() < UNIX_SOCKET_ABI
+    return backend is not None and not is_old_landlock
+
+
+def _not_apart(problems: list[str], best: str) -> str:
+    cure = "Install bubblewrap (apt install bubblewrap). " if sys.platform == "linux" else ""
+    return (
+        "A session with an identity is refused, because no sandbox here keeps users apart: "
+        f"{', and '.join(problems) or 'this system has none'}. {cure}"
+        f"If the users may reach each other, set code_execution.sandbox.backend: {best}."
+    )
 
 
 def _no_backend(problems: list[str]) -> str:
