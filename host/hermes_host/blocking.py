@@ -304,5 +304,6 @@ class BlockingHost(_BlockingToolMethods):
     answer = _blocking(Host.answer)
     remembered = _blocking(Host.remembered)
     forget = _blocking(Host.forget)
+    erase = _blocking(Host.erase)
     stubs = _blocking(Host.stubs)
     sandbox = _blocking(Host.sandbox)

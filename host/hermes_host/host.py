@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from hermes_host.config.scope import checked_identity
 from hermes_host.config.source import ConfigLike, find_config
 from hermes_host.errors import HostError
 from hermes_host.host_view import HostView
@@ -121,6 +122,17 @@ class Host(HostView):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def erase(self, identity: str) -> None:
+        """End an identity's sessions, and delete all that is stored for it.
+
+        That is its history, snapshots, artifacts, remembered answers, kept files and packages, and
+        the workspace that the host made for it. A folder that was given as `workspace=` stays.
+        A session that is opened meanwhile waits, and starts with nothing.
+
+        Raises HostError if anything is left, as when another host has a session of the identity.
+        """
+        await self.running.erase(checked_identity(identity))
 
     async def serve_stdio(
         self,

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from hermes_host import Host, HostError, SessionError
+from hermes_host import Host, HostError, SessionError, ToolContext
 from tests.support import mentions, until
 
 
@@ -82,3 +82,25 @@ async def test_closing_the_host_answers_running_and_queued_cells(rig):
         await session.execute("1")
     with pytest.raises(HostError, match="running"):
         await (await rig.host()).session()
+
+
+@pytest.mark.slow
+async def test_an_identitys_long_queue_gives_way_and_keeps_its_variables(rig):
+    rig.configure(max_session_kernels=1)
+    host, entered, release, order = await rig.host(), asyncio.Event(), asyncio.Event(), []
+
+    @host.tool(read_only=True)
+    async def turn(context: ToolContext):
+        order.append(context.identity)
+        entered.set()
+        await release.wait()
+
+    code = "from hermes_tools import turn; turn(); n = globals().get('n', 0) + 1; n"
+    ann, bob = [await host.session(identity=name) for name in ("ann", "bob")]
+    queued = [ann.submit(code) for _ in range(3)]
+    await entered.wait()
+    waiting = bob.submit(code)
+    await until(lambda: waiting.state == "preparing")
+    release.set()
+    assert [(await cell.result()).result for cell in (*queued, waiting)] == list("1231")
+    assert order == ["ann", "bob", "ann", "ann"]

@@ -16,7 +16,7 @@ from hermes_host.cells.events import Observers
 from hermes_host.cells.history_recorder import HistoryRecorder
 from hermes_host.cells.workspace_files import WorkspaceFiles
 from hermes_host.config.models import CodeExecution, Config
-from hermes_host.config.scope import SessionScope
+from hermes_host.config.scope import SessionScope, own_workspace
 from hermes_host.config.secrets.redaction import Redactor
 from hermes_host.errors import LaunchError, SessionError
 from hermes_host.kernels.slots import EvictionMonitor
@@ -52,17 +52,17 @@ class SharedResources:
     evictions: EvictionMonitor = field(default_factory=EvictionMonitor)
     watches: MutableMapping[Path, FolderWatch] = field(default_factory=WeakValueDictionary)
     """The watch for protected files in each writable folder."""
-    snapshot_stores: dict[Path, SnapshotStore] = field(default_factory=dict)
-    """The store of each identity, by that identity's folder within the state folder."""
+    snapshot_stores: MutableMapping[Path, SnapshotStore] = field(
+        default_factory=WeakValueDictionary
+    )
+    """The store of each identity that has a session, by that identity's own folder."""
 
     @property
     def starter(self) -> KernelStarter:
         return KernelStarter(self.launcher, self.runtime)
 
     async def close(self) -> None:
-        """Close the snapshot stores and the history. Call this once the sessions have closed."""
-        for store in self.snapshot_stores.values():
-            store.close()
+        """Close the history. Call this once the sessions have closed."""
         await self.history.close()
 
 
@@ -133,8 +133,8 @@ class HostContext:
         return ArtifactStore(self.catalog.usable_config())
 
     def snapshots(self) -> SnapshotStore:
-        config = self.catalog.usable_config()
-        return self.shared.snapshot_stores.setdefault(config.own_folder, SnapshotStore(config))
+        folder = self.catalog.usable_config().own_folder
+        return self.shared.snapshot_stores.setdefault(folder, SnapshotStore(folder))
 
     async def backend(self) -> str:
         """The name of the sandbox backend that the next kernel would get."""
@@ -147,9 +147,11 @@ class HostContext:
         """The current warnings about the config, the servers, the history and the workspace."""
         warnings = [
             *self.discovery.warnings(on_config=self.identity is None),
-            *self.shared.history.warnings(),
+            *self.shared.history.warnings(self.identity),
         ]
-        return [*warnings, *filter(None, [self.workspace()[1], self.shared.evictions.note()])]
+        # What others do with the kernels is not a user's concern. The operator has it in the log.
+        crowding = self.shared.evictions.note() if self.identity is None else None
+        return [*warnings, *filter(None, [self.workspace()[1], crowding])]
 
     def workspace(self) -> tuple[Path, str | None]:
         """The folder that cells run in, and a warning if a user would not expect that one."""
@@ -175,13 +177,21 @@ class SessionContext(HostContext):
     ) -> None:
         super().__init__(parent.shared, ScopedCatalog(parent.catalog, scope), approve)
         self._parent = parent
+        self._is_closed = False
         self.assign(value, approve)
         # A scope shares its parent's redactor only if it has no identity, workspace or server of
         # its own. Only then does the parent's spare kernel suit it.
         if self.redactor is parent.redactor:
             self.spare = parent.spare
-        if scope.identity or scope.workspace:
-            self._prepare_workspace(is_ours=scope.workspace is None)
+        if self.identity or scope.workspace:
+            self._prepare_workspace()
+
+    def for_session(
+        self, scope: SessionScope, value: object = None, approve: Approver | None = None
+    ) -> "SessionContext":
+        if self._is_closed:
+            raise SessionError("This user's sessions were ended meanwhile. Try again.")
+        return super().for_session(scope, value, approve)
 
     @property
     def scope(self) -> SessionScope:
@@ -227,12 +237,13 @@ class SessionContext(HostContext):
         return above, {(k, v) for k, v in settings if k.startswith(("sandbox.", "read_only"))}
 
     async def close(self) -> None:
+        self._is_closed = True
         await self.catalog.close()
 
-    def _prepare_workspace(self, *, is_ours: bool) -> None:
+    def _prepare_workspace(self) -> None:
         workspace, source = self.workspace()[0], self.catalog.source
         try:
-            if is_ours:
+            if workspace == own_workspace(source.last_valid):
                 make_private(workspace)
         except OSError as error:
             raise SessionError(

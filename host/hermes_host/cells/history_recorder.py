@@ -47,33 +47,42 @@ class HistoryRecorder:
         folder: Path,
     ) -> "CellRecord | None":
         """Record that a cell has begun, and return its record, or None if the history is off."""
-        if not (limits := config.code_execution.history).enabled:
+        if not config.code_execution.history.enabled:
             return None
-        if (state_folder := config.state_folder) not in self._writers:
-            self._writers[state_folder] = Writer(state_folder, limits)
-        writer = self._writers[state_folder]
-        writer.limits = limits
         origin = request.origin or Origin()
         names = {"source": origin.source, "client": origin.client, "label": request.label}
         return CellRecord(
             cell_id,
-            writer,
+            self._writer_for(config),
             redactor,
             {key: v and clip(redactor.text(v), _MAX_NAME_BYTES) for key, v in names.items()}
             | {"session": owner.id, "folder": clean(str(folder)), "language": request.language}
             | {"identity": config.identity, "code": clean(redactor.text(request.code))},
         )
 
-    def warnings(self) -> list[str]:
+    def warnings(self, identity: str | None) -> list[str]:
         writers = self._writers.values()
         lost = "Some cells or calls are missing from the history, which could not be written."
-        return [w.problem for w in writers if w.problem] + [lost for w in writers if w.dropped]
+        losses = [lost for writer in writers if writer.has_lost_rows_of(identity)]
+        return [writer.problem for writer in writers if writer.problem] + losses
+
+    async def erase(self, config: Config, identity: str) -> None:
+        """Remove an identity's records, even if the history is off now. Raises HostError."""
+        await self._writer_for(config).erase(identity)
 
     async def flush(self) -> None:
         await asyncio.gather(*(writer.flush() for writer in self._writers.values()))
 
     async def close(self) -> None:
         await asyncio.gather(*(writer.close() for writer in self._writers.values()))
+
+    def _writer_for(self, config: Config) -> Writer:
+        limits = config.code_execution.history
+        if (state_folder := config.state_folder) not in self._writers:
+            self._writers[state_folder] = Writer(state_folder, limits)
+        writer = self._writers[state_folder]
+        writer.limits = limits
+        return writer
 
 
 class CellRecord:
@@ -89,7 +98,7 @@ class CellRecord:
         unknown = ("exit_code", "duration_seconds", "error_kind", "output", "result", "error")
         self._row = facts | dict.fromkeys((*unknown, "artifacts", "warning", "connections"))
         self._row.update(id=self.id, host=writer.host_id, started_at=time.time(), status="running")
-        writer.put(self.id, None, self._row)
+        self._put(None, self._row)
 
     def end(self, result: CellResult) -> None:
         cap = result.max_reply_bytes // 2
@@ -103,7 +112,7 @@ class CellRecord:
             "error": result.error and clip(result.error, cap),
             "artifacts": json.dumps([artifact.to_dict() for artifact in result.artifacts]),
         }
-        self._writer.put(self.id, None, self._row)
+        self._put(None, self._row)
 
     def add_warning(self, warning: str) -> None:
         warnings = filter(None, [self._row["warning"], clean(self._redactor.text(warning))])
@@ -115,7 +124,7 @@ class CellRecord:
         self._row = self._row | {
             "connections": f"{earlier[:-1]},{added}]" if earlier else f"[{added}]"
         }
-        self._writer.put(self.id, None, self._row)
+        self._put(None, self._row)
 
     async def prepare(self, record: CallRecord, arguments: Any) -> None:
         """Hash and redact large arguments now, in a thread, to spare the loop that work later."""
@@ -182,7 +191,10 @@ class CellRecord:
             "arguments": shown,
             "error": record.error,
         }
-        self._writer.put(self.id, position, row)
+        self._put(position, row)
+
+    def _put(self, position: int | None, row: dict[str, Any]) -> None:
+        self._writer.put(self.id, position, row, self._row["identity"])
 
 
 def _canonical_pieces(arguments: dict[str, Any]) -> Iterator[str]:

@@ -39,6 +39,13 @@ class Checkpoint:
             self.is_outdated = os.path.exists(self._earlier)
         self.is_saved = self.is_outdated or bool(self._path and os.path.exists(self._path))
 
+    @property
+    def has_expired(self) -> bool:
+        """Whether variables were saved under this name, and have been removed for their age."""
+        if self._path is None or not os.path.exists(self._store.mark_of_expiry(self.key)):
+            return False
+        return not any(path and os.path.exists(path) for path in (self._path, self._earlier))
+
     async def save(self, kernel: KernelConnection, reason: str, *, again: bool = False) -> Header:
         """Save the kernel's variables. Raises HostError.
 
@@ -70,6 +77,9 @@ class Checkpoint:
         """
         path = self._earlier if self.is_outdated else self._path
         assert path is not None
+        if self.has_expired:
+            self.is_saved = False
+            raise HostError("they were older than code_execution.snapshots.max_age")
         try:
             with closing(await asyncio.to_thread(Saved, path)) as saved:
                 return saved.header, await transfer.load(kernel, saved)
@@ -85,6 +95,7 @@ class Checkpoint:
         """Record for the next host whether a named session has work that is not saved."""
         if self._lock is not None:
             self._lock.has_unsaved_work = unsaved
+            self._remove(self._store.mark_of_expiry(self.key))
 
     def announce_closing(self) -> None:
         if self._lock is not None:
@@ -112,10 +123,11 @@ class Checkpoint:
                 path.unlink()
 
     def close(self) -> None:
-        if self._lock is None:
-            self.discard()
-        else:
+        if self._lock is not None:
             self._lock.release()
+        elif self._path is not None:
+            self.discard()
+            self._store.release(self._path)
 
 
 def name_skipped(skipped: dict[str, str]) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from contextlib import ExitStack
 
 from hermes_host.cells.context import HostContext, SessionContext
 from hermes_host.cells.request import Owner
@@ -11,6 +12,7 @@ from hermes_host.kernels.slots import Slots
 from hermes_host.launchers.base import KernelOptions
 from hermes_host.sessions.runner import Runner
 from hermes_host.sessions.session import Session
+from hermes_host.storage import identities
 from hermes_host.storage.names import NameLock
 
 MAX_SESSIONS = 512
@@ -32,6 +34,9 @@ class Pool:
         )
         self._sessions: dict[str | None, dict[Session, bool]] = {}
         """Each identity's sessions, each with whether it belongs to a run."""
+        self._held_folders: dict[str | None, ExitStack] = {}
+        self.being_erased: dict[str | None, asyncio.Future[None]] = {}
+        """The identities that may open no session now, each with the work of erasing it."""
         self._is_closed = False
 
     @property
@@ -46,15 +51,22 @@ class Pool:
     async def find(self, name: str | None, scope: SessionScope) -> Session | None:
         """Return the open session with this name, if any.
 
-        If it is closing, wait until it has saved its variables and gone.
+        If it is closing or being erased, wait until it has gone.
         """
-        while (found := self._named(name, scope.identity)) is not None and found.is_closing:
+        while True:
+            await self.wait_while_erasing(scope.identity)
+            if (found := self._named(name, scope.identity)) is None or not found.is_closing:
+                break
             await found.close()
         if found and scope.workspace and scope.workspace.resolve() != found.workspace.resolve():
             raise SessionError(
                 f"The session {name!r} is open in another workspace. Close it, or use another name."
             )
         return found
+
+    async def wait_while_erasing(self, identity: str | None) -> None:
+        while (erasing := self.being_erased.get(identity)) is not None:
+            await asyncio.wait([erasing])
 
     def open(
         self, name: str | None, options: KernelOptions, context: SessionContext | None = None
@@ -78,6 +90,8 @@ class Pool:
         del self._sessions[session.identity][session]
         if not self._sessions[session.identity]:
             del self._sessions[session.identity]
+            if session.identity is not None:
+                self._held_folders.pop(session.identity).close()
 
     async def close(self) -> None:
         self._is_closed = True
@@ -92,6 +106,9 @@ class Pool:
 
     def _add(self, runner: Runner) -> Session:
         session = Session(runner, self)
+        if session.identity is not None and session.identity not in self._sessions:
+            folder = runner.context.catalog.usable_config().own_folder
+            self._held_folders[session.identity] = identities.hold(folder)
         self._sessions.setdefault(session.identity, {})[session] = runner.is_run
         return session
 
@@ -107,6 +124,8 @@ class Pool:
         lock = None
         if self._is_closed:
             raise SessionError("The host is closing.")
+        if context.identity in self.being_erased:
+            raise SessionError("This identity is being erased. Try again when that is done.")
         if len(self._sessions.get(context.identity, ())) >= MAX_SESSIONS:
             raise SessionError(f"{MAX_SESSIONS} sessions are open. Reuse one, or close some.")
         if name is not None:

@@ -47,6 +47,7 @@ class Runner:
         self._router = router = RequestRouter(context, owner, options)
         checkpoint = Checkpoint(context, lock)
         self.supervisor = KernelSupervisor(context, slots, router, options, checkpoint)
+        self._slots = slots
         self._checks = CellChecks(context)
         self._sandbox_policy = context.sandbox_policy()
         self._results = ResultBuilder(router, self.supervisor, is_run=is_run)
@@ -123,6 +124,8 @@ class Runner:
         if (policy := self.context.sandbox_policy()) != self._sandbox_policy:
             self._sandbox_policy = policy
             self.supervisor.evict("when its session's policy changed")
+        if not self.is_run:
+            self._slots.give_way(self.supervisor)
         await unless(cell.stop_asked, self.supervisor.replace_outdated_sandbox())
         if cell.stop_asked.done():
             return None

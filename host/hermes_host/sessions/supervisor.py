@@ -45,6 +45,7 @@ class KernelSupervisor:
     ) -> None:
         self.kernel: KernelConnection | None = None
         self.checkpoint = checkpoint
+        self.identity = context.identity
         self.idle_since: float | None = None
         self.has_been_evicted = False
         self.waited_for_slot = 0.0
@@ -63,6 +64,10 @@ class KernelSupervisor:
         self._left_out: set[str] = set()
         if checkpoint.was_abandoned:
             self._report_kernel_end("The host that last held this session ended without saving it")
+        elif checkpoint.has_expired:
+            self._report_kernel_end(
+                "This session was last saved longer ago than code_execution.snapshots.max_age"
+            )
 
     async def ready_kernel(
         self, timeout: float, install_gate: InstallGate | None = None

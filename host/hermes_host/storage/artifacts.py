@@ -68,14 +68,20 @@ class ArtifactStore:
             self._quota_folder, self._quota_folder.draft(size), Artifact("", name, mime_type, size)
         )
 
+    def sweep(self) -> None:
+        self._quota_folder.sweep()
+
     def find(self, artifact_id: str) -> tuple[Artifact, Path]:
         """Return an artifact and its file, given its id or its URI. Raises NotFound."""
         artifact_id = artifact_id.removeprefix(URI_PREFIX)
         if _ID.fullmatch(artifact_id):
             path = self._quota_folder.folder / artifact_id
             with suppress(OSError, ValueError, TypeError):
-                if time.time() - path.stat().st_mtime <= self._limits.max_age:
-                    return Artifact(**json.loads(path.with_suffix(".json").read_bytes())), path
+                status = path.stat()
+                found = Artifact(**json.loads(path.with_suffix(".json").read_bytes()))
+                is_whole = status.st_size == found.size  # A power cut may have left it shorter.
+                if is_whole and time.time() - status.st_mtime <= self._limits.max_age:
+                    return found, path
         raise NotFound(
             f"There is no artifact with the id {artifact_id[:80]!r}. One is kept for "
             f"{self._limits.max_age:g} s (code_execution.artifacts.max_age)."

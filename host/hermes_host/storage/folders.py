@@ -4,8 +4,10 @@ import fcntl
 import os
 import shutil
 import stat
+import subprocess
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -46,13 +48,32 @@ class RuntimeFolder:
 
 
 def remove_folder(path: Path) -> None:
-    shutil.rmtree(path, ignore_errors=True)
+    """Remove a folder as far as that is possible, even one whose content a cell has made."""
+    with suppress(RecursionError):
+        shutil.rmtree(path, ignore_errors=True)
+    if os.path.isdir(path) and not os.path.islink(path):
+        # `rmtree` gives up on folders that are read-only or very deep. These two follow no link.
+        for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
+            with suppress(OSError):
+                words = [*command, os.path.abspath(path)]
+                subprocess.run(words, env={"PATH": os.defpath}, capture_output=True, check=False)
 
 
 def make_private(folder: Path) -> None:
     """Create a folder, and any that are missing above it, for this user alone."""
     for missing in reversed([path for path in (folder, *folder.parents) if not path.is_dir()]):
         missing.mkdir(mode=0o700, exist_ok=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Wait for a folder's lock, and hold it. Raises OSError."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def is_locked(path: Path | str) -> bool:

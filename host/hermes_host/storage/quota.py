@@ -10,13 +10,13 @@ import os
 import secrets
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
 from hermes_host.errors import HostError
-from hermes_host.storage.folders import is_locked, make_private
+from hermes_host.storage.folders import is_locked, locked, make_private
 
 _DRAFT_PREFIX = ".draft-"
 _DEPENDENT_SEPARATOR = "+"
@@ -25,18 +25,27 @@ _TALLY_SECONDS = 60
 
 class QuotaFolder:
     def __init__(
-        self, folder: Path, quota: int, max_age: float, section: str, *, is_tallied: bool = False
+        self,
+        folder: Path,
+        quota: int,
+        max_age: float,
+        section: str,
+        *,
+        is_tallied: bool = False,
+        on_expiry: Callable[[str], None] = lambda _: None,
     ) -> None:
         """`section` names the part of the config that sets the two limits, for messages.
 
         With `is_tallied`, a running total is kept in a file, so that a folder of many small files
-        is not scanned for each new one.
+        is not scanned for each new one. `on_expiry` gets the name of each file that is about to be
+        removed for its age.
         """
         self._tally = folder.with_name(f"{folder.name}.tally") if is_tallied else None
         self.folder = folder
         self._quota = quota
         self._max_age = max_age
         self._section = section
+        self._on_expiry = on_expiry
 
     def draft(self, size: int, replacing: str | None = None) -> "Draft":
         """Reserve room for a file, or raise HostError. Only expired files are removed for it.
@@ -45,9 +54,7 @@ class QuotaFolder:
         """
         with _explained(self.folder):
             make_private(self.folder)
-            folder_lock = os.open(self.folder, os.O_RDONLY)
-            try:
-                fcntl.flock(folder_lock, fcntl.LOCK_EX)
+            with locked(self.folder):
                 used, swept_at = self._read_tally()
                 is_recent = 0 <= time.time() - swept_at < _TALLY_SECONDS
                 if used + size > self._quota or not is_recent:
@@ -60,14 +67,11 @@ class QuotaFolder:
                 if self._tally is not None:
                     self._tally.write_text(f"{used + size} {swept_at}")
                 return Draft(self.folder, size)
-            finally:
-                os.close(folder_lock)
 
     def sweep(self) -> None:
         """Remove expired files and abandoned drafts. A failure is ignored."""
-        with suppress(HostError):
-            if self.folder.is_dir():
-                self.draft(0).close()
+        with suppress(OSError), locked(self.folder):
+            self._sweep(None)
 
     def _read_tally(self) -> tuple[int, float]:
         """Return an upper bound of the bytes in use, and the time of the last exact count."""
@@ -89,6 +93,8 @@ class QuotaFolder:
                     owner = self.folder / entry.name.partition(_DEPENDENT_SEPARATOR)[0]
                     is_stale = not is_locked(owner) if is_draft else status.st_mtime < oldest
                     if is_stale:
+                        if not is_draft:
+                            self._on_expiry(entry.name)
                         os.unlink(entry.path)
                     elif not (uncounted and entry.name.startswith(uncounted)):
                         used += status.st_size

@@ -15,11 +15,13 @@ from pathlib import Path
 
 from hermes_host.config.models import Config
 from hermes_host.errors import HostError, NotFound
+from hermes_host.storage.folders import make_private
 from hermes_host.storage.quota import Draft, QuotaFolder
 from hermes_kernel.channel.wire import CHUNK_BYTES
 
 FORMAT = 1
 
+_NAMED = "session-"
 _DIGEST_BYTES = 32
 _MAX_HEADER_BYTES = 1024 * 1024
 _ID = re.compile(r"snap-[0-9a-f]{24}")
@@ -52,13 +54,19 @@ class Header:
 class SnapshotStore:
     """Gives the paths of one identity's snapshots."""
 
-    def __init__(self, config: Config) -> None:
-        self.folder = config.own_folder / "snapshots"
+    def __init__(self, own_folder: Path) -> None:
+        self.folder = own_folder / "snapshots"
+        self._expired = own_folder / "expired-sessions"
         self._owner_draft: Draft | None = None
+        self._temporary: set[Path] = set()
 
     def of_name(self, key: str) -> Path:
         """Return the path at which the named session with this key is saved."""
-        return self.folder / f"session-{key}"
+        return self.folder / f"{_NAMED}{key}"
+
+    def mark_of_expiry(self, key: str) -> Path:
+        """Return the empty file that exists if this named session's variables have expired."""
+        return self._expired / key
 
     def of_id(self, snapshot_id: str) -> Path:
         """Return the path of an existing snapshot. Raises NotFound."""
@@ -81,21 +89,32 @@ class SnapshotStore:
         return None
 
     def temporary_path(self, config: Config) -> Path:
-        """Return a path for a session with no name.
+        """Return a path for a session with no name. Pass it to `release` afterwards.
 
         The file depends on a draft that this store holds open. If this host is killed, the next one
         therefore removes the file.
         """
         self._owner_draft = self._owner_draft or self.quota_folder(config).draft(0)
-        return self.folder / self._owner_draft.dependent_name()
+        path = self.folder / self._owner_draft.dependent_name()
+        self._temporary.add(path)
+        return path
+
+    def release(self, path: Path) -> None:
+        """Give a temporary path back, and close the draft if it was the last."""
+        self._temporary.discard(path)
+        if not self._temporary and self._owner_draft is not None:
+            self._owner_draft.close()
+            self._owner_draft = None
 
     def quota_folder(self, config: Config) -> QuotaFolder:
-        limits = config.code_execution.snapshots
-        return QuotaFolder(self.folder, limits.quota, limits.max_age, "code_execution.snapshots")
+        limits, section = config.code_execution.snapshots, "code_execution.snapshots"
+        return QuotaFolder(self.folder, limits.quota, limits.max_age, section, on_expiry=self._mark)
 
-    def close(self) -> None:
-        if self._owner_draft is not None:
-            self._owner_draft.close()
+    def _mark(self, name: str) -> None:
+        if name.startswith(_NAMED):
+            with suppress(OSError):
+                make_private(self._expired)
+                self.mark_of_expiry(Path(name).stem.removeprefix(_NAMED)).touch(0o600)
 
 
 class Saving:

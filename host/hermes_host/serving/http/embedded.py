@@ -9,6 +9,7 @@ import json
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
+from contextvars import Context
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,7 +34,8 @@ Authenticate = Callable[[Request], Any]
 
 # No user gets these: a background app belongs to the whole host, and anyone could reach its port.
 _HOST_WIDE_OPERATIONS = ("run", "run_stop", "run_logs")
-_SESSIONLESS_USER_SECONDS = 3600
+# A user with no session is kept this long if an MCP client may come back with its connection's id.
+_MCP_CLIENT_SECONDS = 3600
 _SWEEP_SECONDS = 60
 
 
@@ -74,10 +76,11 @@ class User:
         self._api = Api(view, ServerDescription(view, tools, over_http=True))
         offered = (each for name, each in OPERATIONS.items() if name not in _HOST_WIDE_OPERATIONS)
         self._app = application(self._api.routes(offered))
-        self._host = host
+        self._pool = host.pool
         self._requests: dict[object, bool] = {}
         """The open requests, each with whether it may still start a cell."""
         self._seen_at = time.monotonic()
+        self._has_used_mcp = False
 
     def admit(self, login: Login) -> None:
         """Apply the policy, servers and approver of a new request. Raises HostError."""
@@ -85,9 +88,12 @@ class User:
         scope = new_scope(login.identity, login.workspace).having(login.policy, login.mcp_servers)
         if scope.workspace != context.scope.workspace:
             raise SessionError("authenticate must always give an identity the same workspace.")
-        if self._is_working():  # One request's policy must never widen another's running cell.
+        # One request must never widen another's running cell, or leave it with the host's own
+        # credentials for a server.
+        if self._is_working():
             earlier = (each for each in context.scope.policies if each not in scope.policies)
-            scope = replace(scope, policies=(*earlier, *scope.policies))
+            servers = {**context.scope.servers, **scope.servers}
+            scope = replace(scope, policies=(*earlier, *scope.policies), servers=servers)
         context.rescope(scope)
         context.assign(login.context, login.approve)
 
@@ -95,6 +101,7 @@ class User:
         key = object()
         self._requests[key] = scope["method"] == "POST"
         is_mcp = scope["path"].endswith("/mcp")
+        self._has_used_mcp |= is_mcp
 
         async def receive_and_classify() -> Message:
             nonlocal is_mcp
@@ -112,7 +119,8 @@ class User:
 
     def has_expired(self) -> bool:
         """Whether the user has been idle for so long that their sessions can be closed."""
-        seconds = HANDLE_SECONDS if self._api.sessions.all() else _SESSIONLESS_USER_SECONDS
+        seconds = _MCP_CLIENT_SECONDS if self._has_used_mcp else _SWEEP_SECONDS
+        seconds = HANDLE_SECONDS if self._api.sessions.all() else seconds
         is_old = time.monotonic() - self._seen_at > seconds
         return is_old and not self._requests and not self._is_working()
 
@@ -122,7 +130,7 @@ class User:
         await self._context.close()
 
     def _is_working(self) -> bool:
-        own = self._host.pool.of(self._context.identity)
+        own = self._pool.of(self._context.identity)
         is_busy = len(self._api.guests) > 0 or any(each.state == "busy" for each in own)
         return is_busy or any(self._requests.values())
 
@@ -134,8 +142,9 @@ class Users:
         self._host, self._tools = host, tools
         self._users: dict[str, User] = {}
         self._closing = Tasks()
-        self._swept_at = time.monotonic()
+        self._sweeper = host.loop.call_later(_SWEEP_SECONDS, self._sweep, context=Context())
         host.running.closers.append(self._close)
+        host.running.erasers.append(self._erase)
 
     def admit(self, login: Login) -> User:
         """Find or add the user, and apply the login. Raises HostError.
@@ -143,16 +152,22 @@ class Users:
         Start serving the request before yielding to the loop, or another login could replace this
         one's policy.
         """
-        if time.monotonic() - self._swept_at > _SWEEP_SECONDS:
-            self._swept_at = time.monotonic()
-            for identity in [key for key, user in self._users.items() if user.has_expired()]:
-                self._closing.start(self._users.pop(identity).close())
         if (user := self._users.get(login.identity)) is None:
             user = self._users[login.identity] = User(self._host, login, self._tools)
         user.admit(login)
         return user
 
+    def _sweep(self) -> None:
+        self._sweeper = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
+        for identity in [key for key, user in self._users.items() if user.has_expired()]:
+            self._closing.start(self._users.pop(identity).close())
+
+    async def _erase(self, identity: str) -> None:
+        if (user := self._users.pop(identity, None)) is not None:
+            await user.close()
+
     async def _close(self) -> None:
+        self._sweeper.cancel()
         while self._users:
             self._closing.start(self._users.popitem()[1].close())
         await self._closing.wait()
@@ -224,6 +239,7 @@ class EmbeddedApp:
         return Login.read(answer)
 
     async def _serve(self, login: Login, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._host.pool.wait_while_erasing(login.identity)
         self._users = self._users or Users(self._host, self._tools)
         await self._users.admit(login).serve(scope, receive, send)
 

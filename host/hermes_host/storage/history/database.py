@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from hermes_host.errors import HostError
-from hermes_host.storage.folders import make_private
+from hermes_host.storage.folders import locked, make_private
 
 VERSION = 1
 FILE_NAME = "history.sqlite3"
@@ -47,7 +47,7 @@ def connect(state_folder: Path) -> sqlite3.Connection:
     # An existing file is not opened here, because closing any descriptor of it would drop the locks
     # that this process holds on it.
     if not path.exists():
-        os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
+        _create(path)
     database = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
     try:
         _prepare(database)
@@ -57,12 +57,29 @@ def connect(state_folder: Path) -> sqlite3.Connection:
     return database
 
 
+def empty_the_log(database: sqlite3.Connection) -> bool:
+    """Move all that the write-ahead log holds into the file. Returns False if that is in use."""
+    return not database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+
 def explain(state_folder: Path, error: Exception) -> str:
     """Return a message that says why the history cannot be used and what to do."""
     return (
         f"The history in {state_folder / FILE_NAME} cannot be used ({error}). Free some space, "
         "move the file away, or set code_execution.history.enabled to false."
     )
+
+
+def _create(path: Path) -> None:
+    """Make an empty file, without the log and the index that a moved or removed one has left.
+
+    Hosts that still have the old file open go on using those two, so they cannot be shared.
+    """
+    with locked(path.parent):
+        if not path.exists():
+            for suffix in ("-wal", "-shm"):
+                Path(f"{path}{suffix}").unlink(missing_ok=True)
+            os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
 
 
 def _prepare(database: sqlite3.Connection) -> None:
