@@ -41,15 +41,15 @@ def main() -> None:
     del sys.modules["debugpy"]
 
     threading.Thread(target=_end_with, args=(host_pipe, app.stop), daemon=True).start()
-    module.install()
+    module.install(layers)
     sys.meta_path.insert(0, app.kernel.edited_modules)
     _write_git_identity(settings)
     packages.register_pip(app.shell, layers)
     tickets.follow_threads_and_pools()
     tickets.start_workers_by_fork()
     nested_loops.allow_nested_loops(loop)
-    if settings.get("has_own_tmp"):
-        app.kernel.temp_files.watch()
+    home = os.path.dirname(settings["profile"])
+    app.kernel.temp_files.watch(home, has_own_tmp=settings.get("has_own_tmp", False))
     # The workspace comes last, so that a `random.py` in it cannot replace the real one.
     sys.path.append(os.getcwd())
     under_test.enter_project()

@@ -15,6 +15,7 @@ from typing import Any
 from hermes_kernel import errors
 from hermes_kernel.calling import call
 from hermes_kernel.channel import rpc
+from hermes_kernel.execution import packages
 from hermes_kernel.helpers import HELPERS
 from hermes_kernel.namespaces import MissingTool, Tools, is_probe, look_up
 from hermes_kernel.out_folder import out_folder
@@ -30,10 +31,10 @@ FIXED: dict[str, Any] = {
 }
 
 
-def install() -> None:
-    """Make both modules importable."""
+def install(layers: Sequence[str] = ()) -> None:
+    """Make both modules importable. `layers` are the folders into which the host installs."""
     sys.meta_path.insert(0, _Importer())
-    sys.meta_path.insert(0, _ScriptImporter())
+    sys.meta_path.insert(0, _ScriptImporter(layers))
 
 
 def _public_names() -> list[str]:
@@ -92,6 +93,9 @@ class _Importer(MetaPathFinder, Loader):
 class _ScriptImporter(MetaPathFinder, Loader):
     """Imports the saved scripts as modules of `hermes_scripts`. The host sends their source."""
 
+    def __init__(self, layers: Sequence[str]) -> None:
+        self._layers = layers
+
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
@@ -105,6 +109,9 @@ class _ScriptImporter(MetaPathFinder, Loader):
         except errors.ToolError as error:
             # Python would replace the text of a ModuleNotFoundError.
             raise ImportError(str(error), name=_SCRIPTS_NAME) from None
+        if found["installed"]:
+            packages.activate(self._layers)
+            print(found["installed"], file=sys.stderr)
         return ModuleSpec(fullname, self, origin=found["path"], loader_state=found["source"])
 
     def exec_module(self, module: ModuleType) -> None:

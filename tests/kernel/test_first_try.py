@@ -7,7 +7,7 @@ import pytest
 
 from hermes_host import Host
 from hermes_stubs.render import fixed
-from tests.support import PRELUDE, mentions, numbers, reading
+from tests.support import PRELUDE, mentions, numbers, reading, text_reply
 
 
 def cure(result):
@@ -70,6 +70,34 @@ async def test_what_was_fetched_before_the_budget_ended_is_not_fetched_twice(rig
     await rig.run("from hermes_kernel.channel import kept_results; kept_results.MAX_BYTES = 3000")
     await rig.run("[tools.s.f(size=1000) for _ in range(4)];")
     assert await rig.value("len(last_results())") == 2
+
+
+@pytest.mark.shared_kernel
+async def test_a_result_of_a_mistaken_form_gets_a_hint_that_leads_to_its_value(rig, server):
+    image = {"type": "image", "data": "AA==", "mimeType": "image/png"}
+    blocks = {"content": [image, *text_reply("a page")["content"]]}
+    in_dict = text_reply("", structuredContent={"type": "text", "content": "a page"})
+    await rig.run(f"{PRELUDE}\nimport json, re")
+    for reply, uses, value in [
+        (in_dict, ["{}.splitlines()[0]", "re.findall('.+', {})[0]", "{}[:9]", "'' + {}"], "a page"),
+        (text_reply('{"content": "a page"}'), ["{}.strip()"], "a page"),
+        (blocks, ["re.findall('.+', {})[0]", "{}.strip()"], "a page"),
+        (text_reply('{"next": [], "rows": [1, 2]}'), ["{}[0]", "{}[:1][0]"], 1),
+    ]:
+        for use in uses:
+            failed = await rig.run(f"result = tools.s.f(reply={reply!r})\n{use.format('result')}")
+            assert mentions(failed.hint, "s/f"), use
+            assert await rig.value(use.format(re.search(r"result\[.*\]", failed.hint)[0])) == value
+
+    await rig.run(f"result = tools.s.f(reply={text_reply(str([{'id': 1}]))!r})")
+    for code in ("result[0]['id']", "json.loads(result)"):
+        parse = cure(await rig.run(code)).partition("(")[0]
+        assert await rig.value(f"{parse}(result)[0]['id']") == 1
+    other = await rig.run(f"tools.s.f(reply={text_reply('[draft] a page')!r})['id']")
+    assert not mentions(other.hint, "s/f")
+    assert (await rig.run("{}.strip()")).hint is None
+    assert mentions((await rig.run("json.loads(tools.s.f())")).hint, "parsed")
+    assert await rig.value("tools.s.f()['tool']") == "f"
 
 
 async def test_an_edited_module_gets_a_hint_whose_cure_works(rig):

@@ -52,6 +52,32 @@ async def test_pip_asks_once_about_what_is_neither_listed_nor_present(project):
     assert [call.outcome for call in failed.calls] == ["failed"]
 
 
+async def test_an_imported_script_gets_the_packages_in_its_header(project):
+    def save(name, package, more=""):
+        header = f"# /// script\n# dependencies = [{package!r}]\n{more}# ///\n"
+        write(project.workspace / f".hermes/scripts/{name}.py", f"{header}import {package}")
+
+    configure(project, ["alpha", "gamma"])
+    save("listed", "alpha")
+    save("unlisted", "beta")
+    save("present", "msgpack")
+    save("elsewhere", "gamma", "# [tool.uv]\n# index-url = 'file:///other'\n")
+    session, person = await project.session(), Person("no", "call")
+
+    async def load(name):
+        return await session.execute(f"from hermes_scripts import {name}", approve=person)
+
+    assert (await load("listed")).status == "success"
+    present = await load("present")
+    assert (present.status, present.output, present.warning) == ("success", "", None)
+    refused = await load("unlisted")
+    assert (refused.status, mentions(refused.warning, "unlisted", "beta")) == ("error", True)
+    assert (await load("unlisted")).status == "success"
+    assert person.asked == [["beta"], ["beta"]]
+    foreign = await load("elsewhere")
+    assert (foreign.status, mentions(foreign.warning, "tool.uv")) == ("error", True)
+
+
 async def test_rules_and_read_only_decide_before_anyone_is_asked(project):
     async def reasons():
         result = await (await project.session()).execute("%pip install alpha", approve=person)

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import os
+import re
+import socket
 import sys
 
 import pexpect
@@ -14,7 +16,7 @@ from hermes_host.frontends.cli import main
 from hermes_host.notebook import attach_server
 from hermes_host.notebook.events import inert_bundle
 from tests.notebook.frontend import Frontend
-from tests.support import PROGRAM, numbers, until
+from tests.support import PROGRAM, mentions, numbers, until
 
 pytestmark = pytest.mark.slow
 
@@ -120,6 +122,44 @@ display({
     await agent.close()
     await until(lambda: not os.path.exists(person.path))
     assert await listed() == []
+
+
+async def test_an_interrupted_cell_tells_of_the_write_that_it_sent(rig, server, attach):
+    rig.configure(grants={"allow": ["s/w"]})
+    await (await (await rig.host()).session("research")).execute("from hermes_tools import tools")
+    person = await attach("research")
+    await person.run("tools.s.f()")
+    writing = person.start("import time\ntools.s.w(); print('sent'); time.sleep(600)")
+    await person.until(lambda: writing.stream("stdout"))
+    await person.ask("interrupt", "control")
+    assert (await person.finish(writing)).reply["ename"] == "KeyboardInterrupt"
+    assert mentions(writing.stream("stderr"), "mcp__s__w")
+    await person.run("'what a frontend runs by itself'", silent=True)
+    table = (await person.run("%calls")).displays[0]["text/plain"]
+    assert (mentions(table, "tools.s.w"), mentions(table, "tools.s.f")) == (True, False)
+
+
+async def test_a_person_can_follow_the_hints_and_the_agent_keeps_its_variables(rig, attach):
+    (data := rig.folder / "data").mkdir()
+    (data / "x.csv").touch()
+    agent = await (await rig.host()).session("research")
+    await agent.execute("findings = [1, 2]")
+    person = await attach("research")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        connect = f"import socket; socket.create_connection({listener.getsockname()}).close()"
+        walls = {"open('../data/x.csv').close()": {"read": [str(data)]}, connect: {"network": True}}
+        for code, edit in walls.items():
+            hint = (await person.run(code)).stream("stderr")
+            assert mentions(hint, f"code_execution.sandbox.{next(iter(edit))}")
+            assert not re.search("reset|the user", hint)
+            rig.configure(sandbox=edit)
+            assert (await person.run(re.search(r"%\w+", hint)[0])).status == "ok"
+            assert (await person.run(code)).status == "ok"
+    for code in ("input()", "import no_such_package"):
+        hint = (await person.run(code)).stream("stderr")
+        assert ("Hint" in hint, re.search("[Tt]he user|notebook", hint)) == (True, None)
+    result = await agent.execute("findings")
+    assert (result.result, result.kernel.restored) == ("[1, 2]", True)
 
 
 async def test_unknown_sessions_dead_hosts_and_visitors_without_the_key(rig):

@@ -21,6 +21,7 @@ from hermes_host.cells.outcome import Stop
 from hermes_host.cells.output import OutputBuffer
 from hermes_host.cells.request import CellRequest, Origin, Owner
 from hermes_host.cells.result import Image
+from hermes_host.checks.hints import Reader
 from hermes_host.config.models import MIN_OUTPUT_BYTES, Config
 from hermes_host.config.secrets.redaction import RedactedStream
 from hermes_host.launchers.base import StreamName
@@ -36,6 +37,7 @@ MAX_IMAGE_BYTES = 16 * 1024 * 1024
 
 _MAX_WARNINGS = 10
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_READERS: dict[str, Reader] = {"notebook": "notebook", "attach": "attached"}
 
 State = Literal["preparing", "running", "stopping", "ended"]
 Listener = Callable[[Event], None]
@@ -63,6 +65,9 @@ class Cell:
         self.clock = Clock(lambda: self.stop("timeout"))
         self.for_functions = ToolContext(context.value, context.identity, owner.id, id)
         origin = request.origin or Origin()
+        self.reader: Reader = "agent"
+        if request.is_for_a_person or context.catalog.source.last_valid.is_for_a_person:
+            self.reader = _READERS.get(origin.source, "person")
         client, project = origin.client or origin.source, str(context.project_of(settings))
         self.approvals = Approvals(
             context.shared.approvals,

@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 from hermes_host.cells.cell import Cell
 from hermes_host.cells.context import HostContext
 from hermes_host.cells.installs import may_pass_the_gate
 from hermes_host.cells.outcome import CellOutcome, items_of
-from hermes_host.cells.protected_files import ProtectedFileWatch
+from hermes_host.cells.protected_files import ProtectedFileWatch, stale_files_warning
 from hermes_host.checks.checker import Checker
+from hermes_host.checks.file_hints import Surroundings
 from hermes_host.checks.hints import (
     Failure,
     Hint,
@@ -29,11 +31,14 @@ from hermes_stubs.check.findings import Finding, report
 
 # A check waits this long for listings, or a quarter of the cell's timeout if that is less.
 _LISTING_SECONDS = 3.0
+_MAX_CODE_CHARACTERS = 100_000
 _MAX_LOST_NAMES = 20_000
 _MAX_MODULES = 5
+_MAX_PATH_CHARACTERS = 4096
 _MODULE_NAME = re.compile(r"[\w.]{1,200}")
 _RESULTS_WORTH_A_HINT = 5
 _RUNS_A_COMMAND = re.compile(r"^[ \t]*(!|%s[xc]\b|%system\b)", re.MULTILINE)
+_CAPTURES_A_COMMAND = re.compile(r"terminal\(|subprocess\.")
 
 
 class CellChecks:
@@ -70,14 +75,9 @@ class CellChecks:
             self._deferred_findings = findings
         else:
             failures = (self._failure(f.message, namespace) for f in findings if f.kind == "type")
-            hints = (
-                hint.text(cell.request.is_for_a_person)
-                for hint in filter(None, map(hint_for, failures))
-            )
+            hints = (hint.text(cell.reader) for hint in filter(None, map(hint_for, failures)))
             text = " ".join(["None of the cell's code has run.", *islice(filter(None, hints), 1)])
-            return CellOutcome(
-                "error", 1, clean(report(findings)), "check", Hint.for_both("check", text)
-            )
+            return CellOutcome("error", 1, clean(report(findings)), "check", Hint("check", text))
         return None
 
     def follow(self, namespace: Namespace) -> None:
@@ -100,6 +100,8 @@ class CellChecks:
             cell.warn(_findings_warning(self._deferred_findings))
         if temp_files := items_of(outcome.reply or {}, "hermes_temp_files"):
             cell.warn(_temp_files_warning(temp_files))
+        if stale := stale_files_warning(outcome, kernel.confinement):
+            cell.alert(stale)
         if outcome.status not in ("success", "error") or outcome.hint is not None:
             return outcome
         hint = None
@@ -110,20 +112,34 @@ class CellChecks:
                 budget_key=cell.ticket.tightest_budget(self._context.settings(), mcp=True)[2],
                 installs_are_off=cell.was_refused_an_install,
                 folders=(self._context.workspace()[0], self._context.shared.started_in),
+                result_forms=items_of(outcome.reply or {}, "hermes_result_forms"),
             )
             hint = hint_for(failure)
         if refused := [each for each in cell.connections if each.is_refused]:
             hint = refused_connections_hint(refused)
-        if not (hint and hint.text(cell.request.is_for_a_person)):
-            # A command that the sandbox stops says so on stderr, and its cell may well succeed.
-            streams = [cell.output.tail("stderr"), outcome.error or ""]
-            # In a notebook, `!` has a terminal, which merges the two streams.
-            if cell.request.is_for_a_person and _RUNS_A_COMMAND.search(cell.request.code):
-                streams.insert(0, cell.output.tail("stdout"))
-            complaints = "\n".join(streams)
-            hint = sandbox_hint(complaints, kernel.confinement)
+        if not stale and not (hint and hint.text(cell.reader)):
+            hint = self._sandbox_hint(outcome, cell, kernel)
         hints = list(filter(None, [hint, *_hints_from_reply(outcome, cell)]))
-        return replace(outcome, hint=combined(hints)) if hints else outcome
+        return replace(outcome, hint=combined(hints, cell.reader)) if hints else outcome
+
+    def _sandbox_hint(
+        self, outcome: CellOutcome, cell: Cell, kernel: KernelConnection
+    ) -> Hint | None:
+        code, stdout = cell.request.code, cell.output.tail("stdout")
+        # A command that the sandbox stops says so on stderr, and its cell may well succeed.
+        errors = [cell.output.tail("stderr"), outcome.error or ""]
+        # In a notebook, `!` has a terminal, which merges the two streams.
+        if cell.reader == "notebook" and _RUNS_A_COMMAND.search(code):
+            errors.insert(0, stdout)
+        output = f"{stdout}\n{cell.result}" if _CAPTURES_A_COMMAND.search(code) else ""
+        cwd, home = Path(), None
+        match items_of(outcome.reply or {}, "hermes_folders"):
+            case [str(working), str(own)] if len(working + own) < _MAX_PATH_CHARACTERS:
+                cwd, home = Path(working), Path(own) if own else None
+        is_local = self._context.settings().launcher.type == "local"
+        opened = self.protected_files.opened if is_local else None
+        around = Surroundings(code[:_MAX_CODE_CHARACTERS], kernel.confinement, cwd, home, opened)
+        return sandbox_hint("\n".join(errors), output, around)
 
     def _failure(self, error: str, namespace: Namespace) -> Failure:
         tools = self._context.catalog.inventory().callable_names
@@ -154,8 +170,9 @@ def _hints_from_reply(outcome: CellOutcome, cell: Cell) -> Iterator[Hint]:
 def _temp_files_warning(paths: list[object]) -> str:
     names = ", ".join(repr(str(path)[:200]) for path in paths[:5])
     return (
-        f"These files are in the sandbox's own /tmp: {names}. No other program sees them, and they "
-        "last only as long as the session's variables. To keep a file, save it in hermes_tools.OUT."
+        f"These files are in the sandbox's own /tmp, ~ or $TMPDIR, and not in the machine's: "
+        f"{names}. They may be gone after a restart. To keep a file, save it in "
+        "hermes_tools.OUT."
     )
 
 

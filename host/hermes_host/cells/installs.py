@@ -1,11 +1,14 @@
 """Takes a cell's install through the broker, as a call of `host/install`."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from hermes_host.cells.cell import Cell
 from hermes_host.cells.context import HostContext
 from hermes_host.errors import InstallsAreOff, LaunchError
+from hermes_host.kernels.connection import KernelConnection
 from hermes_host.policy import gate
+from hermes_host.storage.scripts import metadata_of
 from hermes_host.tools import installs
 from hermes_host.tools.records import CallRecord
 from hermes_kernel.errors import ToolDenied, ToolError, ToolFailed
@@ -48,6 +51,28 @@ async def install_through_the_gate(
     finally:
         installs.installation.reset(token)
         cell.end_call(record, arguments)
+
+
+async def install_for_an_import(
+    context: HostContext, cell: Cell, kernel: KernelConnection, name: str, source: str
+) -> str | None:
+    """Install the packages in an imported script's PEP 723 header, as `%pip install` would.
+
+    Returns the report if anything was installed. A failure is only a warning, since the script may
+    work with the packages that the kernel has.
+    """
+    if (metadata := metadata_of(source)) is None:
+        return None
+    from hermes_host.launchers.packages import requirements  # Slow to import.
+
+    try:
+        if wanted := requirements.from_header(metadata, None):
+            install_gate = partial(install_through_the_gate, context, cell)
+            report = await kernel.install(["install", *wanted], install_gate)
+            return None if report == requirements.ALREADY_INSTALLED else report
+    except LaunchError as error:
+        cell.warn(f"The packages in the header of the script {name} were not installed. {error}")
+    return None
 
 
 def _refused(context: HostContext, names: list[str], why: str) -> LaunchError:

@@ -175,7 +175,7 @@ def result_of(
         result=safe(cell.result),
         error=safe(outcome.error),
         error_kind=outcome.error_kind,
-        hint=safe(outcome.hint.text(cell.request.is_for_a_person) if outcome.hint else None),
+        hint=safe(outcome.hint.text(cell.reader) if outcome.hint else None),
         stdout_truncated=output.is_cut,
         stdout_bytes_total=output.total_bytes,
         stdout_spill_path=stdout_spill_path,

@@ -14,8 +14,8 @@ from hermes_kernel.text import clean
 Stop = Literal["timeout", "interrupted"]
 
 _MAX_FIELD_CHARACTERS = 2000
-_KEPT = Hint("stopped", "Variables are kept. Go on in a new cell, with less work in each.", None)
-_NOT_RUN = Hint("not_run", "None of the cell's code has run.", None)
+_KEPT = Hint("stopped", "Variables are kept. Go on in a new cell, with less work in each.", "")
+_NOT_RUN = Hint("not_run", "None of the cell's code has run.", for_notebook="")
 _GONE = (
     "Its variables are gone.",
     "The next cell gets a new kernel: run imports and definitions again.",
@@ -67,7 +67,7 @@ def outcome_of(
     variables exists.
     """
     fate, advice = _SAVED if is_saved else _GONE
-    lost = Hint.for_both("kernel_died", advice)
+    lost = Hint("kernel_died", advice)
     kind: ErrorKind | None = "timeout" if stop == "timeout" else None
     what = f"The cell timed out after {timeout:g} s" if kind else "The cell was interrupted"
     if reply is None:

@@ -61,6 +61,8 @@ class CellRequest:
     may_be_killed: bool = False
     """Whether the client may kill the host, so a named session must be saved after this cell."""
 
+    restarts: bool = False
+    """Whether the cell gets a new kernel, with the session's variables and the present config."""
     is_checked: bool = True
     has_clock: bool = True
     interrupt_kills: bool = True

@@ -14,7 +14,7 @@ from hermes_host.cells.cell import Cell
 from hermes_host.cells.context import HostContext
 from hermes_host.cells.deliverables import Delivery, deliver
 from hermes_host.cells.events import Display
-from hermes_host.cells.installs import install_through_the_gate
+from hermes_host.cells.installs import install_for_an_import, install_through_the_gate
 from hermes_host.cells.output import strip_ansi
 from hermes_host.cells.request import Owner
 from hermes_host.cells.tables import Tables
@@ -128,7 +128,7 @@ class RequestRouter:
                 cell = self._cell(request.ticket)
                 return await self.tables.make(request.kind, request.query, cell)
             case messages.GetScript():
-                return await self._stored.script(request.name)
+                return await self._script(request)
             case messages.ListScripts():
                 return await self._stored.scripts()
             case messages.GetHistory():
@@ -180,6 +180,14 @@ class RequestRouter:
         except LaunchError as error:
             cell.was_refused_an_install = isinstance(error, InstallsAreOff)
             raise ToolFailed(str(error), "%pip") from None
+
+    async def _script(self, request: messages.GetScript) -> dict[str, str | None]:
+        script, report = await self._stored.script(request.name), None
+        cell, kernel = self._admitted.get(request.ticket or "", (None, None))
+        if cell and kernel and cell.ticket.live:
+            name, source = request.name, script["source"]
+            report = await install_for_an_import(self.context, cell, kernel, name, source)
+        return {**script, "installed": report}
 
     async def _stub(self, request: messages.GetStub) -> dict[str, str]:
         try:

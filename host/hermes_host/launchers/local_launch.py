@@ -1,7 +1,8 @@
 """Prepares what a local process starts with: interpreter, sandbox, folder and environment."""
 
 import asyncio
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -42,7 +43,7 @@ class LocalLaunch:
     cwd: Path
     facts: Facts
     warnings: tuple[str, ...] = ()
-    """Warnings about the interpreters and env files that were skipped."""
+    """Warnings about the interpreters, env files and entries of the sandbox that were skipped."""
 
     @property
     def home(self) -> Path:
@@ -122,6 +123,8 @@ def arrange(
     sandbox = prepare(spec)
     cwd = working_folder(spec, sandbox.confinement)
     found, warnings = workspace_variables(context, spec, sandbox.confinement, cwd)
+    if sandbox.confinement.backend != "none":
+        warnings += tuple(_missing_entries(spec))
     environment = cell_environment(context, sandbox.confinement, interpreter, home, temp, found)
     can_use_out = spec.out is not None and sandbox.confinement.can_write(spec.out)
     environment[out_folder.VARIABLE] = str(spec.out if can_use_out else temp)
@@ -129,6 +132,20 @@ def arrange(
     return LocalLaunch(
         context, scratch, sockets, interpreter, spec, sandbox, environment, cwd, facts, warnings
     )
+
+
+def _missing_entries(spec: SandboxSpec) -> Iterator[str]:
+    """Yield a warning for each path outside the workspace that cannot be opened, as it is missing.
+
+    Those inside it are left out, since one config names `.git` or `.env` for many projects.
+    """
+    for key, entries in (("read", spec.read), ("write", spec.write)):
+        for path in (trace(entry).real for entry in spec.anchored(entries)):
+            if not (os.path.exists(path) or path.is_relative_to(trace(spec.workspace).real)):
+                yield (
+                    f"code_execution.sandbox.{key} names {path}, which does not exist and so was "
+                    "not opened. A kernel that starts after it has been made will have it."
+                )
 
 
 async def _examine(launch: LocalLaunch, reaper: Reaper) -> Facts | str:

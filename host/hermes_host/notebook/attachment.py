@@ -2,11 +2,12 @@
 
 import re
 import warnings
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import partial
 
 from hermes_host.cells.context import HostContext
-from hermes_host.cells.events import End
+from hermes_host.cells.events import Event
 from hermes_host.cells.output import printable
 from hermes_host.cells.request import CellRequest, Origin
 from hermes_host.cells.result import CellResult, writes_in_words
@@ -17,11 +18,14 @@ from hermes_host.notebook.request import Request
 from hermes_host.notebook.responder import Responder, empty_reply, kernel_info
 from hermes_host.notebook.sockets import JupyterSockets, Message
 from hermes_host.policy.budget import Spending, Ticket
+from hermes_host.sessions.handle import CellHandle
 from hermes_host.sessions.session import Session
 from hermes_host.tasks import first_of
+from hermes_host.tools.mcp.connect import import_in_a_thread
 
 ENDED = "The session has ended. `hermes-kernel sessions` lists the open ones."
 _ORIGIN = Origin("attach")
+_RESTART = "%restart"
 _LEAVE = re.compile(r"(exit|quit)(\(\))?")
 _MAGIC = re.compile(r"%(tools|calls)(?: +(.*))?")
 
@@ -49,53 +53,74 @@ class Attachment(Responder):
         if magic := _MAGIC.fullmatch(code.strip()):
             request.display(inert_bundle(await self._table(magic[1], magic[2] or "")))
         elif code.strip():
-            return {**await self._run_until_interrupted(request), "execution_count": self._count}
+            return {**await self._run(request), "execution_count": self._count}
         return {"status": "ok", "execution_count": self._count}
 
-    async def _run_until_interrupted(self, request: Request) -> Message:
-        """Run the cell, and cancel it if the frontend interrupts.
-
-        `Session.interrupt` is not used, because the cell that is running may be the agent's.
-        """
-        cell = self._tasks.start(self._run(request))
-        interrupted = self._tasks.start(request.interrupted.wait())
-        await first_of(cell, interrupted)
-        interrupted.cancel()
-        if cell.cancel():
-            return request.fail("KeyboardInterrupt", "The cell was interrupted.")
-        return dict(cell.result())
-
     async def _run(self, request: Request) -> Message:
-        approve = partial(self._prompts.approve, request)
+        code = request.content["code"]
+        restarts = code.strip() == _RESTART
+        wanted = CellRequest(
+            f"# {_RESTART}" if restarts else code,
+            approve=partial(self._prompts.approve, request),
+            origin=_ORIGIN,
+            restarts=restarts,
+            is_for_a_person=True,
+            takes_warnings=False,
+        )
         try:
-            code = request.content["code"]
-            wanted = CellRequest(code, approve=approve, origin=_ORIGIN, takes_warnings=False)
-            async with self._session.accept(wanted) as cell, aclosing(cell.events()) as events:
-                async for event in events:
-                    if isinstance(event, End):
-                        result = event.result
-                    elif not request.is_silent:
-                        show(request, event, self._count)
-                        await self._batcher.sockets.caught_up()
+            async with self._session.accept(wanted) as cell:
+                result = await self._result(request, cell)
         except HostError as error:
             has_ended = str(error).startswith("The session is closed")
             return request.fail(type(error).__name__, ENDED if has_ended else str(error))
+        if result is None:
+            return request.fail("KeyboardInterrupt", "The cell was interrupted before it began.")
         if result.kernel.state_reset and not (self._last and self._last.kernel.state_reset):
             request.write("stderr", "Warning: The session's earlier variables are gone.\n")
-        self._last = result
+        if not request.is_hidden:
+            self._last = result
         reply: Message = {"status": "ok"}
         if result.status != "success":
             traceback = printable(result.error or "The cell failed.")
-            name, message = map(printable, result.exception or ("Error", traceback))
+            kind = "KeyboardInterrupt" if result.status == "interrupted" else "Error"
+            name, message = map(printable, result.exception or (kind, traceback))
             if name in ("ToolDenied", "ImportError", "UsageError"):
                 message, traceback = for_a_person(message), for_a_person(traceback)
             reply = request.fail(name, message, traceback)
             if result.writes_sent:
                 request.write("stderr", f"Warning: {writes_in_words(result.writes_sent)}\n")
-        for title, text in (("Hint", result.hint), ("Warning", result.warning)):
+        warning = result.warning and for_a_person(result.warning)
+        for title, text in (("Hint", result.hint), ("Warning", warning)):
             if text:
-                request.write("stderr", f"{title}: {for_a_person(printable(text))}\n")
+                request.write("stderr", f"{title}: {printable(text)}\n")
         return reply
+
+    async def _result(self, request: Request, cell: CellHandle) -> CellResult | None:
+        """Show the cell's events and return its result, or None if it is interrupted while queued.
+
+        A cell that has begun is followed to its end even after an interrupt, since it may have sent
+        writes. `Session.interrupt` is not used, because the running cell may be the agent's.
+        """
+        showing = self._tasks.start(self._show_events(request, cell.events()))
+        interrupted = self._tasks.start(request.interrupted.wait())
+        try:
+            await first_of(showing, interrupted)
+            if not showing.done():
+                cell.abandon()
+                if cell.state == "queued":
+                    return None
+            await showing
+            return await cell.result()
+        finally:
+            showing.cancel()
+            interrupted.cancel()
+
+    async def _show_events(self, request: Request, events: AsyncGenerator[Event, None]) -> None:
+        async with aclosing(events):
+            async for event in events:
+                if not request.is_silent:
+                    show(request, event, self._count)
+                    await self._batcher.sockets.caught_up()
 
     async def _table(self, magic: str, query: str) -> dict[str, str]:
         """Build the table for `%tools` or `%calls`."""
@@ -118,6 +143,7 @@ class Attachment(Responder):
                     "Leaving does not end it.\n"
                 )
             case "is_complete_request":
+                await import_in_a_thread("IPython.core.inputtransformer2")
                 return _completeness(str(request.content.get("code")))
             case "complete_request" | "inspect_request":
                 answer = await self._session.consult(request.kind, request.content)

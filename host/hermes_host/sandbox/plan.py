@@ -200,6 +200,10 @@ def make_plan(spec: SandboxSpec) -> Plan:
     for link, what in plan.protected_links.items():
         if plan.access(link) == Access.WRITE:
             plan.gaps.append(f"replace the link {link}, which leads to {what}")
+    # A file with a rule becomes a mount point, which git and editors could not replace.
+    for path in filter(Path.is_file, plan.paths(Access.WRITE)):
+        if plan.access(path.parent) == Access.WRITE:
+            del plan.rules[path]
     ours = [] if spec.sockets is None else [spec.sockets]
     plan.open([*ours, *spec.lent], Access.READ)
     plan.sockets = [trace(path).real for path in (*ours, *filter(Path.is_socket, writes))]

@@ -124,6 +124,8 @@ class Runner:
         if (policy := self.context.sandbox_policy()) != self._sandbox_policy:
             self._sandbox_policy = policy
             self.supervisor.evict("when its session's policy changed")
+        if cell.request.restarts:
+            self.supervisor.evict("when the user restarted its kernel")
         if not self.is_run:
             self._slots.give_way(self.supervisor)
         await unless(cell.stop_asked, self.supervisor.replace_outdated_sandbox())

@@ -42,13 +42,21 @@ class KeptResults:
         """How many calls of the running cell have been kept."""
         return len(self._calls)
 
+    def latest(self, count: int) -> list[dict[str, Any]]:
+        """Decode the last few calls of the running cell or else the earlier one, newest first."""
+        return _rows((self._calls or self._earlier)[-count:])[::-1]
+
     def earlier(self) -> list[dict[str, Any]]:
         """Decode the earlier cell's calls, in the order in which they were made."""
-        rows = []
-        for _, request, reply in sorted(self._earlier):
-            with suppress(ToolFailed):  # The call raised this too, so it was not a successful one.
-                rows.append(_row(request, reply))
-        return rows
+        return _rows(sorted(self._earlier))
+
+
+def _rows(calls: list[tuple[int, bytes, bytes]]) -> list[dict[str, Any]]:
+    rows = []
+    for _, request, reply in calls:
+        with suppress(ToolFailed):  # The call raised this too, so it was not a successful one.
+            rows.append(_row(request, reply))
+    return rows
 
 
 def _row(request: bytes, reply: bytes) -> dict[str, Any]:

@@ -16,12 +16,15 @@ from hermes_kernel.channel import wire
 from hermes_kernel.channel.kept_results import kept
 from hermes_kernel.execution import tracebacks
 from hermes_kernel.execution.interrupts import Interrupts, interruptible
+from hermes_kernel.execution.result_forms import result_forms
 from hermes_kernel.ipython import shell
 from hermes_kernel.ipython.streams import Streams, are_usable
 from hermes_kernel.out_folder import keep_out_of_git
+from hermes_kernel.state.checkout import Checkout
 from hermes_kernel.state.inspection import (
     EditedModules,
     TempFiles,
+    folders,
     inspect_namespace,
     installed_packages,
 )
@@ -57,6 +60,7 @@ class HermesKernel(IPythonKernel):
         self._first_path = [*sys.path, os.getcwd()]
         self.edited_modules = EditedModules(os.getcwd())
         self.temp_files = TempFiles()
+        self._checkout = Checkout(Path.cwd())
         keep_out_of_git()
 
     async def do_execute(  # type: ignore[override]
@@ -115,8 +119,13 @@ class HermesKernel(IPythonKernel):
         keep_out_of_git()
         before, self._inspection = self._inspection, inspect_namespace(self.shell)
         changed = {} if self._inspection == before else {"hermes_inspection": self._inspection}
-        temp_files = self.temp_files.new()
-        return {"hermes_failures": list(failures.notes), "hermes_temp_files": temp_files, **changed}
+        return {
+            "hermes_failures": list(failures.notes),
+            "hermes_temp_files": self.temp_files.new(),
+            "hermes_folders": folders(),
+            "hermes_left_behind": self._checkout.left_behind(),
+            **changed,
+        }
 
     def _reply(self, ipython: shell.Shell, succeeded: bool) -> dict[str, Any]:
         reply = {"execution_count": ipython.execution_count - 1, "user_expressions": {}}
@@ -132,12 +141,14 @@ class HermesKernel(IPythonKernel):
             "ename": type(failure).__name__,
             "evalue": tracebacks.message_of(failure),
             "hermes_packages": installed_packages() if isinstance(failure, NameError) else [],
+            "hermes_result_forms": result_forms(failure),
             "traceback": [tracebacks.format_error(failure)],
             "exit_code": code if isinstance(code, int) and 0 < code < 256 else 1,
         }
 
     def pre_handler_hook(self) -> None:
-        """`Interrupts` owns the SIGINT handler."""
+        """Note where HEAD is before a request. `Interrupts` owns the SIGINT handler."""
+        self._checkout.mark()
 
     def post_handler_hook(self) -> None:
         """`Interrupts` owns the SIGINT handler."""
@@ -159,6 +170,7 @@ class HermesKernel(IPythonKernel):
                 Path(outdated).unlink(missing_ok=True)
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("ab" if request["append"] else "wb") as file:
+                self.temp_files.ignore(str(path))
                 file.write(parent["buffers"][0])
         except OSError as error:
             self._answer(stream, ident, parent, {"status": "error", "evalue": str(error)})

@@ -3,7 +3,7 @@
 import os
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib.abc import MetaPathFinder
 from importlib.machinery import PathFinder
@@ -15,12 +15,13 @@ from hermes_kernel import module
 from hermes_kernel.helpers import HELPERS
 from hermes_kernel.namespaces import ServerTools, Tools
 from hermes_kernel.stub import Stub
+from hermes_kernel.text import clean
 
 MAX_NAMES = 20_000
 _LIBRARIES = f"{os.sep}site-packages{os.sep}"
 
-_TEMP_FOLDER = "/tmp"
 _MAX_TEMP_FILES = 1000
+_FIRST_HOME = os.environ.get("HOME", "")
 
 _SCALARS = frozenset(map(id, (str, bytes, int, float, bool, type(None))))
 
@@ -40,6 +41,13 @@ def inspect_namespace(shell: Any) -> dict[str, Any]:
 def installed_packages() -> list[str]:
     """Return which of the packages that are known by an alias, such as `np`, are installed."""
     return [name for name in ("matplotlib", "numpy", "pandas") if PathFinder.find_spec(name)]
+
+
+def folders() -> list[str]:
+    """Return the working and the home folder, against which the host reads a cell's paths."""
+    with suppress(OSError):
+        return [clean(os.getcwd()), clean(_FIRST_HOME)]
+    return []
 
 
 def _inspect_namespace(shell: Any) -> dict[str, Any]:
@@ -159,27 +167,53 @@ def _remove(bytecode: str | None) -> None:
 
 
 class TempFiles:
-    """Notices files in a sandbox's own /tmp, and keeps temporary folders for the next kernel."""
+    """Notices files in the session's own folders, and keeps temporary folders for the next kernel.
+
+    Those folders are `~`, `$TMPDIR` and, where the sandbox has its own, /tmp.
+    """
 
     def __init__(self) -> None:
         self.are_saved = False
         """Whether the variables have been saved since the last cell."""
-        self._known: set[str] | None = None
+        self._folders: dict[str, str] = {}
+        self._known: set[str] = set()
+        self._shared_bits = 0
 
-    def watch(self) -> None:
-        """Start watching. Files that exist already are not reported."""
-        self._known = set()
+    def watch(self, home: str, *, has_own_tmp: bool) -> None:
+        """Start watching. `home` is the session's own. Files that exist are not reported."""
+        self._folders = {"/tmp": "/tmp"} if has_own_tmp else {}
+        for variable, name in (("HOME", "~"), ("TMPDIR", "$TMPDIR")):
+            if os.path.dirname(folder := os.environ.get(variable, "")) == os.path.dirname(home):
+                self._folders[folder] = name
+        os.umask(mask := os.umask(0o077))
+        self._shared_bits = 0o044 & ~mask
         self.new()
 
+    def ignore(self, path: str) -> None:
+        """Never report this file, which the host has sent."""
+        self._known.add(path)
+
     def new(self) -> list[str]:
-        """Return up to five paths that have appeared since the last call."""
-        with suppress(OSError):
-            if self._known is not None:
-                with os.scandir(_TEMP_FOLDER) as entries:
-                    found = {entry.path for entry in islice(entries, _MAX_TEMP_FILES)}
-                new, self._known = found - self._known, found
-                return sorted(new)[:5]
-        return []
+        """Return up to five files that cells have saved since the last call, as in `~/a.csv`."""
+        found = {entry.path: (entry, name) for entry, name in self._entries()}
+        new, self._known = sorted(found.keys() - self._known), set(found)
+        saved = (found[path] for path in new if not self._is_a_programs_own(*found[path]))
+        return [clean(f"{name}/{entry.name}") for entry, name in islice(saved, 5)]
+
+    def _entries(self) -> Iterator[tuple[os.DirEntry[str], str]]:
+        for folder, name in self._folders.items():
+            with suppress(OSError), os.scandir(folder) as entries:
+                yield from ((entry, name) for entry in islice(entries, _MAX_TEMP_FILES))
+
+    def _is_a_programs_own(self, entry: os.DirEntry[str], folder: str) -> bool:
+        """Whether an entry is a program's settings or cache, or is meant to be temporary.
+
+        `tempfile` and `mktemp` make entries that only their owner can read, whatever the umask.
+        """
+        if folder == "$TMPDIR" and self._shared_bits:
+            with suppress(OSError):
+                return not entry.stat(follow_symlinks=False).st_mode & self._shared_bits
+        return folder == "~" and entry.name.startswith(".")
 
     def before_exit(self) -> None:
         """Keep the folder of each `TemporaryDirectory`, if the variables have been saved."""

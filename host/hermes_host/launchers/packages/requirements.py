@@ -19,6 +19,8 @@ from hermes_host.launchers.python.facts import Facts
 Versions = dict[str, Version]
 """The version of each package, by canonical name."""
 
+ALREADY_INSTALLED = "Already installed."
+
 _UPGRADE = ("-U", "--upgrade")
 _HARMLESS = re.compile(r"-q+|--quiet|--no-cache-dir")
 _FILE = re.compile(r"\.(whl|zip|tar|tgz|tar\.\w+)$", re.IGNORECASE)
@@ -41,14 +43,17 @@ def from_pip_arguments(arguments: Sequence[str]) -> tuple[list[str], bool]:
     return wanted, any(word in _UPGRADE for word in words)
 
 
-def from_header(metadata: str, facts: Facts) -> list[str]:
-    """Return the requirements in a script's PEP 723 header. Raises LaunchError."""
+def from_header(metadata: str, facts: Facts | None) -> list[str]:
+    """Return the requirements in a script's PEP 723 header. Raises LaunchError.
+
+    `facts` is None for a script that is imported, which has no say in the interpreter.
+    """
     try:
         header = tomllib.loads(metadata)
         wanted = SpecifierSet(str(header.get("requires-python", "")))
     except (tomllib.TOMLDecodeError, InvalidSpecifier, RecursionError) as error:
         raise LaunchError(f"The script's header is not valid: {error}") from None
-    if facts.version not in wanted:
+    if facts is not None and facts.version not in wanted:
         raise LaunchError(
             f"The script's requires-python is {wanted}, but the interpreter is {facts.version}. "
             "Name another with `interpreter`, or in code_execution.python."

@@ -183,7 +183,7 @@ class Supplier:
 
 def _summary(new: Versions, before: Versions) -> str:
     if not new:
-        return "Already installed."
+        return requirements.ALREADY_INSTALLED
     summary = f"Installed {', '.join(f'{name} {version}' for name, version in new.items())}."
     if replaced := [name for name in new if name in before]:
         summary += (
