@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from hermes_host.config.models import ServerConfig
+from hermes_host.tools.servers.throttle import Throttle
 from tests.support import PRELUDE, mentions, numbers, reading, run_program, until, writing
 from tests.tools.test_approvals import Person
 
@@ -113,6 +115,19 @@ async def test_each_round_counts_for_the_rate_limit_and_keeps_its_turn(rig, serv
         rig.configure_server(rate_limit="4/hour")
         assert await calls == ["sent", "sent"]
     assert server.arguments == [{"rounds": 2}] * 3 + [{}]
+
+
+async def test_one_users_queue_of_calls_does_not_go_ahead_of_another_users_call():
+    throttle, limits, order = Throttle(), ServerConfig(command="x", max_concurrency=1), []
+
+    async def call(identity):
+        await throttle.take(lambda: limits, identity)
+        order.append(identity)
+        await asyncio.sleep(0)
+        throttle.give_back(was_used=False)
+
+    await asyncio.gather(*map(call, "aaaaab"))
+    assert "".join(order) == "aabaaa"
 
 
 async def test_no_period_holds_more_calls_than_the_rate(rig, server):

@@ -294,7 +294,9 @@ class Broker:
             if attempt.turn is None and self._limits(entry.facts.id.server, ticket):
                 server = entry.facts.id.server
                 throttle = self._catalog.throttle(server)
-                await throttle.take(partial(self._limits_now, server, ticket))
+                await throttle.take(
+                    partial(self._limits_now, server, ticket), entry.config.identity
+                )
                 attempt.turn = throttle
             elif decision.cost.may_write and not is_recorded:
                 await caller.before_writing(record, arguments)

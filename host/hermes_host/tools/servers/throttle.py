@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from hermes_host.config.models import ServerConfig
 from hermes_host.config.rules import rate_of
@@ -22,15 +23,19 @@ class Throttle:
 
     def __init__(self) -> None:
         self._queue = asyncio.Lock()
+        self._own_queues: WeakValueDictionary[str | None, asyncio.Lock] = WeakValueDictionary()
         self._freed = asyncio.Event()
         self._taken = 0
         self._unused = 0
         self._waiting_to_go_on = 0
         self._sent_at: deque[float] = deque()
 
-    async def take(self, limits: Callable[[], ServerConfig | None]) -> None:
-        """Wait for a turn, in order of arrival. `limits` returns None once no wait is needed."""
-        async with self._queue:
+    async def take(self, limits: Callable[[], ServerConfig | None], identity: str | None) -> None:
+        """Wait for a turn. `limits` returns None once no wait is needed.
+
+        Identities take turns, and the calls of each go in order of arrival.
+        """
+        async with self._own_queues.setdefault(identity, asyncio.Lock()), self._queue:
             while (entry := limits()) and (seconds := self._wait_under(entry)):
                 await self._pause(seconds)
             self._taken += 1
