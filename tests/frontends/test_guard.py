@@ -1,11 +1,16 @@
-"""What every HTTP request must pass, with no socket."""
+"""What every HTTP request must pass, and how a refusal reaches its client."""
 
+import asyncio
 import socket
+from contextlib import closing
+from functools import partial
+from http.client import HTTPConnection
 
 import httpx2
 import pytest
 from starlette.responses import Response
 
+from hermes_host.serving.http import server
 from hermes_host.serving.http.guard import MAX_BODY_BYTES, Guard
 
 TOKEN = "a-token-for-tests"
@@ -76,3 +81,24 @@ async def test_each_token_opens_only_its_own_routes(token, path, status):
     async with httpx2.AsyncClient(transport=httpx2.ASGITransport(guard)) as http:
         headers = {"Authorization": f"Bearer {token}"}
         assert (await http.post(f"http://localhost{path}", headers=headers)).status_code == status
+
+
+async def test_an_early_answer_reaches_a_client_that_sends_its_whole_body_first():
+    def post(body, token=TOKEN):
+        with closing(HTTPConnection(*address, timeout=30)) as client:
+            headers = {"Authorization": f"Bearer {token}", "Connection": "close"}
+            client.request("POST", "/nowhere", body, headers)
+            with client.getresponse() as response:
+                return response.status
+
+    with socket.create_server((LOCAL, 0)) as listener:
+        address, large = listener.getsockname(), b" " * MAX_BODY_BYTES
+        guard = partial(Guard, token=TOKEN, address=LOCAL, more_names=())
+        serving = asyncio.create_task(server.serve(listener, [], guard))
+        try:
+            requests = [(large + b" ",), (large, "wrong"), (large,), (iter([large]),)]
+            statuses = [await asyncio.to_thread(post, *request) for request in requests]
+        finally:
+            serving.cancel()
+            await asyncio.wait([serving])
+    assert statuses == [413, 401, 404, 404]

@@ -1,14 +1,16 @@
 """Checks each request's Host header, origin, token and size before any route sees it."""
 
+import asyncio
 import hmac
 import ipaddress
 import re
 import socket
 from collections.abc import Collection
+from contextlib import suppress
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hermes_host.config.hosts import is_loopback
 from hermes_host.sandbox.spec import APPROVER_VARIABLE
@@ -17,6 +19,7 @@ APPROVALS = "/v1/approvals"
 MAX_BODY_BYTES = 32 * 1024 * 1024
 TOO_LARGE = f"The body is over the limit of {MAX_BODY_BYTES:,} bytes."
 
+_DISCARD_SECONDS = 10
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::\d{1,5})?")
 
 
@@ -51,8 +54,12 @@ class Guard:
         self._names = {name.lower() for name in (*own, *more_names)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answer = self._refusal(Request(scope)) if scope["type"] == "http" else None
-        await (answer or self._app)(scope, receive, send)
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        request = Request(scope)
+        exchange = _Exchange(request, receive, send)
+        await (self._refusal(request) or self._app)(scope, exchange.receive, exchange.send)
 
     def _refusal(self, request: Request) -> Response | None:
         headers = request.headers
@@ -96,6 +103,35 @@ class Guard:
         return (
             is_loopback(name) or name in self._names or (not self._is_local and _is_address(name))
         )
+
+
+class _Exchange:
+    """Discards what is left of a request's body before its response ends.
+
+    A connection that closes with data unread is reset, and a client that is still sending then
+    never reads the response. This holds for every early answer, whether the guard's or a route's.
+    """
+
+    def __init__(self, request: Request, receive: Receive, send: Send) -> None:
+        self._receive, self._send = receive, send
+        headers = request.headers
+        self._has_more = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        self._has_more = message.get("more_body", False)
+        return message
+
+    async def send(self, message: Message) -> None:
+        is_last = message["type"] == "http.response.body" and not message.get("more_body")
+        if is_last and self._has_more:
+            await self._send({**message, "more_body": True})
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_DISCARD_SECONDS):
+                    while self._has_more:
+                        await self.receive()
+            message = {"type": "http.response.body"}
+        await self._send(message)
 
 
 def _matches_token(given: str, token: str | None) -> bool:
