@@ -74,7 +74,8 @@ def test_a_delegated_cgroup_is_arranged_and_joined(tmp_path, monkeypatch):
     assert (group / "cgroup.procs").read_bytes() == pid
     files = [
         group / "memory.max",
+        group / "memory.swap.max",
         own / "hermes-kernels/memory.max",
         own / "hermes-host/cgroup.procs",
     ]
-    assert [path.read_text() for path in files] == ["500", "900", "7"]
+    assert [path.read_text() for path in files] == ["500", "0", "900", "7"]

@@ -72,8 +72,9 @@ def test_a_profile_has_its_paths_as_parameters_and_the_deepest_rule_last():
     ]
     assert [line for line in named if line in expected] == expected
     for network in Network:
-        has_network = "remote ip" in seatbelt.profile(SandboxSpec(work, network=network), plan)[0]
-        assert has_network == (network == Network.OPEN)
+        text = seatbelt.profile(SandboxSpec(work, network=network), plan)[0]
+        assert ("remote ip" in text) == ("trustd" in text) == (network == Network.OPEN)
+        assert "SecurityServer" not in text
 
 
 @pytest.mark.parametrize("opens_git", [False, True])

@@ -41,6 +41,10 @@ def entry(memory: int | None) -> list[str]:
             group = Path(tempfile.mkdtemp(prefix="k-", dir=kernels))
             (group / "pids.max").write_text(str(MAX_PROCESSES))
             (group / "memory.max").write_text(str(memory or "max"))
+            # `memory.max` alone would send the excess to swap. Linux has this file only if it
+            # keeps account of swap.
+            with suppress(OSError):
+                (group / "memory.swap.max").write_text("0" if memory else "max")
             return ["/bin/sh", "-c", _JOIN, str(group / "cgroup.procs")]
     return []
 

@@ -58,6 +58,7 @@ _NETWORK = (
     "(allow system-socket)",
     '(allow network-outbound (remote ip "*:*") (literal "/private/var/run/mDNSResponder"))',
     '(allow network-bind network-inbound (local ip "*:*"))',
+    # trustd verifies certificates. com.apple.SecurityServer is closed, as it serves the keychain.
     '(allow mach-lookup (global-name "com.apple.SystemConfiguration.configd") '
     '(global-name "com.apple.SystemConfiguration.DNSConfiguration") '
     '(global-name "com.apple.trustd.agent") (global-name "com.apple.networkd"))',
