@@ -38,6 +38,22 @@ hostile = [
 
 
 @pytest.mark.shared_kernel
+async def test_a_reply_that_cannot_be_read_is_logged_and_ends_its_cell(rig, caplog):
+    spoils_the_next_reply = """
+session = get_ipython().kernel.session
+def pack(part, real=session.pack):
+    if "execution_count" in part and "status" in part:
+        session.pack = real
+        return b"[1"
+    return real(part)
+session.pack = pack
+"""
+    result = await rig.run(spoils_the_next_reply, timeout=30)
+    assert (result.status, result.error_kind) == ("error", "exception")
+    assert [r.levelname for r in caplog.records if r.name == "hermes_host.kernels"] == ["WARNING"]
+    assert await rig.value("1 + 1") == 2
+
+
 async def test_a_message_with_no_ticket_or_a_forged_one_is_refused(rig, server):
     code = "{raw_call('s/f', ticket=ticket) for ticket in (None, '', '0' * 32)}"
     assert await rig.value(code) == {"cell_ended"}

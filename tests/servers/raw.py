@@ -60,7 +60,8 @@ def write(line):
         if sink.get():
             sink.get()(data)
         else:
-            sys.stdout.buffer.write(data + b"\n")
+            before, after = first_state.get("framing", ("", "\n"))
+            sys.stdout.buffer.write(before.encode() + data + after.encode())
             sys.stdout.flush()
 
 

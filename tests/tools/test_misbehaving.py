@@ -184,6 +184,14 @@ async def test_an_empty_cursor_is_one_only_in_the_stateless_protocol(
     assert len(server.received("tools/list")) == pages
 
 
+@pytest.mark.parametrize("transport", ["http"])
+async def test_a_listen_stream_that_is_refused_is_logged(rig, server, caplog):
+    server.set(era="modern", refuse=[{"method": "subscriptions/listen", "status": 500}])
+    assert await rig.attempts("s/f") == ("sent",)
+    [record] = await until(lambda: [r for r in caplog.records if r.name == "hermes_host.servers"])
+    assert (record.levelname, mentions(record.getMessage(), "'s'")) == ("WARNING", True)
+
+
 async def test_a_tool_that_needs_a_task_is_withheld_if_its_server_has_tasks(rig, transport):
     tools = [reading("f", execution={"taskSupport": "required"})]
     tasks = {"tasks": {"requests": {"tools": {"call": {}}}}}

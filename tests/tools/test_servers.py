@@ -128,6 +128,18 @@ async def test_a_server_past_its_connect_timeout_is_ended_with_its_children(rig)
     await until_gone(await until(lambda: stuck.pids))
 
 
+@pytest.mark.parametrize("after", ["", "Content-Length: 80\r\n\r\n"])
+async def test_a_server_that_frames_its_messages_wrongly_has_its_stdout_quoted(rig, after):
+    rig.add_server(framing=["Content-Length: 80\r\nKey: k3y-9f8e7d6c5b\r\n\r\n", after])
+    for seconds in (0.5, 3, 20):  # On a busy machine, the server may need longer to start.
+        rig.configure_server(connect_timeout=seconds, env={"API_TOKEN": "k3y-9f8e7d6c5b"})
+        _, message = await failure_of(rig, "s/f")
+        if "Content-Length" in message:
+            break
+    assert mentions(message, "Content-Length", "jsonrpc", "newline")
+    assert "k3y-9f8e7d6c5b" not in message
+
+
 @pytest.mark.shared_kernel
 async def test_all_pages_are_listed_and_a_repeating_cursor_ends(rig):
     names = [f"t{n}" for n in range(7)]

@@ -11,6 +11,7 @@ so a valid signature does not make a reply trustworthy.
 
 import asyncio
 import codecs
+import logging
 import secrets
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -54,6 +55,8 @@ _CONSULT_SECONDS = 30.0
 _LIFE_SECONDS = 5.0
 _INTERRUPT_SECONDS = 0.5
 _START_LOG_CHARACTERS = 2000
+
+logger = logging.getLogger("hermes_host.kernels")
 
 
 class KernelError(HostError):
@@ -107,6 +110,7 @@ class KernelConnection:
         self._control = self._open_channel("control")
         self._key = secrets.token_hex(16)
         self._replies: dict[str, asyncio.Future[Reply]] = {}
+        self._has_warned = False
         decoder = codecs.getincrementaldecoder("utf-8")
         self._decoders: dict[StreamName, codecs.IncrementalDecoder] = {
             "stdout": decoder("replace"),
@@ -340,22 +344,32 @@ class KernelConnection:
         return reply
 
     def _on_reply(self, frames: list[bytes]) -> None:
-        # A cell can send anything on these sockets, so whatever cannot be read is ignored.
-        with suppress(Exception):
-            message = self._deserialize(frames)
-            content = {**message["content"]}
+        # A cell can send anything on these sockets, so any error may be raised here.
+        reply = None
+        try:
+            message = self._deserialize(frames, content=False)
+            reply = self._replies.get(message["parent_header"]["msg_id"])
+            content = {**self._jupyter.unpack(message["content"])}
             if message["buffers"]:
                 content["buffers"] = [view.obj for view in message["buffers"]]  # The bytes.
-            self._replies[message["parent_header"]["msg_id"]].set_result(content)
-            self.namespace = self.namespace.updated(content.get("hermes_inspection"))
+            if reply is not None and not reply.done():
+                self.namespace = self.namespace.updated(content.get("hermes_inspection"))
+        except Exception as error:
+            # The error's text may quote a secret, and a cell could fill the log with warnings.
+            why = f"A message from a kernel could not be read ({type(error).__name__})."
+            logger.log(logging.DEBUG if self._has_warned else logging.WARNING, why)
+            self._has_warned = True
+            content = {"status": "error", "ename": "HostError", "evalue": why, "traceback": [why]}
+        if reply is not None and not reply.done():
+            reply.set_result(content)
 
-    def _deserialize(self, frames: list[bytes]) -> Reply:
+    def _deserialize(self, frames: list[bytes], *, content: bool = True) -> Reply:
         """Check and decode a Jupyter message from the kernel. Raises if it is malformed."""
         _, parts = self._jupyter.feed_identities(frames)
         # jupyter_client parses every date in the two headers, which could take it minutes.
         if len(parts[1]) + len(parts[2]) > _MAX_HEADER_BYTES:
             raise ValueError("The message's headers are too large.")
-        return self._jupyter.deserialize(parts)
+        return self._jupyter.deserialize(parts, content=content)
 
     def _on_bytes(self, stream: StreamName, data: bytes, final: bool = False) -> None:
         text = self._decoders[stream].decode(data, final)

@@ -6,6 +6,7 @@ them, so that the gate and the cell see what the server really sent.
 
 import asyncio
 import json
+import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -50,6 +51,8 @@ _BUSY = (429, 503)
 FIRST_LISTEN_DELAY_SECONDS = 1.0
 _LONGEST_DELAY_SECONDS = 60.0
 _STABLE_STREAM_SECONDS = 20.0
+
+logger = logging.getLogger("hermes_host.servers")
 
 _REQUESTS: dict[str, type[mcp_types.Request[Any, Any]]] = {
     "tools/call": mcp_types.CallToolRequest,
@@ -264,6 +267,8 @@ class Connection:
                 await self._retry_handshake(mode[self._config.protocol])
         except Exception as error:
             self._failure = _innermost(error)
+            if self._opened.is_set():  # Before that, `opened` reports it.
+                self._log_failure("connection", error)
         finally:
             self._client = None
             self._ended.set()
@@ -302,15 +307,44 @@ class Connection:
             tools = client.server_capabilities.tools
             if client.protocol_version >= _FIRST_STATELESS_VERSION and tools and tools.list_changed:
                 listening = asyncio.Event()
-                stack.callback(
-                    asyncio.create_task(listen(client, self._on_change, listening)).cancel
-                )
+                stack.callback(asyncio.create_task(self._listen(client, listening)).cancel)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(listening.wait(), _LISTEN_SECONDS)
             self._client = client
             self._opened.set()
             await self._ended.wait()
             self._client = None
+
+    async def _listen(self, client: Client, has_tried: asyncio.Event) -> None:
+        """Keep open the stream on which the stateless protocol announces changes.
+
+        Missed announcements are not replayed, so a change is counted when the stream opens or ends.
+        """
+        delay = FIRST_LISTEN_DELAY_SECONDS
+        while True:
+            began = time.monotonic()
+            try:
+                async with client.listen(tools_list_changed=True) as subscription:
+                    self._on_change()
+                    has_tried.set()
+                    try:
+                        async for _ in subscription:
+                            pass
+                    finally:
+                        self._on_change()
+            except Exception as error:
+                # A server that keeps refusing is not worth a warning for each try.
+                level = logging.INFO if has_tried.is_set() else logging.WARNING
+                self._log_failure("stream of announcements", error, level)
+            has_tried.set()
+            if time.monotonic() - began > _STABLE_STREAM_SECONDS:
+                delay = FIRST_LISTEN_DELAY_SECONDS
+            await asyncio.sleep(delay)
+            delay = min(delay * 2, _LONGEST_DELAY_SECONDS)
+
+    def _log_failure(self, part: str, error: Exception, level: int = logging.WARNING) -> None:
+        why = self._redact(explanations.of_listing(_innermost(error), self._redact))
+        logger.log(level, "The %s of the server %r failed: %r.", part, self._endpoint.name, why)
 
     def _new_client(self, mode: str) -> Client:
         return Client(
@@ -451,27 +485,3 @@ class _WatchedStream:
 
 def _innermost(error: BaseException) -> BaseException:
     return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
-
-
-async def listen(client: Client, on_gap: Callable[[], None], has_tried: asyncio.Event) -> None:
-    """Keep open the stream on which the stateless protocol announces changes.
-
-    Missed announcements are not replayed, so `on_gap` is called when the stream opens or ends.
-    """
-    delay = FIRST_LISTEN_DELAY_SECONDS
-    while True:
-        began = time.monotonic()
-        with suppress(Exception):
-            async with client.listen(tools_list_changed=True) as subscription:
-                on_gap()
-                has_tried.set()
-                try:
-                    async for _ in subscription:
-                        pass
-                finally:
-                    on_gap()
-        has_tried.set()
-        if time.monotonic() - began > _STABLE_STREAM_SECONDS:
-            delay = FIRST_LISTEN_DELAY_SECONDS
-        await asyncio.sleep(delay)
-        delay = min(delay * 2, _LONGEST_DELAY_SECONDS)

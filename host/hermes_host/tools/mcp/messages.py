@@ -90,3 +90,9 @@ def failure(data: bytes, problem: str) -> mcp_types.JSONRPCError | None:
         return None
     error = mcp_types.ErrorData(code=mcp_types.PARSE_ERROR, message=problem)
     return mcp_types.JSONRPCError(jsonrpc="2.0", id=int(found[1]) if found else None, error=error)
+
+
+def is_failure(message: mcp_types.JSONRPCMessage) -> bool:
+    """Return whether `failure` made this message in place of one that could not be read."""
+    problems = NOT_VALID, TOO_LARGE
+    return isinstance(message, mcp_types.JSONRPCError) and message.error.message in problems

@@ -18,18 +18,21 @@ NESTED_MARKER = "HERMES_KERNEL_IS_PARENT"
 
 _INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
 _HARMLESS_OF_A_CLIENT = (*_INHERITED, "CLAUDE_PROJECT_DIR", "LANG", "LC_ALL", "TZ")
-_STDERR_BYTES = 2000
+_QUOTED_BYTES = 2000
 _EXIT_SECONDS = 1.0
 
 
 class ServerProcess:
-    """A server's running process, and the end of its stderr."""
+    """A server's running process, and what it has written that may explain a failure."""
 
     child: Child
 
     def __init__(self, logins_removed: list[str]) -> None:
         self.on_stdout: Callable[[bytes], None] = lambda _: None
-        self._stderr = b""
+        self.has_sent_a_message = False
+        """Once it has, its stdout is not quoted, since that may hold another cell's result."""
+        self._stdout = self._stderr = b""
+        self._is_in_a_line = False
         self._logins_removed = logins_removed
 
     @classmethod
@@ -42,7 +45,7 @@ class ServerProcess:
         inherited, logins_removed = _inherited_variables(config)
         env = inherited | {NESTED_MARKER: "1"} | config.env
         process, command = cls(logins_removed), [_program(config, env.get("PATH")), *config.args]
-        out, err = lambda data: process.on_stdout(data), process._on_stderr
+        out, err = process._on_stdout, process._on_stderr
         if config.effective_sandbox is None:
             process.child = Child(
                 command,
@@ -62,7 +65,7 @@ class ServerProcess:
         return self.child.exited.done()
 
     def diagnosis(self) -> str:
-        """Return sentences on how the process ended, if it has, and the end of its stderr."""
+        """Return sentences on how the process ended, if it has, and on what it wrote."""
         words = f" It {describe_exit(self.child.exited.result())}." if self.has_exited else ""
         if self.has_exited and self._logins_removed:
             line = ", ".join(f'{name}: "${{{name}}}"' for name in self._logins_removed)
@@ -70,17 +73,35 @@ class ServerProcess:
                 " It is untrusted, so it got no password for a proxy or an index. If it needs one, "
                 f"the user can add this to its entry: env: {{{line}}}."
             )
+        stdout = self._stdout.decode(errors="replace").strip()
+        if stdout and not self.has_sent_a_message:
+            words += (
+                " It must write each message as one line of JSON that ends in a newline, but its "
+                f"stdout had no such line, and ended with:\n{stdout}\n"
+            )
+        elif self._is_in_a_line:
+            words += " Its last line on stdout has no newline, so it was not read."
         stderr = self._stderr.decode(errors="replace").strip()
         return f"{words} Its stderr ended with:\n{stderr}" if stderr else words
 
     async def stop(self) -> None:
         await self.child.stop(_EXIT_SECONDS)
 
+    def _on_stdout(self, data: bytes) -> None:
+        if not self.has_sent_a_message:
+            self._stdout = _end_of(self._stdout + data)
+        self._is_in_a_line = not data.endswith(b"\n")
+        self.on_stdout(data)
+
     def _on_stderr(self, data: bytes) -> None:
-        self._stderr += data
-        if len(self._stderr) > _STDERR_BYTES:
-            # The first word is dropped, because the second half of a secret would not be redacted.
-            self._stderr = re.sub(rb"\A\S+", b"", self._stderr[-_STDERR_BYTES - 1 :])
+        self._stderr = _end_of(self._stderr + data)
+
+
+def _end_of(output: bytes) -> bytes:
+    if len(output) <= _QUOTED_BYTES:
+        return output
+    # The first word is dropped, because the second half of a secret would not be redacted.
+    return re.sub(rb"\A\S+", b"", output[-_QUOTED_BYTES - 1 :])
 
 
 def _inherited_variables(config: ServerConfig) -> tuple[dict[str, str], list[str]]:

@@ -18,7 +18,14 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
 from pydantic_core import to_json
 
-from hermes_host.tools.mcp.messages import NOT_VALID, TOO_LARGE, LineReader, decode, failure
+from hermes_host.tools.mcp.messages import (
+    NOT_VALID,
+    TOO_LARGE,
+    LineReader,
+    decode,
+    failure,
+    is_failure,
+)
 from hermes_host.tools.mcp.process import ServerProcess
 from hermes_host.tools.servers.base import OnProgress, trace_fields
 from hermes_host.tools.tool import Result
@@ -174,6 +181,7 @@ class StdioServer:
     def _on_line(self, line: bytes, is_too_long: bool) -> None:
         message = failure(line, TOO_LARGE) if is_too_long else _parse(line, self.calls)
         if message:
+            self.process.has_sent_a_message |= not is_failure(message)
             self._deliver(message)
 
     def _deliver(self, message: mcp_types.JSONRPCMessage) -> None:
