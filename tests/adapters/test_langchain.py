@@ -6,6 +6,7 @@ from langchain.agents import middleware as m
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
 from hermes_host import BlockingHost
@@ -249,3 +250,13 @@ def test_a_tool_that_exits_ends_the_run_and_not_the_host(host):
     with pytest.raises(SystemExit):
         agent_of(host, "import hermes_tools\nhermes_tools.leave()", tools=[leave]).invoke(GO)
     assert replies(agent_of(host, "6 * 7").invoke(GO)) == ["42"]
+
+
+@pytest.mark.parametrize("has_own_state", [None, True])
+def test_a_subgraph_keeps_its_variables_as_long_as_its_state(host, has_own_state):
+    agent = agent_of(host, "x = 1", None, "x", saver=has_own_state)
+    builder = StateGraph(MessagesState).add_node("agent", agent).add_edge("__start__", "agent")
+    graph = builder.compile(checkpointer=InMemorySaver())
+    graph.invoke(GO, THREAD)
+    is_kept = replies(graph.invoke(GO, THREAD))[-1] == "1"
+    assert is_kept == bool(open_sessions(host)) == bool(has_own_state)
