@@ -3,11 +3,16 @@
 # It has no docstring and no top-level import, which would be left among the model's variables.
 
 
-def _hermes_define(tools: list[tuple[str, str, list[str]]], answer: str, has_answer: str) -> None:
+def _hermes_define(
+    tools: list[tuple[str, str, list[str]]], answer: str, has_answer: str, unpacks_a_dict: bool
+) -> None:
     from hermes_tools import call, emit
 
     def define(name: str, target: str, parameters: list[str]) -> None:
         def tool(*values: object, **keywords: object) -> object:
+            lone = values[0] if unpacks_a_dict and len(values) == 1 and not keywords else None
+            if isinstance(lone, dict) and lone.keys() <= set(parameters):
+                values, keywords = (), lone
             given = dict(zip(parameters, values, strict=False))
             if len(values) > len(parameters) or given.keys() & keywords.keys():
                 raise TypeError(f"{name}() takes these, once each: {parameters}")
