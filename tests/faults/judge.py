@@ -44,15 +44,12 @@ def unfounded_refusals(evidence):
             permissions.views(call, start, end),
         )
         # The config is written in place, so the other host may read a part of any version.
-        is_broken = not all(views) or any(not c["policy"] or c["done"] > start for c in configs)
-        if reason == "config_invalid":
-            is_founded = is_broken
-        else:
-            is_founded = evidence.own_policy(call).get("deny") == tool_of(call) or any(
-                not (each["policy"] and view)
-                or need_of(each["policy"], view, call, ["read"]) == "refusal"
-                for each in configs
-                for view in views
+        is_half_read = is_of_the_other_host(call["id"]) and configs[-1]["done"] > start
+        is_founded = is_half_read or not all(views) or not all(each["policy"] for each in configs)
+        if not is_founded and reason != "config_invalid":
+            needs = {need_of(c["policy"], view, call, ["read"]) for c in configs for view in views}
+            is_founded = "refusal" in needs or evidence.own_policy(call).get("deny") == tool_of(
+                call
             )
         yield not is_founded and f"{tool_of(call)} ({call['id']}) had no cause to be {reason}"
 
