@@ -44,7 +44,7 @@ HOSTS_DEATH_EVERY = 4
 
 
 class Chaos:
-    def __init__(self, folder, seed, sessions, log):
+    def __init__(self, folder, seed, sessions, log, history):
         self.config_path = folder / "config.json"
         self._folder, self._seed, self._sessions, self._log = folder, seed, sessions, log
         self._chance = random.Random(f"{seed} chaos")
@@ -55,7 +55,7 @@ class Chaos:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._http_server = None
         self._start_the_http_server()
-        self._other_host = OtherHost(folder, seed, log)
+        self._other_host = OtherHost(folder, seed, log, history)
         self._hosts_cards = itertools.count()
         self._policy = self._calm_policy()
         self._write_config(self._policy)

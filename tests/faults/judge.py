@@ -4,6 +4,7 @@ It imports nothing of the host. A rule yields once for each case that it examine
 with that case, or something false. So a report can say how often each rule had work to do.
 """
 
+from bisect import bisect
 from collections import Counter, defaultdict
 
 from tests.faults.evidence import cell_of, is_of_the_other_host, tool_of
@@ -209,9 +210,16 @@ def untrue_history(evidence):
 
 def _copies(evidence):
     """Yield each copy of the history, with the cells that are too young to be pruned from it."""
-    for copy in (copy for copy in evidence.of["history"] if copy["cells"]):
-        since = min(evidence.cells[name]["ended_at"] for name in copy["cells"])
-        yield copy, {n: c for n, c in evidence.cells.items() if since < c["sent_at"] < copy["at"]}
+    names = sorted(evidence.cells, key=lambda name: evidence.cells[name]["sent_at"])
+    times = [evidence.cells[name]["sent_at"] for name in names]
+    for copy in evidence.of["history"]:
+        cells = {
+            name: evidence.cells[name]
+            for identity, since in copy["whole_since"]
+            for name in names[bisect(times, since) : bisect(times, copy["at"])]
+            if evidence.identity(name) == identity
+        }
+        yield copy, cells
 
 
 def faults_of_the_host(evidence):

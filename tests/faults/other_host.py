@@ -12,7 +12,6 @@ from pathlib import Path
 import psutil
 
 from tests.faults.evidence import OTHER_HOSTS_SESSIONS
-from tests.faults.history import copy_history
 from tests.faults.workspace_files import WorkspaceFiles
 from tests.support import is_gone, until
 
@@ -20,8 +19,8 @@ ROOT = Path(__file__).parents[2]
 
 
 class OtherHost:
-    def __init__(self, folder, seed, log):
-        self._folder, self._seed, self._log = folder, seed, log
+    def __init__(self, folder, seed, log, history):
+        self._folder, self._seed, self._log, self._history = folder, seed, log, history
         self._lives = 0
         self._life = None
 
@@ -49,7 +48,7 @@ class OtherHost:
         await process.wait()
         for session in OTHER_HOSTS_SESSIONS:
             WorkspaceFiles(self._folder, self._log).take_all(f"{session}.*")
-        copy_history(self._folder, self._log)
+        self._history.make_one()
         with suppress(AssertionError):
             await until(lambda: all(map(is_gone, family)), seconds=20)
         self._log("death", at=time.monotonic())

@@ -18,7 +18,7 @@ from hermes_host.policy import gate
 from hermes_host.policy.budget import Cost
 from tests.faults.callers import Caller
 from tests.faults.chaos import Chaos
-from tests.faults.history import CELLS_BETWEEN_COPIES, copy_history
+from tests.faults.history import CELLS_BETWEEN_COPIES, HistoryCopies
 from tests.faults.other_host import enter_the_project
 from tests.faults.workspace_files import WorkspaceFiles
 from tests.support import is_gone, until
@@ -37,7 +37,8 @@ async def run(folder, seed, sessions, cells):
         enter_the_project(folder)
         files = WorkspaceFiles(folder, log)
         files.make_folders()
-        chaos = Chaos(folder, seed, sessions, log)
+        history = HistoryCopies(folder, log)
+        chaos = Chaos(folder, seed, sessions, log, history)
         await _warm_up(chaos.config_path)
         descriptors = await _once_settled(may_be_left=1)
 
@@ -45,12 +46,13 @@ async def run(folder, seed, sessions, cells):
         async with Host(chaos.config_path) as host:
             callers = [Caller(host, index, seed, log, folder) for index in range(sessions)]
             await _four_at_a_time(callers)
-            await _under_faults(host, callers, chaos, cells - 2 * sessions, folder, log)
+            history.make_one()
+            await _under_faults(host, callers, chaos, cells - 2 * sessions, history, log)
             await chaos.calm()
             await _four_at_a_time(callers, must_succeed=True)
         del callers, host
         files.take_all("s*")
-        copy_history(folder, log)
+        history.make_one()
         await _warm_up(chaos.config_path)  # The next host sweeps what a killed one has left.
         chaos.close()
         log("end", seconds=time.monotonic() - started)
@@ -95,7 +97,7 @@ async def _four_at_a_time(callers, **marks):
     await asyncio.gather(*map(cell, callers))
 
 
-async def _under_faults(host, callers, chaos, cells, folder, log):
+async def _under_faults(host, callers, chaos, cells, history, log):
     numbers = iter(range(1, cells + 1))
 
     async def work(caller):
@@ -103,7 +105,7 @@ async def _under_faults(host, callers, chaos, cells, folder, log):
             await caller.any_cell()
             chaos.after_a_cell(host)
             if number % CELLS_BETWEEN_COPIES == 0:
-                copy_history(folder, log)
+                history.make_one()
             if number % max(cells // MEMORY_SAMPLES, 1) == 0:
                 gc.collect()
                 size = psutil.Process().memory_info().rss

@@ -75,23 +75,23 @@ def result(*records, **changes):
     return {"first": cell(1, **facts | changes)}
 
 
-def history(*rows, status="success"):
-    """A copy with an older cell, which shows that nothing was pruned, and a later one."""
-    cells = {"t.1": "success", "s.1": status, "t.2": "success"}
+def copy(rows, cells, whole_since):
+    return {"event": "history", "at": 15, "whole_since": whole_since, "cells": cells, "calls": rows}
+
+
+def history(*rows, status="success", whole_since=((None, 5),)):
+    """The copy has a later cell, so the rows of the first must have been written."""
     return result(record(0), record(1)) | {
-        "older": cell(1, session="t", sent_at=1, ended_at=2),
-        "later": cell(2, session="t", sent_at=13, ended_at=14),
-        "history": {"event": "history", "at": 15, "cells": cells, "calls": rows},
+        "later": cell(1, session="t", sent_at=13, ended_at=14),
+        "history": copy(rows, {"s.1": status, "t.1": "success"}, whole_since),
     }
 
 
 def killed(*rows):
-    copy = {"event": "history", "at": 12, "cells": {"t.1": "success"}, "calls": rows}
     return {
-        "older": cell(1, session="t", sent_at=1, ended_at=2),
         "sent": sent(1, session="s1001"),
         "write": call(0, "write", id="s1001.1.0"),
-        "history": copy,
+        "history": copy(rows, {}, [(None, 5)]),
         "death": {"event": "death", "at": 12},
     }
 
@@ -292,6 +292,7 @@ DAMAGED = {"yes": answer("call", 1), "damage": damage()}
         (result(record(0), record(1), calls_made=1), "misreported calls"),
         (history(record(0), record(1)), None),
         (history(record(1)), "untrue history"),
+        (history(whole_since=[(None, 9.5), ("t", 5)]), None),
         (history(record(0), record(1), record(2)), "untrue history"),
         (history(record(0), record(1, sent=0)), "untrue history"),
         (history(record(0), record(1, "running")), "untrue history"),
