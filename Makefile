@@ -27,7 +27,7 @@ test-clients: bytecode
 test-adapters: $(READY)
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VENV)/adapters
 	$(BIN)/uv pip install --quiet --system-certs --python $(VENV)/adapters \
-		--editable '.[adapters,check,pytest]' pandas pillow pytest-timeout
+		--editable '.[adapters,check,pytest]' opentelemetry-sdk pandas pillow pytest-timeout
 	$(VENV)/adapters/bin/mypy --follow-imports silent host/hermes_host/adapters/*.py
 	$(VENV)/adapters/bin/pytest -q -m adapters tests/adapters
 

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import itertools
+import logging
 import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
@@ -41,6 +42,8 @@ _FIRST_WITH_LINKS = "2025-06-18"
 _MAX_LEGACY_CLIENTS = 256
 
 Context = ServerRequestContext[Any, Any]
+
+logger = logging.getLogger(__name__)
 
 
 async def serve_lines(host: HostView, description: ServerDescription, lines: Any) -> None:
@@ -91,9 +94,11 @@ class McpFrontend:
                 await self._bus.publish(ToolsListChanged())
                 for client in list(self._legacy_clients.values()):
                     # A client that has gone must not keep the others from being told.
-                    with suppress(Exception):
+                    try:
                         async with asyncio.timeout(ANNOUNCE_SECONDS):
                             await client.send_tool_list_changed()
+                    except Exception as error:
+                        logger.info("A client was not told that the tools changed: %r.", error)
 
     async def _list_tools(self, context: Context, _: object) -> mcp_types.ListToolsResult:
         if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
