@@ -8,9 +8,12 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from hermes_host import Host
 from hermes_host.config.formats.yaml_dialect import new_yaml
 from hermes_host.frontends.cli import main
+from hermes_host.frontends.doctor import storage_section
 from hermes_host.policy.fixes import Edit
+from hermes_host.tools.search.semantic import VECTORS_FILE
 from tests.support import is_gone, mentions, numbers, reading, run_program, writing
 
 pytestmark = pytest.mark.slow
@@ -131,3 +134,39 @@ def test_with_no_config_it_says_where_one_goes(tmp_path):
     result = CliRunner().invoke(main, ["doctor"])
     assert result.exit_code == 0
     assert str(tmp_path / "xdg_config_home/hermes-kernel/config.yaml") in result.stdout
+
+
+async def test_damaged_stores_are_named_and_their_cure_works(rig):
+    state = rig.folder / "state"
+    rig.configure(state_dir=str(state))
+    catalog = (await rig.host()).catalog
+
+    async def storage():
+        section = await storage_section(catalog)
+        return section.status, "\n".join(section.lines)
+
+    async with Host(rig.path) as host:
+        await (await host.session("a")).execute("x = 1" + " " * 50_000)
+    assert (await storage())[0] == "ok"
+
+    (login := state / "oauth/v1/key/oauth.sqlite3").parent.mkdir(parents=True)
+    others = [login, state / VECTORS_FILE, next(state.glob("snapshots/session-*"))]
+    for path in others:
+        path.write_text("This is not what we wrote. " * 10)
+    status, text = await storage()
+    assert (status, mentions(text, *others)) == ("warning", True)
+
+    history = state / "history.sqlite3"
+    whole = history.read_bytes()
+    for damaged in (whole[:-20_000] + b"\xff" * 20_000, whole[:10_000], b"Only text. " * 10):
+        history.write_bytes(damaged)
+        status, text = await storage()
+        assert (status, mentions(text, history)) == ("error", True)
+    done = run_program("doctor", "--config", rig.path)
+    assert (done.returncode, "storage: error" in done.stdout) == (1, True)
+
+    for path in (history, *others):
+        path.unlink()
+    assert (await storage())[0] == "ok"
+    rig.configure(state_dir=str(rig.path / "under a file"))
+    assert "storage: error" in run_program("doctor", "--config", rig.path).stdout

@@ -33,6 +33,7 @@ from hermes_host.policy.tool_policy import ToolFacts, policy_of
 from hermes_host.processes.reaper import Reaper
 from hermes_host.sandbox import cgroups
 from hermes_host.sandbox.probes import HIDE, Probe, ProbeSite, Round
+from hermes_host.storage import damage
 from hermes_host.storage.folders import RuntimeFolder, choose_workspace
 from hermes_host.storage.remembered import list_remembered
 from hermes_host.tools.catalog import Catalog
@@ -89,6 +90,23 @@ async def clients_section(catalog: Catalog) -> ReportSection:
     needs_attention = any(row["run_setup"] or "error" in row for row in rows)
     status: Status = "warning" if needs_attention else "ok"
     return ReportSection("clients", status, lines, {"clients": rows})
+
+
+async def storage_section(catalog: Catalog) -> ReportSection:
+    """Report whether the state folder can be written, and which of its files are damaged."""
+    config = catalog.source.last_valid
+    folder = config.state_folder
+
+    def look() -> tuple[list[str], list[str]]:
+        errors = list(damage.in_the_folder(folder))
+        if config.code_execution.history.enabled:
+            errors += damage.in_the_history(folder)
+        return errors, list(damage.in_other_stores(folder))
+
+    errors, warnings = await asyncio.to_thread(look)
+    status: Status = "error" if errors else "warning" if warnings else "ok"
+    facts = {"folder": str(folder), "errors": errors, "warnings": warnings}
+    return ReportSection("storage", status, [f"State folder: {folder}", *errors, *warnings], facts)
 
 
 async def interpreter_section(catalog: Catalog) -> ReportSection:
@@ -406,6 +424,7 @@ SECTIONS: list[Callable[[Catalog], Awaitable[ReportSection]]] = [
     broad_grants_section,
     sandbox_section,
     limits_section,
+    storage_section,
     interpreter_section,
     search_section,
 ]
