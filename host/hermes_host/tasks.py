@@ -59,6 +59,12 @@ async def unless(stop: asyncio.Future[Any], work: Awaitable[T]) -> T | None:
     return None if task.cancelled() else task.result()
 
 
+async def outlasting(task: asyncio.Future[T]) -> T:
+    """Wait for a task that goes on if the wait is cancelled. Its error is then of no interest."""
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    return await asyncio.shield(task)
+
+
 async def on_loop(loop: asyncio.AbstractEventLoop, work: Awaitable[T]) -> T:
     """Await `work` on the given loop, which may belong to another thread."""
 

@@ -1,7 +1,9 @@
 """`inputs=` and `get`, and the form in which their values cross."""
 
+import asyncio
 import datetime as dt
 import decimal
+import gc
 import random
 import tracemalloc
 import uuid
@@ -21,6 +23,7 @@ from hermes_kernel.codec import frames
 from hermes_kernel.codec import variables as codec
 from hermes_kernel.codec.encoder import tagged
 from hermes_kernel.codec.errors import UnsupportedValue
+from tests.support import until
 
 PARIS = ZoneInfo("Europe/Paris")
 COLUMNS = {
@@ -266,3 +269,38 @@ async def test_the_host_makes_no_copy_of_a_frame_on_its_way_in(rig):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (result.result, peak < 4_000_000) == ("4999999", True)
+
+
+ENDLESS = """
+import hermes_kernel.codec.exchange as exchange
+def never_ends(*_):
+    exchange.encode = encode
+    open("begun", "w").close()
+    while True: pass
+encode, exchange.encode, x = exchange.encode, never_ends, 1
+"""
+
+
+async def test_cancelled_work_stops_or_never_begins_and_keeps_the_variables(rig, caplog):
+    session = await rig.session()
+    await session.execute("x = 0")
+    earlier = await session.snapshot()
+    await session.execute(ENDLESS)
+    waits = [session.get("x"), session.get("missing"), session.restore(earlier)]
+    waits = list(map(asyncio.create_task, waits))
+    await until((rig.workspace / "begun").exists)
+    for wait in waits:
+        wait.cancel()
+    await asyncio.wait(waits)
+    assert await asyncio.wait_for(session.get("x"), 30) == 1
+
+    # A restore that has begun goes on, and nobody is left to hear of its failure.
+    failing = asyncio.create_task(session.restore(earlier))
+    (next(rig.folder.rglob(earlier.id))).write_text("damaged")
+    await asyncio.sleep(0)
+    await asyncio.sleep(0)
+    failing.cancel()
+    assert await session.get("x") == 1
+    del waits, failing
+    gc.collect()
+    assert "never retrieved" not in caplog.text

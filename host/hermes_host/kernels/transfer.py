@@ -12,7 +12,7 @@ from typing import Any
 
 from hermes_host.errors import HostError
 from hermes_host.kernels.connection import KernelConnection, KernelError
-from hermes_host.kernels.request import Reply
+from hermes_host.kernels.request import KernelRequest, Reply
 from hermes_host.storage.quota import QuotaFolder
 from hermes_host.storage.snapshots import Header, Saved, Saving
 from hermes_kernel.codec import variables as codec
@@ -122,21 +122,30 @@ def check_interpreter(kernel: KernelConnection, saved: Saved) -> None:
 
 
 async def _perform(kernel: KernelConnection, task: dict[str, Any]) -> Reply:
-    """Run a task in the kernel and return its reply. A frozen kernel is killed."""
+    """Run a task in the kernel and return its reply. Cancelling this interrupts the task."""
     with closing(kernel.send_task(task)) as request:
-        deadline = time.monotonic() + SNAPSHOT_SECONDS
-        while not await request.ends_before(timeout=min(SNAPSHOT_SECONDS, _LOOK_SECONDS)):
-            if time.monotonic() >= deadline:
-                await request.stop()
-                raise KernelError(f"it took over {SNAPSHOT_SECONDS:g} s")
-            if not await kernel.answers() and not await request.ends_before(timeout=0):
-                await kernel.stop(grace=0)
-                raise KernelError("the kernel was frozen")
+        try:
+            await _wait_for_the_end(kernel, request)
+        except asyncio.CancelledError:
+            await request.interrupt()  # `stop` might kill the kernel, and its variables with it.
+            raise
     if (reply := request.reply) is None:
         raise KernelError("the kernel died meanwhile")
     if reply.get("status") != "ok":
         raise KernelError(clip(str(reply.get("evalue")), 500))
     return reply
+
+
+async def _wait_for_the_end(kernel: KernelConnection, request: KernelRequest) -> None:
+    """Raises KernelError if the task takes too long. A frozen kernel is killed."""
+    deadline = time.monotonic() + SNAPSHOT_SECONDS
+    while not await request.ends_before(timeout=min(SNAPSHOT_SECONDS, _LOOK_SECONDS)):
+        if time.monotonic() >= deadline:
+            await request.stop()
+            raise KernelError(f"it took over {SNAPSHOT_SECONDS:g} s")
+        if not await kernel.answers() and not await request.ends_before(timeout=0):
+            await kernel.stop(grace=0)
+            raise KernelError("the kernel was frozen")
 
 
 def _announced_size(reply: Reply, limit: int) -> int:

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar, cast
 
 from hermes_host.cells.context import HostContext
 from hermes_host.cells.events import Event
@@ -21,6 +21,7 @@ from hermes_host.sessions import snapshots
 from hermes_host.sessions.handle import SPILL_PLACE, CellHandle
 from hermes_host.sessions.runner import Runner
 from hermes_host.storage.snapshots import Snapshot
+from hermes_host.tasks import outlasting, unless
 from hermes_host.tools.approvals.pending import PendingApproval
 from hermes_host.tools.approvals.requests import Approver
 from hermes_host.tools.methods import ToolMethods
@@ -163,9 +164,11 @@ class Session(ToolMethods):
         """Return a copy of a variable, as it is once the queued cells have run.
 
         Raises NotFound if there is no such variable, and SessionError if its type is not supported
-        or it is too large.
+        or it is too large. Cancelling this call stops the copying, and keeps the variables.
         """
-        return await self._in_turn(lambda: snapshots.get_variable(self._runner, name))
+        return await self._in_turn(
+            lambda: snapshots.get_variable(self._runner, name), only_reads=True
+        )
 
     async def interrupt(self) -> None:
         """Stop the running cell, if there is one. Its caller gets the status `interrupted`."""
@@ -175,7 +178,7 @@ class Session(ToolMethods):
 
     async def snapshot(self) -> Snapshot:
         """Save the variables once the queued cells have run, and return the snapshot."""
-        return await self._in_turn(lambda: snapshots.snapshot(self._runner))
+        return await self._in_turn(lambda: snapshots.snapshot(self._runner), only_reads=True)
 
     async def restore(self, snapshot: Snapshot | str | None = None) -> dict[str, str]:
         """Replace the variables with those of a snapshot, by default this session's latest.
@@ -252,9 +255,24 @@ class Session(ToolMethods):
         if self._closing is not None:
             raise SessionError("The session is closed. Get another from host.session().")
 
-    async def _in_turn(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Queue work other than a cell, and wait for it. Cancelling the wait does not stop it."""
-        return await asyncio.shield(self._enqueue(work, None))
+    async def _in_turn(self, work: Callable[[], Awaitable[T]], *, only_reads: bool = False) -> T:
+        """Queue work other than a cell, and wait for it.
+
+        If the wait is cancelled, work that has not begun is dropped. Work that has begun is stopped
+        if it `only_reads` the variables, and otherwise finishes, so that no change is half made.
+        """
+        caller_left = asyncio.get_running_loop().create_future()
+
+        async def while_wanted() -> T | None:
+            if caller_left.done():
+                return None
+            return await (unless(caller_left, work()) if only_reads else work())
+
+        task = self._enqueue(while_wanted, None)
+        try:
+            return cast(T, await outlasting(task))
+        finally:
+            caller_left.cancel()
 
     def _enqueue(
         self, work: Callable[[], Awaitable[T]], handle: CellHandle | None

@@ -25,7 +25,7 @@ from hermes_host.processes.child import describe_exit
 from hermes_host.sessions.checkpoint import Checkpoint, name_skipped
 from hermes_host.storage import kept_files, kept_packages
 from hermes_host.storage.folders import remove_folder
-from hermes_host.tasks import Tasks
+from hermes_host.tasks import Tasks, outlasting
 
 # A kernel that is stopped gets this long to flush the files that cells left open.
 _EXIT_SECONDS = 2.0
@@ -303,7 +303,7 @@ class KernelSupervisor:
         config, key = self._context.catalog.usable_config(), self.checkpoint.key
         if self.scratch is None and kept_files.has_any(config, key):
             # The move outlasts a cell that is stopped, so that no kernel sees a part of the files.
-            await asyncio.shield(self._leaving.start(self._move_files_in(config, key)))
+            await outlasting(self._leaving.start(self._move_files_in(config, key)))
 
     async def _move_files_in(self, config: Config, key: str) -> None:
         # The files need the session's own scratch folder, so the spare kernel is not used.
