@@ -128,7 +128,8 @@ class Runs:
         if path.suffix == ".ipynb":
             if args or export:
                 raise SessionError("A notebook takes no args and no export.")
-            cells = read_notebook(source, path.name).cells or [CodeCell(1, "", False)]
+            notebook = await asyncio.to_thread(read_notebook, source, path.name)
+            cells = notebook.cells or [CodeCell(1, "", False)]
             return await self._run_notebook(cells, by_user, options)
         step = _plan({"code": source}, options, Spending(), f"{path}: ")
         phases = self._context.settings().phases

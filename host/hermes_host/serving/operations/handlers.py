@@ -21,8 +21,10 @@ from hermes_host.serving.operations.parking import ParkedCells
 from hermes_host.serving.operations.requester import Json, Requester
 from hermes_host.serving.operations.table import OPERATIONS
 from hermes_host.sessions.session import Session
+from hermes_host.tasks import run_cpu_bound
 from hermes_host.tools.arguments import ArgumentRules
 from hermes_host.tools.inventory import Finder
+from hermes_host.tools.mcp.connect import import_in_a_thread
 from hermes_kernel.channel.wire import SEARCH_LIMIT
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -142,7 +144,9 @@ class Handlers:
         )
         query = query.strip()
         named = [r for r in every if r.tool and query in (r.name, f"{r.server}/{r.tool}")]
-        rows = named or (Finder(every).search_name_or_words(query) if query else every)
+        rows = named or every
+        if query and not named:
+            rows = await run_cpu_bound(lambda: Finder(every).search_name_or_words(query))
         signature = {"signature": await self._host.describe(query)} if len(named) == 1 else {}
         return {"tools": list(map(asdict, rows)), "total": len(every), **signature}
 
@@ -171,9 +175,10 @@ class Handlers:
             raise NotFound("The history has no such cell. List it to see the ids and sessions.")
         if not notebook:
             return {"cells": cells}
-        from hermes_host.storage.history.notebook import as_notebook  # Slow to import.
+        await import_in_a_thread("hermes_host.storage.history.notebook")
+        from hermes_host.storage.history.notebook import as_notebook
 
-        return {"notebook": as_notebook(cells[::-1])}
+        return {"notebook": await run_cpu_bound(as_notebook, cells[::-1])}
 
     async def get_artifact(self, requester: Requester, id: str) -> Reply:
         owner = {} if requester.is_user else {"identity": self._host.context.identity}
