@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from hermes_host.frontends.cli import main
+from hermes_host.frontends.jupyter import kernelspec
 from tests.notebook.frontend import install
 from tests.support import until_gone
 
@@ -73,3 +74,24 @@ sys.stdin.read()
         jupyter.kill()
     assert server.pids[0] in [process.pid for process in family]
     await until_gone(family)
+
+
+def test_lab_adds_its_options_to_those_that_are_installed(rig, prefix, monkeypatch):
+    def lab(*options):
+        specs = []
+        monkeypatch.setattr(kernelspec, "run_lab", lambda _, spec, name: specs.append(spec) or 0)
+        done = CliRunner().invoke(main, ["lab", *map(str, options)])
+        assert done.exit_code == 0, done.output
+        return specs[0]["argv"][specs[0]["argv"].index("kernel") + 1 : -2], done.stderr
+
+    (other := rig.folder / "other.json").write_text("{}")
+    assert lab("--config", other) == (["--config", str(other)], "")
+    install(prefix, "--config", rig.path, "--pip", "--max-tool-calls", 5)
+    install(prefix, "--network")
+    flags = ["--network", "--pip", "--max-tool-calls"]
+    words, told = lab("--config", other)
+    assert words == [*flags, "5", "--config", str(other)]
+    assert "--network --pip" in told
+    assert lab("--max-tool-calls", 0)[0] == [*flags, "0", "--config", str(rig.path)]
+    install(prefix)
+    assert lab("--config", other) == (["--config", str(other)], "")

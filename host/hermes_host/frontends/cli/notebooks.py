@@ -4,9 +4,10 @@
 """
 
 import os
+import shlex
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -61,6 +62,18 @@ class NotebookOptions:
             "max_tool_calls": self.max_tool_calls,
         }
 
+    @property
+    def words(self) -> list[str]:
+        """The options as a command line."""
+        words = ["--network"] * self.network + ["--pip"] * self.pip
+        if self.max_tool_calls is not None:
+            words += ["--max-tool-calls", str(self.max_tool_calls)]
+        if self.client:
+            words += ["--client", self.client]
+        if self.config:
+            words += ["--config", str(self.config)]
+        return words
+
     @classmethod
     def of(cls, spec: dict[str, Any]) -> "NotebookOptions":
         """Read the options back from a kernelspec's command line."""
@@ -89,18 +102,9 @@ class NotebookOptions:
 
         source = ConfigSource(ForNotebook(self.config or find_config(), self.flags))
         cli_common.warn(*source.last_valid.warnings)
-        arguments = ["kernel"]
-        if self.network:
-            arguments.append("--network")
-        if self.pip:
-            arguments.append("--pip")
-        if self.max_tool_calls is not None:
-            arguments += ["--max-tool-calls", str(self.max_tool_calls)]
-        if self.client:
-            arguments += ["--client", self.client]
         # The path is written out because Jupyter may be started without that variable.
-        if self.config or os.environ.get("HERMES_KERNEL_CONFIG"):
-            arguments += ["--config", str(source.path)]
+        is_named = self.config or os.environ.get("HERMES_KERNEL_CONFIG")
+        arguments = ["kernel", *replace(self, config=source.path if is_named else None).words]
         return stamped(kernelspec(title(name), arguments), name, is_for_lab=is_for_lab)
 
 
@@ -143,13 +147,15 @@ def install(
 def lab(arguments: tuple[str, ...], **options: Any) -> None:
     """Open JupyterLab on the kernel hermes, without installing it. ARGUMENTS go to JupyterLab.
 
-    With no options of ours, an installed kernelspec hermes is used as it is.
+    The options are added to those of an installed kernelspec hermes.
     """
     from hermes_host.frontends.jupyter import kernelspec
 
     name = kernelspec.NAME
     chosen = NotebookOptions(**options)
     installed = kernelspec.installed(name) if chosen.are_defaults else None
+    if not chosen.are_defaults:
+        chosen = _with_earlier_install(chosen, name)
     spec = installed or chosen.kernelspec(name, is_for_lab=True)
     # The stamp marks the temporary copy, so that `install` does not change it by mistake.
     if installed:
@@ -179,6 +185,25 @@ def kernel(connection_file: Path, **options: Any) -> None:
     custom_name = stamp.name if stamp and stamp.name != kernelspec.NAME else None
     path = connection_file.absolute()
     asyncio.run(serve_notebook(path, chosen.config, chosen.flags, custom_name, chosen.client))
+
+
+def _with_earlier_install(chosen: NotebookOptions, name: str) -> NotebookOptions:
+    """Add the options of the installed kernelspec, and say so. `--config` replaces its config."""
+    from hermes_host.frontends.jupyter import kernelspec
+
+    _, spec = next(kernelspec.installed_at(name), (None, None))
+    if spec is None:
+        return chosen
+    earlier = NotebookOptions.of(spec)
+    if chosen.config:
+        earlier = replace(earlier, config=chosen.config, client=None)
+    both = earlier.amended(chosen)
+    if both != chosen:
+        cli_common.warn(
+            f"With the options of the installed kernelspec, this runs {shlex.join(both.words)}. "
+            "`hermes-kernel install` with no option clears them."
+        )
+    return both
 
 
 def _with_later_install(chosen: NotebookOptions, stamp: "Stamp") -> NotebookOptions:
