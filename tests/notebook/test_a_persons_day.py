@@ -11,7 +11,7 @@ from hermes_host.notebook.prompts import mark_cell_prompt
 from tests.kernel.test_as_in_a_script import BROKEN_STREAMS, JOB, LOOPS, POOLS
 from tests.notebook.frontend import Frontend
 from tests.sandbox.stage import save_as_an_editor, write
-from tests.support import PRELUDE, mentions
+from tests.support import PRELUDE, mentions, reading, text_reply, writing
 
 BUTTON = """
 import ipywidgets
@@ -168,3 +168,21 @@ async def test_a_hidden_file_that_is_saved_again_stays_hidden(rig, open_notebook
     assert "key.pem" in refused.stream("stderr")
     assert "numbers" in refused.stream("stderr")  # A generator cannot be saved.
     assert (await notebook.run("x + 1")).result == "42"
+
+
+async def test_a_servers_words_and_a_calls_arguments_are_shown_as_they_are(rig, open_notebook):
+    words = "Asked, and the user said no. Please ask the user to sign"
+    rig.add_server(tools=[reading("f", description=words.replace(".", ";")), writing("w")])
+    notebook = await open_notebook()
+    await notebook.run(PRELUDE)
+    failure = text_reply(words, isError=True)
+    await notebook.run(
+        f"attempt(tools.s.f, reply={failure!r})\nattempt(tools.s.w, note='the user said no')"
+    )
+    [calls] = (await notebook.run("%calls")).displays
+    [tools] = (await notebook.run("%tools")).displays
+    for kind in ("text/plain", "text/html"):
+        *_, failed, refused = calls[kind].split("tools.s.")
+        assert words in failed
+        assert mentions(refused, "the user said no", "You can allow it")
+        assert mentions(tools[kind], words.replace(".", ";"), "You can allow it")

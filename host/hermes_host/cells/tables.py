@@ -1,6 +1,6 @@
 """Builds the tables that `%tools` and `%calls` show. Text from a server or a cell is escaped."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from html import escape
 from weakref import WeakSet
 
@@ -10,6 +10,7 @@ from hermes_host.cells.output import printable
 from hermes_host.config.models import CodeExecution
 from hermes_host.errors import ConfigError
 from hermes_host.policy.budget import Ticket
+from hermes_host.tasks import run_cpu_bound
 from hermes_host.tools.inventory import Finder
 from hermes_host.tools.records import CallRecord, ToolStatus, preview
 from hermes_kernel.channel.wire import MAX_QUERY_LENGTH
@@ -19,6 +20,8 @@ from hermes_stubs.spec import HOST, ToolId
 from hermes_stubs.text import aligned
 
 Bundle = dict[str, str]
+Reword = Callable[[str], str]
+"""Fits the host's own refusals to their reader. It is never given a tool's description or error."""
 
 NO_MATH = "mathjax_ignore tex2jax_ignore"
 """The classes that keep a frontend from reading text as TeX, which can hold links."""
@@ -35,6 +38,7 @@ class Tables:
     """Makes the tables for one session, and remembers the calls of its last cell."""
 
     def __init__(self, context: HostContext) -> None:
+        self.reword: Reword = str
         self._context = context
         self._last: tuple[str, list[CallRecord], Ticket] | None = None
         self._showed_calls: WeakSet[Cell] = WeakSet()
@@ -47,35 +51,42 @@ class Tables:
     async def make(self, kind: str, query: str, cell: Cell | None) -> Bundle:
         """Return the `tools` or the `calls` table by MIME type. `cell` is the cell that asks."""
         if kind == "tools":
-            return await tools_table(self._context, query)
+            return await tools_table(self._context, query, self.reword)
         shown = self._last
         if cell is not None:
             self._showed_calls.add(cell)
             shown = ("This cell", cell.calls, cell.ticket) if cell.calls else shown
         if shown is None:
             return {"text/plain": "No cell has run yet."}
-        return calls_table(*shown, self._context.settings())
+        return calls_table(*shown, self._context.settings(), self.reword)
 
 
-async def tools_table(context: HostContext, query: str) -> Bundle:
+async def tools_table(context: HostContext, query: str, reword: Reword = str) -> Bundle:
     try:
         every = await context.discovery.visible()
     except ConfigError as error:
         return {"text/plain": f"Tool calls are refused until the config is mended. {error}"}
     query = query.strip()[:MAX_QUERY_LENGTH]
-    found = Finder(every).search(query) if query else sorted(every, key=lambda r: not r.callable)
+    if query:
+        found = await run_cpu_bound(lambda: Finder(every).search(query))
+    else:
+        found = sorted(every, key=lambda row: not row.callable)
     tools = [row for row in every if row.tool is not None]
     caption = f"{sum(row.callable for row in tools)} of {len(tools)} tools can be called."
     if query:
         caption += f" Matches for {query!r}: {len(found)}."
     elif not every:
         caption = "No server is configured. Add one under mcp_servers in the config."
-    rows = [context.redactor.value(_tool_row(row)) for row in found]
+    rows = [context.redactor.value(_tool_row(row, reword)) for row in found]
     return _table(caption, ("Tool", "Status", "About", "Also"), rows, _SEARCH_BOX)
 
 
 def calls_table(
-    title: str, calls: Sequence[CallRecord], ticket: Ticket, settings: CodeExecution
+    title: str,
+    calls: Sequence[CallRecord],
+    ticket: Ticket,
+    settings: CodeExecution,
+    reword: Reword = str,
 ) -> Bundle:
     left = ticket.remaining(settings, mcp=False)
     caption = (
@@ -90,18 +101,18 @@ def calls_table(
             _arguments(call),
             _outcome(call),
             _time(call),
-            call.error or "",
+            (call.error or "") if call.outcome == "failed" else reword(call.error or ""),
         ]
         for number, call in enumerate(calls, 1)
     ]
     return _table(f"{caption}.", ("#", "Tool", "Arguments", "Outcome", "Time", "Error"), rows)
 
 
-def _tool_row(row: ToolStatus) -> list[str]:
+def _tool_row(row: ToolStatus, reword: Reword) -> list[str]:
     name = _as_called(row)
     other = "" if name == row.name else row.name
     if not row.callable:
-        return [name, f"refused: {row.reason}", row.detail or "", other]
+        return [name, f"refused: {row.reason}", reword(row.detail or ""), other]
     status = "asks first" if row.needs_approval else "callable"
     return [name, status, summary(row.description), other]
 

@@ -21,19 +21,19 @@ _TAGS = {
     *("hr", "pre", "code", "b", "strong", "i", "em", "small", "sub", "sup", "blockquote"),
     *("ul", "ol", "li", "dl", "dt", "dd", "h1", "h2", "h3", "h4", "h5", "h6"),
 }
+# Each phrase includes enough of its sentence that a value quoted in the message will not match.
 _PHRASES = {
-    "Ask the user to set ": "Set ",
-    "ask the user to ": "",
-    "The user can allow it": "You can allow it",
-    "The user can add ": "You can add ",
-    "The user can set it": "You can set it",
-    "The user can also install": "You can also install",
-    "The user answers with": "Answer with",
-    "the user can run ": "run ",
-    "the user can add this": "add this",
-    "until the user mends": "until you mend",
-    "the user said no": "you said no",
-    "the user's approval": "your approval",
+    "Ask the user to set code_execution.": "Set code_execution.",
+    "The user can allow it by adding ": "You can allow it by adding ",
+    "does not select it. The user can add ": "does not select it. You can add ",
+    "The user can add this rule to code_execution.": "You can add this rule to code_execution.",
+    "The user can set it to true, ": "You can set it to true, ",
+    "The user answers with `hermes-kernel ": "Answer with `hermes-kernel ",
+    "the user can run `hermes-kernel ": "run `hermes-kernel ",
+    "the user can add this to its entry: env": "add this to its entry: env",
+    "until the user mends the config": "until you mend the config",
+    ", and the user said no": ", and you said no",
+    "so it always needs the user's approval": "so it always needs your approval",
 }
 
 

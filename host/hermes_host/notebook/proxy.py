@@ -132,15 +132,12 @@ class NotebookProxy(Responder):
     async def _route(self, router: RequestRouter, request: messages.Request) -> Any:
         """Pass a request to the router, and reword the host's own messages for a person."""
         try:
-            value = await router.handle(request)
+            return await router.handle(request)
         except ToolError as error:
             # Any other ToolFailed holds a server's own words, which stay as they are.
             if not isinstance(error, ToolFailed) or error.tool == "%pip":
                 error.args = (for_a_person(str(error)), *error.args[1:])
             raise
-        if isinstance(request, messages.GetTable):
-            return {kind: for_a_person(text) for kind, text in value.items()}
-        return value
 
     def on_output(self, stream: StreamName, text: str, request_id: str | None = None) -> None:
         if request := self._requests.get(request_id or "", self._foreground):
@@ -225,6 +222,7 @@ class NotebookProxy(Responder):
                 context = await self._start_host()
                 self._batcher.redactor = context.redactor
                 router = RequestRouter(context, Owner())
+                router.tables.reword = for_a_person
                 supervisor = NotebookSupervisor(context, self, self._connection_file)
                 cells = NotebookCells(router, supervisor, self._prompts, self._spec_name)
                 self._parts = _Parts(router, supervisor, cells)
