@@ -114,6 +114,7 @@ class Frontend:
         """JupyterLab names the prompt that it answers, and terminals do not."""
         message = self.client.session.msg("input_reply", {"value": value}, parent=prompt)
         self.client.stdin_channel.send(message)
+        return message["msg_id"]
 
     async def _read(self, channel):
         while True:

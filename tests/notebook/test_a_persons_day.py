@@ -9,7 +9,7 @@ from jupyter_client import AsyncKernelManager
 from hermes_host.frontends.jupyter import kernelspec
 from hermes_host.notebook.prompts import mark_cell_prompt
 from tests.kernel.test_as_in_a_script import BROKEN_STREAMS, JOB, LOOPS, POOLS
-from tests.notebook.frontend import Frontend
+from tests.notebook.frontend import Exchange, Frontend
 from tests.sandbox.stage import save_as_an_editor, write
 from tests.support import PRELUDE, mentions, reading, text_reply, writing
 
@@ -186,3 +186,34 @@ async def test_a_servers_words_and_a_calls_arguments_are_shown_as_they_are(rig, 
         assert words in failed
         assert mentions(refused, "the user said no", "You can allow it")
         assert mentions(tools[kind], words.replace(".", ";"), "You can allow it")
+
+
+async def test_a_page_that_was_reloaded_before_the_question_gets_it(rig, server, open_notebook):
+    rig.configure(grants={"ask": ["s/w"]})
+    notebook = await open_notebook()
+    await notebook.run(PRELUDE)
+    waits = "import os, time\nprint(1)\nwhile not os.path.exists('go'): time.sleep(0.01)\n"
+    first = notebook.start(f"{waits}tools.s.w()['tool']")
+    await notebook.until(lambda: first.stream("stdout"))
+    client = notebook.manager.client()
+    client.session = client.session.clone()
+    client.session.session = "after-the-reload"
+    reloaded = await Frontend(client).start_reading()
+    info = reloaded.send("kernel_info_request", {})
+    notice = reloaded.exchanges[f"{info.id}-notice"] = Exchange("")
+    later = reloaded.start("1")
+    # Another shell's request skips the queue, so its reply shows that these two have arrived.
+    await reloaded.finish(reloaded.send("unknown_request", {}, subshell="another"))
+    (rig.workspace / "go").touch()
+    reloaded.answer("y", await reloaded.prompt())
+    assert (await reloaded.finish(later)).result == "1"
+    assert notice.reply["name"] == "stderr"
+    assert (await notebook.finish(first)).result == "'w'"
+
+    # The first page still shows its box.
+    answer = notebook.answer("n", await notebook.prompt())
+    notice = notebook.exchanges[f"{answer}-notice"] = Exchange("")
+    await notebook.until(lambda: notice.reply)
+    await reloaded.close()
+    assert (await notebook.run("2")).stream("stderr") == notice.reply["text"]
+    assert (await notebook.run("3")).stream("stderr") == ""

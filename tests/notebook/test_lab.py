@@ -73,6 +73,14 @@ class Lab:
             await self.page.locator(".jp-Dialog .jp-mod-accept").click()
         await self.is_idle()
 
+    async def logs(self, text):
+        """The status bar flags the log, and a click there shows this text."""
+        await self.page.locator("#jp-main-statusbar .jp-LogConsoleStatusItem").click()
+        log = self.page.locator(".jp-LogConsolePanel")
+        await expect(log).to_contain_text(text, timeout=PATIENCE_MS)
+        await self.photograph(f"log-{text}")
+        await self.page.locator("#jp-main-statusbar .jp-LogConsoleStatusItem").click()
+
     async def photograph(self, name):
         if folder := os.environ.get("HERMES_TESTS_SCREENSHOTS"):
             await self.page.screenshot(path=Path(folder, f"{name}.png"))
@@ -256,14 +264,23 @@ async def test_hints_packages_temporary_files_order_and_questions(rig, server):
         await lab.page.reload()
         status = lab.page.locator("#jp-main-statusbar")
         await expect(status).to_contain_text("Python (hermes) |", timeout=PATIENCE_MS)
+        await lab.logs("waiting")
         await lab.run(5)
         await lab.shows(5, "hermes-kernel: allow?")
         await lab.answer(5, "y")
         await lab.shows(5, "the next cell")
+
+        await lab.run(4)
+        await lab.shows(4, "hermes-kernel: allow?")
+        await lab.restart()
+        await lab.answer(4, "y")
+        await lab.logs("late")
+        await lab.run(1)
+        await lab.shows(1, re.compile(r"\blate\b.*'1.0'", re.DOTALL))
 
         rig.configure(approval_timeout=0.5)
         await lab.run(6)
         await lab.shows(6, "ToolDenied")
         await lab.answer(6, "y")
         await lab.shows(6, re.compile(r"\blate\b"))
-    assert server.arguments == [{}, {"n": 1}]
+    assert server.arguments == [{}, {"n": 1}, {}]

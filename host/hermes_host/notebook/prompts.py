@@ -11,7 +11,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from hermes_host.notebook.request import Request
-from hermes_host.notebook.sockets import Message
 from hermes_host.tools.approvals.requests import ApprovalRequest, Response, Unanswered
 
 HOST_MARK = "┃ "
@@ -19,6 +18,11 @@ CELL_MARK = "(from the cell) "
 
 _REMEMBERED_PROMPTS = 100
 _TOO_LATE = "hermes-kernel: that answer came too late, and changed nothing. Run the cell again.\n"
+_NO_SUCH_PROMPT = (
+    "hermes-kernel: you answered a question that had ended, as one does when the kernel restarts. "
+    "That answer came too late, and changed nothing.\n"
+)
+_WAITING = "hermes-kernel: a cell is waiting for your answer. Run any cell to see the question.\n"
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class _OpenPrompt:
     answer: asyncio.Future[str | None]
     shown: dict[str, Request] = field(default_factory=dict)
     """The request under which it was shown, by the id of each `input_request` sent for it."""
+    notified: set[str | None] = field(default_factory=set)
+    """The pages that were told that it waits, but had no cell to show it under."""
 
     def show(self, request: Request) -> None:
         self.shown[request.prompt(self.text, password=self.password)] = request
@@ -36,7 +42,10 @@ class _OpenPrompt:
 class Prompts:
     """Shows one prompt at a time, and matches the frontend's answers to it."""
 
-    def __init__(self) -> None:
+    def __init__(self, queued: Callable[[], list[Request]]) -> None:
+        """`queued` gives the requests that wait behind a running cell."""
+        self._queued = queued
+        self._has_stray_answer = False
         self.on_approving: Callable[[bool], None] = lambda _: None
         """Called with True before an approval request is shown, and with False afterwards."""
         self._one_at_a_time = asyncio.Lock()
@@ -69,34 +78,46 @@ class Prompts:
             finally:
                 self.on_approving(False)
 
-    def on_cell(self, request: Request) -> None:
-        """Show the open prompt again if a cell is queued from a page that has not seen it.
+    def on_queued(self, request: Request) -> None:
+        """Bring the open prompt to the notice of a page that has not seen it, as after a reload.
 
-        A page that was reloaded has lost the prompt, so its next cell would seem to hang.
+        A prompt can be shown only under a cell that the page has sent. Until it sends one, the page
+        gets a notice in return for the `kernel_info_request` with which it connects.
         """
-        current = self._open
-        if current is None or request.is_hidden:
+        current, page = self._open, request.header.get("session")
+        if current is None or any(r.header.get("session") == page for r in current.shown.values()):
             return
-        pages = {each.header.get("session") for each in current.shown.values()}
-        if request.header.get("session") not in pages:
+        if request.kind == "execute_request" and not request.is_hidden:
             request.write("stderr", "An earlier cell is waiting for an answer.\n")
             if request.content.get("allow_stdin"):
                 current.show(request)
+        elif request.kind == "kernel_info_request" and page not in current.notified:
+            current.notified.add(page)
+            request.notify(_WAITING)
 
-    def on_answer(self, address: list[bytes], message: Message) -> None:
-        """Take a message from the stdin channel, and give it to the prompt that it answers."""
+    def on_cell(self, request: Request) -> None:
+        """As a cell begins, report an answer that no cell was left to report."""
+        if self._has_stray_answer and not request.is_hidden:
+            self._has_stray_answer = False
+            request.write("stderr", _NO_SUCH_PROMPT)
+
+    def on_answer(self, reply: Request, parent: str | None) -> None:
+        """Take a message from the stdin channel. `parent` is the id of the prompt that it names."""
         current = self._open
-        parent = message["parent_header"].get("msg_id")
         if parent is None and current is None and self._withdrawn:
             parent = next(reversed(self._withdrawn))
         if late := self._withdrawn.pop(str(parent), None):
             late.write("stderr", _TOO_LATE)
+        elif parent is not None and not (current and str(parent) in current.shown):
+            # After a restart JupyterLab leaves the box open, but takes no more output for its cell.
+            self._has_stray_answer = True
+            reply.notify(_NO_SUCH_PROMPT)
         if current is None or current.answer.done():
             return
-        if all(address != request.address for request in current.shown.values()):
+        if all(reply.address != request.address for request in current.shown.values()):
             return
         if str(parent) in current.shown or (parent is None and self._unanswered_for is None):
-            current.answer.set_result(str(message["content"].get("value", "")))
+            current.answer.set_result(str(reply.content.get("value", "")))
         elif parent is None:
             # A terminal does not say which prompt it answers. This answer may be for the withdrawn
             # one, so the open one is asked again.
@@ -111,6 +132,8 @@ class Prompts:
                 waiting = asyncio.get_running_loop().create_future()
                 self._open = _OpenPrompt(prompt, password, waiting)
                 self._open.show(request)
+                for queued in self._queued():
+                    self.on_queued(queued)
                 answer = await waiting
                 self._unanswered_for = None
             return str(answer)

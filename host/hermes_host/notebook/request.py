@@ -148,6 +148,17 @@ class Request:
         content = self._batcher.redact(content)
         self._batcher.sockets.send(self.channel, self.address, kind, content, self.header, metadata)
 
+    def notify(self, text: str) -> None:
+        """Tell the frontend that sent this something that belongs under none of its cells.
+
+        The protocol has no message for that. But JupyterLab shows output that is addressed to it
+        and answers none of its requests in its log, and flags that in its status bar. Other
+        frontends skip a message that answers none of their requests.
+        """
+        content = {"name": "stderr", "text": text}
+        parent = {**self.header, "msg_id": f"{self.id}-notice"}
+        self._batcher.sockets.send("shell", self.address, "stream", content, parent)
+
     def prompt(self, text: str, *, password: bool = False) -> str:
         """Ask for a line of input, and return the id of the `input_request`."""
         self.flush()

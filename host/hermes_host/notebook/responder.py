@@ -40,7 +40,7 @@ class Responder(ABC):
         self.finished = asyncio.Event()
         """Set when a frontend asks for a shutdown."""
         self._batcher = OutputBatcher(sockets, redactor)
-        self._prompts = Prompts()
+        self._prompts = Prompts(self._queued_requests)
         self._queues: dict[str | None, ShellQueue] = {}
         self._tasks = Tasks()
         sockets.listen(self._receive)
@@ -70,11 +70,10 @@ class Responder(ABC):
         await self._batcher.sockets.close()
 
     def _receive(self, channel: str, address: list[bytes], message: Message) -> None:
-        if channel == "stdin":
-            self._prompts.on_answer(address, message)
-            return
         request = Request(self._batcher, channel, address, message)
-        if request.kind in ("interrupt_request", "shutdown_request"):
+        if channel == "stdin":
+            self._prompts.on_answer(request, message["parent_header"].get("msg_id"))
+        elif request.kind in ("interrupt_request", "shutdown_request"):
             self._interrupt_or_shut_down(request)
         elif request.kind in _COMMS:
             self._tasks.start(self._pass_comm(request, self._queues.get(request.subshell)))
@@ -82,11 +81,14 @@ class Responder(ABC):
             self._tasks.start(self._answer(request))
         elif queue := self._queues.get(request.subshell):
             queue.waiting.append(request)
-            if request.kind == "execute_request":
-                self._prompts.on_cell(request)
+            self._prompts.on_queued(request)
         else:
             queue = self._queues[request.subshell] = ShellQueue(deque([request]))
             self._tasks.start(self._serve(request.subshell, queue))
+
+    def _queued_requests(self) -> list[Request]:
+        """Return the requests that wait behind one that is being served."""
+        return [request for queue in self._queues.values() for request in [*queue.waiting][1:]]
 
     def _interrupt_or_shut_down(self, request: Request) -> None:
         request.begin()
@@ -122,6 +124,7 @@ class Responder(ABC):
     async def _execute_or_abort(self, request: Request, queue: ShellQueue) -> Message:
         if request in queue.aborted:
             return {"status": "aborted"}
+        self._prompts.on_cell(request)
         if isinstance(request.content.get("code"), str):
             content = await self._execute(request)
         else:
