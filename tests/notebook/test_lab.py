@@ -200,6 +200,27 @@ async def test_a_person_calls_is_refused_approves_interrupts_and_restarts(tmp_pa
         await lab.shows(6, "NameError")
 
 
+async def test_a_breakpoint_stops_a_cell(rig):
+    cells = ["answer = 6 * 7\nprint('after', answer)"]
+    async with jupyterlab(rig.folder, ["lab", "--config", rig.path], cells, "hermes") as lab:
+        await lab.page.locator(".jp-DebuggerBugButton").click()
+        await expect(lab.page.locator(".jp-DebuggerBugButton")).to_have_attribute(
+            "aria-pressed", "true", timeout=PATIENCE_MS
+        )
+        await lab.page.locator(".jp-SideBar [data-id='jp-debugger-sidebar']").click()
+        await lab.cell(0).locator(".cm-breakpoint-gutter > .cm-gutterElement").last.click()
+        await expect(lab.page.locator(".jp-DebuggerBreakpoint")).to_have_count(
+            1, timeout=PATIENCE_MS
+        )
+        await lab.run(0)
+        variables = lab.page.locator(".jp-DebuggerVariables-body").first
+        await expect(variables).to_contain_text(re.compile("answer.*42"), timeout=PATIENCE_MS)
+        await lab.photograph("breakpoint")
+        assert "after" not in await lab.output(0).inner_text()
+        await lab.page.keyboard.press("F9")
+        await lab.shows(0, "after 42")
+
+
 async def test_an_attached_session_runs_no_script_in_the_browser(rig):
     trap = "<img src=x onerror='window.ran = 1'><script>window.ran = 1</script>"
     rig.add_server(tools=[reading("f", description=trap)])

@@ -15,6 +15,7 @@ from weakref import WeakSet
 from hermes_host.cells.cell import Cell
 from hermes_host.cells.context import HostContext
 from hermes_host.cells.events import Display
+from hermes_host.cells.outcome import items_of
 from hermes_host.cells.request import Owner
 from hermes_host.cells.router import RequestRouter
 from hermes_host.config.secrets.redaction import Redactor
@@ -33,7 +34,7 @@ from hermes_kernel.errors import BadRequest, ToolError, ToolFailed
 _TO_THE_KERNEL = {
     f"{kind}_request"
     for kind in (
-        *("complete", "inspect", "is_complete", "history", "comm_info", "usage"),
+        *("complete", "inspect", "is_complete", "history", "comm_info", "usage", "debug"),
         *("create_subshell", "delete_subshell", "list_subshell"),
     )
 }
@@ -42,6 +43,8 @@ _TO_THE_FRONTEND = {
     *("execute_input", "execute_result", "display_data", "update_display_data", "clear_output"),
     *("error", "comm_open", "comm_msg", "comm_close"),
 }
+# VS Code acts on other messages of a debugger by starting programs, outside the sandbox.
+_DEBUG_EVENTS = ("initialized", "stopped", "continued", "thread", "breakpoint", "terminated")
 _MAX_WIDGETS = 10_000
 _TOOL_ERROR_NAMES = [kind.__name__ for kind in errors.PUBLIC]
 _REMEMBERED_REQUESTS = 1000
@@ -157,7 +160,10 @@ class NotebookProxy(Responder):
             self.on_output(name, str(content.get("text", "")), request_id)
             return
         request = self._requests.get(request_id, self._foreground)
-        if kind in _TO_THE_FRONTEND and request:
+        if kind == "debug_event" and request:
+            if content.get("type") == "event" and content.get("event") in _DEBUG_EVENTS:
+                request.publish(kind, content)
+        elif kind in _TO_THE_FRONTEND and request:
             request.publish(kind, content, metadata, list(map(bytes, message["buffers"])))
             self._widgets.observe(request, kind, content)
             data = content.get("data") if kind in ("execute_result", "display_data") else None
@@ -197,10 +203,14 @@ class NotebookProxy(Responder):
                 banner = f"{kernel.info.get('banner')}%tools lists the tools.\n"
                 ours = kernel_info(banner)
                 names = ("protocol_version", "implementation", "implementation_version", "banner")
-                return {**ours, **kernel.info, **{name: ours[name] for name in names}}
+                info = {**ours, **kernel.info, **{name: ours[name] for name in names}}
+                features = [*items_of(info, "supported_features"), "debugger"]
+                return {**info, "supported_features": features}
             reply = await kernel.relay(request)
         except HostError as error:
             return kernel_info(str(error)) if is_info else empty_reply(request)
+        if request.kind == "debug_request":
+            return {**reply, "type": "response"}
         if request.kind == "create_subshell_request":
             kernel.subshells.add(str(reply.get("subshell_id")))
         elif request.kind == "delete_subshell_request":

@@ -6,8 +6,10 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
+from ipykernel import debugger as stock_debugger
 from ipykernel.ipkernel import IPythonKernel
 from traitlets import Type
 
@@ -19,23 +21,30 @@ from hermes_kernel.ipython.kernel import HermesKernel
 from hermes_kernel.ipython.streams import are_usable
 from hermes_kernel.notebook import channel, streams
 from hermes_kernel.notebook.progress import Progress
-from hermes_kernel.notebook.shell import ZMQInteractiveShell
+from hermes_kernel.notebook.shell import Compiler, ZMQInteractiveShell
 from hermes_kernel.state.inspection import installed_packages
 from hermes_kernel.text import clean
 
+if TYPE_CHECKING:
+    from hermes_kernel.notebook.debugger import Debugger
+
 _END_OF_INPUT = "\x04"
+_NOT_STARTED: Any = SimpleNamespace(is_started=False, breakpoint_list={}, stopped_threads=())
 
 
 class NotebookKernel(HermesKernel):
-    """The kernel of a notebook, which supports widgets, subshells and `input`."""
+    """The kernel of a notebook, which supports widgets, subshells, `input` and a debugger."""
 
     shell_class = Type(ZMQInteractiveShell)  # type: ignore[assignment]
+    compiler_class = Type(Compiler)  # type: ignore[assignment]
     shell: ZMQInteractiveShell
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._running_cell: str | None = None
         """The id of the main shell's execute request."""
+        self._debugger: Debugger | None = None
+        self._debug_requests: set[asyncio.Task[None]] = set()
         streams.install(self._owner)
         calling.watch_batch = Progress().watch
         for kind in ("comm_open", "comm_msg", "comm_close"):
@@ -55,6 +64,8 @@ class NotebookKernel(HermesKernel):
         is_main = threading.current_thread() is threading.main_thread()
         if is_main:
             self._running_cell = self.shell.request_id
+        if self._debugger is not None:
+            self._debugger.before_cell()
         try:
             with self._working(ticket):
                 reply = await IPythonKernel.do_execute(self, cell_meta=meta, **request)
@@ -68,8 +79,33 @@ class NotebookKernel(HermesKernel):
                 streams.install(self._owner)
         if os.getpid() != self._pid:  # A forked child has run off the end of the cell.
             os._exit(0 if reply["status"] == "ok" else 1)
+        if self._debugger is not None and reply.get("ename") == "KeyboardInterrupt":
+            self._debugger.after_interrupt()
         packages = installed_packages() if reply.get("ename") == "NameError" else []
         return {**reply, **self._report_state(), "hermes_packages": packages}
+
+    async def debug_request(self, stream: Any, ident: Any, parent: dict[str, Any]) -> None:
+        """Answer in the background, so that an interrupt need not wait for an evaluation."""
+        task = asyncio.create_task(super().debug_request(stream, ident, parent))
+        self._debug_requests.add(task)
+        task.add_done_callback(self._debug_requests.discard)
+
+    async def do_debug_request(self, msg: dict[str, Any]) -> dict[str, Any]:
+        try:
+            if self._debugger is None:
+                # JupyterLab asks this of every kernel, and most are never debugged.
+                if msg["command"] == "debugInfo":
+                    return dict(await stock_debugger.Debugger.debugInfo(_NOT_STARTED, msg))
+                from hermes_kernel.notebook.debugger import Debugger
+
+                self._debugger = Debugger(self)
+            return await self._debugger.process_request(msg)
+        except ModuleNotFoundError:
+            why = "The debugger needs debugpy. Run %pip install debugpy, and try again."
+        except Exception as error:
+            why = f"{type(error).__name__}: {error}"
+        answered = {"command": msg.get("command"), "request_seq": msg.get("seq")}
+        return {**answered, "success": False, "message": why}
 
     def _failed_outside_the_cell(self, error: BaseException) -> dict[str, Any]:
         lines = [tracebacks.format_error(error)]

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from types import TracebackType
 from typing import Any
@@ -39,6 +40,24 @@ class NotebookPublisher(zmqshell.ZMQDisplayPublisher):
         """Do nothing, because the shell keeps the header."""
 
 
+class Compiler(shell.Compiler):
+    """Remembers under which name each cell's code last ran, which the debugger needs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.places: dict[str, tuple[str, int]] = {}
+        """The name, and the line of the code that became line 1, since blank ones are dropped."""
+        self.on_cell: Callable[[str, str, int], None] | None = None
+
+    def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
+        name = super().get_code_name(raw_code, transformed_code, number)
+        blank = raw_code[: len(raw_code) - len(raw_code.lstrip())].count("\n")
+        self.places[raw_code] = name, blank + 1
+        if self.on_cell is not None:
+            self.on_cell(raw_code, name, blank + 1)
+        return name
+
+
 class Inspector(oinspect.Inspector):
     def info(self, obj: Any, *arguments: Any, **options: Any) -> Any:
         """Describe an object. For a stub, leave out the facts about the `Stub` class."""
@@ -54,6 +73,7 @@ class ZMQInteractiveShell(zmqshell.ZMQInteractiveShell):
     display_pub_class = Type(NotebookPublisher)
     inspector_class = Type(Inspector)
     input_transformer_manager = Instance(Transformer, ())
+    compile: Compiler
 
     def __init__(self, **options: Any) -> None:
         self._requests: dict[str | None, dict[str, Any]] = {}

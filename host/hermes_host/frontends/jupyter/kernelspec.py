@@ -47,13 +47,14 @@ def kernelspec(title: str, options: Sequence[str], *operands: str) -> dict[str, 
     arguments += ["--", *operands] if operands else []
     # Servers that are installed beside us are found even if the environment is not activated.
     programs = os.path.dirname(sys.executable).replace("$", "$$")
+    # An attached notebook has no debugger, since a breakpoint would stop the agent's cells too.
     return {
         "argv": [*_PYTHON, "hermes_host", *arguments],
         "display_name": title,
         "language": "python",
         "interrupt_mode": "message",
         "env": {"PATH": f"{programs}{os.pathsep}${{PATH}}"},
-        "metadata": {"debugger": False, "supported_encryption": ["curve"]},
+        "metadata": {"debugger": options[0] == "kernel", "supported_encryption": ["curve"]},
     }
 
 

@@ -17,7 +17,7 @@ from hermes_host.launchers.python.facts import Facts, hosts_facts
 from hermes_host.storage.folders import remove_folder
 
 _IMPORTED = ("dill", "ipykernel", "ipython", "msgpack", "pyzmq")
-# ipykernel requires this large package, but the kernel never loads it.
+# ipykernel requires this large package, but only a notebook's debugger loads it.
 UNUSED = "debugpy"
 
 

@@ -1,0 +1,104 @@
+"""The requests with which JupyterLab's debugger stops a cell, looks into it and lets it go on."""
+
+import psutil
+import pytest
+
+from tests.support import PRELUDE
+
+pytestmark = pytest.mark.slow
+
+DEFINES = "\n\ndef double(n):\n    twice = 2 * n\n    return twice\n"
+
+
+class Debugging:
+    def __init__(self, notebook):
+        self.notebook = notebook
+
+    async def ask(self, command, **arguments):
+        request = {"type": "request", "seq": 7, "command": command, "arguments": arguments}
+        reply = await self.notebook.ask("debug", channel="control", **request)
+        assert reply.get("success", True), reply
+        return reply.get("body")
+
+    async def start(self):
+        assert not (await self.ask("debugInfo"))["isStarted"]
+        await self.ask("initialize", adapterID="python", linesStartAt1=True, pathFormat="path")
+        await self.ask("attach")
+
+    async def stop_at(self, code, line):
+        path = (await self.ask("dumpCell", code=code))["sourcePath"]
+        await self.ask("setBreakpoints", source={"path": path}, breakpoints=[{"line": line}])
+        return path
+
+    def events(self, *names):
+        exchanges = self.notebook.exchanges.values()
+        events = [event for exchange in exchanges for event in exchange.of("debug_event")]
+        return [event for event in events if not names or event.get("event") in names]
+
+    async def until_stopped(self, code):
+        before = len(self.events("stopped"))
+        cell = self.notebook.start(code)
+        await self.notebook.until(lambda: len(self.events("stopped")) > before)
+        self.thread = self.events("stopped")[-1]["body"]["threadId"]
+        return cell, (await self.ask("stackTrace", threadId=self.thread))["stackFrames"]
+
+
+@pytest.mark.parametrize("options", [[], ["--network"]], ids=["offline", "network"])
+async def test_breakpoints_hold_with_no_port_and_behind_the_gate(server, open_notebook, options):
+    notebook = await open_notebook(*options)
+    assert "debugger" in (await notebook.ask("kernel_info"))["supported_features"]
+    await notebook.run(PRELUDE)
+    await notebook.run(DEFINES)
+    await (debugging := Debugging(notebook)).start()
+    path = await debugging.stop_at(DEFINES, 5)
+    cell, frames = await debugging.until_stopped("double(21)")
+    assert [(frame["name"], frame["line"]) for frame in frames] == [("double", 5), ("<module>", 1)]
+    assert frames[0]["source"]["path"] == path
+
+    async def evaluate(code):
+        return (await debugging.ask("evaluate", expression=code, frameId=frames[0]["id"]))["result"]
+
+    assert await evaluate("twice") == "42"
+    assert await evaluate("tools.s.f()['tool']") == "'f'"
+    assert "not_read_only" in await evaluate("attempt(tools.s.w)")
+    assert server.calls == ["f"]
+    inside = psutil.Process(notebook.manager.provisioner.pid).children(recursive=True)
+    assert [socket for process in inside for socket in process.net_connections("inet")] == []
+    await debugging.ask("continue", threadId=debugging.thread)
+    assert (await notebook.finish(cell)).result == "42"
+    assert [
+        each.stream("stderr") for each in notebook.exchanges.values() if each.of("stream")
+    ] == []
+    pool = "import multiprocessing\nwith multiprocessing.Pool(1) as p: r = p.map(double, [4])\nr"
+    assert (await notebook.run(pool)).result == "[8]"
+
+    # This breakpoint is set before its cell has ever run.
+    await debugging.stop_at(code := "a = 1\na = 2", 2)
+    cell, frames = await debugging.until_stopped(code)
+    await notebook.manager.interrupt_kernel()
+    assert (await notebook.finish(cell)).reply["ename"] == "KeyboardInterrupt"
+    await notebook.until(lambda: len(debugging.events("continued")) == 2)
+    cell, frames = await debugging.until_stopped("double(a)")
+    assert frames[0]["name"] == "double"
+    await debugging.ask("disconnect", restart=False, terminateDebuggee=False)
+    assert (await notebook.finish(cell)).result == "2"
+    assert (await notebook.run("double(2)")).result == "4"
+
+    await debugging.start()
+    await debugging.stop_at(DEFINES, 4)
+    assert (await debugging.until_stopped("double(3)"))[1][0]["line"] == 4
+
+
+async def test_a_cell_cannot_ask_the_frontend_to_start_a_program(open_notebook):
+    notebook = await open_notebook()
+    sent = [
+        {"type": "request", "command": "runInTerminal", "event": "stopped"},
+        {"type": "event", "event": "debugpyAttach"},
+        {"type": "event", "event": "continued"},
+    ]
+    await notebook.run(f"for each in {sent}: get_ipython().kernel._publish_debug_event(each)")
+    assert Debugging(notebook).events() == sent[2:]
+    await notebook.run(f"""
+async def forged(request): return {sent[0]}
+get_ipython().kernel.do_debug_request = forged""")
+    assert (await notebook.ask("debug", channel="control", command="x"))["type"] == "response"
