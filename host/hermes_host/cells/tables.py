@@ -61,7 +61,7 @@ class Tables:
         return calls_table(*shown, self._context.settings(), self.reword)
 
 
-async def tools_table(context: HostContext, query: str, reword: Reword = str) -> Bundle:
+async def tools_table(context: HostContext, query: str, reword: Reword) -> Bundle:
     try:
         every = await context.discovery.visible()
     except ConfigError as error:
@@ -86,7 +86,7 @@ def calls_table(
     calls: Sequence[CallRecord],
     ticket: Ticket,
     settings: CodeExecution,
-    reword: Reword = str,
+    reword: Reword,
 ) -> Bundle:
     left = ticket.remaining(settings, mcp=False)
     caption = (

@@ -125,14 +125,13 @@ class Attachment(Responder):
     async def _table(self, magic: str, query: str) -> dict[str, str]:
         """Build the table for `%tools` or `%calls`."""
         if magic == "tools":
-            table = await tools_table(self._context, query)
-            return {kind: for_a_person(text) for kind, text in table.items()}
+            return await tools_table(self._context, query, for_a_person)
         if self._last is None:
             return {"text/plain": "No cell has run here yet."}
         calls = self._last.calls
         for_mcp = sum(call.sent and call.server != "host" for call in calls)
         ticket = Ticket(spending=Spending(self._last.tool_calls_made, for_mcp))
-        return calls_table("The last cell", calls, ticket, self._context.settings())
+        return calls_table("The last cell", calls, ticket, self._context.settings(), for_a_person)
 
     async def _answer_query(self, request: Request) -> Message:
         reply = empty_reply(request)
