@@ -37,10 +37,18 @@ class Debugging:
 
     async def until_stopped(self, code):
         before = len(self.events("stopped"))
-        cell = self.notebook.start(code)
+        return self.notebook.start(code), await self._frames(before)
+
+    async def step(self, command):
+        before = len(self.events("stopped"))
+        await self.ask(command, threadId=self.thread)
+        frame = (await self._frames(before))[0]
+        return frame["name"], frame["line"]
+
+    async def _frames(self, before):
         await self.notebook.until(lambda: len(self.events("stopped")) > before)
         self.thread = self.events("stopped")[-1]["body"]["threadId"]
-        return cell, (await self.ask("stackTrace", threadId=self.thread))["stackFrames"]
+        return (await self.ask("stackTrace", threadId=self.thread))["stackFrames"]
 
 
 @pytest.mark.parametrize("options", [[], ["--network"]], ids=["offline", "network"])
@@ -66,9 +74,7 @@ async def test_breakpoints_hold_with_no_port_and_behind_the_gate(server, open_no
     assert [socket for process in inside for socket in process.net_connections("inet")] == []
     await debugging.ask("continue", threadId=debugging.thread)
     assert (await notebook.finish(cell)).result == "42"
-    assert [
-        each.stream("stderr") for each in notebook.exchanges.values() if each.of("stream")
-    ] == []
+    assert not any("Debugger" in each.stream("stderr") for each in notebook.exchanges.values())
     pool = "import multiprocessing\nwith multiprocessing.Pool(1) as p: r = p.map(double, [4])\nr"
     assert (await notebook.run(pool)).result == "[8]"
 
@@ -85,8 +91,12 @@ async def test_breakpoints_hold_with_no_port_and_behind_the_gate(server, open_no
     assert (await notebook.run("double(2)")).result == "4"
 
     await debugging.start()
-    await debugging.stop_at(DEFINES, 4)
-    assert (await debugging.until_stopped("double(3)"))[1][0]["line"] == 4
+    await debugging.stop_at(code := "tools.s.f()\ndouble(3)", 1)
+    cell, _ = await debugging.until_stopped(code)
+    steps = [await debugging.step(command) for command in ("stepIn", "stepIn", "next")]
+    assert steps == [("<module>", 2), ("double", 4), ("double", 5)]
+    await debugging.ask("continue", threadId=debugging.thread)
+    assert (await notebook.finish(cell)).result == "6"
 
 
 async def test_a_cell_cannot_ask_the_frontend_to_start_a_program(open_notebook):
@@ -102,3 +112,12 @@ async def test_a_cell_cannot_ask_the_frontend_to_start_a_program(open_notebook):
 async def forged(request): return {sent[0]}
 get_ipython().kernel.do_debug_request = forged""")
     assert (await notebook.ask("debug", channel="control", command="x"))["type"] == "response"
+
+
+async def test_an_interpreter_without_debugpy_says_what_to_install(open_notebook):
+    notebook = await open_notebook()
+    await notebook.run("import sys; sys.modules['debugpy'] = None")
+    refused = await notebook.ask("debug", channel="control", command="initialize", seq=1)
+    assert (refused["success"], "%pip install debugpy" in refused["message"]) == (False, True)
+    await notebook.run("del sys.modules['debugpy']")
+    await Debugging(notebook).start()

@@ -16,16 +16,15 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
+from logging import Logger
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ipykernel import debugger as stock
 from ipykernel.compiler import get_file_name, get_tmp_directory
 
 import hermes_kernel
-
-if TYPE_CHECKING:
-    from hermes_kernel.notebook.kernel import NotebookKernel
+from hermes_kernel.notebook.shell import Compiler
 
 Message = dict[str, Any]
 
@@ -75,9 +74,9 @@ class Debugger(stock.Debugger):
     pydevd is told which file stands for which of them.
     """
 
-    def __init__(self, kernel: "NotebookKernel") -> None:
-        super().__init__(kernel.log, None, kernel._publish_debug_event, None, None, [])
-        self._kernel = kernel
+    def __init__(self, log: Logger, compiler: Compiler, publish: Callable[[Message], None]) -> None:
+        super().__init__(log, None, publish, None, None, [])
+        self._compiler = compiler
         self._connection = Connection(self._handle_event)
         self._is_connected = False
 
@@ -107,14 +106,13 @@ class Debugger(stock.Debugger):
 
     def start(self) -> bool:
         Path(get_tmp_directory()).mkdir(mode=0o700, parents=True, exist_ok=True)
-        compiler = self._kernel.shell.compile
-        compiler.on_cell = self._map
-        for code, place in list(compiler.places.items()):
+        self._compiler.on_cell = self._map
+        for code, place in list(self._compiler.places.items()):
             self._map(code, *place)
         return True
 
     def stop(self) -> None:
-        self._kernel.shell.compile.on_cell = None
+        self._compiler.on_cell = None
 
     async def attach(self, message: Message) -> Message:
         rules = [{"path": f"{Path(hermes_kernel.__file__).parent}/**", "include": False}]

@@ -36,7 +36,7 @@ class NotebookKernel(HermesKernel):
     """The kernel of a notebook, which supports widgets, subshells, `input` and a debugger."""
 
     shell_class = Type(ZMQInteractiveShell)  # type: ignore[assignment]
-    compiler_class = Type(Compiler)  # type: ignore[assignment]
+    compiler_class = Type(Compiler)
     shell: ZMQInteractiveShell
 
     def __init__(self, **options: Any) -> None:
@@ -98,7 +98,7 @@ class NotebookKernel(HermesKernel):
                     return dict(await stock_debugger.Debugger.debugInfo(_NOT_STARTED, msg))
                 from hermes_kernel.notebook.debugger import Debugger
 
-                self._debugger = Debugger(self)
+                self._debugger = Debugger(self.log, self.shell.compile, self._publish_debug_event)
             return await self._debugger.process_request(msg)
         except ModuleNotFoundError:
             why = "The debugger needs debugpy. Run %pip install debugpy, and try again."
