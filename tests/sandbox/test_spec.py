@@ -16,7 +16,7 @@ def test_a_spec_crosses_as_json_whole():
     paths, labelled = (Path("~/a"), Path("/b")), ((Path("/c"), "c"),)
     spec = SandboxSpec(
         *(Path("/w"), paths, paths, True, Network.OPEN, 1, "landlock", "sub"),
-        *(False, Path("/w/out"), ("*.pem",), paths, True),
+        *(False, Path("/w/out"), ("*.pem",), paths, True, True),
         *(paths, labelled, labelled, labelled, True),
         *(paths, Path("/s"), paths, paths, paths, Path("/t")),
     )
