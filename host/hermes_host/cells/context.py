@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 
 from hermes_host.cells.events import Observers
 from hermes_host.cells.history_recorder import HistoryRecorder
+from hermes_host.cells.pacing import Pacer
 from hermes_host.cells.workspace_files import WorkspaceFiles
 from hermes_host.config.models import CodeExecution, Config
 from hermes_host.config.scope import SessionScope, own_workspace
@@ -50,6 +51,7 @@ class SharedResources:
     observers: Observers = field(default_factory=Observers)
     approvals: PendingApprovals = field(default_factory=PendingApprovals)
     evictions: EvictionMonitor = field(default_factory=EvictionMonitor)
+    pacer: Pacer = field(default_factory=Pacer)
     watches: MutableMapping[Path, FolderWatch] = field(default_factory=WeakValueDictionary)
     """The watch for protected files in each writable folder."""
     snapshot_stores: MutableMapping[Path, SnapshotStore] = field(

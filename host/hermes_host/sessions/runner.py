@@ -102,6 +102,8 @@ class Runner:
 
         This returns early if the cell is stopped.
         """
+        if seconds := self.context.shared.pacer.admit(self.context.identity):
+            await unless(cell.stop_asked, asyncio.sleep(seconds))
         self.context.catalog.prepare_for_cell(cell.request.code)
         # A refused cell must not cost the variables, so a reset comes after the check. Otherwise
         # the kernel comes first, so that it starts while the servers do.
