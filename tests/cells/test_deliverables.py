@@ -89,6 +89,10 @@ store(40_000_001, b"a"), store(40_000_000, b"b"), store(20_000_000, b"c"), store
     assert (await host.artifact(outcomes[3]))[0].size == 0
     assert len(list(path.parent.iterdir())) == 4
 
+    os.truncate(path, 39_000_000)  # A power cut can leave it so.
+    with pytest.raises(NotFound):
+        await host.artifact(outcomes[1])
+    os.truncate(path, 40_000_000)
     os.utime(path, (time.time() - 4000,) * 2)
     for wrong in (outcomes[1], "../../history.sqlite3"):
         with pytest.raises(NotFound):

@@ -5,12 +5,15 @@ import gc
 import os
 import subprocess
 import time
+import weakref
 
 import psutil
 import pytest
 
 from hermes_host import BlockingHost, Host, HostError, NotFound
 from hermes_host.cells.context import SessionContext
+from hermes_host.config.scope import SessionScope
+from hermes_host.serving.http import embedded
 from hermes_host.storage.snapshots import SnapshotStore
 from tests import remote_machines
 from tests.embedding.test_scopes import value
@@ -174,6 +177,25 @@ async def test_identities_that_have_gone_leave_no_descriptor_and_no_object(rig, 
     descriptors, objects = held()
     await visit(*"abcd")
     await until(lambda: (now := held())[0] <= descriptors and now[1] <= objects)
+
+
+async def test_a_user_over_http_is_let_go_once_it_has_no_session(rig, monkeypatch):
+    monkeypatch.setattr(embedded, "_SWEEP_SECONDS", 0.01)
+    host = await rig.host()
+    app = host.asgi_app(authenticate=lambda _: "ann")
+    async with served(app) as client, client("any") as ann:
+        handle = (await ann.post("/v1/sessions")).json()["session"]
+        context = weakref.ref(host.pool.of("ann")[0].context._parent)
+        assert (await ann.delete(f"/v1/sessions/{handle}")).is_success
+    await until(lambda: gc.collect() >= 0 and context() is None)
+
+
+async def test_a_view_of_the_host_knows_that_the_host_has_closed(rig):
+    host = await rig.host()
+    view = host.view_for(host.context.for_session(SessionScope("ann")))
+    assert view.is_running
+    await host.close()
+    assert not view.is_running
 
 
 @pytest.mark.slow

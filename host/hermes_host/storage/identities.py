@@ -43,8 +43,8 @@ def erase(config: Config) -> None:
                 folder.rename(erased / f"{folder.name}-{secrets.token_hex(4)}")
     except BlockingIOError:
         raise HostError(
-            "Nothing was deleted, because another host has a session of this identity. Close it "
-            "there, or call erase on each host: the last one deletes the data."
+            "The identity's data is still stored, because another host has a session of it. Close "
+            "that, or call erase on each host: the last one deletes the data."
         ) from None
     except OSError as error:
         raise HostError(f"{folder} cannot be removed: {error.strerror}.") from None
