@@ -69,6 +69,36 @@ def test_a_failure_is_a_tool_error_that_names_its_cause_and_changes_nothing(atte
     assert Path("kept").read_text() == "a a"
 
 
+def test_a_write_that_finds_no_room_changes_nothing():
+    Path("kept").write_text("head\nrest")
+    code = """
+import resource
+from hermes_kernel.errors import ToolFailed
+from hermes_kernel.toolkit.files import patch, write_file
+
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+large = "x" * 200
+for helper, *arguments in [
+    (patch, "kept", "head", large), (write_file, "kept", large), (write_file, "new", large)
+]:
+    try:
+        helper(*arguments)
+    except ToolFailed:
+        print(open("kept").read() == "head\\nrest")
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.stdout.split(), os.listdir()) == (["True"] * 3, ["kept"])
+
+
+def test_a_file_is_rewritten_in_place_whatever_its_old_size():
+    Path("f").write_text("12345")
+    os.link("f", "same")
+    for content in ("abcdefgh", "ABCDEFGH", "xy", ""):
+        write_file("f", content)
+        assert Path("same").read_text() == content
+    assert write_file(os.devnull, "x")["bytes_written"] == 1
+
+
 def test_a_patch_keeps_line_ends_and_foreign_bytes():
     Path("f").write_bytes(b"\xff\r\none\r\ntwo\r\n")
     answer = patch("f", "one\ntwo", "1\n2")

@@ -127,13 +127,42 @@ def _write(name: str, data: bytes, replacing: bytes | None = None) -> Answer:
     try:
         if is_missing:
             os.makedirs(folder, exist_ok=True)
-        with open(name, "wb") as file:
-            file.write(data)
+        _write_in_place(name, data)
         return {"bytes_written": len(data), "dirs_created": is_missing}
     except OSError as error:
         if error.errno not in _SANDBOX_ERRORS:
             raise
     return _write_through_the_host(name, data, replacing)
+
+
+def _write_in_place(name: str, data: bytes) -> None:
+    """Write the part that needs new room first, so that a full disk leaves the file as it was."""
+    is_new = not os.path.lexists(name)
+    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT, 0o666)
+    try:
+        status = os.fstat(descriptor)
+        old_size = status.st_size if stat.S_ISREG(status.st_mode) else 0
+        try:
+            _write_at(descriptor, old_size or None, data[old_size:])
+        except OSError:
+            if is_new:
+                os.unlink(name)
+            elif stat.S_ISREG(status.st_mode):
+                os.ftruncate(descriptor, old_size)
+            raise
+        if old_size:
+            _write_at(descriptor, 0, data[:old_size])
+            os.ftruncate(descriptor, len(data))
+    finally:
+        os.close(descriptor)
+
+
+def _write_at(descriptor: int, offset: int | None, data: bytes) -> None:
+    """A pipe or a device needs an `offset` of None, since it cannot seek."""
+    with open(descriptor, "wb", closefd=False) as file:
+        if offset is not None:
+            file.seek(offset)
+        file.write(data)
 
 
 def _write_through_the_host(name: str, data: bytes, replacing: bytes | None) -> Answer:
