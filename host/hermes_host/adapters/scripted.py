@@ -93,7 +93,7 @@ class ScriptedRun:
 def with_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
     """Return a copy of nested lists, tuples and dicts, with `change` applied to all else."""
     if isinstance(value, dict):
-        return {change(key): with_leaves(item, change) for key, item in value.items()}
+        return dict(with_leaves(pair, change) for pair in value.items())
     if type(value) in (list, tuple):
         return type(value)(with_leaves(item, change) for item in value)
     return change(value)
