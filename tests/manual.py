@@ -52,6 +52,9 @@ def run_examples(path, folder, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / ".config"))
     monkeypatch.setenv("XDG_DATA_HOME", str(folder / ".local/share"))
+    # Some examples run `setup`, which must not find the developer's own clients.
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
+        monkeypatch.delenv(name, raising=False)
     (config := folder / ".config/hermes-kernel/config.yaml").parent.mkdir(parents=True)
     config.write_text(json.dumps(CONFIG))
     session, output = None, ""
