@@ -37,9 +37,11 @@ class Tasks:
             await asyncio.wait(self._open)
 
     async def cancel(self) -> None:
+        """Cancel the tasks and wait for them. asyncio logs any other error that they end with."""
         for task in self._open:
             task.cancel()
-        await asyncio.gather(*self._open, return_exceptions=True)
+        if self._open:
+            await asyncio.wait(self._open)
 
 
 async def first_of(*futures: asyncio.Future[Any], timeout: float | None = None) -> bool:

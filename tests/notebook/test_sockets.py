@@ -1,11 +1,13 @@
 """A frontend's sockets connect in any order."""
 
 import asyncio
+import gc
 
 import pytest
 from jupyter_client import AsyncKernelClient
 
 from hermes_host.notebook import sockets
+from hermes_host.tasks import Tasks
 
 
 @pytest.mark.parametrize("subscribes", [True, False])
@@ -27,3 +29,19 @@ async def test_the_shell_is_read_once_output_can_arrive(tmp_path_factory, monkey
     finally:
         client.context.destroy(linger=0)
         await ours.close()
+
+
+async def test_a_task_that_fails_as_it_is_cancelled_is_logged(caplog):
+    async def fails_to_clean_up():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            raise LookupError
+
+    tasks = Tasks()
+    tasks.start(fails_to_clean_up())
+    await asyncio.sleep(0)
+    await tasks.cancel()
+    await asyncio.sleep(0)
+    gc.collect()
+    assert LookupError in [record.exc_info[0] for record in caplog.records if record.exc_info]

@@ -14,6 +14,7 @@ from jupyter_client.jsonutil import json_default
 from jupyter_client.session import Session as JupyterSession
 
 from hermes_host.errors import HostError
+from hermes_host.tasks import Tasks
 
 Message = dict[str, Any]
 Receiver = Callable[[str, list[bytes], Message], None]
@@ -42,9 +43,9 @@ class JupyterSockets:
         """Called with True when a frontend falls behind, and with False when it has caught up."""
         self._context = zmq.asyncio.Context()
         self._sockets: dict[str, zmq.asyncio.Socket] = {}
-        self._tasks: list[asyncio.Task[None]] = []
+        self._tasks = Tasks()
         self._backlog: deque[list[bytes]] = deque()
-        self._catching_up: asyncio.Task[None] | None = None
+        self._catching_up: asyncio.Future[None] | None = None
         self._subscribed = asyncio.Event()
         try:
             scheme = connection.get("signature_scheme", "hmac-sha256")
@@ -60,12 +61,8 @@ class JupyterSockets:
     def listen(self, receiver: Receiver) -> None:
         """Start to pass each valid message to `receiver`."""
         readers = [self._read(channel, receiver) for channel in ("shell", "control", "stdin")]
-        self._tasks = list(
-            map(
-                asyncio.create_task,
-                [*readers, self._echo_heartbeats(), self._welcome_subscribers()],
-            )
-        )
+        for work in (*readers, self._echo_heartbeats(), self._welcome_subscribers()):
+            self._tasks.start(work)
 
     def send(
         self,
@@ -92,10 +89,7 @@ class JupyterSockets:
             await asyncio.wait([self._catching_up])
 
     async def close(self) -> None:
-        tasks = [*self._tasks, *filter(None, [self._catching_up])]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._tasks.cancel()
         for socket in self._sockets.values():
             socket.close(_LINGER_MILLISECONDS)
         await asyncio.to_thread(self._context.term)
@@ -147,7 +141,7 @@ class JupyterSockets:
     def _publish(self, frames: list[bytes]) -> None:
         if self._backlog or not self._try_to_send("iopub", frames):
             self._backlog.append(frames)
-            self._catching_up = self._catching_up or asyncio.create_task(self._catch_up())
+            self._catching_up = self._catching_up or self._tasks.start(self._catch_up())
 
     async def _catch_up(self) -> None:
         self.on_backlog(True)
