@@ -222,7 +222,7 @@ async def test_a_snapshot_of_no_use_gives_a_fresh_kernel_and_says_why(rig, monke
         return result.warning
 
     assert "damaged" in await resumed(whole[: len(whole) // 2])
-    assert "format 2" in await resumed(whole.replace(b'"format": 1', b'"format": 2'))
+    assert "format 3" in await resumed(whole.replace(b'"format": 2', b'"format": 3'))
     monkeypatch.setattr(transfer, "python_of", lambda _: "3.99")
     assert "3.99" in await resumed(whole)
 

@@ -28,7 +28,12 @@ _INDEX_BYTES = 16 * 1024 * 1024
 
 
 async def save(
-    kernel: KernelConnection, folder: QuotaFolder, path: Path, max_size: int, reason: str
+    kernel: KernelConnection,
+    folder: QuotaFolder,
+    path: Path,
+    max_size: int,
+    reason: str,
+    session: str | None,
 ) -> Header:
     """Save the kernel's variables as a snapshot at `path`.
 
@@ -37,7 +42,8 @@ async def save(
     theirs = f"{kernel.scratch}/.snapshot"
     reply = await _perform(kernel, {"action": "save", "path": theirs, "max_size": max_size})
     size = _announced_size(reply, max_size + _INDEX_BYTES)
-    header = Header(python_of(kernel), size, _skipped(reply), kernel.execution_count, reason)
+    count = kernel.execution_count
+    header = Header(python_of(kernel), size, _skipped(reply), count, reason, session)
     with closing(await asyncio.to_thread(Saving, folder, path, header)) as saving:
         async for chunk in kernel.read_file(theirs, size):
             await asyncio.to_thread(saving.write, chunk)

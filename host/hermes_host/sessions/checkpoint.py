@@ -68,7 +68,8 @@ class Checkpoint:
     async def save_to(self, path: Path, kernel: KernelConnection, reason: str) -> Header:
         config = self._context.catalog.usable_config()
         max_size = config.code_execution.snapshots.max_size
-        return await transfer.save(kernel, self._store.quota_folder(config), path, max_size, reason)
+        folder, name = self._store.quota_folder(config), self._lock.name if self._lock else None
+        return await transfer.save(kernel, folder, path, max_size, reason, name)
 
     async def load(self, kernel: KernelConnection) -> tuple[Header, dict[str, str]]:
         """Load the variables into a kernel, and return the header and those that are missing.

@@ -19,12 +19,16 @@ class NameIsClosing(SessionError):
     """Another host is saving the session, and will release its name soon."""
 
 
+def key_of(workspace: Path, name: str) -> str:
+    """Return what stands for a workspace's named session in the names of its files."""
+    return hashlib.sha256(json.dumps([str(workspace.resolve()), name]).encode()).hexdigest()[:32]
+
+
 class NameLock:
     """The lock on a session's name. Creating it raises SessionError if it cannot be taken."""
 
     def __init__(self, state_dir: Path, workspace: Path, name: str) -> None:
-        key = hashlib.sha256(json.dumps([str(workspace.resolve()), name]).encode()).hexdigest()
-        self.key = key[:32]
+        self.name, self.key = name, key_of(workspace, name)
         self._path = state_dir / "locks" / self.key
         try:
             make_private(self._path.parent)

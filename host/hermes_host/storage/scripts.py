@@ -50,6 +50,9 @@ class ScriptFinder:
         places = [folder / ".hermes" / "scripts" for folder in (self._start, *self._start.parents)]
         return [*places, default_config_path().with_name("scripts")]
 
+    def names(self) -> list[str]:
+        return sorted(self._by_name())
+
     def listing(self) -> list[ScriptInfo]:
         infos = []
         for name, (path, *others) in sorted(self._by_name().items()):

@@ -16,10 +16,12 @@ from pathlib import Path
 from hermes_host.config.models import Config
 from hermes_host.errors import HostError, NotFound
 from hermes_host.storage.folders import make_private
+from hermes_host.storage.names import key_of
 from hermes_host.storage.quota import Draft, QuotaFolder
 from hermes_kernel.channel.wire import CHUNK_BYTES
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 lacks the header's `session`."""
 
 _NAMED = "session-"
 _DIGEST_BYTES = 32
@@ -49,6 +51,8 @@ class Header:
     execution_count: int
     reason: str
     """Why it was saved, as a clause."""
+    session: str | None = None
+    """The name of the session, if it has one."""
 
 
 class SnapshotStore:
@@ -63,6 +67,16 @@ class SnapshotStore:
     def of_name(self, key: str) -> Path:
         """Return the path at which the named session with this key is saved."""
         return self.folder / f"{_NAMED}{key}"
+
+    def saved_sessions(self, workspace: Path) -> list[str]:
+        """Return the names of the workspace's sessions that have saved variables, newest first."""
+        saved_at: dict[str, float] = {}
+        for path in self.folder.glob(f"{_NAMED}*"):
+            with suppress(OSError, ValueError, LookupError, TypeError), path.open("rb") as file:
+                name = json.loads(file.readline(_MAX_HEADER_BYTES))["session"]
+                if path.stem == self.of_name(key_of(workspace, name)).name:
+                    saved_at[name] = path.stat().st_mtime
+        return sorted(saved_at, key=lambda name: -saved_at[name])
 
     def mark_of_expiry(self, key: str) -> Path:
         """Return the empty file that exists if this named session's variables have expired."""

@@ -212,7 +212,7 @@ class Discovery:
     def instructions(self) -> str:
         return description.instructions(self.limits())
 
-    def tool_description(self, limits: description.Limits | None = None) -> str:
+    def tool_description(self, limits: description.Limits | None = None, saved: str = "") -> str:
         limits, inventory = limits or self.limits(), self._catalog.inventory()
         names = inventory.callable_names
         servers = self._catalog.exposed_servers()
@@ -220,7 +220,7 @@ class Discovery:
             server.name for server in servers if not server.failure and server.tools is None
         ]
         why_none = "" if names else self._why_none_callable(inventory)
-        return description.tool_description(names, limits, why_none, starting)
+        return description.tool_description(names, limits, why_none, starting, saved)
 
     def warnings(self, *, on_config: bool = True) -> list[str]:
         """Return the warnings for the user about the servers and the config."""

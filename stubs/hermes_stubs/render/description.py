@@ -1,5 +1,6 @@
 """The text that tells a model about `execute_code`. The order of tools does not affect it."""
 
+import re
 from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +14,7 @@ from hermes_stubs.text import shorten
 MAX_LENGTH = 2400
 _MAX_SERVERS_LENGTH = 85
 _MAX_STARTING_LENGTH = 400
+_MAX_SAVED_LENGTH = 200
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,7 @@ class Limits:
 
 def introduction(servers: Iterable[str], limits: Limits) -> str:
     """A server's `instructions`. A model may see only the first line, and that cut at 250."""
-    names = ", ".join(sorted(map(identifier, servers)))
-    if len(names) > _MAX_SERVERS_LENGTH:
-        names = names[:_MAX_SERVERS_LENGTH].rpartition(", ")[0] + " and others"
+    names = _within(sorted(map(identifier, servers)), _MAX_SERVERS_LENGTH)
     return (
         f"Use execute_code to {f'call the tools of {names.strip()}' if names else 'call tools'} "
         "from Python, and to compute: loop, join and filter over many calls in one step, and read "
@@ -63,13 +63,17 @@ def instructions(limits: Limits) -> str:
 
 
 def tool_description(
-    names: Mapping[ToolId, str], limits: Limits, why_none: str = "", starting: Sequence[str] = ()
+    names: Mapping[ToolId, str],
+    limits: Limits,
+    why_none: str = "",
+    starting: Sequence[str] = (),
+    saved: str = "",
 ) -> str:
     """`names` are the callable tools' stub names; `why_none` is said if there are none.
 
-    `starting` are the servers whose tools are not known yet.
+    `starting` are the servers whose tools are not known yet. `saved` comes from `saved_work`.
     """
-    text = instructions(limits) + "\n"
+    text = f"{instructions(limits)}\n{saved}"
     if starting:  # Some clients never read the description again.
         servers = shorten(", ".join(sorted(map(identifier, starting))), _MAX_STARTING_LENGTH)
         text += f"Still starting as this was written: {servers}. search_tools finds their tools.\n"
@@ -77,6 +81,25 @@ def tool_description(
         why_none = "" if starting else f"No tools can be called now. {why_none}"
         return f"{text}{why_none}".rstrip()[:MAX_LENGTH]
     return text + _listing(names, MAX_LENGTH - len(text) - 1)
+
+
+def saved_work(scripts: Iterable[str], sessions: Iterable[str]) -> str:
+    """Lines that name what earlier conversations saved, or no text if there is nothing."""
+    lines = []
+    for title, names in (
+        ("Saved scripts, to import from hermes_scripts", scripts),
+        ("Saved sessions, to resume with `session`", sessions),
+    ):
+        # A file's name can come from a cloned repository, so it must not be able to form a sentence.
+        plain = [name for name in names if re.fullmatch(r"[\w.-]{1,40}", name)]
+        if plain:
+            lines.append(f"{title}: {_within(plain, _MAX_SAVED_LENGTH)}.\n")
+    return "".join(lines)
+
+
+def _within(names: Iterable[str], room: int) -> str:
+    text = ", ".join(names)
+    return text if len(text) <= room else text[:room].rpartition(", ")[0] + " and others"
 
 
 def _budget(limits: Limits) -> str:

@@ -175,7 +175,7 @@ class Dialogue:
 
     def _choose_reads(self, tools: list[str]) -> list[str]:
         if not self._asks:
-            _say("  To mark them as read-only, run setup with no flags and confirm them.")
+            _say("  To mark them as read-only, run setup in a terminal without --yes.")
             return []
         answer = _prompt("  Let them run unasked? [y] all  [c] choose  [N] none")
         if answer in ("c", "choose"):

@@ -8,13 +8,18 @@ import asyncio
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from hermes_host.cells.request import ANY_SIZE, ReplyLimit
 from hermes_host.errors import HostError
 from hermes_host.host_view import HostView
+from hermes_host.launchers.sandbox_spec import opened_by
 from hermes_host.serving.operations.requester import Json
 from hermes_host.serving.operations.table import OPERATIONS
+from hermes_host.storage.folders import users_workspace
+from hermes_host.storage.scripts import ScriptFinder
+from hermes_host.storage.snapshots import SnapshotStore
 from hermes_host.tools import definition
 from hermes_host.tools.discovery import Discovery
 from hermes_stubs.render import description
@@ -89,10 +94,11 @@ class ServerDescription:
         self.tools = [name for name in OPERATIONS if name in tools]
         self.answered_early: set[object] = set()
         """The ids of the listings that were given before the SDK could be asked."""
-        self._catalog = host.catalog
+        self._catalog, self._started_in = host.catalog, Path.cwd()
         self._discovery = Discovery(host.catalog)
         self._client, self._yield_after, self._over_http = client, yield_after, over_http
         self._last_description: str | None = None
+        self._saved: str | None = None
 
     def profile(self, client_name: str | None) -> Profile:
         found = PROFILES[self._client] if self._client else profile_named_by(client_name)
@@ -107,6 +113,8 @@ class ServerDescription:
 
     async def listing(self, profile: Profile) -> list[Json]:
         """Return the tools for `tools/list`. The first call may wait for servers to start."""
+        if self._saved is None:  # It is read once, since a change would void the model's cache.
+            self._saved = self._saved_work()
         if self._last_description is None and profile.listing_seconds:
             with suppress(TimeoutError):
                 async with asyncio.timeout(profile.listing_seconds):
@@ -122,6 +130,18 @@ class ServerDescription:
 
     def note_announced(self) -> None:
         self._last_description = self._description(PROFILES["generic"])
+
+    def _saved_work(self) -> str:
+        config = self._catalog.usable_config()
+        workspace = users_workspace(config.code_execution, self._started_in)
+        if workspace is None:
+            return ""
+        scripts = ScriptFinder(opened_by(config, workspace)).names()
+        # Over HTTP, a client reaches a session only by the handle that it was given.
+        sessions = (
+            [] if self._over_http else SnapshotStore(config.own_folder).saved_sessions(workspace)
+        )
+        return description.saved_work(scripts, sessions)
 
     def _definition(self, name: str, profile: Profile) -> Json:
         if name == definition.NAME:
@@ -149,4 +169,4 @@ class ServerDescription:
             max_output_bytes=min(limits.max_output_bytes, profile.reply_limit.for_output.bytes),
             keeps_sessions=limits.keeps_sessions and not self._over_http,
         )
-        return self._discovery.tool_description(limits)
+        return self._discovery.tool_description(limits, self._saved or "")
