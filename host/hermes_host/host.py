@@ -6,7 +6,6 @@ import asyncio
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from hermes_host.config.scope import checked_identity
@@ -71,7 +70,6 @@ class Host(HostView):
             client_command_line=client_command_line,
         )
         super().__init__(Catalog(source, self._reaper, _confine_server, ListingFiles()))
-        self.started_in = Path.cwd()
         self._closing: asyncio.Task[None] | None = None
 
     @classmethod

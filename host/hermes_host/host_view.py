@@ -60,6 +60,7 @@ class HostView(ToolMethods):
         self._discovery = Discovery(catalog) if context is None else context.discovery
         self._running = running
         self._context = context
+        self.started_in = Path.cwd() if context is None else context.shared.started_in
 
     async def session(
         self,

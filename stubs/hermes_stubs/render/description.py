@@ -90,7 +90,7 @@ def saved_work(scripts: Iterable[str], sessions: Iterable[str]) -> str:
         ("Saved scripts, to import from hermes_scripts", scripts),
         ("Saved sessions, to resume with `session`", sessions),
     ):
-        # A file's name can come from a cloned repository, so it must not be able to form a sentence.
+        # A file's name can come from a cloned repository, so it must not form a sentence.
         plain = [name for name in names if re.fullmatch(r"[\w.-]{1,40}", name)]
         if plain:
             lines.append(f"{title}: {_within(plain, _MAX_SAVED_LENGTH)}.\n")

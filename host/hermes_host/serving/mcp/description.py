@@ -8,7 +8,6 @@ import asyncio
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from hermes_host.cells.request import ANY_SIZE, ReplyLimit
@@ -94,7 +93,7 @@ class ServerDescription:
         self.tools = [name for name in OPERATIONS if name in tools]
         self.answered_early: set[object] = set()
         """The ids of the listings that were given before the SDK could be asked."""
-        self._catalog, self._started_in = host.catalog, Path.cwd()
+        self._catalog, self._started_in = host.catalog, host.started_in
         self._discovery = Discovery(host.catalog)
         self._client, self._yield_after, self._over_http = client, yield_after, over_http
         self._last_description: str | None = None
@@ -138,9 +137,8 @@ class ServerDescription:
             return ""
         scripts = ScriptFinder(opened_by(config, workspace)).names()
         # Over HTTP, a client reaches a session only by the handle that it was given.
-        sessions = (
-            [] if self._over_http else SnapshotStore(config.own_folder).saved_sessions(workspace)
-        )
+        store = SnapshotStore(config.own_folder)
+        sessions = [] if self._over_http else store.saved_sessions(workspace)
         return description.saved_work(scripts, sessions)
 
     def _definition(self, name: str, profile: Profile) -> Json:
