@@ -181,6 +181,12 @@ async def test_git_is_led_to_a_repository_outside_the_workspace(stage, backend, 
     stage.use(backend, read=paths_in(hint) or [str(main)])
     result = await stage.run("!git status --short && git log --format=%s", reset=True)
     assert (result.output, result.hint) == ("first\n", None)
+    if kind == "subfolder":
+        assert mentions(hint, "sandbox.hide")
+        secrets = write(main / ".env", "WORD=swordfish")
+        stage.use(backend, read=[str(main)], hide=[str(secrets)])
+        result = await stage.run("!cat ../.env; git log --format=%s", reset=True)
+        assert ("swordfish" in result.output, "first" in result.output) == (False, True)
     stage.use(backend, read=paths_in(hint) or [str(main)], write=[str(main / ".git")])
     commit = "!git -c user.name=T -c user.email=t@example.com commit --allow-empty -qm second"
     assert (await stage.run(commit, reset=True)).output == ""

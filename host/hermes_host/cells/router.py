@@ -209,7 +209,8 @@ class RequestRouter:
             cell.begin_call(record)
             caller.set(cell.for_functions)
             if self._admitted[str(request.ticket)][1] is not None:
-                warn = partial(self.on_redacted, request)
+                # A dropped timer keeps this context for a while, so it must not hold the arguments.
+                warn = partial(cell.warn_of_call, redacted_result(record.name))
                 recipient.set(Recipient(self.context.redactor, self.context.settings, warn))
         try:
             if is_large_request.get() and cell and cell.record and cell.ticket.live:

@@ -120,7 +120,8 @@ def _repository_hint(git_folder: str, around: Surroundings) -> Hint | None:
         if around.confinement.can_read(around.cwd.parent):
             return None
         opening = "git cannot look above the workspace. If its repository begins there,"
-        return with_edit("read", opening, f"add the repository's top folder to {keys}")
+        secrets = "That opens its .env files too, so add their paths to sandbox.hide."
+        return with_edit("read", opening, f"add the repository's top folder to {keys} {secrets}")
     folder = around.path(re.sub(r"/worktrees/[^/]+$", "", git_folder))
     if around.confinement.can_read(folder):
         return None
