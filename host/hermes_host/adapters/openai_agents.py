@@ -3,11 +3,13 @@
 Use it as `Runner.run(with_code(agent, host), ...)`.
 """
 
-import asyncio
+import base64
 import copy
+import hashlib
+import inspect
 import json
-import secrets
 import weakref
+from collections import Counter
 from collections.abc import Collection
 from functools import partial
 from typing import Any, TypeVar, Unpack
@@ -16,25 +18,22 @@ from agents import (
     Agent,
     AgentHooks,
     FunctionTool,
+    FunctionToolResult,
+    RunConfig,
     RunContextWrapper,
     Tool,
-    default_tool_error_function,
+    ToolOutputImage,
+    ToolOutputText,
+    ToolsToFinalOutputResult,
 )
-from agents.tool import invoke_function_tool
+from agents._public_agent import get_public_agent
+from agents.run_internal.agent_tool_configuration import _current_run
 from agents.tool_context import ToolContext
+from openai.types.responses import ResponseFunctionToolCall
 
-from hermes_host import HostError, SessionError
-from hermes_host.adapters.runs import (
-    NAME,
-    SCHEMA,
-    Adapter,
-    AgentRun,
-    AgentTool,
-    AnyHost,
-    Options,
-    is_among,
-    on_loop,
-)
+from hermes_host import HostError
+from hermes_host.adapters.openai_agents_dispatch import agent_tools, caller_of_type, current_batch
+from hermes_host.adapters.runs import NAME, SCHEMA, Adapter, AnyHost, Options, Reply, new_key
 
 T = TypeVar("T")
 
@@ -44,104 +43,196 @@ def with_code(
 ) -> Agent[T]:
     """Return a copy of the agent that has `execute_code`, with its function tools moved into cells.
 
-    The tools in `keep` stay ordinary tools, as do those that have guardrails or need approval. A
-    function given as `session` gets the `RunContextWrapper`.
+    The tools in `keep` stay ordinary tools, as do those with a guard that a cell cannot keep. The
+    copy's `direct_tools` has the reason for each. A function given as `session` gets the
+    `RunContextWrapper`.
     """
-    runs = _Runs(Adapter("openai-agents", host, options))
-    stops = agent.tool_use_behavior
-    keep = [*([keep] if isinstance(keep, str) else keep)]
-    keep += stops["stop_at_tool_names"] if isinstance(stops, dict) else []
+    adapter = Adapter("openai-agents", host, options, keep)
+    runs, hooks = _Runs(adapter), agent.hooks or AgentHooks()
 
     async def get_all_tools(self: Any, run_context: RunContextWrapper[T]) -> list[Tool]:
         tools = await type(agent).get_all_tools(self, run_context)
-        moved = [tool for tool in tools if isinstance(tool, FunctionTool) and _moves(tool, keep)]
-        kept = [tool for tool in tools if not any(tool is each for each in moved)]
-        return [await runs.code_tool(run_context, moved), *kept]
-
-    hooks = agent.hooks or AgentHooks()
+        return await runs.offer(get_public_agent(self), run_context, tools)
 
     async def on_end(self: Any, context: RunContextWrapper[T], agent: Any, output: Any) -> None:
-        await runs.end(context)
+        await runs.close(agent, context)
         await type(hooks).on_end(self, context, agent, output)  # type: ignore[arg-type]
 
-    clone = _with_method(agent.clone(), get_all_tools)
-    clone.hooks = _with_method(copy.copy(hooks), on_end)
+    clone = _with(agent.clone(), get_all_tools=get_all_tools, direct_tools=adapter.direct_tools)
+    clone.hooks = _with(copy.copy(hooks), on_end=on_end)
+    if (stops := agent.tool_use_behavior) == "stop_on_first_tool" or callable(stops):
+        clone.tool_use_behavior = partial(_stop_at_direct_tools, stops)
     return clone
 
 
+class _Run:
+    """One agent's part in one run.
+
+    The SDK keeps a ledger of a run's tool calls, which is all that a `RunState` stores of ours. The
+    key of the session is written there, as the id of a call that never ends.
+    """
+
+    def __init__(self, adapter: Adapter, agent: Agent[Any], context: RunContextWrapper[Any]):
+        self._ledger = context._tool_invocations
+        prefix = f"hermes_{hashlib.sha256(ascii(agent.name).encode()).hexdigest()[:8]}_"
+        saved = next((id for id in self._ledger if id.startswith(prefix)), None)
+        self._key = saved or prefix + new_key()
+        self.cells = adapter.new_run(context, key=self._key, has_run_cells=saved is not None)
+        self.has_direct_agents = False
+
+    def save_key(self, context: RunContextWrapper[Any]) -> None:
+        call = ResponseFunctionToolCall(
+            type="function_call", call_id=self._key, name=NAME, arguments="{}"
+        )
+        context._mark_tool_invocation_executed(call)
+
+    def drop_key(self) -> None:
+        self._ledger.pop(self._key, None)
+
+    def note_end(self) -> None:
+        """Keep the variables if a call still waits for approval, or a sub-agent's call may."""
+        calls = [call for id, call in self._ledger.items() if not id.startswith("hermes_")]
+        self.cells.is_paused = self._key in self._ledger and any(
+            not call.completed and (self.has_direct_agents or not call.executed) for call in calls
+        )
+
+
 class _Runs:
-    """Keeps an `AgentRun` for each run of the agent that is in progress."""
+    """Keeps a `_Run` for each run of the agent that is in progress."""
 
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
-        self._by_usage: dict[int, AgentRun] = {}
-        """The SDK gives a run no id, so the key is the `usage` that all its contexts share."""
+        self._open: dict[tuple[int, int], _Run] = {}
 
-    async def code_tool(self, context: RunContextWrapper[Any], tools: list[FunctionTool]) -> Tool:
-        if (run := self._by_usage.get(key := id(context.usage))) is None:
-            run = self._by_usage[key] = self._adapter.new_run(context)
-            weakref.finalize(context.usage, self._by_usage.pop, key, None)
+    async def offer(
+        self, agent: Agent[Any], context: RunContextWrapper[Any], tools: list[Tool]
+    ) -> list[Tool]:
+        """Return `execute_code`, and those of the tools that stay direct."""
+        functions = [tool for tool in tools if isinstance(tool, FunctionTool)]
+        names = Counter(tool.qualified_name for tool in functions)
+        if NAME in names:
+            raise HostError(f"The agent already has a tool named {NAME}. Give that another name.")
+        # The SDK does not pass the run's config to `get_all_tools`.
+        config = caller_of_type(RunConfig)
+        choice = agent.model_settings.resolve(config.model_settings if config else None).tool_choice
+        moved: list[FunctionTool] = []
+        direct: list[FunctionTool] = []
+        for tool in functions:
+            reason = _why_direct(tool, agent, choice, names[tool.qualified_name])
+            (direct if self._adapter.stays_direct(tool.name, reason) else moved).append(tool)
+        run = self._find(agent, context)
+        run.has_direct_agents |= any(tool._is_agent_tool for tool in direct)
+        shown = [tool.qualified_name for tool in direct if not tool.defer_loading]
+        text = await self._adapter.on_host(run.cells.description(agent_tools(moved, None), shown))
+        code_tool = FunctionTool(NAME, text, SCHEMA, partial(self._execute, moved))
+        return [code_tool, *(tool for tool in tools if not any(tool is each for each in moved))]
 
-        async def execute(context: ToolContext[Any], arguments: str) -> str:
-            try:
-                code = json.loads(arguments)["code"]
-            except (ValueError, LookupError, TypeError):
-                return 'Bad arguments: send {"code": "..."}.'
-            try:
-                cell = run.execute(code, _agent_tools(tools, context))
-                return (await self._adapter.on_host(cell)).to_text()
-            except SessionError as error:
-                return str(error)
+    async def close(self, agent: Agent[Any], context: RunContextWrapper[Any]) -> None:
+        run = self._find(agent, context)
+        run.drop_key()
+        await self._adapter.on_host(run.cells.close())
 
-        text = await self._adapter.on_host(run.description(_agent_tools(tools, context)))
-        return FunctionTool(NAME, text, SCHEMA, execute)
+    async def _execute(
+        self, tools: list[FunctionTool], context: ToolContext[Any], arguments: str
+    ) -> Any:
+        try:
+            code = json.loads(arguments)["code"]
+        except (ValueError, LookupError, TypeError):
+            code = None
+        if not isinstance(code, str):
+            return 'Bad arguments: send {"code": "..."}.'
+        batch = current_batch()
+        run = self._find(batch.public_agent, context)
+        run.save_key(context)
+        settings = batch.public_agent.model_settings.resolve(batch.config.model_settings)
+        limit = 1 if settings.parallel_tool_calls is False else batch.max_function_tool_concurrency
+        # The other calls of the model's turn may each hold one of the slots.
+        limit = limit and max(1, limit - len(batch.tool_runs) + 1)
+        cell = run.cells.reply(code, agent_tools(tools, batch), max_concurrency=limit)
+        try:
+            reply = await self._adapter.on_host(cell)
+        except Exception:
+            await self.close(batch.public_agent, context)
+            raise
+        calls = [
+            {"tool": each.tool, "arguments": each.arguments, "custom_data": each.value}
+            for each in reply.attachments
+        ]
+        context._custom_data = {"calls": calls} if calls else None
+        return _output(reply)
 
-    async def end(self, context: RunContextWrapper[Any]) -> None:
-        if (run := self._by_usage.pop(id(context.usage), None)) is not None:
-            await self._adapter.on_host(run.close())
+    def _find(self, agent: Agent[Any], context: RunContextWrapper[Any]) -> _Run:
+        """Return the current run, which may be new.
+
+        No hook hears of every end of a run. But the SDK holds a record of each agent's tools for
+        exactly as long as the run lasts, so the run has ended when that record is freed.
+        """
+        owner = _current_run.get()
+        record = owner and owner.resolutions.get(id(agent))
+        if record is None:  # The tools are listed outside a run, as when a state is loaded.
+            return _Run(self._adapter, agent, RunContextWrapper(context.context))
+        if (key := (id(record), id(context._tool_invocations))) not in self._open:
+            self._open[key] = _Run(self._adapter, agent, context)
+            weakref.finalize(record, lambda: self._open.pop(key).note_end()).atexit = False
+        return self._open[key]
 
 
-def _with_method(value: T, method: Any) -> T:
-    """Override a method by moving the object to a new subclass, which survives `clone`."""
-    value.__class__ = type(type(value).__name__, (type(value),), {method.__name__: method})
+def _with(value: T, **attributes: Any) -> T:
+    """Override attributes by moving the object to a new subclass, which survives `clone`."""
+    value.__class__ = type(type(value).__name__, (type(value),), attributes)
     return value
 
 
-def _moves(tool: FunctionTool, keep: Collection[str]) -> bool:
-    """Return whether a tool moves into the cells."""
-    has_checks = tool.needs_approval or tool.tool_input_guardrails or tool.tool_output_guardrails
-    is_special = tool.defer_loading or tool.allowed_callers or tool.qualified_name != tool.name
-    return not (has_checks or is_special or is_among(tool.name, keep))
+def _why_direct(tool: FunctionTool, agent: Agent[Any], choice: object, count: int) -> str | None:
+    stops = agent.tool_use_behavior
+    if tool.needs_approval:
+        return "it needs approval"
+    if tool.tool_input_guardrails or tool.tool_output_guardrails:
+        return "it has guardrails"
+    if tool._is_agent_tool and _may_pause(tool._agent_instance, set()):
+        return "its agent may ask for approval"
+    if tool.name == choice:
+        return "tool_choice names it"
+    if stops != "run_llm_again" and (
+        not isinstance(stops, dict) or tool.name in stops.get("stop_at_tool_names", ())
+    ):
+        return "tool_use_behavior may end the run with its result"
+    if tool.defer_loading:
+        return "the model has to load it first"
+    if tool.allowed_callers:
+        return "it has allowed_callers"
+    if tool.qualified_name != tool.name:
+        return "it is in a namespace"
+    return "another tool has the same name" if count > 1 else None
 
 
-def _agent_tools(tools: list[FunctionTool], context: RunContextWrapper[Any]) -> list[AgentTool]:
-    loop = asyncio.get_running_loop()
-
-    def call(tool: FunctionTool, arguments: dict[str, Any]) -> Any:
-        return on_loop(loop, _call(tool, context, json.dumps(arguments)))
-
-    return [AgentTool(t.name, _schema(t), t.description, partial(call, t)) for t in tools]
-
-
-def _schema(tool: FunctionTool) -> dict[str, Any]:
-    """Return the tool's schema, with the parameters that strict mode requires optional again."""
-    schema = tool.params_json_schema
-    optional = {
-        name
-        for name, field in schema.get("properties", {}).items()
-        if tool.strict_json_schema
-        and ("default" in field or {"type": "null"} in field.get("anyOf", ()))
-    }
-    return schema | {"required": [n for n in schema.get("required", ()) if n not in optional]}
-
-
-async def _call(tool: FunctionTool, outer: RunContextWrapper[Any], arguments: str) -> Any:
-    id = f"hermes_{secrets.token_hex(8)}"
-    context = ToolContext.from_agent_context(
-        outer, id, tool_name=tool.name, tool_arguments=arguments
+def _may_pause(agent: object, seen: set[int]) -> bool:
+    """Return whether a run of the agent may wait for approval. In doubt, it may."""
+    if id(agent) in seen:
+        return False
+    seen.add(id(agent))
+    if not isinstance(agent, Agent) or agent.mcp_servers or agent.mcp_config:
+        return True
+    return any(_may_pause(other, seen) for other in agent.handoffs) or any(
+        not isinstance(tool, FunctionTool)
+        or tool.needs_approval
+        or (tool._is_agent_tool and _may_pause(tool._agent_instance, seen))
+        for tool in agent.tools
     )
-    value = await invoke_function_tool(function_tool=tool, context=context, arguments=arguments)
-    # The SDK reports a failure as this text, which a cell would mistake for a result.
-    if isinstance(value, str) and value == default_tool_error_function(context, Exception()):
-        raise HostError(value)
-    return value
+
+
+async def _stop_at_direct_tools(
+    stops: Any, context: RunContextWrapper[Any], results: list[FunctionToolResult]
+) -> Any:
+    """Apply a `tool_use_behavior` to the tools that it was written for, and not to cells."""
+    results = [result for result in results if result.tool.name != NAME]
+    if not results or not callable(stops):
+        return ToolsToFinalOutputResult(bool(results), results[0].output if results else None)
+    decision = stops(context, results)
+    return await decision if inspect.isawaitable(decision) else decision
+
+
+def _output(reply: Reply) -> Any:
+    urls = [f"data:{i.mime_type};base64,{base64.b64encode(i.data).decode()}" for i in reply.images]
+    parts = [*(ToolOutputImage(image_url=url) for url in urls), *reply.for_model]
+    return [ToolOutputText(text=reply.text), *parts] if parts else reply.text

@@ -1,47 +1,66 @@
 """Lets a Pydantic AI agent call its tools from code.
 
 Use it as `Agent(model, capabilities=[HermesCode(host)])`.
+
+A tool that moves into the cells stays in the run's `ToolManager`, and is only left out of the
+request to the model. A call from a cell therefore takes the same path as a call from the model.
 """
 
 import asyncio
 import secrets
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Unpack
 
 from pydantic import TypeAdapter
 from pydantic_ai import (
     AbstractToolset,
+    AgentRunResult,
     ApprovalRequired,
     BinaryContent,
     CallDeferred,
+    ConcurrencyLimiter,
+    DeferredToolRequests,
+    ModelMessage,
+    ModelResponse,
     RunContext,
     ToolCallPart,
     ToolDefinition,
     ToolDenied,
     ToolFailed,
     ToolReturn,
+    ToolReturnPart,
     ToolsetTool,
     WrapperToolset,
 )
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai._usage_reservations import ToolCallReservation, reserved_tool_calls
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapRunHandler
+from pydantic_ai.exceptions import RunCancelled, ToolFailedError, ToolRetryError
+from pydantic_ai.messages import is_multi_modal_content
+from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.settings import ToolOrOutput
 from pydantic_ai.tool_manager import ToolManager
+from pydantic_ai.toolsets._definition_gate import gate_group_of
 from typing_extensions import TypedDict
 
-from hermes_host import HostError, SessionError
+from hermes_host import HostError, Image
+from hermes_host.adapters.calls import AgentTool, Fatal, Returned
 from hermes_host.adapters.runs import (
     CANNOT_PAUSE,
     NAME,
     SCHEMA,
     Adapter,
     AgentRun,
-    AgentTool,
     AnyHost,
     Options,
-    is_among,
+    new_key,
     on_loop,
 )
+
+# This is our key in the metadata of `execute_code`, which may be renamed, and of model responses.
+_MARK = "hermes_kernel"
 
 
 class _Arguments(TypedDict):
@@ -54,97 +73,324 @@ _VALIDATOR: Any = TypeAdapter(_Arguments).validator
 class HermesCode(AbstractCapability[Any]):
     """Gives the agent `execute_code`, and moves its tools into the cells.
 
-    Tools in `keep` stay ordinary tools, as do those that need approval or run elsewhere. A function
-    given as `session` gets the `RunContext`.
+    Tools in `keep` stay ordinary tools, as do those with a guard that a cell cannot keep. A
+    function given as `session` gets the `RunContext`.
     """
 
     def __init__(
         self, host: AnyHost = None, *, keep: Collection[str] = (), **options: Unpack[Options]
     ) -> None:
-        self._adapter, self._keep = Adapter("pydantic-ai", host, options), keep
+        self._adapter = Adapter("pydantic-ai", host, options, keep)
+
+    @property
+    def direct_tools(self) -> dict[str, str]:
+        """The tools that have stayed outside the cells so far, each with the reason."""
+        return self._adapter.direct_tools
 
     @classmethod
     def get_serialization_name(cls) -> None:
         return None
 
+    def get_ordering(self) -> CapabilityOrdering:
+        """Come last, so that every other capability sees the tools before they are moved."""
+        return CapabilityOrdering(position="innermost", wrapped_by=[AbstractCapability])
+
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
+        return _RunWithCode(self._adapter)
+
+
+class _RunWithCode(HermesCode):
+    """The capability as one run has it."""
+
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter = adapter
+        self._run: AgentRun
+        self._key, self._has_run_cells = new_key(), False
+        self._call_prefix = f"hermes_{secrets.token_hex(6)}_"
+        self._withheld: set[str] = set()
+        """The tools that another capability took out of the last request."""
+        self._chosen: set[str] = set()
+        """The tools that the last request had to offer directly."""
+        self._one_at_a_time = False
+
+    @property
+    def _moves_tools_behind_its_own(self) -> bool:
+        """Keep the framework from telling the model that a moved tool was withdrawn."""
+        return True
+
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
+        return self
+
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
-        return _CodeToolset(toolset, self._adapter, self._keep)
+        return _CodeToolset(toolset, self)
+
+    async def wrap_run(
+        self, ctx: RunContext[Any], *, handler: WrapRunHandler
+    ) -> AgentRunResult[Any]:
+        self._take_up_pause(ctx.messages)
+        self._run = self._adapter.new_run(ctx, key=self._key, has_run_cells=self._has_run_cells)
+        try:
+            result = await handler()
+            is_paused = isinstance(result.output, DeferredToolRequests)
+            self._run.is_paused = is_paused and self._has_run_cells
+            return result
+        finally:
+            await self._adapter.on_host(self._run.close())
+
+    def _take_up_pause(self, history: Sequence[ModelMessage]) -> None:
+        """If the history ends in calls that have no result, go on from the run that made them."""
+        answered: set[object] = set()
+        for message in reversed(history):
+            if isinstance(message, ModelResponse):
+                break
+            answered.update(getattr(part, "tool_call_id", None) for part in message.parts)
+        else:
+            return
+        if all(call.tool_call_id in answered for call in message.tool_calls):
+            return
+        results = (part for each in history for part in each.parts)
+        self._has_run_cells = any(
+            isinstance(part, ToolReturnPart) and part.tool_name.endswith(NAME) for part in results
+        )
+        if saved := (message.metadata or {}).get(_MARK):
+            self._key, self._one_at_a_time = saved["key"], saved["one_at_a_time"]
+            self._withheld, self._chosen = set(saved["withheld"]), set(saved["chosen"])
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        parameters = request_context.model_request_parameters
+        settings, offered = request_context.model_settings or {}, parameters.function_tools
+        self._withheld = _tools(ctx).keys() - {tool.name for tool in offered}
+        choice = settings.get("tool_choice")
+        named = choice.function_tools if isinstance(choice, ToolOrOutput) else choice
+        self._chosen = set(named) if isinstance(named, list) else set()
+        self._one_at_a_time = settings.get("parallel_tool_calls") is False
+        moved = self._moved(ctx)
+        left = [tool for tool in offered if tool.name not in moved]
+        direct = [tool.name for tool in left if not (_is_ours(tool) or tool.defer_loading)]
+        tools = _CellDispatch(ctx, self._call_prefix).agent_tools(moved.values())
+        text = await self.describe(tools, direct)
+        left = [replace(tool, description=text) if _is_ours(tool) else tool for tool in left]
+        parameters = replace(parameters, function_tools=left)
+        return replace(request_context, model_request_parameters=parameters)
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        """Note in the history what a later run needs, in case one of these calls pauses the run."""
+        if response.tool_calls:
+            saved = {
+                "key": self._key,
+                "withheld": sorted(self._withheld),
+                "chosen": sorted(self._chosen),
+                "one_at_a_time": self._one_at_a_time,
+            }
+            response.metadata = {**(response.metadata or {}), _MARK: saved}
+        return response
+
+    async def before_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+    ) -> dict[str, Any]:
+        """Refuse a direct call to a tool that the model was not offered."""
+        if not call.tool_call_id.startswith(self._call_prefix):
+            if call.tool_name in self._withheld:
+                raise ToolFailed(f"{call.tool_name} is not available.")
+            if call.tool_name in self._moved(ctx):
+                raise ToolFailed(f"Call {call.tool_name} from the code of {NAME}.")
+        return args
+
+    async def describe(self, tools: Sequence[AgentTool], direct: Collection[str]) -> str:
+        return await self._adapter.on_host(self._run.description(tools, direct))
+
+    async def execute(self, code: str, ctx: RunContext[Any]) -> ToolReturn[str]:
+        dispatch = _CellDispatch(ctx, self._call_prefix)
+        tools = dispatch.agent_tools(self._moved(ctx).values())
+        limit = 1 if self._one_at_a_time else dispatch.max_concurrency()
+        self._has_run_cells = True
+        reply = await self._adapter.on_host(self._run.reply(code, tools, max_concurrency=limit))
+        images = [BinaryContent(each.data, media_type=each.mime_type) for each in reply.images]
+        content = [*images, *reply.for_model]
+        calls = [
+            {"tool": each.tool, "arguments": each.arguments, "metadata": each.value}
+            for each in reply.attachments
+        ]
+        # ToolFailed costs no retry, unlike ModelRetry, but it can carry only text.
+        if reply.is_error and not (content or calls or dispatch.revealed):
+            raise ToolFailed(reply.text)
+        return ToolReturn(
+            reply.text,
+            content=content or None,
+            metadata={"calls": calls} if calls else None,
+            tools=dispatch.revealed or None,
+        )
+
+    def _moved(self, ctx: RunContext[Any]) -> dict[str, ToolDefinition]:
+        """Return the tools that a cell may call in this step, and the model may not."""
+        tools = {name: tool for name, tool in _tools(ctx).items() if name not in self._withheld}
+        others = {name: tool for name, tool in tools.items() if not _is_ours(tool.tool_def)}
+        for_all = None
+        if len(others) == len(tools):
+            for_all = f"another capability has removed {NAME}"
+        elif ctx.realtime:
+            for_all = "a realtime session offers all of its tools"
+        return {
+            name: tool.tool_def
+            for name, tool in others.items()
+            if not self._adapter.stays_direct(name, for_all or self._why_direct(tool))
+        }
+
+    def _why_direct(self, tool: ToolsetTool[Any]) -> str | None:
+        definition = tool.tool_def
+        if definition.defer:
+            return "it needs approval" if definition.kind == "unapproved" else "it runs elsewhere"
+        if definition.name in self._chosen:
+            return "tool_choice names it"
+        if definition.ui_visibility not in (None, "public"):
+            return "its results are withheld from the user interface"
+        if definition.defer_loading:
+            return "the model has to load it first"
+        if definition.unless_native:
+            return "it stands in for a native tool"
+        if definition.tool_kind or (definition.annotations and definition.annotations.model_facing):
+            return "its results are meant for the model or the framework"
+        if gate_group_of(tool) is not None:
+            return "its tools are described by a source of lower authority"
+        return None
 
 
 @dataclass
 class _CodeToolset(WrapperToolset[Any]):
-    """Offers `execute_code` in place of the wrapped tools that move into the cells."""
+    """Adds `execute_code` to the wrapped tools."""
 
-    adapter: Adapter
-    keep: Collection[str]
-    run: AgentRun | None = None
-    moved: dict[str, ToolsetTool[Any]] = field(default_factory=dict)
-
-    async def for_run(self, ctx: RunContext[Any]) -> AbstractToolset[Any]:
-        wrapped = await self.wrapped.for_run(ctx)
-        return replace(self, wrapped=wrapped, run=self.adapter.new_run(ctx), moved={})
-
-    async def __aexit__(self, *args: Any) -> bool | None:
-        try:
-            return await super().__aexit__(*args)
-        finally:
-            if self.run is not None:
-                await self.adapter.on_host(self.run.close())
+    run: _RunWithCode
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
-        tools = await super().get_tools(ctx)
-        self.run = self.run or self.adapter.new_run(ctx)
-        self.moved = {name: tool for name, tool in tools.items() if self._moves(tool.tool_def)}
-        text = await self.adapter.on_host(self.run.description(self._agent_tools(ctx)))
         definition = ToolDefinition(
-            name=NAME, description=text, parameters_json_schema=SCHEMA, sequential=True
+            name=NAME,
+            # Each model request gets the whole description, but a realtime session makes none.
+            description=await self.run.describe((), ()) if ctx.realtime else "Runs Python.",
+            parameters_json_schema=SCHEMA,
+            sequential=True,
+            metadata={_MARK: True},
         )
         ours = ToolsetTool(
             toolset=self, tool_def=definition, max_retries=3, args_validator=_VALIDATOR
         )
-        return {NAME: ours} | {k: tool for k, tool in tools.items() if k not in self.moved}
+        if NAME in (tools := await super().get_tools(ctx)):
+            raise HostError(f"The agent already has a tool named {NAME}. Give that another name.")
+        return {NAME: ours} | tools
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        if name != NAME or self.run is None:
-            return await super().call_tool(name, tool_args, ctx, tool)
-        # A failure raises ToolFailed, because a second ModelRetry in a row would end the run.
-        try:
-            cell = self.run.execute(tool_args["code"], self._agent_tools(ctx))
-            result = await self.adapter.on_host(cell)
-        except SessionError as error:
-            raise ToolFailed(str(error)) from None
-        if result.status != "success":
-            raise ToolFailed(result.to_text())
-        images = [BinaryContent(each.data, media_type=each.mime_type) for each in result.images]
-        return ToolReturn(result.to_text(), content=images or None)
+        if name == NAME:
+            return await self.run.execute(tool_args["code"], ctx)
+        return await super().call_tool(name, tool_args, ctx, tool)
 
-    def _moves(self, tool: ToolDefinition) -> bool:
-        is_plain = tool.kind == "function" and not (tool.defer_loading or tool.tool_kind)
-        return is_plain and not tool.unless_native and not is_among(tool.name, self.keep)
 
-    def _agent_tools(self, ctx: RunContext[Any]) -> list[AgentTool]:
-        """Return the moved tools. Their calls still pass the agent's own validation and hooks."""
-        capability = ctx.tool_manager.root_capability if ctx.tool_manager else None
-        manager = ToolManager(self.wrapped, capability, ctx, self.moved)
-        loop = asyncio.get_running_loop()
+class _CellDispatch:
+    """Sends one cell's calls through the run's `ToolManager`, within the run's limits."""
 
+    def __init__(self, ctx: RunContext[Any], call_prefix: str) -> None:
+        assert ctx.tool_manager is not None
+        self.revealed: list[str] = []
+        """The deferred tools that the calls have asked to show to the model."""
+        self._ctx, self._call_prefix = ctx, call_prefix
+        self._manager: ToolManager[Any] = ctx.tool_manager
+        self._limiter = self._manager._tool_concurrency_limiter
+        self._own_slot = asyncio.Lock()
+        self._loop = asyncio.get_running_loop()
+
+    def agent_tools(self, definitions: Iterable[ToolDefinition]) -> list[AgentTool]:
         def call(name: str, arguments: dict[str, Any]) -> Any:
-            return on_loop(loop, _call(manager, name, arguments))
+            return on_loop(self._loop, self._call(name, arguments))
 
         return [
-            AgentTool(d.name, d.parameters_json_schema, d.description or "", partial(call, d.name))
-            for d in (tool.tool_def for tool in self.moved.values())
+            AgentTool(
+                tool.name,
+                tool.parameters_json_schema,
+                tool.description or "",
+                partial(call, tool.name),
+                read_only=tool.annotations is not None and tool.annotations.read_only is True,
+                runs_alone=tool.sequential,
+            )
+            for tool in definitions
         ]
 
+    def max_concurrency(self) -> int | None:
+        if self._manager.get_parallel_execution_mode() == "sequential":
+            return 1
+        if isinstance(self._limiter, ConcurrencyLimiter):
+            return self._limiter.max_running
+        return None if self._limiter is None else 1
 
-async def _call(manager: ToolManager[Any], name: str, arguments: dict[str, Any]) -> Any:
-    call = ToolCallPart(name, arguments, f"hermes_{secrets.token_hex(8)}")
-    try:
-        value = await manager.handle_call(call, wrap_validation_errors=False)
-    except (ApprovalRequired, CallDeferred):
-        raise HostError(CANNOT_PAUSE) from None
-    if isinstance(value, ToolDenied):
-        raise HostError(value.message)
-    return value.return_value if isinstance(value, ToolReturn) else value
+    async def _call(self, name: str, arguments: dict[str, Any]) -> Returned:
+        call = ToolCallPart(name, arguments, self._call_prefix + secrets.token_hex(6))
+        reservation = ToolCallReservation(self._ctx.usage)
+        try:
+            async with self._slot(name):
+                self._check_call_limit()
+                reservation.hold([call])
+                with reservation.running(call):
+                    value = await self._manager.handle_call(call)
+        except (ApprovalRequired, CallDeferred):
+            raise HostError(CANNOT_PAUSE) from None
+        except (ToolRetryError, ToolFailedError, RunCancelled) as error:
+            raise HostError(str(error)) from None  # The framework shows these to the model too.
+        except Exception as error:
+            raise Fatal(error) from None
+        if isinstance(value, ToolDenied):
+            raise HostError(value.message)
+        whole = value if isinstance(value, ToolReturn) else ToolReturn(value)
+        self.revealed += whole.tools or ()
+        return _returned(whole)
+
+    def _check_call_limit(self) -> None:
+        """Raise if this call would exceed `tool_calls_limit`, counting those in progress.
+
+        The cell's own call is among the reserved ones, and this call takes its place in the sum.
+        """
+        if (limits := self._ctx.usage_limits) is not None:
+            usage = self._ctx.usage
+            count = usage.tool_calls + reserved_tool_calls(usage)
+            limits.check_before_tool_call(replace(usage, tool_calls=count))
+
+    @asynccontextmanager
+    async def _slot(self, name: str) -> AsyncIterator[None]:
+        """Hold a slot of `max_tool_concurrency`: a free one, or else the one that the cell has.
+
+        Waiting for any other slot could take for ever, since cells may hold them all.
+        """
+        limiter = self._limiter
+        is_free = limiter is None or (
+            isinstance(limiter, ConcurrencyLimiter) and limiter.available_count > 0
+        )
+        async with self._manager.acquire_tool_call_capacity(name) if is_free else self._own_slot:
+            yield
+
+
+def _returned(whole: ToolReturn[Any]) -> Returned:
+    """Divide a result. Its files go to the model as well as to the cell."""
+    value = whole.return_value
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    if files := [item for item in items if is_multi_modal_content(item)]:
+        items = [Image(i.data, i.media_type) if isinstance(i, BinaryContent) else i for i in items]
+        value = items if isinstance(value, list | tuple) else items[0]
+    content = [whole.content] if isinstance(whole.content, str) else whole.content or ()
+    return Returned(value, [*files, *content], whole.metadata)
+
+
+def _tools(ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+    """Return this step's tools, without those that give the run's output."""
+    tools = (ctx.tool_manager and ctx.tool_manager.tools) or {}
+    return {name: tool for name, tool in tools.items() if tool.tool_def.kind != "output"}
+
+
+def _is_ours(tool: ToolDefinition) -> bool:
+    return _MARK in (tool.metadata or ())
