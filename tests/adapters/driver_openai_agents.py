@@ -1,4 +1,4 @@
-"""Runs the contract suite with the OpenAI Agents SDK. A guard's setup is the `Settings` of a run."""
+"""Runs the contract suite with the OpenAI Agents SDK. A guard's setup is a `Settings`."""
 
 import asyncio
 import json
@@ -44,7 +44,9 @@ def scripted(turns):
             for position, (name, arguments) in enumerate(named)
         ]
 
-    return ScriptedModel([*(calls(*each) for each in enumerate(turns)), [assistant_message("done")]])
+    return ScriptedModel(
+        [*(calls(*each) for each in enumerate(turns)), [assistant_message("done")]]
+    )
 
 
 def observe(model, outcome=None):
@@ -177,7 +179,9 @@ GUARDS = [
     ),
     Guard(
         "max_function_tool_concurrency",
-        Settings(run={"run_config": RunConfig(tool_execution={"max_function_tool_concurrency": 1})}),
+        Settings(
+            run={"run_config": RunConfig(tool_execution={"max_function_tool_concurrency": 1})}
+        ),
         ALL,
         at_once=True,
     ),

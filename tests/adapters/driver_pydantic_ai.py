@@ -1,10 +1,9 @@
-"""Runs the contract suite with Pydantic AI. A guard's setup changes the `Settings` of one run."""
+"""Runs the contract suite with Pydantic AI. A guard's setup is a `Settings`."""
 
 import asyncio
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
-import pydantic_ai
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
@@ -29,9 +28,6 @@ from pydantic_ai.tool_manager import ToolManager
 
 from hermes_host.adapters.pydantic_ai import HermesCode
 from tests.adapters.contract import Driver, Guard, Outcome
-
-# The banner is what starts the framework's check for a newer version.
-pydantic_ai.BANNER_ENABLED = False
 
 
 @dataclass

@@ -109,7 +109,9 @@ async def test_a_pause_that_could_not_be_foreseen_fails_the_call(host):
 
     tool = Changing("payer", model=scripted([[("wire", {})]])).as_tool("payer", "Pays.")
     model = scripted([f"{TRY}attempt('payer', input='go')"])
-    result = await Runner.run(with_code(Agent("a", model=model, tools=[tool]), host, read_only=True), "")
+    result = await Runner.run(
+        with_code(Agent("a", model=model, tools=[tool]), host, read_only=True), ""
+    )
     assert mentions(replies(result)[0], "raised ToolFailed", "keep")
 
 
@@ -127,7 +129,9 @@ async def test_a_failure_raises_in_the_cell_with_the_text_that_the_model_would_r
         ),
         function_tool(broken),
         function_tool(broken, name_override="own", failure_error_function=lambda *_: "Sorry."),
-        function_tool(slow, name_override="fatal", timeout=0.05, timeout_behavior="raise_exception"),
+        function_tool(
+            slow, name_override="fatal", timeout=0.05, timeout_behavior="raise_exception"
+        ),
     ]
     model = scripted([TRY + "for n in ('slow', 'late', 'broken', 'own'): attempt(n)", "fatal()"])
     agent = with_code(Agent("shop", model=model, tools=tools), host, read_only=True)
@@ -177,7 +181,7 @@ async def test_a_tools_image_reaches_the_model_and_the_cell(host):
     model = scripted([f"{TRY}print(chart().data)\n1 / 0"])
     await Runner.run(with_code(Agent("a", model=model, tools=[chart]), host, read_only=True), "go")
     assert observe(model).images == 1
-    assert mentions(observe(model).seen[0], "PNG", "ZeroDivisionError")
+    assert mentions(observe(model).seen[0], "x89PNG", "ZeroDivisionError")
 
 
 async def test_a_cell_does_not_end_a_run_that_stops_on_its_first_tool(host):
@@ -213,7 +217,10 @@ async def test_an_input_guardrail_that_trips_stops_a_running_cells_calls(host):
 async def test_calls_overlap_unless_the_model_may_only_make_one_at_a_time(host, parallel, together):
     barrier = threading.Barrier(2, timeout=30 if together else 0.2)
     meet = function_tool(lambda: barrier.wait(), name_override="meet")
-    model, settings = scripted([f"{TRY}meet.map([{{}}, {{}}])"]), ModelSettings(parallel_tool_calls=parallel)
+    model, settings = (
+        scripted([f"{TRY}meet.map([{{}}, {{}}])"]),
+        ModelSettings(parallel_tool_calls=parallel),
+    )
     agent = Agent("shop", model=model, tools=[meet], model_settings=settings)
     await Runner.run(with_code(agent, host, read_only=True), "go")
     assert barrier.broken is not together

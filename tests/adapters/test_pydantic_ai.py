@@ -1,6 +1,10 @@
 import asyncio
+import json
+import subprocess
+import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from pydantic_ai import (
@@ -10,6 +14,7 @@ from pydantic_ai import (
     DeferredToolRequests,
     DeferredToolResults,
     FunctionToolset,
+    ModelRequest,
     ModelResponse,
     ModelRetry,
     RunContext,
@@ -133,7 +138,10 @@ def test_retries_and_timeouts_count_once_for_each_turn_as_they_do_for_direct_cal
             await asyncio.Event().wait()
         raise ModelRetry("Try later.")
 
-    cells = [f"{ALL}print(flaky.map([{{'hangs': True}}, {{'hangs': False}}]))", "flaky(hangs=False)"]
+    cells = [
+        f"{ALL}print(flaky.map([{{'hangs': True}}, {{'hangs': False}}]))",
+        "flaky(hangs=False)",
+    ]
     outcome = DRIVER.run(host, [flaky], cells, Settings({"timeout": 0.5}), read_only=True)
     assert mentions(outcome.seen[0], "Timed out")
     assert isinstance(outcome.error, ToolRetriesExceeded)
@@ -175,7 +183,7 @@ def test_files_reach_the_model_and_metadata_the_application(host, ending):
     model = driver.scripted(turns, outcome := Outcome())
     result = Agent(model, tools=tools, capabilities=[HermesCode(host)]).run_sync("go")
     assert (outcome.images, outcome.seen[1]) == (2, "revealed")
-    assert mentions(outcome.seen[0], "ok", "PNG")
+    assert mentions(outcome.seen[0], "ok", "x89PNG")
     assert result.all_messages()[2].parts[0].metadata == {
         "calls": [{"tool": "report", "arguments": {}, "metadata": {"rows": 2}}]
     }
@@ -184,7 +192,10 @@ def test_files_reach_the_model_and_metadata_the_application(host, ending):
 def test_a_tool_that_a_hook_took_out_of_the_request_stays_out_after_a_pause(host):
     asks = Wraps(lambda tools: tools.approval_required(lambda ctx, tool, args: "code" in args))
     setup = Settings(before=[asks], after=[Hooks(before_model_request=driver.drop_from_request)])
-    turns = ["import hermes_tools\nhermes_tools.call('refund', sku='a')", [("refund", {"sku": "b"})]]
+    turns = [
+        "import hermes_tools\nhermes_tools.call('refund', sku='a')",
+        [("refund", {"sku": "b"})],
+    ]
     outcome = DRIVER.run(host, [noting(runs := [])], turns, setup, read_only=True)
     assert (runs, outcome.pauses, outcome.error, len(outcome.seen)) == ([], 1, None, 2)
 
@@ -234,3 +245,35 @@ async def test_a_streamed_run_can_pause_and_its_variables_are_taken_up_once(host
     assert seen[1].strip() == "42"
     assert mentions(seen[3], "NameError", "reset")
     assert open_sessions(host) == []
+
+
+def test_with_the_frameworks_instrumentation_each_call_has_one_execute_tool_span(rig, server):
+    pytest.importorskip("opentelemetry.sdk")
+    command = [sys.executable, "-m", "tests.adapters.traced_pydantic_ai", str(rig.path)]
+    root = Path(__file__).parents[2]
+    spans = json.loads(subprocess.run(command, cwd=root, stdout=subprocess.PIPE, check=True).stdout)
+    assert sorted(name for name, operation in spans if operation == "execute_tool") == [
+        "execute_tool execute_code",
+        "execute_tool price",
+        "tools/call f",
+    ]
+    assert {"hermes.cell", "hermes.call price"} <= {name for name, _ in spans}
+
+
+def test_variables_survive_pauses_in_a_row_and_in_a_cells_own_turn(host):
+    def both(code):
+        return [("execute_code", {"code": code}), ("refund", {"sku": "a"})]
+
+    turns = [both("x = 40"), both("x += 1"), [("refund", {"sku": "a"})], "print(x + 1)"]
+    outcome = DRIVER.run(host, [noting([])], turns, DRIVER.pausing)
+    assert (outcome.pauses, outcome.seen[-1].strip(), open_sessions(host)) == (3, "42", [])
+
+
+def test_it_can_be_made_for_each_run_and_leaves_the_callers_history_alone(host):
+    history = [ModelRequest.user_text_prompt("go")]
+    model = driver.scripted([f"{ALL}call('refund', sku='a')"], outcome := Outcome())
+    capabilities = [lambda ctx: HermesCode(host, read_only=True), Wraps(driver.without_refund)]
+    agent = Agent(model, tools=[noting(runs := [])], capabilities=capabilities)
+    agent.run_sync(message_history=history)
+    assert (runs, outcome.offered, history[0].metadata) == ([], ["execute_code"], None)
+    assert mentions(outcome.seen[0], "refund")

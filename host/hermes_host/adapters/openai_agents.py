@@ -3,14 +3,15 @@
 Use it as `Runner.run(with_code(agent, host), ...)`.
 """
 
+import asyncio
 import base64
 import copy
 import hashlib
 import inspect
 import json
-import weakref
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
@@ -19,6 +20,7 @@ from agents import (
     AgentHooks,
     FunctionTool,
     FunctionToolResult,
+    HostedMCPTool,
     RunConfig,
     RunContextWrapper,
     Tool,
@@ -73,7 +75,7 @@ class _Run:
     """
 
     def __init__(self, adapter: Adapter, agent: Agent[Any], context: RunContextWrapper[Any]):
-        self._ledger = context._tool_invocations
+        self._adapter, self._ledger = adapter, context._tool_invocations
         prefix = f"hermes_{hashlib.sha256(ascii(agent.name).encode()).hexdigest()[:8]}_"
         saved = next((id for id in self._ledger if id.startswith(prefix)), None)
         self._key = saved or prefix + new_key()
@@ -89,20 +91,38 @@ class _Run:
     def drop_key(self) -> None:
         self._ledger.pop(self._key, None)
 
-    def note_end(self) -> None:
-        """Keep the variables if a call still waits for approval, or a sub-agent's call may."""
+    def end_soon(self) -> None:
+        """Close the session, unless a call still waits for approval, or a sub-agent's call may."""
         calls = [call for id, call in self._ledger.items() if not id.startswith("hermes_")]
         self.cells.is_paused = self._key in self._ledger and any(
             not call.completed and (self.has_direct_agents or not call.executed) for call in calls
         )
+        with suppress(HostError):  # The host has closed, with its sessions.
+            loop = self._adapter.host.loop
+            asyncio.run_coroutine_threadsafe(self.cells.close(), loop)
+
+
+class _AgentsOfRun(dict[int, Any]):
+    """Replaces the SDK's record of the agents that take part in a run, and adds our `_Run`s.
+
+    No hook hears of every end of a run, but the SDK always clears this record then.
+    """
+
+    def __init__(self, records: dict[int, Any]) -> None:
+        super().__init__(records)
+        self.runs: dict[tuple[int, int], _Run] = {}
+
+    def clear(self) -> None:
+        super().clear()
+        while self.runs:
+            self.runs.popitem()[1].end_soon()
 
 
 class _Runs:
-    """Keeps a `_Run` for each run of the agent that is in progress."""
+    """Serves all runs of one agent."""
 
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
-        self._open: dict[tuple[int, int], _Run] = {}
 
     async def offer(
         self, agent: Agent[Any], context: RunContextWrapper[Any], tools: list[Tool]
@@ -162,19 +182,16 @@ class _Runs:
         return _output(reply)
 
     def _find(self, agent: Agent[Any], context: RunContextWrapper[Any]) -> _Run:
-        """Return the current run, which may be new.
-
-        No hook hears of every end of a run. But the SDK holds a record of each agent's tools for
-        exactly as long as the run lasts, so the run has ended when that record is freed.
-        """
-        owner = _current_run.get()
-        record = owner and owner.resolutions.get(id(agent))
-        if record is None:  # The tools are listed outside a run, as when a state is loaded.
+        """Return the agent's part in the current run, which may be new."""
+        if (owner := _current_run.get()) is None or owner.closed:
+            # The tools are being listed outside a run, as when a state is loaded.
             return _Run(self._adapter, agent, RunContextWrapper(context.context))
-        if (key := (id(record), id(context._tool_invocations))) not in self._open:
-            self._open[key] = _Run(self._adapter, agent, context)
-            weakref.finalize(record, lambda: self._open.pop(key).note_end()).atexit = False
-        return self._open[key]
+        if not isinstance(owner.resolutions, _AgentsOfRun):
+            owner.resolutions = _AgentsOfRun(owner.resolutions)
+        runs, key = owner.resolutions.runs, (id(agent), id(context._tool_invocations))
+        if key not in runs:
+            runs[key] = _Run(self._adapter, agent, context)
+        return runs[key]
 
 
 def _with(value: T, **attributes: Any) -> T:
@@ -189,7 +206,7 @@ def _why_direct(tool: FunctionTool, agent: Agent[Any], choice: object, count: in
         return "it needs approval"
     if tool.tool_input_guardrails or tool.tool_output_guardrails:
         return "it has guardrails"
-    if tool._is_agent_tool and _may_pause(tool._agent_instance, set()):
+    if _agent_may_pause(tool, set()):
         return "its agent may ask for approval"
     if tool.name == choice:
         return "tool_choice names it"
@@ -206,6 +223,10 @@ def _why_direct(tool: FunctionTool, agent: Agent[Any], choice: object, count: in
     return "another tool has the same name" if count > 1 else None
 
 
+def _agent_may_pause(tool: FunctionTool, seen: set[int]) -> bool:
+    return tool._is_agent_tool and _may_pause(tool._agent_instance, seen)
+
+
 def _may_pause(agent: object, seen: set[int]) -> bool:
     """Return whether a run of the agent may wait for approval. In doubt, it may."""
     if id(agent) in seen:
@@ -214,9 +235,13 @@ def _may_pause(agent: object, seen: set[int]) -> bool:
     if not isinstance(agent, Agent) or agent.mcp_servers or agent.mcp_config:
         return True
     return any(_may_pause(other, seen) for other in agent.handoffs) or any(
-        not isinstance(tool, FunctionTool)
-        or tool.needs_approval
-        or (tool._is_agent_tool and _may_pause(tool._agent_instance, seen))
+        isinstance(tool, HostedMCPTool)
+        or getattr(tool, "needs_approval", False)
+        or (
+            isinstance(tool, FunctionTool)
+            and tool._is_agent_tool
+            and _may_pause(tool._agent_instance, seen)
+        )
         for tool in agent.tools
     )
 

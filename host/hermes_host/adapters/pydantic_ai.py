@@ -52,14 +52,13 @@ from hermes_host.adapters.runs import (
     NAME,
     SCHEMA,
     Adapter,
-    AgentRun,
     AnyHost,
     Options,
     new_key,
     on_loop,
 )
 
-# This is our key in the metadata of `execute_code`, which may be renamed, and of model responses.
+# This is our key in the metadata of `execute_code`, which may be renamed, and of model requests.
 _MARK = "hermes_kernel"
 
 
@@ -96,15 +95,14 @@ class HermesCode(AbstractCapability[Any]):
         return CapabilityOrdering(position="innermost", wrapped_by=[AbstractCapability])
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
-        return _RunWithCode(self._adapter)
+        return _RunWithCode(self._adapter, ctx)
 
 
 class _RunWithCode(HermesCode):
     """The capability as one run has it."""
 
-    def __init__(self, adapter: Adapter) -> None:
+    def __init__(self, adapter: Adapter, ctx: RunContext[Any]) -> None:
         self._adapter = adapter
-        self._run: AgentRun
         self._key, self._has_run_cells = new_key(), False
         self._call_prefix = f"hermes_{secrets.token_hex(6)}_"
         self._withheld: set[str] = set()
@@ -112,6 +110,8 @@ class _RunWithCode(HermesCode):
         self._chosen: set[str] = set()
         """The tools that the last request had to offer directly."""
         self._one_at_a_time = False
+        self._take_up_pause(ctx.messages)
+        self._run = adapter.new_run(ctx, key=self._key, has_run_cells=self._has_run_cells)
 
     @property
     def _moves_tools_behind_its_own(self) -> bool:
@@ -127,8 +127,6 @@ class _RunWithCode(HermesCode):
     async def wrap_run(
         self, ctx: RunContext[Any], *, handler: WrapRunHandler
     ) -> AgentRunResult[Any]:
-        self._take_up_pause(ctx.messages)
-        self._run = self._adapter.new_run(ctx, key=self._key, has_run_cells=self._has_run_cells)
         try:
             result = await handler()
             is_paused = isinstance(result.output, DeferredToolRequests)
@@ -139,20 +137,20 @@ class _RunWithCode(HermesCode):
 
     def _take_up_pause(self, history: Sequence[ModelMessage]) -> None:
         """If the history ends in calls that have no result, go on from the run that made them."""
-        answered: set[object] = set()
-        for message in reversed(history):
-            if isinstance(message, ModelResponse):
-                break
-            answered.update(getattr(part, "tool_call_id", None) for part in message.parts)
-        else:
+        ends = [i for i, message in enumerate(history) if isinstance(message, ModelResponse)]
+        if not ends:
             return
-        if all(call.tool_call_id in answered for call in message.tool_calls):
+        *earlier, response = history[: ends[-1] + 1]
+        later = [part for message in history[ends[-1] + 1 :] for part in message.parts]
+        answered = {getattr(part, "tool_call_id", None) for part in later}
+        if all(p.tool_call_id in answered for p in response.parts if isinstance(p, ToolCallPart)):
             return
-        results = (part for each in history for part in each.parts)
         self._has_run_cells = any(
-            isinstance(part, ToolReturnPart) and part.tool_name.endswith(NAME) for part in results
+            isinstance(part, ToolReturnPart) and part.tool_name.endswith(NAME)
+            for message in history
+            for part in message.parts
         )
-        if saved := (message.metadata or {}).get(_MARK):
+        if earlier and (saved := (earlier[-1].metadata or {}).get(_MARK)):
             self._key, self._one_at_a_time = saved["key"], saved["one_at_a_time"]
             self._withheld, self._chosen = set(saved["withheld"]), set(saved["chosen"])
 
@@ -166,6 +164,7 @@ class _RunWithCode(HermesCode):
         named = choice.function_tools if isinstance(choice, ToolOrOutput) else choice
         self._chosen = set(named) if isinstance(named, list) else set()
         self._one_at_a_time = settings.get("parallel_tool_calls") is False
+        self._prepare_for_pause(ctx.messages[-1])
         moved = self._moved(ctx)
         left = [tool for tool in offered if tool.name not in moved]
         direct = [tool.name for tool in left if not (_is_ours(tool) or tool.defer_loading)]
@@ -175,19 +174,18 @@ class _RunWithCode(HermesCode):
         parameters = replace(parameters, function_tools=left)
         return replace(request_context, model_request_parameters=parameters)
 
-    async def after_model_request(
-        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
-    ) -> ModelResponse:
-        """Note in the history what a later run needs, in case one of these calls pauses the run."""
-        if response.tool_calls:
-            saved = {
-                "key": self._key,
-                "withheld": sorted(self._withheld),
-                "chosen": sorted(self._chosen),
-                "one_at_a_time": self._one_at_a_time,
-            }
-            response.metadata = {**(response.metadata or {}), _MARK: saved}
-        return response
+    def _prepare_for_pause(self, request: ModelMessage) -> None:
+        """Note in the history what a later run needs, in case the response pauses this one.
+
+        The note is on the request, since `run_stream` drops a hook's changes to the response.
+        """
+        saved = {
+            "key": self._key,
+            "withheld": sorted(self._withheld),
+            "chosen": sorted(self._chosen),
+            "one_at_a_time": self._one_at_a_time,
+        }
+        request.metadata = {**(request.metadata or {}), _MARK: saved}
 
     async def before_tool_execute(
         self,
@@ -234,11 +232,7 @@ class _RunWithCode(HermesCode):
         """Return the tools that a cell may call in this step, and the model may not."""
         tools = {name: tool for name, tool in _tools(ctx).items() if name not in self._withheld}
         others = {name: tool for name, tool in tools.items() if not _is_ours(tool.tool_def)}
-        for_all = None
-        if len(others) == len(tools):
-            for_all = f"another capability has removed {NAME}"
-        elif ctx.realtime:
-            for_all = "a realtime session offers all of its tools"
+        for_all = f"another capability has removed {NAME}" if len(others) == len(tools) else None
         return {
             name: tool.tool_def
             for name, tool in others.items()

@@ -47,8 +47,13 @@ class CellSpans:
             "user.id": start.config.identity,
             "gen_ai.tool.call.arguments": as_shown({"code": start.request.code}, start),
         }
-        name = f"execute_tool {definition.NAME}"
-        self._span = _tracer.start_span(name, attributes=self._named | facts | _present(more))
+        # A framework that has a span for this cell also has one for each call to its tools. Ours
+        # then get other names and no operation, so that no call is counted twice.
+        outer = getattr(trace.get_current_span(), "attributes", None) or {}
+        self._is_repeat = all(outer.get(key) == value for key, value in self._named.items())
+        name = "hermes.cell" if self._is_repeat else f"execute_tool {definition.NAME}"
+        attributes = self._named | facts | _present(more)
+        self._span = _tracer.start_span(name, attributes=_for_span(attributes, self._is_repeat))
 
     def begin_call(self, record: CallRecord) -> None:
         """Start the call's span. Its context needs no detaching: the task ends with the call."""
@@ -91,9 +96,11 @@ class CellSpans:
             **{f"hermes.call.{k}": getattr(record, k) for k in ("outcome", "rule", "approval")},
             "hermes.call.sent": record.sent,
         }
+        is_repeat = self._is_repeat and record.server == HOST
         if record.tool is not None:
-            span.update_name(f"{'tools/call' if is_mcp else 'execute_tool'} {record.tool}")
-        _end(span, facts | _present(more))
+            verb = "tools/call" if is_mcp else "hermes.call" if is_repeat else "execute_tool"
+            span.update_name(f"{verb} {record.tool}")
+        _end(span, _for_span(facts | _present(more), is_repeat))
         _calls.add(1, facts | {"hermes.call.outcome": record.outcome})
         if record.sent:
             seconds = record.duration_seconds - record.waited_seconds
@@ -114,6 +121,10 @@ def _end(span: trace.Span, attributes: dict[str, Any]) -> None:
     if "error.type" in attributes:
         span.set_status(trace.StatusCode.ERROR)
     span.end()
+
+
+def _for_span(attributes: dict[str, Any], is_repeat: bool) -> dict[str, Any]:
+    return {k: value for k, value in attributes.items() if not (is_repeat and k in _OPERATION)}
 
 
 def _present(attributes: dict[str, Any]) -> dict[str, Any]:
