@@ -189,9 +189,10 @@ def test_files_reach_the_model_and_metadata_the_application(host, ending):
     }
 
 
-def test_a_tool_that_a_hook_took_out_of_the_request_stays_out_after_a_pause(host):
+@pytest.mark.parametrize("hook", ["before_model_request", "prepare_model_request"])
+def test_a_tool_that_a_hook_took_out_of_the_request_stays_out_after_a_pause(host, hook):
     asks = Wraps(lambda tools: tools.approval_required(lambda ctx, tool, args: "code" in args))
-    setup = Settings(before=[asks], after=[Hooks(before_model_request=driver.drop_from_request)])
+    setup = Settings(before=[asks], after=[Hooks(**{hook: driver.drop_from_request})])
     turns = [
         "import hermes_tools\nhermes_tools.call('refund', sku='a')",
         [("refund", {"sku": "b"})],
@@ -272,8 +273,16 @@ def test_variables_survive_pauses_in_a_row_and_in_a_cells_own_turn(host):
 def test_it_can_be_made_for_each_run_and_leaves_the_callers_history_alone(host):
     history = [ModelRequest.user_text_prompt("go")]
     model = driver.scripted([f"{ALL}call('refund', sku='a')"], outcome := Outcome())
-    capabilities = [lambda ctx: HermesCode(host, read_only=True), Wraps(driver.without_refund)]
+    drops = Hooks(prepare_model_request=driver.drop_from_request)
+    capabilities = [lambda ctx: HermesCode(host, read_only=True), drops]
     agent = Agent(model, tools=[noting(runs := [])], capabilities=capabilities)
     agent.run_sync(message_history=history)
     assert (runs, outcome.offered, history[0].metadata) == ([], ["execute_code"], None)
     assert mentions(outcome.seen[0], "refund")
+
+
+def test_a_tool_can_come_and_go_between_steps(host):
+    setup = Settings({"prepare": lambda ctx, tool: tool if ctx.run_step % 2 == 0 else None})
+    turns = [f"{ALL}call('refund', sku='{sku}')" for sku in "abcd"]
+    outcome = DRIVER.run(host, [noting(runs := [])], turns, setup, read_only=True)
+    assert (runs, outcome.error) == (["b", "d"], None)

@@ -113,11 +113,6 @@ class _RunWithCode(HermesCode):
         self._take_up_pause(ctx.messages)
         self._run = adapter.new_run(ctx, key=self._key, has_run_cells=self._has_run_cells)
 
-    @property
-    def _moves_tools_behind_its_own(self) -> bool:
-        """Keep the framework from telling the model that a moved tool was withdrawn."""
-        return True
-
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
         return self
 
@@ -154,9 +149,10 @@ class _RunWithCode(HermesCode):
             self._key, self._one_at_a_time = saved["key"], saved["one_at_a_time"]
             self._withheld, self._chosen = set(saved["withheld"]), set(saved["chosen"])
 
-    async def before_model_request(
+    async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
+        """Move the tools out of the request. No later hook can change its tools or settings."""
         parameters = request_context.model_request_parameters
         settings, offered = request_context.model_settings or {}, parameters.function_tools
         self._withheld = _tools(ctx).keys() - {tool.name for tool in offered}
