@@ -11,6 +11,13 @@ from hermes_kernel.module import FIXED
 
 ROOT = Path(__file__).parents[1]
 HOST = ROOT / "host/hermes_host"
+# These frameworks have no public way to find or apply some of their guards.
+USE_A_FRAMEWORKS_PRIVATE_NAMES = {
+    "langchain_graph.py",
+    "openai_agents.py",
+    "openai_agents_dispatch.py",
+    "pydantic_ai.py",
+}
 
 
 def nodes(folder, *kinds):
@@ -39,13 +46,14 @@ def test_no_module_of_the_hosts_reaches_into_anothers_private_names():
         if re.match(r"_[a-z]", node.attr)
         and ast.unparse(node.value) not in ("self", "cls", "super()")
         and node.attr not in ("_replace", "_exit", "_register_atexit")  # The standard library's.
-        and path.name != "langchain_graph.py"  # LangChain's, which has no public way to ask.
+        and path.name not in USE_A_FRAMEWORKS_PRIVATE_NAMES
         and not re.search(rf"(self\.|def ){node.attr}\b", path.read_text())
     ]
     reaches += [
         f"{path.name}:{node.lineno}"
         for path, node in nodes(HOST, ast.ImportFrom)
         if any(alias.name.startswith("_") for alias in node.names)
+        and (path.name not in USE_A_FRAMEWORKS_PRIVATE_NAMES or node.module.startswith("hermes_"))
     ]
     assert reaches == []
 
