@@ -207,6 +207,8 @@ def _cell_row(cell: Json) -> tuple[str, ...]:
     about = cell["label"] or cell["preview"].strip().partition("\n")[0]
     about = f"(warning) {about}" if cell.get("warning") else about
     calls = f"calls: {cell['tool_calls_made']}"
+    if cell.get("calls_refused"):
+        calls += f", refused: {cell['calls_refused']}"
     return cell["id"], when, cell["status"], cell["source"], cell["session"], calls, about[:60]
 
 
