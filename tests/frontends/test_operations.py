@@ -149,7 +149,9 @@ def test_the_command_line_needs_no_endpoint(rig, server):
     run("session restore", "mine")
     assert run("exec", "x", "--session", "mine") == "5\n"
 
+    run("exec", "import hermes_tools; hermes_tools.call('s/w')", status=1)
     started = len(server.pids)
+    assert "calls: 0, refused: 1" in run("history", "--calls", "refused")
     [line] = run("history", "--tool", "s/f").splitlines()
     assert line.split()[3:5] == ["success", "cli"]
     assert re.search(r"--- calls ---\nmcp__s__f  ok", run("history", line.split()[0]))
