@@ -165,6 +165,8 @@ def test_a_tool_that_gives_a_command_stays_direct_or_has_it_carried_out(host):
         ["'planned'", "note"],
     )
     assert mentions(replies(state)[1], "ToolFailed", "keep")
+    state = agent_of(host, "from hermes_tools import declared", direct, **parts).invoke(GO)
+    assert mentions(replies(state)[0].splitlines()[-1], "declared", "directly")
 
 
 def test_artifacts_go_to_the_application_images_to_the_model_and_hints_count(host):

@@ -206,3 +206,8 @@ def test_no_value_of_any_key_crashes_the_loader(section, base, keys, settings, r
         config = read(**rest, **{section: {"s": base | keys}}, code_execution=settings)
         server = config.mcp_servers["s"]
         assert server.problem or server.command or server.url
+
+
+def test_a_setting_at_the_top_level_is_reported_unless_it_may_be_another_programs():
+    config = ConfigSource({"state_dir": "/srv/state", "timeout": 5, "model": "x"}).current()
+    assert [mentions(each, "state_dir", "code_execution") for each in config.warnings] == [True]

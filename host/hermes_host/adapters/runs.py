@@ -238,6 +238,9 @@ class AgentRun:
             return Reply(str(error), is_error=True)
         calls.raise_fatal()
         text, parts = result.to_text(), calls.for_model[:_MAX_PARTS_FOR_MODEL]
+        for name in self._adapter.direct_tools:
+            if repr(name) in (result.error or ""):
+                text += f"\n{name} cannot be called from code. Call it directly, as a tool."
         if len(parts) < (total := len(calls.for_model)):
             text += f"\nOnly {len(parts)} of the {total} images and files from tools are shown."
         return Reply(text, result.status != "success", result.images, parts, calls.attachments)

@@ -46,7 +46,7 @@ _WILDCARD = re.compile(r"[*?\[{$]")
 _MAX_PATHS = 20
 _WORKSPACES = (AGENTS_WORKSPACE, READ_ONLY_WORKSPACE)
 
-_ALWAYS = "The config, secrets, git's repositories and servers' code stay protected regardless."
+_ALWAYS = "The config, the state folder and other sessions' files cannot be opened."
 _MUST_EXIST = "For a new file, name its folder, which must first be made outside the sandbox."
 _OUT = "Save results in the folder OUT (`from hermes_tools import OUT`)"
 _WRITE_FILE = (
@@ -163,8 +163,8 @@ def _refused_paths_hint(line: str, paths: list[Path], around: Surroundings) -> H
     if not all(map(confinement.can_read, paths)):
         return with_edit(
             "read",
-            f"The sandbox hides that path. {_ALWAYS} Work in the workspace or in OUT, or",
-            f"add it to code_execution.sandbox.read or sandbox.write. {_MUST_EXIST}",
+            "The sandbox hides that path. Work in the workspace or in OUT, or",
+            f"add it to code_execution.sandbox.read or sandbox.write. {_ALWAYS} {_MUST_EXIST}",
         )
     if is_write or (is_refusal and not all(map(confinement.can_write, paths))):
         return with_edit(

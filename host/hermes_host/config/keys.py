@@ -90,8 +90,13 @@ class Findings:
                 found[name] = self.section(found[name], inner, f"{path}.{name}")
         return found
 
-    def top_level(self, document: Mapping[Any, Any]) -> None:
-        """Report our keys that are misspelt or misplaced. Most others are another program's."""
+    def top_level(self, document: Mapping[Any, Any], settings: type[Section]) -> None:
+        """Report our keys that are misspelt or misplaced. Most others are another program's.
+
+        `settings` is the section `code_execution`.
+        """
+        # A key of one word, such as `timeout`, may well be another program's.
+        ours = {shape(name) for name in settings.model_fields if "_" in name}
         for key, value in document.items():
             form = shape(key)
             if form in ("codeexecution", "mcpservers", "mcpconfig", "follow"):
@@ -100,7 +105,7 @@ class Findings:
             misplaced = f"{shown(key)!r} has no effect at the top level. Move it into its section."
             if form in _NEVER_AT_THE_TOP or (form == "sandbox" and "backend" in inside):
                 self.errors.append(misplaced)
-            elif form in _EXPOSING:
+            elif form in _EXPOSING | ours:
                 self.warnings.append(misplaced.replace("its section", "code_execution"))
             elif (
                 _nearest(key, ["code_execution"], 0.75)

@@ -82,7 +82,7 @@ class Loader:
 
     def _load(self, document: Mapping[str, Any], path: Path | None) -> Config:
         found = Findings()
-        found.top_level(document)
+        found.top_level(document, CodeExecution)
         ours = ("code_execution", "mcp_config", "follow")
         own = {key: value for key, value in document.items() if shape(key) in map(shape, ours)}
         own = found.known(own, {key: key for key in ours}, "The top level")

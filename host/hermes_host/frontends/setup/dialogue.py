@@ -79,6 +79,7 @@ class Dialogue:
         warn(*loaded.warnings, *takeover.warnings, client.caveat)
         if loaded.code_execution.launcher.type == "local":
             warn(sandbox_problem(loaded))
+        _say_what_is_not_asked(loaded.code_execution)
         files = list(plan.effective())
         if not files:
             _say("Nothing needs changing.")
@@ -90,7 +91,7 @@ class Dialogue:
             _show(file, takeover)
         if self._agrees("Make them?"):
             takeover.carry_out(files)
-            _conclude(takeover, loaded.code_execution)
+            _conclude(takeover)
 
     def undo(self, client: ClientApp) -> None:
         """Show what undoing the setup would change, and do it if agreed."""
@@ -110,7 +111,7 @@ class Dialogue:
                 _say(f"{path}: take back what setup changed, and keep the later edits")
         if self._agrees("Undo these?"):
             journal.undo(heirs)
-            _say(f"Done. Restart {client.title}.")
+            _say(f"Done. Restart {client.title}. The backups stay in {journal.folder}")
 
     def _agrees(self, question: str) -> bool:
         if self._dry_run:
@@ -260,13 +261,11 @@ def _show(file: FilePlan, takeover: Takeover) -> None:
                 _say(f"  set {key} to {value}")
 
 
-def _conclude(takeover: Takeover, settings: CodeExecution) -> None:
-    client, journal, config = takeover.client, takeover.journal, takeover.config
-    flag = "" if config == default_config_path() else f" --config {shlex.quote(str(config))}"
-    _say(f"\nDone. Restart {client.title}, which then has the tool execute_code.")
+def _say_what_is_not_asked(settings: CodeExecution) -> None:
+    """Say where a config that the user already had differs from the one that setup writes."""
     if settings.grants.otherwise != "ask" or not settings.approval_inbox:
         _say(
-            "Your config's policy was kept. To be asked about writes, set grants.otherwise: ask "
+            "Your config's policy is kept. To be asked about writes, set grants.otherwise: ask "
             "and approval_inbox: true under code_execution."
         )
     if settings.workspace is not None and not settings.read_only:
@@ -274,6 +273,12 @@ def _conclude(takeover: Takeover, settings: CodeExecution) -> None:
             f"Your config names a workspace, so cells change files in {settings.workspace} without "
             "asking. To be asked, remove code_execution.workspace."
         )
+
+
+def _conclude(takeover: Takeover) -> None:
+    client, journal, config = takeover.client, takeover.journal, takeover.config
+    flag = "" if config == default_config_path() else f" --config {shlex.quote(str(config))}"
+    _say(f"\nDone. Restart {client.title}, which then has the tool execute_code.")
     rows = [
         (f"  hermes-kernel ui{flag}", "answer questions, and see what ran"),
         (f"  hermes-kernel doctor{flag}", "see what can be called"),
