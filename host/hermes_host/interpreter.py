@@ -5,6 +5,7 @@ them makes the host quicker, but in an application that embeds a `Host` they are
 change. So nothing here has an effect until the command line calls `take_ownership`.
 """
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -30,3 +31,9 @@ def pause_gc_if_owned() -> Iterator[None]:
     """In our own commands, pause the collector for work that makes many objects and no garbage."""
     with no_collection() if _is_owned else nullcontext():
         yield
+
+
+def freeze_if_owned() -> None:
+    """In our own commands, spare the collector from ever examining what a large import has made."""
+    if _is_owned:
+        gc.freeze()

@@ -2,7 +2,8 @@
 
 Each contestant is a process of its own, and they take turns at each work in every round.
 
-`--beside COMMIT...` adds earlier commits of this repository, and measures calls and an empty cell.
+`--beside COMMIT...` adds earlier commits of this repository, and measures calls, an empty cell and
+the start of `serve`.
 """
 
 import argparse
@@ -45,7 +46,7 @@ WORKS = {
     "window-cpu": ("its CPU time in its first 10 s", "direct"),
     "window-used": ("its PSS after a cell has used one server (MB)", "direct"),
 }
-WORKS_OF_COMMITS = ["call", "real", "cell"]
+WORKS_OF_COMMITS = ["call", "real", "cell", "serve"]
 SOURCE_FOLDERS = ["host", "kernel", "stubs"]
 NODE_SERVERS = [
     f"@modelcontextprotocol/server-{name}@2026.8.31"

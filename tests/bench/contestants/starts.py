@@ -50,7 +50,7 @@ def run_cell(process, code):
 
 def serve_command(config, folder):
     (path := Path(folder, "config.yaml")).write_text(json.dumps(config))
-    return [Path(sys.executable).with_name("hermes-kernel"), "serve", "--config", path]
+    return [sys.executable, "-P", "-m", "hermes_host", "serve", "--config", path]
 
 
 def serve(config, *, runs_a_cell):

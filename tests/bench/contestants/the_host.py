@@ -1,6 +1,6 @@
 """hermes-kernel with its defaults, so with the sandbox, validation, redaction and history.
 
-With `--beside`, earlier commits run this file too, for the works `call`, `real` and `cell`.
+With `--beside`, earlier commits run this file too, for the works in `WORKS_OF_COMMITS`.
 """
 
 import asyncio

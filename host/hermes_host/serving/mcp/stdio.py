@@ -40,7 +40,7 @@ async def serve_stdio(
             await lines.early_answers.wait()
             return
         if opening.first_cell is not None:
-            await _start_for_cell(host, opening.first_cell)
+            _start_for_cell(host, opening.first_cell)
         await import_in_a_thread(f"{__package__}.server")
         from hermes_host.serving.mcp.server import serve_lines
 
@@ -50,10 +50,10 @@ async def serve_stdio(
         await lines.early_answers.cancel()
 
 
-async def _start_for_cell(host: HostView, code: str) -> None:
+def _start_for_cell(host: HostView, code: str) -> None:
     """Start the kernel and the servers of a first cell, which then load while the SDK does."""
     if host.context.spare is not None:
-        await host.context.spare.head_start()
+        host.context.spare.fill()
     host.catalog.prepare_for_cell(code)
 
 

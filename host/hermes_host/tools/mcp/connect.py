@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 from importlib import import_module
 
-from hermes_host.interpreter import pause_gc_if_owned
+from hermes_host.interpreter import freeze_if_owned, pause_gc_if_owned
 from hermes_host.tools.mcp.process import ServerProcess
 from hermes_host.tools.servers.base import Endpoint, ServerConnection
 
@@ -48,3 +48,4 @@ async def import_in_a_thread(module: str) -> None:
 def _import(module: str) -> None:
     with _importing, pause_gc_if_owned():
         import_module(module)
+        freeze_if_owned()
