@@ -30,7 +30,7 @@ WORKS = {
     "rules": ("a call with 100 rules, 10 on its tool", "no rules"),
     "globs": ("all 100 on its tool, as texts and globs", "no rules"),
     "regexes": ("all 100 on its tool, as regex and not", "no rules"),
-    "following": ("a call to a server of Claude Code's, mean of 1 s", "own config"),
+    "following": ("a call to a server of Claude Code's, as a mean", "own config"),
     "rewriting": ("the same, as 5 MB of its state is rewritten each second", "own config"),
     "cell": ("an empty cell", "ipykernel"),
     "session": ("a new session's first result", "ipykernel"),

@@ -1,6 +1,7 @@
 """Calls to a server that is in Claude Code's files, beside calls to one in our own config.
 
-A sample is the mean of a second's calls, so the calls that meet a rewritten file count in full.
+The two take many short turns, because the machine's speed drifts. A sample is the mean of all of a
+host's calls, so the calls that meet a rewritten file count in full.
 """
 
 import asyncio
@@ -22,10 +23,10 @@ CELL = f"""
 import time
 from hermes_tools import tools
 calls, started = 0, time.perf_counter()
-while time.perf_counter() < started + 1:
+while time.perf_counter() < started + 0.1:
     tools.s.echo(**{HELLO})
     calls += 1
-print((time.perf_counter() - started) * 1000 / calls)
+print(time.perf_counter() - started, calls)
 """
 # It changes a counter near the start and one project's cost, and replaces the file.
 REWRITER = """
@@ -70,7 +71,7 @@ def lay_out(home, project, config):
 
 async def compare(config, run, *, is_rewritten):
     """Two hosts take turns. The file is rewritten during the turns of both."""
-    samples = {"host": [], "own config": []}
+    turns = {"host": [], "own config": []}
     async with contextlib.AsyncExitStack() as stack:
         folder = Path(os.path.realpath(stack.enter_context(tempfile.TemporaryDirectory())))
         home, project = folder / "home", folder / "home/code/project"
@@ -89,6 +90,7 @@ async def compare(config, run, *, is_rewritten):
             stack.push_async_callback(rewriter.wait)
             stack.callback(rewriter.kill)
         await asyncio.sleep(settled_at - time.monotonic())
-        for name, session in [*sessions, *reversed(sessions)]:
-            samples[name].append(float((await run(session, CELL)).output))
-    return samples
+        for name, session in [*sessions, *reversed(sessions)] * 20:
+            turns[name].append([*map(float, (await run(session, CELL)).output.split())])
+    totals = {name: map(sum, zip(*each[2:], strict=True)) for name, each in turns.items()}
+    return {name: [seconds * 1000 / calls] for name, (seconds, calls) in totals.items()}
