@@ -8,6 +8,7 @@ from bisect import bisect
 from collections import Counter, defaultdict
 
 from tests.faults.evidence import cell_of, is_of_the_other_host, tool_of
+from tests.faults.followed_client import EMPTY
 from tests.faults.permissions import LASTING, Permissions, need_of
 
 MAX_GROWTH = 0.05
@@ -46,7 +47,11 @@ def unfounded_refusals(evidence):
         )
         # The config is written in place, so the other host may read a part of any version.
         is_half_read = is_of_the_other_host(call["id"]) and configs[-1]["done"] > start
-        is_founded = is_half_read or not all(views) or not all(each["policy"] for each in configs)
+        # A host that was running when a file became empty refuses, though a new one does not.
+        clients = evidence.versions("client", start, end)
+        is_emptied = any(EMPTY in version["files"].values() for version in clients)
+        is_broken = is_half_read or is_emptied or not all(views)
+        is_founded = is_broken or not all(each["policy"] for each in configs)
         if not is_founded and reason != "config_invalid":
             needs = {need_of(c["policy"], view, call, ["read"]) for c in configs for view in views}
             is_founded = "refusal" in needs or evidence.own_policy(call).get("deny") == tool_of(

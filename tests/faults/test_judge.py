@@ -245,6 +245,7 @@ DAMAGED = {"yes": answer("call", 1), "damage": damage()}
         (refused("denied", edit=client(at=10, local=rules(deny=("read", None)))), None),
         (refused("config_invalid"), "unfounded refusals"),
         (refused("config_invalid", edit=client(at=10.5, local="torn")), None),
+        (refused("config_invalid", edit=client(at=10.5, user="empty")), None),
         # Remembered answers.
         (remembered(), None),
         (remembered(by="s1001"), None),
