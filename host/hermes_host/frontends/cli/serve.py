@@ -93,8 +93,6 @@ def command(
         async def start() -> None:
             await host.start()
             cli_common.warn(*host.warnings())
-            if address is not None:
-                await import_in_a_thread("hermes_host.serving.mcp.server")
             gc.freeze()
             gc.enable()
 
@@ -104,6 +102,7 @@ def command(
         if address is not None:
             host.catalog.use_stored_listings()
             await start()
+            await import_in_a_thread("hermes_host.serving.mcp.server")
             await _serve_http(host, *address, description, allow_host)
         elif is_closing is not None:
             await serve_stdio(host, description, start)

@@ -1,8 +1,9 @@
 """Answers a client's first requests without the SDK, which is imported only when it is needed.
 
 Some clients give a server one second to list its tools, and that import takes most of one. It also
-doubles the memory of a host that is never used. The SDK gets the same requests later, so its state
-is right, and its answers to them are dropped. Whatever is not plainly valid is left to it.
+adds two thirds to the memory of a host that is never used. The SDK gets the same requests later, so
+its state is right, and its answers to them are dropped. Whatever is not plainly valid is left to
+it.
 """
 
 from collections.abc import Awaitable
