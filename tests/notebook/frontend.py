@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from hermes_host.frontends.cli import main
 
 PATIENCE = 60
+CHANNELS = ("shell", "iopub", "stdin", "control")
 
 
 def install(prefix, *options):
@@ -64,14 +65,25 @@ class Frontend:
         await self.client.wait_for_ready(timeout=PATIENCE)
         return await self.start_reading()
 
-    async def start_reading(self):
+    async def another_page(self, name, channels=CHANNELS):
+        """A second frontend of the same kernel, as after a reload."""
+        client = self.manager.client()
+        client.session = client.session.clone()
+        client.session.session = name
+        return await Frontend(client).start_reading(channels)
+
+    async def start_reading(self, channels=CHANNELS):
         """Without `connect`, for a kernel that is too busy to say that it is ready."""
         if not self.client.channels_running:
-            self.client.start_channels(hb=False)
+            self.client.start_channels(hb=False, stdin="stdin" in channels)
             await self.client.iopub_channel.get_msg(timeout=PATIENCE)
-        channels = ("shell", "iopub", "stdin", "control")
-        self._readers = [asyncio.create_task(self._read(channel)) for channel in channels]
+        for channel in channels:
+            self.read(channel)
         return self
+
+    def read(self, channel):
+        """A channel's socket connects when it is first used."""
+        self._readers.append(asyncio.create_task(self._read(channel)))
 
     async def close(self):
         for reader in self._readers:

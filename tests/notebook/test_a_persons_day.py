@@ -9,7 +9,7 @@ from jupyter_client import AsyncKernelManager
 from hermes_host.frontends.jupyter import kernelspec
 from hermes_host.notebook.prompts import mark_cell_prompt
 from tests.kernel.test_as_in_a_script import BROKEN_STREAMS, JOB, LOOPS, POOLS
-from tests.notebook.frontend import Exchange, Frontend
+from tests.notebook.frontend import PATIENCE, Exchange, Frontend
 from tests.sandbox.stage import save_as_an_editor, write
 from tests.support import PRELUDE, mentions, reading, text_reply, writing
 
@@ -48,10 +48,7 @@ async def test_questions_outlast_a_reload_and_a_late_answer_is_told(rig, server,
     await notebook.run(PRELUDE)
     first = notebook.start("tools.s.w(n=1)['tool']")
     question = await notebook.prompt()
-    client = notebook.manager.client()
-    client.session = client.session.clone()
-    client.session.session = "after-the-reload"
-    reloaded = await Frontend(client).start_reading()
+    reloaded = await notebook.another_page("after-the-reload")
     later = reloaded.start("%calls")
     again = await reloaded.prompt()
     assert again["content"] == question["content"]
@@ -70,6 +67,28 @@ async def test_questions_outlast_a_reload_and_a_late_answer_is_told(rig, server,
     await notebook.until(lambda: mentions(cell.stream("stderr"), "late"))
     shown = (await notebook.run("%calls")).displays[0]["text/plain"].splitlines()[-1].split()
     assert (shown[2], float(shown[5]) < 300, server.calls) == ("n=2", True, ["w"])
+
+
+async def test_a_page_whose_stdin_connects_late_gets_the_open_question_only(
+    rig, server, open_notebook
+):
+    notebook = await open_notebook()
+    await notebook.run(PRELUDE)
+    page = await notebook.another_page("slow", channels=("shell", "iopub"))
+    rig.configure(grants={"ask": ["s/w"]}, approval_timeout=0.05)
+    assert mentions((await page.run("tools.s.w(n='withdrawn')")).traceback, "ToolDenied")
+
+    rig.configure(approval_timeout=PATIENCE)
+    cell = notebook.start("tools.s.w(n='open')['tool']")
+    question = await notebook.prompt()
+    queued = page.start("1")
+    await page.until(lambda: queued.stream("stderr"))  # The host has tried to ask this page too.
+    page.read("stdin")
+    again = await page.prompt()
+    assert again["content"] == question["content"]
+    page.answer("y", again)
+    assert ((await notebook.finish(cell)).result, server.calls) == ("'w'", ["w"])
+    await page.close()
 
 
 async def test_refusals_and_hints_speak_to_the_person(rig, server, open_notebook):
@@ -195,10 +214,7 @@ async def test_a_page_that_was_reloaded_before_the_question_gets_it(rig, server,
     waits = "import os, time\nprint(1)\nwhile not os.path.exists('go'): time.sleep(0.01)\n"
     first = notebook.start(f"{waits}tools.s.w()['tool']")
     await notebook.until(lambda: first.stream("stdout"))
-    client = notebook.manager.client()
-    client.session = client.session.clone()
-    client.session.session = "after-the-reload"
-    reloaded = await Frontend(client).start_reading()
+    reloaded = await notebook.another_page("after-the-reload")
     info = reloaded.send("kernel_info_request", {})
     notice = reloaded.exchanges[f"{info.id}-notice"] = Exchange("")
     later = reloaded.start("1")

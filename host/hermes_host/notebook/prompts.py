@@ -36,7 +36,7 @@ class _OpenPrompt:
     """The pages that were told that it waits, but had no cell to show it under."""
 
     def show(self, request: Request) -> None:
-        self.shown[request.prompt(self.text, password=self.password)] = request
+        self.shown[request.prompt(self.text, self.answer, password=self.password)] = request
 
 
 class Prompts:

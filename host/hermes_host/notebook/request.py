@@ -159,10 +159,8 @@ class Request:
         parent = {**self.header, "msg_id": f"{self.id}-notice"}
         self._batcher.sockets.send("shell", self.address, "stream", content, parent)
 
-    def prompt(self, text: str, *, password: bool = False) -> str:
-        """Ask for a line of input, and return the id of the `input_request`."""
+    def prompt(self, text: str, over: asyncio.Future[Any], *, password: bool) -> str:
+        """Ask for a line of input unless `over` is done first. Return the `input_request`'s id."""
         self.flush()
         content = {"prompt": self._batcher.redact(text), "password": password}
-        return self._batcher.sockets.send(
-            "stdin", self.address, "input_request", content, self.header
-        )
+        return self._batcher.sockets.prompt(self.address, content, self.header, over)

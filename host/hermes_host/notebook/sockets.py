@@ -14,7 +14,7 @@ from jupyter_client.jsonutil import json_default
 from jupyter_client.session import Session as JupyterSession
 
 from hermes_host.errors import HostError
-from hermes_host.tasks import Tasks
+from hermes_host.tasks import Tasks, first_of
 
 Message = dict[str, Any]
 Receiver = Callable[[str, list[bytes], Message], None]
@@ -24,6 +24,7 @@ CHANNELS = ("shell", "control", "stdin", "hb", "iopub")
 
 _LINGER_MILLISECONDS = 500
 _RETRY_SECONDS = 0.01
+_PROMPT_RETRY_SECONDS = 0.1
 # A client may subscribe and never read. After this long it loses output, and the others go on.
 _SLOW_SUBSCRIBER_SECONDS = 5.0
 # A frontend that started before the host retries each socket on its own timer. If a cell ran before
@@ -73,14 +74,27 @@ class JupyterSockets:
         parent: Message,
         metadata: Message | None = None,
         buffers: Sequence[bytes] = (),
-    ) -> str:
-        """Send a message in answer to the header `parent`, and return the new message's id."""
+    ) -> None:
+        """Send a message in answer to the header `parent`."""
         message = self._jupyter.msg(kind, content, parent, metadata=metadata)
         frames = [*self._jupyter.serialize(message, list(address)), *buffers]
         if channel == "iopub":
             self._publish(frames)
         else:
             self._try_to_send(channel, frames)
+
+    def prompt(
+        self, address: Sequence[bytes], content: Message, parent: Message, over: asyncio.Future[Any]
+    ) -> str:
+        """Send an `input_request`, and return its id.
+
+        A frontend connects each socket separately, so its cell may arrive before its stdin does.
+        The prompt then waits for that connection, until `over` is done.
+        """
+        message = self._jupyter.msg("input_request", content, parent)
+        frames = self._jupyter.serialize(message, list(address))
+        if not self._try_to_send("stdin", frames):
+            self._tasks.start(self._retry_prompt(frames, over))
         return str(message["msg_id"])
 
     async def caught_up(self) -> None:
@@ -102,6 +116,8 @@ class JupyterSockets:
             socket.set(zmq.XPUB_NODROP, 1)
         else:
             socket.set(zmq.ROUTER_HANDOVER, 1)  # A browser that reconnects keeps its address.
+        if channel == "stdin":
+            socket.set(zmq.ROUTER_MANDATORY, 1)  # Sending to an unknown address then fails.
         if secret := connection.get("curve_secretkey"):
             socket.set(zmq.CURVE_SECRETKEY, secret.encode())
             socket.set(zmq.CURVE_SERVER, 1)
@@ -137,6 +153,11 @@ class JupyterSockets:
     def _try_to_send(self, channel: str, frames: list[bytes]) -> bool:
         socket = self._sockets[channel]
         return socket.closed or socket.send_multipart(frames, zmq.DONTWAIT).exception() is None  # type: ignore[attr-defined]
+
+    async def _retry_prompt(self, frames: list[bytes], over: asyncio.Future[Any]) -> None:
+        while not await first_of(over, timeout=_PROMPT_RETRY_SECONDS):
+            if self._try_to_send("stdin", frames):
+                return
 
     def _publish(self, frames: list[bytes]) -> None:
         if self._backlog or not self._try_to_send("iopub", frames):
