@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from hermes_kernel.errors import InvalidArguments, ToolFailed
@@ -162,6 +163,13 @@ async def test_a_timeout_keeps_the_output_and_ends_all_that_the_command_started(
     answer = terminal("sleep 600 & echo $!; wait", timeout=1)
     assert (answer["exit_code"], numbers(answer["error"])) == (124, [1])
     await until(lambda: is_gone(int(answer["output"])))
+
+
+def test_a_command_that_timed_out_leaves_no_guard_behind():
+    before = psutil.Process().children()
+    # Killed jobs stay in their group until they are reaped, which takes a moment for so many.
+    assert terminal("for n in $(seq 50); do sleep 600 & done; wait", timeout=0.3)["error"]
+    assert set(psutil.Process().children()) <= set(before)
 
 
 async def test_a_background_job_outlives_its_command_but_not_its_kernel():

@@ -37,20 +37,21 @@ def terminal(command: str, timeout: float | None = None, workdir: PathName | Non
     require_text(command=command)
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise InvalidArguments(f"timeout must be a number of seconds above 0, not {timeout!r:.60}.")
-    with _process_group() as group:
+    with _process_group() as leader:
         process = subprocess.Popen(
             [shutil.which("bash") or "/bin/sh", "-c", command],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             cwd=None if workdir is None else expand("workdir", workdir),
-            process_group=group,
+            process_group=leader.pid,
         )
         try:
             output = _collect(process, time.monotonic() + (timeout or math.inf))
         finally:
             if (status := process.poll()) is None:
-                os.killpg(group, signal.SIGKILL)
+                os.killpg(leader.pid, signal.SIGKILL)
+                leader.wait()
                 process.kill()
                 process.wait()
             # A job left in the background would die of a closed pipe, or stall on a full one.
@@ -93,16 +94,21 @@ def _discard(pipe: IO[bytes]) -> None:
 
 
 @contextmanager
-def _process_group() -> Iterator[int]:
-    """Yield the id of a new guarded group. If jobs are left in it afterwards, guard them too."""
+def _process_group() -> Iterator[subprocess.Popen[bytes]]:
+    """Yield the guard that leads a new group. If jobs are left in it afterwards, guard them too.
+
+    A caller that kills the group waits for the leader, which shows that no job is left to guard.
+    """
     leader = _guard(0)
     try:
-        yield leader.pid
+        yield leader
     finally:
+        was_killed = leader.returncode is not None
         with leader:
             leader.kill()
-        with suppress(PermissionError):  # The group is empty, as it usually is.
-            _background_guards.append(_guard(leader.pid))
+        if not was_killed:
+            with suppress(PermissionError):  # The group is empty, as it usually is.
+                _background_guards.append(_guard(leader.pid))
 
 
 def _guard(group: int) -> subprocess.Popen[bytes]:
