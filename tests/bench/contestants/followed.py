@@ -1,7 +1,8 @@
 """Calls to a server that is in Claude Code's files, beside calls to one in our own config.
 
-The two take many short turns, because the machine's speed drifts. A sample is the mean of all of a
-host's calls, so the calls that meet a rewritten file count in full.
+The two take many short turns, because the machine's speed drifts. A host's first two turns are
+left out. A sample is the mean of all its later calls, so those that meet a rewritten file count in
+full.
 """
 
 import asyncio
